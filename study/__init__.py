@@ -1,0 +1,1 @@
+"""An ablation study of encoder pretraining: one encoder, one factor at a time."""

@@ -1,0 +1,102 @@
+"""Parses the command line, imports only the subcommand asked for, and turns errors into messages."""
+
+import argparse
+import contextlib
+import errno
+import importlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from analysis.errors import AnalysisError
+from study.errors import StudyError
+
+COMMANDS = {
+    "init": "Write a workspace: sweeps, params.yaml and dvc.yaml",
+    "prepare": "Read, split and tokenize the corpus",
+    "samples": "Show training examples exactly as the model gets them",
+    "audit": "Score the shortcuts that solve a pair task without understanding",
+    "plan": "Check a sweep; show its arms, its cost and what is already done",
+    "sweep": "Run what is missing from sweeps",
+    "train": "Pretrain, probe and fine-tune one run, resuming if it was interrupted",
+    "probe": "Probe a run or a transformers model for topic and order",
+    "released": "Probe the released BERT and ALBERT checkpoints",
+    "finetune": "Fine-tune and score a model on a task",
+    "score": "Score a file of predictions",
+    "tune": "Search settings with the same budget for every arm",
+    "status": "Show which runs are done, running, failed and stale",
+    "clean": "List what can be removed to free space, and remove it on request",
+    "dashboard": "Save the W&B workspace, or open the offline runs",
+    "sync": "Upload offline runs to W&B",
+    "compare": "Run the study's statistics on any file of scores",
+    "report": "Write tables, figures and the page from run records",
+    "export": "Write a folder that transformers loads",
+    "bench": "Measure speed and memory beside the peers",
+}
+QUIET_LIBRARIES = {
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",  # otherwise datasets contacts the Hub even for local files
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+    "TRANSFORMERS_VERBOSITY": "error",
+}
+
+
+def build_parser(chosen: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="study",
+        description="What does a pretraining objective really teach? One encoder, one factor at a time.",
+        epilog="example: study sweep pair-objective && study report",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary}.")
+        if name == chosen:
+            module = importlib.import_module(f"study.cli.{name}")
+            module.add_arguments(command)
+            command.add_argument("--json", action="store_true", help="print JSON, and nothing else")
+            command.epilog = f"example: {module.EXAMPLE}"
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    for name, value in QUIET_LIBRARIES.items():
+        os.environ.setdefault(name, value)
+    _log_to_standard_error()
+    arguments = build_parser(argv[0] if argv else None).parse_args(argv)
+    try:
+        # Libraries print as they please; standard output is for the result alone.
+        with contextlib.redirect_stdout(sys.stderr):
+            output = arguments.run(arguments)
+        if arguments.json:
+            for item in output.data if output.json_lines else [output.data]:
+                print(json.dumps(item, ensure_ascii=False))
+        elif output.text:
+            print(output.text)
+        sys.stdout.flush()
+    except (StudyError, AnalysisError) as error:
+        return _fail(str(error), 2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        return _fail(f"{error}." + " Free some space (`study clean`) and run the command again." * full, 2)
+    except KeyboardInterrupt:
+        return _fail("interrupted. The same command resumes.", 130)
+    return int(output.status)
+
+
+def _log_to_standard_error() -> None:
+    for package in ("study", "analysis"):
+        logger = logging.getLogger(package)
+        logger.handlers = [logging.StreamHandler()]
+        logger.setLevel(logging.INFO)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"study: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,1 @@
+"""Typed settings, scales, overrides and the identity of a run."""

@@ -1,0 +1,15 @@
+"""Settings of the pair probes."""
+
+from dataclasses import dataclass
+
+from study.config.fields import setting
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    boundaries: int = setting(
+        2000, "Held-out sentence boundaries; each gives a true and a false pair. 0 skips probing.", minimum=0
+    )
+    interventions: tuple[str, ...] = setting(
+        (), "Changes to the probe's text that remove one cue.", choices=("shuffle-words", "hide-shared")
+    )

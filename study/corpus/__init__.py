@@ -1,0 +1,1 @@
+"""From documents to a memory-mapped token store."""

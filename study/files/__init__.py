@@ -1,0 +1,1 @@
+"""Reading users' files as they are really saved, and writing ours safely."""

@@ -1,0 +1,1 @@
+"""From the token store to batches: rows, negatives, masks and permutation orders."""

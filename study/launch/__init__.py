@@ -1,0 +1,1 @@
+"""Sweep files, their checks, and the launchers that run them."""

@@ -1,0 +1,1 @@
+"""The one encoder, its heads, and its bridges to transformers."""

@@ -1,0 +1,1 @@
+"""Held-out pair probes and the shortcut baselines that stand beside them."""

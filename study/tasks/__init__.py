@@ -1,0 +1,1 @@
+"""Downstream tasks: reader, head and scorer for each."""

@@ -1,0 +1,1 @@
+"""The pretraining loop: optimizer, checkpoints and held-out evaluation."""
