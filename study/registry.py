@@ -23,7 +23,15 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "full-sentences": "study.formats.packed:FullSentences",
         "doc-sentences": "study.formats.packed:DocSentences",
     },
-    "tasks": {},
+    "tasks": {
+        "sst2": "study.tasks.glue:Sst2",
+        "mnli": "study.tasks.glue:Mnli",
+        "squad1": "study.tasks.squad:Squad1",
+        "squad2": "study.tasks.squad:Squad2",
+        "squad2-resplit": "study.tasks.squad:Squad2Resplit",
+        "race": "study.tasks.race:Race",
+        "rotten-tomatoes": "study.tasks.rotten_tomatoes:RottenTomatoes",
+    },
 }
 _EXPORTED_AS = {"objectives": "OBJECTIVE", "formats": "FORMAT", "tasks": "TASK"}
 

@@ -33,7 +33,42 @@ SCALES: dict[str, dict[str, Any]] = {
         "train.warmup": 0.01,
         "train.decay": 0.99,
         "finetune.tasks": PAPER_TASKS,
+        "finetune.pooling": "cls",
+        "finetune.dropout": 0.1,
+        "finetune.validation_examples": 5000,
+        "finetune.validations": 10,
         "runtime.accumulate": 8,
         "runtime.checkpoint_seconds": 900.0,
     },
 }
+
+# Fine-tuning recipes by scale and task; "*" is every task. They are no settings of the scale, so that a
+# user's `finetune.learning_rate` beats them. A `max_length` here never exceeds the pretraining length.
+_SMALL_RECIPES: dict[str, dict[str, float]] = {
+    "*": {
+        "learning_rate": 2e-3,
+        "batch_size": 32,
+        "epochs": 2,
+        "warmup": 0.1,
+        "max_length": 512,
+        "stride": 64,
+        "train_examples": 0,
+        "eval_examples": 3000,
+    },
+    "mnli": {"train_examples": 25_000},
+    "squad1": {"train_examples": 5000},
+    "squad2": {"train_examples": 5000},
+    "squad2-resplit": {"train_examples": 5000},
+    "race": {"train_examples": 3000, "batch_size": 16},
+}
+# ALBERT's recipes, with its steps turned into epochs, and BERT's for any other task.
+_PAPER_RECIPES: dict[str, dict[str, float]] = {
+    "*": _SMALL_RECIPES["*"] | {"learning_rate": 2e-5, "epochs": 3, "stride": 128, "eval_examples": 0},
+    "sst2": {"learning_rate": 1e-5, "epochs": 9.95, "warmup": 0.06},
+    "mnli": {"learning_rate": 3e-5, "batch_size": 128, "epochs": 3.26},
+    "squad1": {"learning_rate": 5e-5, "batch_size": 48, "epochs": 2, "max_length": 384},
+    "squad2": {"learning_rate": 3e-5, "batch_size": 48},
+    "squad2-resplit": {"learning_rate": 3e-5, "batch_size": 48},
+    "race": {"epochs": 4.37, "warmup": 0.083},
+}
+TASK_RECIPES = {"demo": _SMALL_RECIPES, "small": _SMALL_RECIPES, "base": _PAPER_RECIPES}

@@ -1,0 +1,79 @@
+"""study finetune: fine-tune and score one model on one task."""
+
+import argparse
+import time
+from pathlib import Path
+
+from study.cli.common import Output, add_settings
+from study.cli.score import measure_table
+from study.config.resolve import read_overrides, read_params
+from study.errors import StudyError
+from study.files.atomic import write_json
+from study.tracking.results import StepResult
+
+EXAMPLE = "study finetune google/bert_uncased_L-2_H-128_A-2 --task rotten-tomatoes"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a run, a transformers folder or a Hub name")
+    parser.add_argument(
+        "--task",
+        required=True,
+        help="sst2, mnli, squad1, squad2, squad2-resplit, race, rotten-tomatoes, or one of your own",
+    )
+    parser.add_argument(
+        "--predictions", metavar="FILE", type=Path, help="write the answers here, for `study score`"
+    )
+    parser.add_argument("--trust-remote-code", action="store_true", help="run code that the model ships")
+    add_settings(parser)
+
+
+def run(arguments: argparse.Namespace) -> Output:
+    from study.tasks.catalog import task_name
+    from study.tasks.finetune import check_task, finetune
+    from study.tasks.recipe import fit_to_width
+    from study.tracking.runs import config_for_model, record_task
+    from study.tracking.store import find_run
+
+    config = config_for_model(arguments.model, read_params(), read_overrides(arguments.set))
+    name = task_name(config, arguments.task)
+    if arguments.predictions and arguments.predictions.is_dir():
+        raise StudyError(f"--predictions: {arguments.predictions} is a folder; name a file.")
+    check_task(config, name)
+
+    from study.model.loading import load_model
+
+    model = load_model(arguments.model, trust_remote_code=arguments.trust_remote_code)
+    if not find_run(arguments.model):
+        config = fit_to_width(config, name, model.hidden_size)
+    predictions: dict[str, str] = {}
+    started = time.monotonic()
+    result = finetune(model, config, name, on_predictions=predictions.update)
+    record = record_task(arguments.model, config, name, result, time.monotonic() - started)
+    if arguments.predictions:
+        write_json(arguments.predictions, predictions, indent=1)
+    return _output(model.name, name, result, record)
+
+
+def _output(model: str, task: str, result: StepResult, record: Path) -> Output:
+    details = result.details
+    measures = {name.partition("/")[2]: measure for name, measure in result.measures.items()}
+    primary = result.measures[details["primary"]]
+    text = (
+        f"{model} on {details['title']}{', DIVERGED' * (result.status == 'diverged')}\n"
+        f"Trained on {details['train_size']:,} examples of {details['train_split']}; "
+        f"{details['validation_score']:.2f} on the validation slice. Scores on {primary.split}:\n"
+        f"{measure_table(measures)}\nRecord: {record}"
+    )
+    data = {
+        "model": model,
+        "task": task,
+        "status": result.status,
+        **{metric: measure.value for metric, measure in measures.items()},
+        "trivial": primary.trivial,
+        "split": primary.split,
+        "size": len(primary.scores),
+        **{key: details[key] for key in ("train_split", "train_size", "validation_score")},
+        "record": str(record),
+    }
+    return Output(text, data)

@@ -1,0 +1,84 @@
+"""What a task is. Reading, encoding and scoring need no torch; only `head` imports it."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from study.config.finetune import FinetuneSettings, TaskSettings
+from study.errors import StudyError
+from study.tasks.rows import Item, Layout
+from study.tasks.sources import HubSplit, Source
+
+if TYPE_CHECKING:
+    from study.tasks.heads import Head
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    id: str
+    place: str  # the file and row, for messages
+    texts: tuple[str, ...]
+    answers: tuple[str, ...]  # every right answer; none if the question cannot be answered
+    passage: str  # examples that share this are one cluster; see `fingerprint`
+    document: str = ""  # a larger unit, such as an article, that no split may cut; empty is the passage
+    start: int = 0  # of the first answer in an extractive task, in characters
+
+
+class Guess(NamedTuple):
+    answer: str
+    doubt: float = 0.0  # a task that abstains does so when this passes the threshold
+
+
+def fingerprint(*texts: str) -> str:
+    """A hash of texts that ignores their spacing."""
+    return hashlib.sha256("\n".join(" ".join(text.split()) for text in texts).encode()).hexdigest()[:16]
+
+
+class Task(ABC):
+    title = ""
+    primary = "accuracy"  # the metric that picks weights and heads the tables
+    abstains = False
+    hub: Mapping[str, HubSplit] = {}  # by split: "train" and "dev"
+    files: Mapping[str, Sequence[str]] = {}  # by split, the official names without their endings
+    folders: Sequence[str] = ()  # other names for its folder under `finetune.data`
+    official_sizes: Mapping[str, int] = {}
+    split_names: Mapping[str, str] = {"train": "train", "dev": "dev"}
+
+    def __init__(self, name: str, settings: TaskSettings) -> None:
+        self.name = name
+        self.settings = settings
+        self.title = settings.title or self.title or name
+
+    def default_source(self, split: str) -> Source | None:
+        """Where a split comes from when no setting says. Without a "dev", training data is held out."""
+        return self.hub.get(split)
+
+    @abstractmethod
+    def read(self, source: Source, split: str) -> list[Example]:
+        """Every example, checked. The training split is read first."""
+
+    def check(self, train: Sequence[Example], dev: Sequence[Example]) -> None:  # noqa: B027
+        """Refuse splits that must not go together."""
+
+    @abstractmethod
+    def encode(self, examples: Sequence[Example], layout: Layout) -> Sequence[Item]:
+        """One or more items for each example, in order."""
+
+    @abstractmethod
+    def head(self, width: int, recipe: FinetuneSettings) -> "Head": ...
+
+    @abstractmethod
+    def decode(self, examples: Sequence[Example], items: Sequence[Any], logits: Sequence[Any]) -> list[Guess]:
+        """One guess for each example, from one array of logits for each item."""
+
+    def parse_answer(self, given: Any, place: str) -> str:
+        """An answer from a file of predictions, as `score` takes it."""
+        if not isinstance(given, str):
+            raise StudyError(f"{place}: an answer must be text, not {given!r}.")
+        return given
+
+    def score(self, example: Example, answer: str) -> dict[str, float]:
+        """Each metric that applies to this example, from 0 to 100."""
+        return {"accuracy": 100.0 * (answer in example.answers)}

@@ -1,0 +1,22 @@
+"""The demo's sentiment task: Pang and Lee's sentences from Rotten Tomatoes. It is not SST-2."""
+
+from study.corpus.movie_reviews import csv_path, rotten_tomatoes
+from study.tasks.classification import Classification
+from study.tasks.sources import Record, Source
+
+
+class RottenTomatoes(Classification):
+    title = "Rotten Tomatoes"
+    labels = ("0", "1")
+    aliases = {"negative": "0", "positive": "1"}
+
+    def default_source(self, split: str) -> Source | None:
+        return csv_path() if split == "train" else None
+
+    def rows(self, source: Source) -> list[Record]:
+        if source != csv_path():
+            return super().rows(source)
+        return [
+            (f"{self.title}, sentence {number}", {"text": text, "label": str(label)})
+            for number, (text, label) in enumerate(rotten_tomatoes(), 1)
+        ]

@@ -1,0 +1,45 @@
+"""Token rows in BERT's layout: `[CLS] first [SEP]` or `[CLS] first [SEP] second [SEP]`."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Row(NamedTuple):
+    ids: list[int]
+    second_start: int  # token types are 0 before this position and 1 from it
+
+
+@dataclass(frozen=True)
+class Item:
+    """What a head scores at once: a sentence, a window of a passage, or the four rows of a RACE question."""
+
+    example: int  # its index among the examples that were encoded
+    rows: tuple[Row, ...]
+    target: tuple[int, ...]  # the class, or the answer's first and last position
+
+
+@dataclass(frozen=True)
+class Layout:
+    tokenizer: Any  # a tokenizers.Tokenizer that neither pads nor truncates
+    cls: int
+    sep: int
+    max_length: int
+    stride: int
+
+    def tokens(self, texts: Iterable[str]) -> dict[str, list[int]]:
+        """The ids of each distinct text, so that a shared passage is tokenized once."""
+        distinct = list(dict.fromkeys(texts))
+        encodings = self.tokenizer.encode_batch_fast(distinct, add_special_tokens=False)
+        return {text: encoding.ids for text, encoding in zip(distinct, encodings, strict=True)}
+
+    def single(self, text: Sequence[int]) -> Row:
+        ids = [self.cls, *text[: self.max_length - 2], self.sep]
+        return Row(ids, len(ids))
+
+    def pair(self, first: Sequence[int], second: Sequence[int]) -> Row:
+        """A pair that is too long loses tokens from the end of its longer part; the second's on a tie."""
+        room = self.max_length - 3
+        second = second[: max(room // 2, room - len(first))]
+        first = first[: room - len(second)]
+        return Row([self.cls, *first, self.sep, *second, self.sep], len(first) + 2)

@@ -1,0 +1,98 @@
+"""From guesses to answers, and from answers to the score of every example."""
+
+import logging
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+from statistics import fmean
+
+from study.errors import StudyError
+from study.tasks.base import Example, Guess, Task
+from study.tasks.sources import read_json
+from study.tasks.splits import Split
+from study.tracking.results import Measure, digest
+
+logger = logging.getLogger(__name__)
+_CONSTANTS_TRIED = 10
+
+Scores = dict[str, dict[int, float]]  # by metric, then by the index of each example to which it applies
+
+
+def score_answers(task: Task, examples: Sequence[Example], answers: Sequence[str]) -> Scores:
+    scores: Scores = defaultdict(dict)
+    for index, (example, answer) in enumerate(zip(examples, answers, strict=True)):
+        for metric, score in task.score(example, answer).items():
+            scores[metric][index] = score
+    return dict(scores)
+
+
+def answers_at(guesses: Sequence[Guess], threshold: float | None) -> list[str]:
+    return ["" if threshold is not None and guess.doubt > threshold else guess.answer for guess in guesses]
+
+
+def best_threshold(task: Task, examples: Sequence[Example], guesses: Sequence[Guess]) -> float | None:
+    """The doubt above which abstaining scores best, halfway between two that occur. None never abstains."""
+    if not task.abstains:
+        return None
+    gains = sorted(
+        (guess.doubt, task.score(example, guess.answer)[task.primary] - task.score(example, "")[task.primary])
+        for example, guess in zip(examples, guesses, strict=True)
+        if math.isfinite(guess.doubt)
+    )
+    if not gains:
+        return 0.0
+    doubts, totals = [gains[0][0] - 2], [0.0]
+    for doubt, tied in groupby(gains, key=lambda gain: gain[0]):
+        doubts.append(doubt)
+        totals.append(totals[-1] + sum(gain for _, gain in tied))
+    doubts.append(doubts[-1] + 2)
+    best = totals.index(max(totals))
+    return (doubts[best] + doubts[best + 1]) / 2
+
+
+def trivial_scores(task: Task, examples: Sequence[Example]) -> dict[str, float]:
+    """For each metric, the best of always giving one common answer, or none."""
+    common = Counter(answer for example in examples for answer in dict.fromkeys(example.answers))
+    best: dict[str, float] = defaultdict(float)
+    for constant in ["", *(answer for answer, _ in common.most_common(_CONSTANTS_TRIED))]:
+        for metric, scores in score_answers(task, examples, [constant] * len(examples)).items():
+            best[metric] = max(best[metric], round(fmean(scores.values()), 4))
+    return best
+
+
+def measures_of(task: Task, split: Split, repeats: Sequence[Scores]) -> dict[str, Measure]:
+    """Measures by metric, with each example's score averaged over the repeats."""
+    trivial = trivial_scores(task, split.examples)
+    measures = {}
+    for metric, first in repeats[0].items():
+        examples = [split.examples[index] for index in first]
+        numbers: dict[str, int] = {}
+        measures[metric] = Measure(
+            scores=[fmean(repeat[metric][index] for repeat in repeats) for index in first],
+            clusters=[numbers.setdefault(example.passage, len(numbers)) for example in examples],
+            examples=digest([example.texts, example.answers] for example in examples),
+            split=split.name,
+            trivial=trivial[metric.removesuffix("-at-zero")],
+        )
+    return measures
+
+
+def read_predictions(path: Path, task: Task, examples: Sequence[Example]) -> list[str]:
+    """The answer to each example, from a JSON object of id to answer. A missing one is an error."""
+    given = read_json(path)
+    if not isinstance(given, Mapping):
+        raise StudyError(
+            f'{path}: must be one JSON object of id to answer, such as {{"{examples[0].id}": "..."}}.'
+        )
+    if missing := [example for example in examples if example.id not in given]:
+        raise StudyError(
+            f"{path}: has no prediction for the id '{missing[0].id}' ({missing[0].place}); "
+            f"{len(missing):,} of {len(examples):,} are missing."
+        )
+    if len(given) > len(examples):
+        logger.warning(
+            f"{path}: {len(given) - len(examples):,} predictions are for no example, and do not count."
+        )
+    return [task.parse_answer(given[example.id], f"{path}, id '{example.id}'") for example in examples]

@@ -1,0 +1,120 @@
+"""A task's three splits: what is trained on, the validation slice cut from it, and what is reported.
+
+Every choice goes by a hash of the content, so it is the same for each seed, arm, tokenizer and machine.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from study.config.schema import Config
+from study.errors import StudyError
+from study.tasks.base import Example, Task, fingerprint
+from study.tasks.catalog import get_task, locate
+from study.tasks.identity import task_settings
+from study.tasks.recipe import recipe_for
+from study.tasks.sources import Source
+from study.tracking.results import digest
+
+VALIDATION_SHARE = 0.1
+HELD_OUT_SHARE = 0.2
+_FEWEST_DOCUMENTS = 10
+_KEPT_IN_MEMORY = 8
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str  # as it should be printed: "dev", "dev (subset)"
+    examples: Sequence[Example]
+
+
+@dataclass(frozen=True)
+class TaskData:
+    task: Task
+    train: Split
+    validation: Split
+    dev: Split
+
+
+_loaded: dict[str, TaskData] = {}
+
+
+def load_data(config: Config, name: str) -> TaskData:
+    """Read, check and split. The result is kept, so that workers forked later need not read it again."""
+    task = get_task(config, name)
+    recipe = recipe_for(config, task.name)
+    sizes = (recipe.train_examples, recipe.validation_examples, recipe.eval_examples)
+    data = {key: value for key, value in task_settings(config, name).items() if key.startswith("task.")}
+    key = digest([data, sizes, task.title])
+    if key not in _loaded:
+        if len(_loaded) >= _KEPT_IN_MEMORY:
+            del _loaded[next(iter(_loaded))]
+        _loaded[key] = _load(config, task, *sizes)
+    return _loaded[key]
+
+
+def _load(config: Config, task: Task, train_size: int, validation_size: int, dev_size: int) -> TaskData:
+    train_source, dev_source = locate(config, task, "train"), locate(config, task, "dev")
+    assert train_source is not None
+    train = read_split(task, train_source, "train")
+    if dev_source is None:
+        rest, held_out = cut_off(train.examples, HELD_OUT_SHARE * len(train.examples), "dev")
+        train, dev = Split(train.name, rest), Split("held-out", held_out)
+    else:
+        dev = read_split(task, dev_source, "dev")
+    task.check(train.examples, dev.examples)
+    wanted = min(validation_size, VALIDATION_SHARE * len(train.examples))
+    rest, validation = cut_off(train.examples, wanted, "validation")
+    return TaskData(
+        task,
+        subset(Split(train.name, rest), train_size),
+        Split("validation", subset(Split("", validation), validation_size).examples),
+        subset(dev, dev_size),
+    )
+
+
+def read_split(task: Task, source: Source, split: str) -> Split:
+    """A whole split, named as a subset or as unofficial when its size is not the official one."""
+    examples = task.read(source, split)
+    if not examples:
+        raise StudyError(f"{source}: holds no examples.")
+    first_with: dict[str, Example] = {}
+    for example in examples:
+        if first_with.setdefault(example.id, example) is not example:
+            raise StudyError(
+                f"{example.place}: the id '{example.id}' is also at {first_with[example.id].place}."
+            )
+    official = task.official_sizes.get(split, len(examples))
+    remark = " (subset)" if len(examples) < official else " (unofficial)" if len(examples) > official else ""
+    return Split(task.split_names[split] + remark, examples)
+
+
+def cut_off(examples: Sequence[Example], wanted: float, purpose: str) -> tuple[list[Example], list[Example]]:
+    """What remains, and at least `wanted` examples in whole documents; in whole passages if those are few."""
+    units = [example.document or example.passage for example in examples]
+    if len(set(units)) < _FEWEST_DOCUMENTS:
+        units = [example.passage for example in examples]
+    sizes = Counter(units)
+    if len(sizes) < 2:
+        raise StudyError(
+            f"{examples[0].place}: the training set has too few distinct texts, passages or groups to set "
+            f"a {purpose} slice aside."
+        )
+    chosen, taken = set(), 0
+    for unit in sorted(sizes, key=lambda unit: fingerprint(purpose, unit))[:-1]:
+        if taken >= wanted:
+            break
+        chosen.add(unit)
+        taken += sizes[unit]
+    inside = [example for example, unit in zip(examples, units, strict=True) if unit in chosen]
+    return [example for example, unit in zip(examples, units, strict=True) if unit not in chosen], inside
+
+
+def subset(split: Split, size: int) -> Split:
+    """A fixed random sample, in the file's order. A larger one holds every smaller one."""
+    examples = split.examples
+    if not 0 < size < len(examples):
+        return split
+    ranks = [fingerprint(example.passage, *(text[:200] for text in example.texts)) for example in examples]
+    kept = sorted(sorted(range(len(examples)), key=ranks.__getitem__)[:size])
+    return Split(split.name.removesuffix(" (subset)") + " (subset)", [examples[index] for index in kept])
