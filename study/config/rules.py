@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from study import registry
+from study.config.scales import CONTINUED_PRETRAINING
 from study.config.schema import FIELDS, Config
 from study.errors import StudyError
 
@@ -23,12 +24,13 @@ def is_paired(format_name: str) -> bool:
 
 def complete(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Fill in what follows from the given values, so that equal runs get equal settings."""
-    values = {key: field.default for key, field in FIELDS.items()} | dict(defaults) | dict(given)
+    values = {key: field.default for key, field in FIELDS.items()} | dict(defaults)
+    values |= (CONTINUED_PRETRAINING if given.get("model.init") else {}) | dict(given)
     if not is_paired(values["input.format"]):
         if given.get("objective.pair", "none") != "none":
             raise StudyError(
                 f"objective.pair={given['objective.pair']} is impossible with input.format="
-                f"{values['input.format']}: its rows are not pairs. Use objective.pair=none, or a pair format."
+                f"{values['input.format']}, whose rows are not pairs. Use objective.pair=none."
             )
         values["objective.pair"] = "none"
     if values["objective.pair"] == "sop":
@@ -50,6 +52,8 @@ def complete(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str,
         values["corpus.tokenizer"] = values["corpus.tokenizer"] or values["model.init"]
         if fixed := [key for key in SHAPE_SETTINGS if key in given]:
             raise StudyError(f"model.init fixes the encoder's shape, so {', '.join(fixed)} cannot be set.")
+    if not values["train.tokens"]:
+        values |= {"objective.token": "mlm", "objective.pair": "none"}
     return values
 
 
@@ -64,7 +68,7 @@ def check(config: Config) -> None:
     model, train, runtime = config.model, config.train, config.runtime
     parts = runtime.devices * runtime.nodes * runtime.accumulate
     grouped = config.objective.pair != "none" and model.pair_head == "segments"
-    rows_wanted = 2 * train.pair_groups if grouped else parts
+    rows_wanted = (2 if is_paired(config.input.format) else 1) * (train.pair_groups if grouped else parts)
     problems = {
         f"model.heads={model.heads} does not divide model.hidden_size={model.hidden_size}.": (
             model.hidden_size % model.heads
@@ -81,9 +85,6 @@ def check(config: Config) -> None:
         "for every arm, or use model.pair_head=cls.": grouped and train.pair_groups % parts,
         f"train.warmup={train.warmup} and train.decay={train.decay} add up to more than the run.": (
             train.warmup + train.decay > 1 + 1e-9
-        ),
-        "input.format=sentence-pair has only the controlled construction: no paper released its sampler.": (
-            config.input.format == "sentence-pair" and config.input.construction == "faithful"
         ),
     }
     if found := [message for message, holds in problems.items() if holds]:

@@ -72,3 +72,6 @@ _PAPER_RECIPES: dict[str, dict[str, float]] = {
     "race": {"epochs": 4.37, "warmup": 0.083},
 }
 TASK_RECIPES = {"demo": _SMALL_RECIPES, "small": _SMALL_RECIPES, "base": _PAPER_RECIPES}
+
+# With model.init, at any scale: the rates that suit a random start would erase what the checkpoint knows.
+CONTINUED_PRETRAINING = {"train.optimizer": "adamw", "train.learning_rate": 1e-4}

@@ -1,0 +1,81 @@
+"""A step's examples as a function of (seed, step), so that resuming is instant and exact.
+
+Each step has its own stretch of the epoch's shuffled units, a little more than it needs, and takes the rows whose
+total comes closest to the token budget. The spare units wait for another epoch.
+"""
+
+import dataclasses
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from study import registry
+from study.config.schema import Config
+from study.corpus.store import Corpus
+from study.formats.examples import Examples, assemble
+from study.formats.masking import choose_targets, hide
+from study.formats.randomness import scramble, stream, stream_seed, uniform
+from study.formats.rows import Draw, Format, Rows
+
+_ROWS_TO_ESTIMATE_LENGTH = 512
+
+
+class Batches:
+    def __init__(self, config: Config, corpus: Corpus, split: str = "train") -> None:
+        self.config, self.corpus = config, corpus
+        self.format: Format = registry.load("formats", config.input.format)(
+            corpus.split(split), config.input, config.seed
+        )
+        self._ordinary_ids = np.setdiff1d(np.arange(corpus.vocab_size), dataclasses.astuple(corpus.special))
+        self._shuffled = lru_cache(maxsize=2)(self._shuffle)
+        self._stride = self._units_per_step()
+
+    def rows(self, step: int) -> Rows:
+        budget, count = self.config.train.tokens_per_step, self._stride
+        while (rows := self._draw(step, count)).lengths.sum() < budget:
+            count *= 2
+        totals = np.cumsum(rows.lengths)
+        return rows.select(np.arange(count) <= np.abs(totals - budget).argmin())
+
+    def examples(self, step: int, rows: Rows) -> Examples:
+        """The step's rows as tokens, with their masks."""
+        masking, corpus = self.config.masking, self.corpus
+        tokens = assemble(rows, self.format.split.tokens, corpus.special)
+        draws = step * self._stride + np.arange(len(rows))
+        # A token's key is its place in the corpus, so a swap or another B leaves its draws alone.
+        place = np.where(tokens.is_text, tokens.offsets, -1 - tokens.positions).astype(np.uint64)
+
+        def keys_for(visits: np.ndarray) -> np.ndarray:
+            salts = scramble(visits.astype(np.uint64) + np.uint64(stream_seed(self.config.seed, "masks")))
+            return scramble(salts[tokens.row] + place)
+
+        fresh = keys_for(draws)
+        keys = keys_for(draws // len(self.format) % masking.copies) if masking.schedule == "static" else fresh
+        is_target = choose_targets(tokens, keys, corpus.word_start, masking.unit, masking.rate)
+        masked_ids = hide(tokens.ids, is_target, keys, corpus.special.mask, self._ordinary_ids)
+        return Examples(tokens, is_target, masked_ids, uniform(fresh, "order"), rows.labels)
+
+    def _draw(self, step: int, count: int) -> Rows:
+        epochs, places = np.divmod(step * self._stride + np.arange(count), len(self.format))
+        units = np.concatenate(
+            [self._shuffled(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)]
+        )
+        false = (np.arange(count) + step) % 2 == 1
+        return self.format.rows(
+            Draw(units, false, stream(self.config.seed, "negatives", step), int(epochs[0]))
+        )
+
+    def _shuffle(self, epoch: int) -> np.ndarray:
+        return stream(self.config.seed, "text order", epoch).permutation(len(self.format))
+
+    def _units_per_step(self) -> int:
+        """Judged on true pairs alone, so that arms with different negatives walk the text in step."""
+        units = np.linspace(0, len(self.format) - 1, _ROWS_TO_ESTIMATE_LENGTH).astype(np.int64)
+        lengths = self.format.rows(Draw(units, np.zeros(len(units), bool), stream(0, "estimate"))).lengths
+        needed = self.config.train.tokens_per_step / lengths.mean()
+        return math.ceil(needed + 3 * math.sqrt(needed) * lengths.std() / lengths.mean()) + 1
+
+
+def step_count(config: Config) -> int:
+    return max(1, round(config.train.tokens / config.train.tokens_per_step)) if config.train.tokens else 0

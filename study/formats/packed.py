@@ -1,0 +1,62 @@
+"""RoBERTa's packed formats: consecutive whole sentences, with no pair and one token type.
+
+Packing is greedy and the same in every epoch. A sentence longer than a row stands alone and loses its end.
+Unlike fairseq we put no separator between sentences, which would be a second change from segment-pair.
+"""
+
+import numpy as np
+
+from study.config.pretraining import InputSettings
+from study.corpus.store import Split
+from study.formats.rows import Draw, Format, Rows, documents_of, long_sentence_notes
+
+
+class FullSentences(Format):
+    """Rows run on into the next document, after one more [SEP]."""
+
+    paired = False
+    crosses_documents = True
+
+    def __init__(self, split: Split, settings: InputSettings, seed: int) -> None:
+        super().__init__(split, settings, seed)
+        self.room = settings.max_length - 2
+        self._row_starts = self._pack()
+
+    def __len__(self) -> int:
+        return len(self._row_starts) - 1
+
+    def rows(self, draw: Draw) -> Rows:
+        split = self.split
+        first, stop = self._row_starts[draw.units], self._row_starts[draw.units + 1]
+        first_document = documents_of(split, first)
+        spans = documents_of(split, stop - 1) - first_document + 1
+        row = np.repeat(np.arange(len(first)), spans)
+        document = first_document[row] + np.arange(len(row)) - (np.cumsum(spans) - spans)[row]
+        starts = split.sentence_starts[np.maximum(first[row], split.document_starts[document])]
+        stops = split.sentence_starts[np.minimum(stop[row], split.document_starts[document + 1])]
+        cut = stops - starts > self.room
+        return Rows(starts, np.minimum(stops, starts + self.room), row, np.zeros_like(row), cut)
+
+    def notes(self) -> list[str]:
+        return long_sentence_notes(self.split, self.room)
+
+    def _pack(self) -> np.ndarray:
+        """The first sentence of each row, and the end of the last."""
+        offsets = self.split.sentence_starts
+        sentences = np.arange(len(offsets) - 1)
+        documents = documents_of(self.split, sentences)
+        # Adding a sentence's document number to its offset charges one separator for each document crossed.
+        following = np.searchsorted(offsets[1:] + documents, offsets[:-1] + documents + self.room, "right")
+        if not self.crosses_documents:
+            following = np.minimum(following, self.split.document_starts[documents + 1])
+        following = np.maximum(following, sentences + 1)
+        starts = [0]
+        while starts[-1] < len(sentences):
+            starts.append(following.item(starts[-1]))
+        return np.array(starts)
+
+
+class DocSentences(FullSentences):
+    """Rows stop at the end of their document."""
+
+    crosses_documents = False

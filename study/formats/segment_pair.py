@@ -1,0 +1,41 @@
+"""BERT's format, `[CLS] A [SEP] B [SEP]`, where a segment holds several sentences."""
+
+from study.config.pretraining import InputSettings
+from study.corpus.store import Split
+from study.errors import StudyError
+from study.formats.controlled import ControlledPairs
+from study.formats.faithful import FaithfulPairs
+from study.formats.rows import Draw, Format, Rows
+
+
+class SegmentPair(Format):
+    paired = True
+    single_sentences = False
+
+    def __init__(self, split: Split, settings: InputSettings, seed: int) -> None:
+        super().__init__(split, settings, seed)
+        if len(split.sentence_starts) == len(split.document_starts):
+            raise StudyError(
+                f"input.format={settings.format} needs documents of two sentences or more, and each of these "
+                f"{len(split.document_starts) - 1:,} documents has one sentence. Check how the corpus marks "
+                "the end of a document (corpus.layout), or use input.format=full-sentences."
+            )
+        self.pairs = (
+            ControlledPairs(split, settings, single_sentences=self.single_sentences)
+            if settings.construction == "controlled"
+            else FaithfulPairs(split, settings, seed, single_sentences=self.single_sentences)
+        )
+        if not len(self.pairs):
+            raise StudyError(
+                f"No document gives a pair at input.max_length={settings.max_length} with input.boundaries="
+                f"{settings.boundaries}: a same-document negative needs documents longer than a row."
+            )
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def rows(self, draw: Draw) -> Rows:
+        return self.pairs.rows(draw)
+
+    def notes(self) -> list[str]:
+        return self.pairs.notes()

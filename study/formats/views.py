@@ -1,0 +1,42 @@
+"""What each token objective shows the encoder of the same examples."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from study.formats.examples import Examples
+
+
+@dataclass(frozen=True)
+class View:
+    """With `ranks`, a token's content sees the ranks up to its own, and a target's query those below it."""
+
+    input_ids: np.ndarray
+    ranks: np.ndarray | None = None
+
+
+def masked_view(examples: Examples) -> View:
+    return View(examples.masked_ids)
+
+
+def permuted_view(examples: Examples) -> View:
+    """The input is untouched. Context has rank 0; targets and separators follow it, in `examples.order`.
+
+    Context must not see the separators: they read targets, and would pass them on in the next layer.
+    """
+    tokens = examples.tokens
+    ordered = np.flatnonzero(examples.is_target | ~tokens.is_text)
+    row = tokens.row[ordered]
+    ranks = np.zeros(len(tokens.ids), np.int64)
+    ranks[ordered[np.lexsort((examples.order[ordered], row))]] = 1 + places_within(row)
+    return View(tokens.ids, ranks)
+
+
+def places_within(row: np.ndarray) -> np.ndarray:
+    """0, 1, 2, ... within each run of equal values in a sorted array."""
+    return np.arange(len(row)) - np.searchsorted(row, row)
+
+
+def visibility(ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One row's query and content masks: True where the row's position may attend to the column's."""
+    return ranks[None] < ranks[:, None], ranks[None] <= ranks[:, None]

@@ -1,0 +1,85 @@
+"""Reads a transformers checkpoint into our encoder, with only those heads that it really holds."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from study.errors import StudyError
+from study.model.encoder import Shape
+from study.model.stock import HEADS, encoder_weights, shape_from_stock
+
+_BERT_RECIPE = "masked LM and NSP, on BookCorpus and English Wikipedia"
+_TRAINED_ON = {
+    "bert-base-uncased": _BERT_RECIPE,
+    "bert-base-cased": _BERT_RECIPE,
+    "bert_uncased_L-": _BERT_RECIPE,
+    "albert-base-v": "masked LM and SOP, on BookCorpus and English Wikipedia (version 2: and further text)",
+    "roberta-base": "masked LM without a pair loss, on 160 GB of books, Wikipedia, news and web text",
+}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    shape: Shape
+    weights: dict[str, Tensor]  # under the names of `Network`
+    pair_objective: str | None  # what its pair head was trained on; None if it has none
+
+
+def trained_on(name: str) -> str:
+    """What the authors of a well-known checkpoint say it was pretrained on."""
+    known = [text for start, text in _TRAINED_ON.items() if name.rsplit("/", 1)[-1].startswith(start)]
+    return known[0] if known else "objectives and text that this study does not know"
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """transformers raises many kinds of error for a name or folder that it cannot load."""
+    try:
+        yield
+    except StudyError:
+        raise
+    except Exception as error:
+        reason = str(error).strip().split("\n")[0]
+        raise StudyError(f"'{name}' is not a run, and transformers cannot load it: {reason}") from error
+
+
+def read_stock_config(name: str, trust_remote_code: bool = False) -> Any:
+    from transformers import AutoConfig
+
+    with loading(name):
+        return AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
+
+
+def read_checkpoint(name: str, config: Any) -> Checkpoint | None:
+    """None if the checkpoint is neither a BERT nor an ALBERT."""
+    import torch
+    from transformers import AutoModelForPreTraining
+
+    shape = shape_from_stock(config)
+    if shape is None:
+        return None
+    with loading(name):
+        model, report = AutoModelForPreTraining.from_pretrained(
+            name, output_loading_info=True, trust_remote_code=False, dtype=torch.float32
+        )
+    encoder = encoder_weights(config.model_type, shape.layers, model.base_model.state_dict())
+    weights = {f"encoder.{key}": tensor for key, tensor in encoder.items()}
+    # transformers fills in what a checkpoint lacks with random weights, which must never be scored.
+    missing = set(report["missing_keys"])
+    if lost := sorted(key for key in missing if ".encoder." in key or ".embeddings." in key):
+        raise StudyError(f"'{name}' lacks {len(lost)} of its encoder's weights, such as {lost[0]}.")
+    present = {key: tensor for key, tensor in model.state_dict().items() if key not in missing}
+    for head in ("token_head", "pair_head"):
+        modules = {ours: theirs for ours, theirs in HEADS[config.model_type].items() if ours.startswith(head)}
+        if all(f"{theirs}.bias" in present for theirs in modules.values()):
+            weights |= {
+                f"{ours}.{kind}": present[f"{theirs}.{kind}"]
+                for ours, theirs in modules.items()
+                for kind in ("weight", "bias")
+                if f"{theirs}.{kind}" in present
+            }
+    objective = {"bert": "nsp", "albert": "sop"}[config.model_type]
+    return Checkpoint(shape, weights, objective if "pair_head.pooler.bias" in weights else None)

@@ -1,0 +1,186 @@
+"""The one encoder that every arm trains. It needs torch alone, because exports ship this very file.
+
+Tokens travel as one flat [slots, width] tensor, cut into blocks of rows of equal length. Only attention
+looks at the blocks, so rows of similar length can share one and little is spent on padding. A row may end in
+slots that attend but are never attended to: that is the query stream of permutation LM.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+ROTARY_BASE = 10_000.0
+STEEPEST_DISTANCE_PENALTY = 0.5
+
+
+@dataclass(frozen=True)
+class Shape:
+    vocab_size: int
+    layers: int
+    hidden_size: int
+    heads: int
+    ffn_size: int
+    embedding_size: int
+    max_positions: int
+    classic: bool  # BERT's: learned positions and LayerNorm last. Otherwise rotary positions, LayerNorm first
+    sharing: str = "none"
+    dropout: float = 0.0
+    gelu: str = "none"  # "tanh" is the approximation that ALBERT's checkpoints use
+    norm_eps: float = 1e-12
+    always_project: bool = False  # transformers' ALBERT projects even when the two widths are equal
+
+    @property
+    def local_heads(self) -> int:
+        """Heads with rotary positions and a distance penalty. The others ignore position and match words."""
+        return 0 if self.classic else (self.heads + 1) // 2
+
+
+class Block(NamedTuple):
+    length: int  # slots in each row; the first `allowed.shape[2]` of them supply keys and values
+    allowed: Tensor  # bool [rows, length or 1, keys]: who may attend to whom
+
+
+class _Geometry(NamedTuple):
+    """What attention needs of a batch. It is the same in every layer, so it is worked out once."""
+
+    sizes: list[tuple[int, int]]  # rows and length of each block
+    biases: list[Tensor]  # [rows, heads or 1, length or 1, keys]
+    sighted: Tensor | None  # [slots, 1]: 0 where a slot may attend to nothing
+    rotation: Tensor | None  # complex [slots, 3, heads, head size / 2]
+
+
+class Embeddings(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        width = shape.embedding_size
+        self.words = nn.Embedding(shape.vocab_size, width)
+        self.types = nn.Embedding(2, width)
+        self.positions = nn.Embedding(shape.max_positions, width) if shape.classic else None
+        self.norm = nn.LayerNorm(width, eps=shape.norm_eps)
+        self.dropout = nn.Dropout(shape.dropout)
+        projected = shape.always_project or width != shape.hidden_size
+        self.projection = nn.Linear(width, shape.hidden_size) if projected else nn.Identity()
+
+    def forward(self, ids: Tensor, types: Tensor, positions: Tensor) -> Tensor:
+        summed = self.words(ids) + self.types(types)
+        if self.positions is not None:
+            summed = summed + self.positions(positions)
+        return self.projection(self.dropout(self.norm(summed)))
+
+
+class Attention(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.heads, self.norm_last = shape.heads, shape.classic
+        self.qkv = nn.Linear(shape.hidden_size, 3 * shape.hidden_size)
+        self.output = nn.Linear(shape.hidden_size, shape.hidden_size)
+        self.norm = nn.LayerNorm(shape.hidden_size, eps=shape.norm_eps)
+        self.dropout = nn.Dropout(shape.dropout)
+
+    def forward(self, states: Tensor, geometry: _Geometry) -> Tensor:
+        if self.norm_last:
+            return self.norm(states + self._attend(states, geometry))
+        return states + self._attend(self.norm(states), geometry)
+
+    def _attend(self, states: Tensor, geometry: _Geometry) -> Tensor:
+        qkv = self.qkv(states).unflatten(1, (3, self.heads, -1))
+        if geometry.rotation is not None:
+            pairs = torch.view_as_complex(qkv.float().unflatten(-1, (-1, 2)))
+            qkv = torch.view_as_real(pairs * geometry.rotation).flatten(-2).to(qkv.dtype)
+        parts = qkv.split([rows * length for rows, length in geometry.sizes])
+        mixed = torch.cat(list(map(self._attend_in_block, parts, geometry.sizes, geometry.biases)))
+        if geometry.sighted is not None:
+            mixed = mixed * geometry.sighted
+        return self.dropout(self.output(mixed))
+
+    def _attend_in_block(self, qkv: Tensor, size: tuple[int, int], bias: Tensor) -> Tensor:
+        query, key, value = (part.transpose(1, 2) for part in qkv.unflatten(0, size).unbind(2))
+        if (keys := bias.shape[-1]) < size[1]:
+            key, value = key[:, :, :keys], value[:, :, :keys]
+        dropout = self.dropout.p if self.training else 0.0
+        mixed = functional.scaled_dot_product_attention(query, key, value, bias.to(query.dtype), dropout)
+        return mixed.transpose(1, 2).reshape(len(qkv), -1)
+
+
+class FeedForward(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.norm_last = shape.classic
+        self.up = nn.Linear(shape.hidden_size, shape.ffn_size)
+        self.activation = nn.GELU(shape.gelu)
+        self.down = nn.Linear(shape.ffn_size, shape.hidden_size)
+        self.norm = nn.LayerNorm(shape.hidden_size, eps=shape.norm_eps)
+        self.dropout = nn.Dropout(shape.dropout)
+
+    def forward(self, states: Tensor) -> Tensor:
+        update = self.dropout(
+            self.down(self.activation(self.up(states if self.norm_last else self.norm(states))))
+        )
+        return self.norm(states + update) if self.norm_last else states + update
+
+
+class Encoder(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.shape = shape
+        attentions = 1 if shape.sharing in ("attention", "all") else shape.layers
+        feed_forwards = 1 if shape.sharing in ("ffn", "all") else shape.layers
+        self.embeddings = Embeddings(shape)
+        self.attentions = nn.ModuleList(Attention(shape) for _ in range(attentions))
+        self.feed_forwards = nn.ModuleList(FeedForward(shape) for _ in range(feed_forwards))
+        self.norm = nn.Identity() if shape.classic else nn.LayerNorm(shape.hidden_size, eps=shape.norm_eps)
+
+    def forward(self, input_ids: Tensor, token_type_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        """The usual padded interface: three [rows, length] tensors to [rows, length, hidden size]."""
+        rows, length = input_ids.shape
+        positions = torch.arange(length, device=input_ids.device).repeat(rows)
+        block = Block(length, attention_mask.bool()[:, None])
+        states = self.encode(input_ids.flatten(), token_type_ids.flatten(), positions, [block])
+        return states.unflatten(0, (rows, length))
+
+    def encode(self, ids: Tensor, types: Tensor, positions: Tensor, blocks: Sequence[Block]) -> Tensor:
+        """Three [slots] tensors, laid out block after block and row after row, to [slots, hidden size]."""
+        states = self.embeddings(ids, types, positions)
+        geometry = self._geometry(positions, blocks)
+        for layer in range(self.shape.layers):
+            states = self.attentions[layer % len(self.attentions)](states, geometry)
+            states = self.feed_forwards[layer % len(self.feed_forwards)](states)
+        return self.norm(states)
+
+    def _geometry(self, positions: Tensor, blocks: Sequence[Block]) -> _Geometry:
+        sizes = [(len(block.allowed), block.length) for block in blocks]
+        by_block = positions.split([rows * length for rows, length in sizes])
+        biases, sighted = [], []
+        for block, size, block_positions in zip(blocks, sizes, by_block, strict=True):
+            # A softmax over nothing is NaN, or spreads over the answer. Let it run, then zero its result.
+            sees = block.allowed.view(torch.uint8).amax(-1, keepdim=True).bool()
+            bias = torch.where(block.allowed | ~sees, 0.0, -torch.inf)[:, None]
+            biases.append(self._with_distance_penalty(bias, block_positions.view(size)))
+            sighted.append(sees.expand(*size, 1).flatten(0, 1))
+        restricted = any(block.allowed.shape[1] > 1 for block in blocks)
+        rotation = None if self.shape.classic else self._rotation(max(size[1] for size in sizes), positions)
+        return _Geometry(sizes, biases, torch.cat(sighted) if restricted else None, rotation)
+
+    def _with_distance_penalty(self, bias: Tensor, positions: Tensor) -> Tensor:
+        if self.shape.classic:
+            return bias
+        heads = torch.arange(self.shape.heads, device=bias.device)
+        slopes = STEEPEST_DISTANCE_PENALTY * 0.5**heads * (heads < self.shape.local_heads)
+        keys = torch.arange(bias.shape[-1], device=bias.device, dtype=torch.float32)
+        # Keys stand in natural order in every row; only query-stream slots have positions of their own.
+        queries = keys[None] if len(keys) == positions.shape[1] else positions.float()
+        distance = (queries[:, None, :, None] - keys).abs_()
+        return torch.addcmul(bias, distance, slopes[:, None, None], value=-1)
+
+    def _rotation(self, length: int, positions: Tensor) -> Tensor:
+        """A turn for each slot's query, key and value: none for values and for heads without positions."""
+        shape, device = self.shape, positions.device
+        half = shape.hidden_size // shape.heads // 2
+        speeds = torch.zeros(3, shape.heads, half, device=device)
+        speeds[:2, : shape.local_heads] = ROTARY_BASE ** -(torch.arange(half, device=device) / half)
+        angles = torch.arange(length, device=device)[:, None, None, None] * speeds
+        return torch.complex(angles.cos(), angles.sin()).index_select(0, positions)

@@ -1,0 +1,106 @@
+"""The pretraining heads: one that predicts tokens, and two that classify a pair."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from study.model.encoder import Shape
+
+
+class _FusedLoss(torch.autograd.Function):
+    """Summed cross-entropy of a linear layer, with one [targets, vocabulary] tensor where autograd makes four."""
+
+    @staticmethod
+    def forward(context: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
+        logits = torch.addmm(bias, features, weight.T)
+        errors = torch.softmax(logits, 1, out=logits)
+        rows = torch.arange(len(targets), device=targets.device)
+        likelihoods = errors[rows, targets]
+        errors[rows, targets] = likelihoods - 1
+        context.save_for_backward(features, weight, errors)
+        return -likelihoods.clamp(min=torch.finfo(errors.dtype).tiny).log().sum()
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        features, weight, errors = context.saved_tensors
+        scale = gradients[0]
+        return errors @ weight * scale, errors.T @ (features * scale), errors.sum(0) * scale, None
+
+
+class TokenHead(nn.Module):
+    """Dense, GELU and LayerNorm, then the word embeddings, which the caller passes in."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.dense = nn.Linear(shape.hidden_size, shape.embedding_size)
+        self.activation = nn.GELU(shape.gelu)
+        self.norm = nn.LayerNorm(shape.embedding_size, eps=shape.norm_eps)
+        self.bias = nn.Parameter(torch.zeros(shape.vocab_size))
+
+    def forward(self, states: Tensor, words: Tensor) -> Tensor:
+        return functional.linear(self._features(states), words, self.bias).float()
+
+    def summed_loss(self, states: Tensor, words: Tensor, targets: Tensor) -> Tensor:
+        if torch.is_autocast_enabled(states.device.type):
+            return functional.cross_entropy(self(states, words), targets, reduction="sum")
+        return _FusedLoss.apply(self._features(states), words, self.bias, targets)
+
+    def _features(self, states: Tensor) -> Tensor:
+        return self.norm(self.activation(self.dense(states)))
+
+
+class ClsHead(nn.Module):
+    """The papers' head: a two-way layer on the pooled [CLS] state."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.pooler = nn.Linear(width, width)
+        self.classifier = nn.Linear(width, 2)
+
+    def forward(self, first: Tensor, means: Tensor, groups: Tensor | None = None) -> Tensor:
+        return self.classifier(torch.tanh(self.pooler(first))).float()
+
+
+class SegmentsHead(nn.Module):
+    """Maps the mean states of A and B to standardised u and v, and classifies [u, v, u * v].
+
+    In training the statistics come from fixed groups of a step's rows, so they do not depend on how devices
+    share the step. Evaluation uses those stored by `calibrate`, and so scores each pair alone.
+    """
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.maps = nn.Parameter(torch.zeros(2, width, width))
+        self.classifier = nn.Linear(3 * width, 2)
+        self.register_buffer("mean", torch.zeros(2 * width))
+        self.register_buffer("variance", torch.ones(2 * width))
+
+    def forward(self, first: Tensor, means: Tensor, groups: Tensor | None = None) -> Tensor:
+        """`means` is [rows, 2, width]. `groups`, one-hot [rows, groups], is given in training only."""
+        with torch.autocast(means.device.type, enabled=False):
+            features = self._features(means)
+            if groups is None:
+                centred, variance = features - self.mean, self.variance
+            else:
+                averaging = groups @ (groups / groups.sum(0).clamp(min=1)).T
+                centred = features - averaging @ features
+                variance = averaging @ centred.square()
+            u, v = (centred * torch.rsqrt(variance + 1e-5)).chunk(2, dim=1)
+            return self.classifier(torch.cat([u, v, u * v], dim=1))
+
+    @torch.no_grad()
+    def calibrate(self, means: Tensor) -> None:
+        features = self._features(means).float()
+        self.mean.copy_(features.mean(0))
+        self.variance.copy_(features.var(0, correction=0))
+
+    def _features(self, means: Tensor) -> Tensor:
+        return torch.einsum("rsi,soi->rso", means.float(), self.maps).flatten(1)
+
+
+PAIR_HEADS: dict[str, type[ClsHead] | type[SegmentsHead]] = {"cls": ClsHead, "segments": SegmentsHead}

@@ -1,0 +1,115 @@
+"""One interface to any model: a run of ours, a transformers folder or a Hub name."""
+
+import inspect
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+
+from study.corpus.store import SpecialTokens
+from study.errors import StudyError
+from study.model.checkpoints import loading, read_checkpoint, read_stock_config, trained_on
+from study.model.network import Network
+from study.model.storage import DESCRIPTION, load_network
+from study.tracking.store import find_run
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    name: str
+    encoder: nn.Module  # (input_ids, token_type_ids, attention_mask) -> [rows, length, hidden size]
+    hidden_size: int
+    max_positions: int | None  # None where positions are not learned
+    trained_length: int
+    tokenizer: Tokenizer
+    special: SpecialTokens
+    trained_on: str
+    pair_head: nn.Module | None = None  # ([CLS] states, segment means) -> logits; only if it was trained
+
+
+class _StockEncoder(nn.Module):
+    """Any other transformers encoder, behind our encoder's padded interface."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        takes_types = "token_type_ids" in inspect.signature(model.forward).parameters
+        self.has_types = takes_types and getattr(model.config, "type_vocab_size", 2) > 1
+
+    def forward(self, input_ids: Tensor, token_type_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        types = {"token_type_ids": token_type_ids} if self.has_types else {}
+        return self.model(
+            input_ids=input_ids, attention_mask=attention_mask.long(), **types
+        ).last_hidden_state
+
+
+def load_model(name: str, *, trust_remote_code: bool = False) -> LoadedModel:
+    run = find_run(name)
+    return load_run(run) if run else _load_stock(name, trust_remote_code)
+
+
+def load_run(run: Path) -> LoadedModel:
+    folder = run / "model"
+    if not (folder / DESCRIPTION).exists():
+        raise StudyError(f"{run} has no weights: it is unfinished, or only its records were kept.")
+    network, facts = load_network(folder)
+    shape = network.encoder.shape
+    with loading(str(folder)):
+        tokenizer = _plain(Tokenizer.from_file(str(folder / "tokenizer" / "tokenizer.json")))
+    return LoadedModel(
+        name=run.name,
+        encoder=network.encoder,
+        hidden_size=shape.hidden_size,
+        max_positions=shape.max_positions if shape.classic else None,
+        trained_length=facts["trained_length"],
+        tokenizer=tokenizer,
+        special=SpecialTokens(**facts["special"]),
+        trained_on=facts["trained_on"],
+        pair_head=network.pair_head,
+    )
+
+
+def _load_stock(name: str, trust_remote_code: bool) -> LoadedModel:
+    from transformers import AutoModel, AutoTokenizer
+
+    config = read_stock_config(name, trust_remote_code)
+    with loading(name):
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
+    ids = {role: getattr(tokenizer, f"{role}_token_id") for role in ("pad", "unk", "cls", "sep", "mask")}
+    if absent := [role for role, token in ids.items() if token is None]:
+        raise StudyError(f"'{name}' is not an encoder like BERT: its tokenizer has no {absent[0]} token.")
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise StudyError(f"'{name}' has no tokenizer files. Save the tokenizer into the same folder.")
+    encoder: nn.Module
+    pair_head = None
+    if checkpoint := read_checkpoint(name, config):
+        network = Network(checkpoint.shape, "cls" if checkpoint.pair_objective else None).eval()
+        network.load_state_dict(checkpoint.weights, strict=False)
+        encoder, pair_head = network.encoder, network.pair_head
+    else:
+        with loading(name):
+            stock = AutoModel.from_pretrained(name, trust_remote_code=trust_remote_code, dtype=torch.float32)
+        encoder = _StockEncoder(stock).eval()
+    # RoBERTa's table has two rows more than it can use, which only its tokenizer knows.
+    positions = min(getattr(config, "max_position_embeddings", 512), tokenizer.model_max_length)
+    return LoadedModel(
+        name=Path(name).resolve().name if Path(name).is_dir() else name,
+        encoder=encoder,
+        hidden_size=config.hidden_size,
+        max_positions=positions,
+        trained_length=positions,
+        tokenizer=_plain(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())),
+        special=SpecialTokens(**ids),
+        trained_on=trained_on(name),
+        pair_head=pair_head,
+    )
+
+
+def _plain(tokenizer: Tokenizer) -> Tokenizer:
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    tokenizer.encode_special_tokens = True  # a literal "[SEP]" in a text stays text
+    return tokenizer

@@ -1,0 +1,15 @@
+"""What defines a probe, apart from the model."""
+
+from typing import Any
+
+from study.config.schema import Config
+from study.corpus.store import Corpus
+
+
+def probe_settings(config: Config, corpus: Corpus) -> dict[str, Any]:
+    return {
+        "corpus.digest": corpus.digest,
+        "input.max_length": config.input.max_length,
+        "probe.boundaries": config.probe.boundaries,
+        "probe.interventions": sorted(set(config.probe.interventions)),
+    }

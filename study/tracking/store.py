@@ -1,0 +1,116 @@
+"""The run store: where records lie, and how they are read and written. See docs/records.md."""
+
+import json
+import platform
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from study.errors import StudyError
+from study.files.atomic import write_json
+from study.tracking.results import StepResult
+
+FORMAT_VERSION = 1
+RUNS = Path("runs")
+PRETRAIN_RECORD = "pretrain.json"
+_LIBRARIES = ("torch", "pytorch-lightning", "transformers", "tokenizers", "numpy")
+
+
+@dataclass(frozen=True)
+class Step:
+    """One unit of work, and the place of its record."""
+
+    kind: str  # pretrain, probe, task or shortcuts
+    name: str
+    settings: Mapping[str, Any]
+    identity: str
+    code: str
+    path: Path
+
+    def status(self) -> str:
+        """The record's status, or "missing"."""
+        return str(read_record(self.path)["status"]) if self.path.exists() else "missing"
+
+    def is_done(self) -> bool:
+        return self.status() in ("complete", "diverged")
+
+    def record(self, result: StepResult, seconds: float) -> None:
+        content = {
+            "format_version": FORMAT_VERSION,
+            "step": self.kind,
+            "name": self.name,
+            "identity": self.identity,
+            "code": self.code,
+            "run": self.path.parent.name,
+            "status": result.status,
+            "settings": dict(self.settings),
+            "details": result.details,
+            "provenance": _provenance(seconds),
+            "curves": result.curves,
+            "measures": {name: measure.as_json() for name, measure in result.measures.items()},
+        }
+        write_json(self.path, content)
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """Any of our versioned JSON files."""
+    try:
+        record = json.loads(path.read_bytes())
+        version = int(record["format_version"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise StudyError(
+            f"{path} is damaged ({error!r}). Restore it, or remove it to redo its step."
+        ) from error
+    if version > FORMAT_VERSION:
+        raise StudyError(f"{path} has format version {version}, from a newer release. Upgrade to open it.")
+    return dict(record)
+
+
+def find_run(name: str) -> Path | None:
+    """The run that a folder, or the start of a run's name, stands for. None if it is not one of ours."""
+    if (Path(name) / PRETRAIN_RECORD).exists():
+        return Path(name)
+    if Path(name).exists() or len(name) < 4:
+        return None
+    found = sorted(
+        path.parent for path in RUNS.glob(f"*/{PRETRAIN_RECORD}") if path.parent.name.startswith(name)
+    )
+    if len(found) > 1:
+        raise StudyError(f"'{name}' could be any of the runs {', '.join(run.name for run in found)}.")
+    return found[0] if found else None
+
+
+def _provenance(seconds: float) -> dict[str, Any]:
+    return {
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        "seconds": round(seconds, 2),
+        **_software(),
+    }
+
+
+@cache
+def _software() -> dict[str, Any]:
+    return {
+        "python": platform.python_version(),
+        "platform": f"{platform.system()} {platform.machine()}",
+        "libraries": {name: metadata.version(name) for name in _LIBRARIES},
+        "commit": _commit(),
+    }
+
+
+def _commit() -> str | None:
+    """The commit of this package's checkout, or the one that pip installed it from."""
+    checkout = Path(__file__).parents[2]
+    try:
+        if (checkout / ".git").exists():
+            command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=12"]
+            return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+        origin = metadata.distribution("encoder-ablation-study").read_text("direct_url.json")
+        return json.loads(origin or "{}").get("vcs_info", {}).get("commit_id")
+    except (OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError):
+        return None
