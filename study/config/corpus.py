@@ -4,12 +4,25 @@ from dataclasses import dataclass
 
 from study.config.fields import setting
 
+LAYOUTS = ("auto", "blank-lines", "two-blank-lines", "lines", "files", "wikitext", "wikiextractor")
+
 
 @dataclass(frozen=True)
 class CorpusSettings:
     source: str = setting("movie-reviews", "A file, folder, glob or Hub data set.")
+    text_column: str = setting("", "The column that holds the text. Empty takes `text` or a name like it.")
+    layout: str = setting("auto", "What separates the documents of a plain text file.", choices=LAYOUTS)
+    sentences: str = setting(
+        "auto", "`lines` takes each line as one sentence, instead of splitting.", choices=("auto", "lines")
+    )
+    language: str = setting("en", "The language code whose abbreviations the sentence splitter knows.")
+    encoding: str = setting("", "For files that are not UTF-8, UTF-16 or Windows-1252, such as cp949.")
+    subset: str = setting("", "The configuration of a Hub data set.")
+    split: str = setting("train", "The split of a Hub or saved data set that is read.")
+    revision: str = setting("", "The commit, tag or branch of a Hub data set.")
     tokenizer: str = setting("", "A transformers folder or Hub name. Empty trains WordPiece on the corpus.")
     vocab_size: int = setting(4096, "Size of a trained tokenizer.", minimum=64, maximum=1_000_000)
+    cased: bool = setting(False, "Whether a trained tokenizer keeps capital letters.")
     max_documents: int = setting(0, "Keep this many documents, chosen by content. 0 keeps all.", minimum=0)
     held_out: float = setting(
         0.05, "Share of documents for validation, and again for test.", minimum=0.0001, maximum=0.4

@@ -1,0 +1,68 @@
+"""`study prepare`: read, split and tokenize the corpus, and say what became of it."""
+
+import argparse
+import os
+from typing import TYPE_CHECKING, Any
+
+from study.cli.common import Output, add_settings, config_from, table
+
+if TYPE_CHECKING:
+    from study.corpus.store import Corpus
+
+EXAMPLE = "study prepare --set corpus.source=articles.jsonl.gz"
+COUNTS = ("documents", "sentences", "words", "tokens")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_settings(parser)
+
+
+def run(arguments: argparse.Namespace) -> Output:
+    from study.corpus.prepare import prepare
+
+    config = config_from(arguments)
+    corpus = prepare(config.corpus)
+    data = {
+        "name": corpus.name,
+        "folder": os.path.relpath(corpus.folder),
+        "digest": corpus.digest,
+        "tokenizer_digest": corpus.tokenizer_digest,
+        "vocab_size": corpus.vocab_size,
+        **corpus.summary,
+        "cut": _longer_than_a_row(corpus, config.input.max_length),
+    }
+    return Output(_describe(data), data)
+
+
+def _longer_than_a_row(corpus: "Corpus", max_length: int) -> dict[str, int]:
+    """The store keeps every sentence whole; these are the ones that no input format can."""
+    room = max_length - 2  # [CLS] and [SEP]
+    sentences = tokens = 0
+    for name in corpus.summary["kept"]:
+        starts = corpus.split(name).sentence_starts
+        excess = starts[1:] - starts[:-1] - room
+        sentences += int((excess > 0).sum())
+        tokens += int(excess[excess > 0].sum())
+    return {"max_length": max_length, "sentences": sentences, "tokens": tokens}
+
+
+def _describe(data: dict[str, Any]) -> str:
+    kept, dropped, cut = data["kept"], data["dropped"], data["cut"]
+    rows = [[name, *(f"{totals[count]:,}" for count in COUNTS)] for name, totals in kept.items()]
+    lone = sum(totals["one_sentence_documents"] for totals in kept.values())
+    surplus = dropped["beyond_max_documents"]
+    lines = [
+        f"{data['name']} is ready in {data['folder']}\n",
+        table(["Kept", *COUNTS], rows) + "\n",
+        f"Dropped: {dropped['duplicate']:,} duplicate and {dropped['empty']:,} empty documents"
+        f" of {data['documents_read']:,} read"
+        + f", and {surplus:,} beyond corpus.max_documents" * bool(surplus)
+        + ".",
+        f"Cut: {cut['sentences']:,} sentences are longer than a row of {cut['max_length']} tokens"
+        f" (input.max_length), by {cut['tokens']:,} tokens in all. They are stored whole, and cut in rows.",
+        f"Documents of one sentence, which give no pairs: {lone:,}.",
+        f"Tokenizer: {data['vocab_size']:,} pieces; {data['unknown_share']:.3%} of the tokens are unknown.",
+        *(f"Assumed: {note}" for note in data["assumed"]),
+        *(f"Warning: {warning}" for warning in data["warnings"]),
+    ]
+    return "\n".join(lines)

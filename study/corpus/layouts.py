@@ -1,0 +1,136 @@
+"""Finds the documents among the lines of plain text."""
+
+import html
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from study.corpus.cleaning import clean, ends_sentence
+from study.corpus.sentences import split_sentences
+from study.errors import StudyError
+
+MAX_DOCUMENT_CHARACTERS = 20_000_000
+WIKITEXT_TITLE = re.compile(r"\s*= ?[^=\s].*(?<![=\s]) ?=\s*$")
+WIKITEXT_HEADING = re.compile(r"\s*=.*=\s*$")
+WIKITEXT_JOINER = re.compile(r" @([-.,])@ ")
+DOC_OPENING = re.compile(r'\s*<doc\b(?=[^>]*\bid=)(?:.*?\btitle="(.*?)")?.*>\s*$')
+
+DESCRIPTIONS = {
+    "blank-lines": "a blank line ends a document",
+    "two-blank-lines": "one blank line ends a paragraph, and two end a document",
+    "lines": "each line is a document",
+    "files": "each file is a document, and a blank line ends a paragraph",
+    "wikitext": "the text is WikiText: ` = Title = ` begins a document, and titles and headings are dropped",
+    "wikiextractor": "the text is WikiExtractor's: <doc> begins a document, and titles are dropped",
+}
+
+# Each layout turns lines into lines of text and this mark, which comes between documents.
+BOUNDARY = None
+Marked = Iterator[tuple[int, str | None]]
+
+
+def documents_in(lines: Iterable[str], layout: str, where: str) -> Iterator[tuple[str, str]]:
+    """Each document's place and text. `where` and a number make a place, as in `a.txt, line`."""
+    held: list[str] = []
+    size = first = 0
+    for number, line in itertools.chain(_LAYOUTS[layout](lines), [(0, BOUNDARY)]):
+        if line is BOUNDARY:
+            if held:
+                yield f"{where} {first}", "".join(held)
+            held, size = [], 0
+        elif held or line.strip():
+            first = first if held else number
+            held.append(line)
+            size += len(line)
+            if size > MAX_DOCUMENT_CHARACTERS:
+                raise too_long(f"{where} {first}")
+
+
+def too_long(place: str) -> StudyError:
+    return StudyError(
+        f"{place}: this document is longer than the limit of {MAX_DOCUMENT_CHARACTERS:,} characters. "
+        "If it is really many documents, set corpus.layout to what separates them."
+    )
+
+
+def marked_layout(head: Sequence[str]) -> str:
+    """The layout that a file's first lines declare by their markup, if any."""
+    filled = [line for line in head if line.strip()]
+    if any(DOC_OPENING.match(line[:2000]) for line in filled[:3]):
+        return "wikiextractor"
+    if any(WIKITEXT_TITLE.match(line) for line in filled[:2] if len(line) < 500 and line.count("\n") <= 1):
+        return "wikitext"
+    return ""
+
+
+def likely_layout(head: Sequence[str]) -> str:
+    """The likeliest reading of one unmarked file that holds many documents."""
+    runs = [(filled, list(run)) for filled, run in itertools.groupby(head, lambda line: bool(line.strip()))]
+    blocks = [run for filled, run in runs if filled]
+    gaps = [len(run) for filled, run in runs[1:-1] if not filled]
+    lines = [line.strip() for block in blocks for line in block]
+    finished = sum(map(ends_sentence, lines)) > 0.7 * len(lines)
+    if not gaps:
+        sample = [clean(line[:2000]) for line in lines[:100]]
+        several = sum(len(split_sentences(line)[0]) > 1 for line in sample)
+        return "lines" if finished and several > len(sample) / 2 else "blank-lines"
+    if finished and len(lines) >= 2 * len(blocks):  # a sentence or a paragraph a line
+        return "blank-lines"
+    wide = sum(gap > 1 for gap in gaps)
+    return "two-blank-lines" if 5 <= wide < gaps.count(1) else "blank-lines"
+
+
+def _blank_lines(needed: int) -> Callable[[Iterable[str]], Marked]:
+    def mark(lines: Iterable[str]) -> Marked:
+        blanks = 0
+        for number, line in enumerate(lines, 1):
+            blanks = 0 if line.strip() else blanks + 1
+            yield number, BOUNDARY if blanks >= needed else line
+
+    return mark
+
+
+def _lines(lines: Iterable[str]) -> Marked:
+    for number, line in enumerate(lines, 1):
+        yield number, line
+        yield number, BOUNDARY
+
+
+def _wikitext(lines: Iterable[str]) -> Marked:
+    """A title has a blank line above and below it; table legends that only look like titles do not."""
+    previous = ""
+    for number, (line, following) in enumerate(itertools.pairwise(itertools.chain(lines, [""])), 1):
+        if len(line) > 500 or not WIKITEXT_HEADING.match(line):
+            yield number, WIKITEXT_JOINER.sub(r"\1", line) + "\n"
+        elif WIKITEXT_TITLE.match(line) and not (previous.strip() and following.strip()):
+            yield number, BOUNDARY
+        previous = line
+
+
+def _wikiextractor(lines: Iterable[str]) -> Marked:
+    title = None
+    for number, line in enumerate(lines, 1):
+        if opening := DOC_OPENING.match(line[:2000]):
+            title = html.unescape(opening[1] or "")
+            yield number, BOUNDARY
+        elif line.strip() == "</doc>":
+            yield number, BOUNDARY
+        elif line.strip():
+            if html.unescape(line.strip()) != title:
+                yield number, unescape_markup(line) + "\n"
+            title = None
+
+
+def unescape_markup(text: str) -> str:
+    """Undo the three escapes that WikiExtractor makes."""
+    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+
+
+_LAYOUTS: dict[str, Callable[[Iterable[str]], Marked]] = {
+    "blank-lines": _blank_lines(1),
+    "two-blank-lines": _blank_lines(2),
+    "lines": _lines,
+    "files": lambda lines: enumerate(lines, 1),
+    "wikitext": _wikitext,
+    "wikiextractor": _wikiextractor,
+}

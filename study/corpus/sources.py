@@ -1,0 +1,87 @@
+"""Works out what `corpus.source` names, without reading it."""
+
+import glob
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from study.corpus import movie_reviews
+from study.errors import StudyError, suggestion
+from study.files.compression import COMPRESSED_SUFFIXES, plain_suffix
+from study.files.tables import SUFFIX_FORMATS
+from study.files.text import visible_files
+
+TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".tokens", ".raw", ".train", ".valid", ".test")
+ABOUT_THE_DATA = re.compile(
+    r"(readme|licen[cs]e|copying|notice|sources|citation)(\.md|\.txt)?$|dataset_infos?\.json$", re.IGNORECASE
+)
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: Literal["movie-reviews", "files", "saved", "hub"]  # "saved" is by datasets' save_to_disk
+    given: str
+    name: str  # short, and free of this machine's paths
+    files: tuple[Path, ...] = ()
+    skipped: tuple[Path, ...] = ()  # in the folder, but not text
+
+
+def locate(given: str) -> Source:
+    given = given.strip()
+    if not given:
+        raise StudyError("corpus.source is empty. It takes a file, a folder, a glob or a Hub data set.")
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 (leaves an unknown user alone, where pathlib raises)
+    if given == movie_reviews.NAME:
+        return Source("movie-reviews", given, given, (movie_reviews.csv_path(),))
+    if (path / "state.json").is_file() or (path / "dataset_dict.json").is_file():
+        return Source("saved", str(path), _stem(path.resolve()), tuple(visible_files(path)))
+    if path.is_dir():
+        return _collection(given, visible_files(path), _stem(path.resolve()))
+    if path.exists():
+        return Source("files", given, _stem(path), (path,))
+    if re.search(r"[*?\[]", given):
+        return _matches(given, path)
+    if looks_like_hub_name(given):
+        return Source("hub", given, given)
+    siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+    hint = suggestion(path.name, [*siblings, movie_reviews.NAME])
+    raise StudyError(
+        f"corpus.source: no such file or folder: {given}.{hint} A Hub data set is named as owner/name."
+    )
+
+
+def looks_like_hub_name(given: str) -> bool:
+    """A mistyped path should fail at once, not after a trip to the network."""
+    path = Path(given)
+    named_as_file = path.suffix.lower() in (*TEXT_SUFFIXES[1:], *SUFFIX_FORMATS, *COMPRESSED_SUFFIXES)
+    return bool(HUB_NAME.fullmatch(given)) and not named_as_file and not path.parent.is_dir()
+
+
+def _matches(given: str, pattern: Path) -> Source:
+    matches = [Path(match) for match in sorted(glob.glob(str(pattern), recursive=True))]  # noqa: PTH207
+    if not matches:
+        raise StudyError(f"corpus.source: nothing matches {given}.")
+    files = {file for match in matches for file in (visible_files(match) if match.is_dir() else [match])}
+    folder = Path(os.path.commonpath([match.resolve().parent for match in matches]))
+    return _collection(given, sorted(files), _stem(folder), plain_suffix(pattern))
+
+
+def _collection(given: str, found: list[Path], name: str, asked_suffix: str = "") -> Source:
+    suffixes = {*TEXT_SUFFIXES, *SUFFIX_FORMATS, asked_suffix}
+    files, skipped = [], []
+    for file in found:
+        is_text = plain_suffix(file) in suffixes or plain_suffix(file)[1:].isdecimal()
+        (files if is_text and not ABOUT_THE_DATA.match(file.name) else skipped).append(file)
+    if not files:
+        others = f", only the likes of {skipped[0].name}" if skipped else ""
+        raise StudyError(f"corpus.source: {given} is empty: it holds no text or table files{others}.")
+    shared = os.path.commonprefix([_stem(file) for file in files]).rstrip("0123456789-_. ")
+    telling = len(shared) >= 4 and shared not in ("train", "part", "shard", "data")
+    return Source("files", given, shared if telling else name, tuple(files), tuple(skipped))
+
+
+def _stem(path: Path) -> str:
+    return re.sub(r"[^\w-]+", "-", path.name.lstrip(".").partition(".")[0])[:40].strip("-") or "corpus"

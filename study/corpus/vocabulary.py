@@ -1,0 +1,173 @@
+"""Trains a WordPiece tokenizer or adopts a transformers one, and saves either in one form."""
+
+import dataclasses
+import json
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+from study.corpus.store import SpecialTokens
+from study.errors import StudyError
+from study.files.atomic import write_bytes, write_json
+
+SPECIAL_PIECES = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
+SAMPLE_CHARACTERS_PER_PIECE = 2000
+SAMPLE_CHARACTERS = (4_000_000, 100_000_000)  # least and most
+ALPHABET_SHARE = 0.8  # of the vocabulary, at most
+RAREST_CHARACTER = 2e-6  # of the sample
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    tokenizer: Tokenizer
+    special: SpecialTokens
+
+    @property
+    def size(self) -> int:
+        return int(max(self.tokenizer.get_vocab().values())) + 1
+
+    def word_start(self) -> np.ndarray:
+        description = json.loads(self.tokenizer.to_str())
+        pieces = [self.tokenizer.id_to_token(index) or "" for index in range(self.size)]
+        if prefix := description["model"].get("continuing_subword_prefix"):
+            starts = np.array([not piece.startswith(prefix) for piece in pieces])
+        else:
+            marker = "Ġ" if _is_byte_level(description) else "▁"
+            marked = any(piece.startswith(marker) for piece in pieces)
+            starts = np.array([piece.startswith(marker) or not marked for piece in pieces])
+        starts[list(dataclasses.astuple(self.special))] = True
+        return starts
+
+    def save(self, folder: Path) -> None:
+        names = {
+            f"{role}_token": self.tokenizer.id_to_token(index)
+            for role, index in dataclasses.asdict(self.special).items()
+        }
+        inputs = ["input_ids", "token_type_ids", "attention_mask"]
+        config = {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": inputs, **names}
+        write_bytes(folder / "tokenizer.json", self.tokenizer.to_str().encode())
+        write_json(folder / "tokenizer_config.json", config, indent=2)
+
+
+def train_wordpiece(batches: Iterable[list[str]], size: int, cased: bool) -> Vocabulary:
+    """The same pieces with the same ids on every run, from the first documents in hash order."""
+    sample = _sample(batches, int(np.clip(size * SAMPLE_CHARACTERS_PER_PIECE, *SAMPLE_CHARACTERS)))
+    learner = _wordpiece({}, cased)
+    letters, continuations = _alphabet(learner, sample, int(size * ALPHABET_SHARE))
+    # The trainer numbers continuations and drops rare letters in hash-map order, and breaks ties between
+    # merges by those numbers. Giving it both lists beforehand leaves nothing to chance.
+    trainer = trainers.WordPieceTrainer(
+        vocab_size=size,
+        special_tokens=[*SPECIAL_PIECES.values(), *continuations],
+        initial_alphabet=letters,
+        limit_alphabet=len(letters),
+        show_progress=False,
+    )
+    learner.train_from_iterator(sample, trainer)
+    tokenizer = _wordpiece(learner.get_vocab(), cased)
+    tokenizer.add_special_tokens(list(SPECIAL_PIECES.values()))
+    return _finish(tokenizer, SPECIAL_PIECES)
+
+
+def adopt(name: str) -> Vocabulary:
+    """A transformers tokenizer with its own pieces and ids, and the study's way of joining a pair."""
+    loaded = _load(name)
+    pieces = {role: getattr(loaded, f"{role}_token") for role in SPECIAL_PIECES}
+    if missing := [role for role, piece in pieces.items() if piece is None]:
+        raise StudyError(
+            f"corpus.tokenizer: {name} has no {', '.join(missing)} token, which an encoder needs."
+        )
+    if not hasattr(loaded, "backend_tokenizer") or len(loaded) <= len(loaded.all_special_ids) + 1:
+        raise StudyError(f"corpus.tokenizer: {name} holds no vocabulary that the tokenizers library can use.")
+    tokenizer = Tokenizer.from_str(loaded.backend_tokenizer.to_str())
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):
+        tokenizer.pre_tokenizer.add_prefix_space = True  # a sentence is encoded alone, but follows another
+    return _finish(tokenizer, pieces)
+
+
+def _load(name: str) -> Any:
+    path = Path(name).expanduser()
+    if path.is_file() or (not path.exists() and (name.startswith((".", "/", "~")) or name.count("/") > 1)):
+        raise StudyError(
+            f"corpus.tokenizer: no such folder: {name}. It takes a transformers folder or Hub name."
+        )
+    from transformers import AutoTokenizer
+
+    try:
+        return AutoTokenizer.from_pretrained(str(path) if path.exists() else name, trust_remote_code=False)
+    except Exception as error:  # transformers, tokenizers and the Hub client share no base class
+        cause = " ".join(str(error).split())[:300]
+        raise StudyError(
+            f"corpus.tokenizer: cannot load {name} as a folder or a Hub name: {cause}"
+        ) from error
+
+
+def _finish(tokenizer: Tokenizer, pieces: dict[str, str]) -> Vocabulary:
+    special = SpecialTokens(**{role: tokenizer.token_to_id(piece) for role, piece in pieces.items()})
+    cls, sep = pieces["cls"], pieces["sep"]
+    joiner: Any = processors.TemplateProcessing(
+        single=[cls, "$A", sep],
+        pair=[cls, "$A", sep, "$B:1", f"{sep}:1"],
+        special_tokens=[(cls, special.cls), (sep, special.sep)],
+    )
+    if _is_byte_level(json.loads(tokenizer.to_str())):
+        joiner = processors.Sequence([processors.ByteLevel(trim_offsets=True), joiner])
+    tokenizer.post_processor = joiner
+    return Vocabulary(tokenizer, special)
+
+
+def _is_byte_level(description: dict[str, Any]) -> bool:
+    return '"ByteLevel"' in json.dumps(description["pre_tokenizer"])
+
+
+def _wordpiece(pieces: dict[str, int], cased: bool) -> Tokenizer:
+    tokenizer = Tokenizer(models.WordPiece(pieces, unk_token=SPECIAL_PIECES["unk"]))
+    # BERT strips accents, which would also strip the vowels of Hindi and Thai and take Hangul apart.
+    tokenizer.normalizer = normalizers.BertNormalizer(lowercase=not cased, strip_accents=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.decoder = decoders.WordPiece()
+    return tokenizer
+
+
+def _sample(batches: Iterable[list[str]], room: int) -> list[str]:
+    sample = []
+    for document in (document for batch in batches for document in batch):
+        sample.append(document[:room])
+        if (room := room - len(document)) <= 0:
+            break
+    return sample
+
+
+def _alphabet(tokenizer: Any, sample: list[str], room: int) -> tuple[list[str], list[str]]:
+    """The commonest characters that fit, and the `##` pieces of those that can stand inside a word."""
+    counts: Counter[str] = Counter()
+    for character, count in _character_counts(sample).items():
+        for normal in tokenizer.normalizer.normalize_str(character).strip():
+            counts[normal] += count
+    letters, continuations = [], []
+    rarest = RAREST_CHARACTER * counts.total()
+    for letter, count in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
+        if count < rarest or len(letters) + len(continuations) + 2 > room:
+            break
+        letters.append(letter)
+        if (
+            len(tokenizer.pre_tokenizer.pre_tokenize_str(tokenizer.normalizer.normalize_str(f"a{letter}")))
+            == 1
+        ):
+            continuations.append(f"##{letter}")
+    return sorted(letters), sorted(continuations)
+
+
+def _character_counts(sample: list[str]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for start in range(0, len(sample), 200):
+        found = np.bincount(np.frombuffer("".join(sample[start : start + 200]).encode("utf-32-le"), "<u4"))
+        counts.update({chr(code): int(found[code]) for code in np.flatnonzero(found)})
+    return counts
