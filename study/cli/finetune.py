@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Output:
     from study.tasks.catalog import task_name
     from study.tasks.finetune import check_task, finetune
-    from study.tasks.recipe import fit_to_width
+    from study.tasks.recipe import fit_to_encoder
     from study.tracking.runs import config_for_model, record_task
     from study.tracking.store import find_run
 
@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> Output:
 
     model = load_model(arguments.model, trust_remote_code=arguments.trust_remote_code)
     if not find_run(arguments.model):
-        config = fit_to_width(config, name, model.hidden_size)
+        config = fit_to_encoder(config, name, model.hidden_size, model.trained_length)
     predictions: dict[str, str] = {}
     started = time.monotonic()
     result = finetune(model, config, name, on_predictions=predictions.update)

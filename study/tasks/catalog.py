@@ -21,16 +21,20 @@ def get_task(config: Config, name: str) -> Task:
 
 def task_name(config: Config, given: str) -> str:
     """`SST-2` and `rotten_tomatoes` as the settings spell them."""
-    known = list(dict.fromkeys([*registry.names("tasks"), *config.tasks]))
-    if given in known:
-        return given
-    for name in known:
-        if name.replace("-", "") == spelling(given).replace("-", ""):
-            return name
+    known: dict[str, str] = {}
+    for name in [*registry.names("tasks"), *config.tasks]:
+        if (usual := known.setdefault(_squeezed(name), name)) != name:
+            raise StudyError(f"tasks.{name}: write this task's name as '{usual}'.")
+    if _squeezed(given) in known:
+        return known[_squeezed(given)]
     raise StudyError(
-        f"'{given}' is not among the tasks: {', '.join(known)}.{suggestion(given, known)} "
+        f"'{given}' is not among the tasks: {', '.join(known.values())}.{suggestion(given, known.values())} "
         f"A classification task of your own needs tasks.{spelling(given)}.train."
     )
+
+
+def _squeezed(name: str) -> str:
+    return spelling(name).replace("-", "")
 
 
 def locate(config: Config, task: Task, split: str) -> Source | None:

@@ -1,6 +1,7 @@
 """The recipe that one task really gets, from its own settings, the general ones and the scale."""
 
 import dataclasses
+from typing import Any
 
 from study.config.finetune import UNSET, FinetuneSettings, RecipeSettings, TaskSettings
 from study.config.scales import TASK_RECIPES
@@ -37,16 +38,16 @@ def check_length(name: str, length: int, positions: int | None) -> None:
         )
 
 
-def fit_to_width(config: Config, name: str, width: int) -> Config:
-    """Adapt an unset learning rate to an encoder from elsewhere: the rate that suits width 64 wrecks BERT.
+def fit_to_encoder(config: Config, name: str, width: int, trained_length: int) -> Config:
+    """Adapt what is unset to an encoder from elsewhere: the rate that suits width 64 wrecks BERT.
 
     The exponent joins the small scales' rate at width 64 to the papers' rates at width 768.
     """
-    if (
-        config.finetune.learning_rate != UNSET
-        or config.tasks.get(name, TaskSettings()).learning_rate != UNSET
-    ):
-        return config
-    rate = recipe_for(config, name).learning_rate * (_RECIPE_WIDTH[config.scale] / width) ** 1.6
-    finetune = dataclasses.replace(config.finetune, learning_rate=float(f"{rate:.2g}"))
-    return dataclasses.replace(config, finetune=finetune)
+    recipe = recipe_for(config, name)
+    rate = recipe.learning_rate * (_RECIPE_WIDTH[config.scale] / width) ** 1.6
+    fitted: dict[str, Any] = {
+        "learning_rate": float(f"{rate:.2g}"),
+        "max_length": min(recipe.max_length, trained_length),
+    }
+    unset = {key: value for key, value in fitted.items() if getattr(config.finetune, key) == UNSET}
+    return dataclasses.replace(config, finetune=dataclasses.replace(config.finetune, **unset))

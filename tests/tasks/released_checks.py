@@ -83,11 +83,13 @@ def check_trained_head(data, model_name, task_name, size, published):
 def check_finetuning(data, name):
     from study.model.loading import load_model
     from study.tasks.finetune import finetune
-    from study.tasks.recipe import fit_to_width
+    from study.tasks.recipe import fit_to_encoder
 
     model = load_model(TINY_BERT)
     settings = {f"finetune.{key}": value for key, value in (FINETUNINGS[name] | {"data": data}).items()}
-    result = finetune(model, fit_to_width(make_config(settings), name, model.hidden_size), name)
+    result = finetune(
+        model, fit_to_encoder(make_config(settings), name, model.hidden_size, model.trained_length), name
+    )
     scores = {metric: summary(measure) for metric, measure in result.measures.items()}
     primary = scores[result.details["primary"]]
     verdicts = {"sst2": primary["value"] >= 79, "squad2-resplit": None}  # SQuAD 2.0 has no bar to clear
