@@ -1,0 +1,172 @@
+"""Differences between arms, paired by seed and by example, and the floors that every score stands beside."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from analysis.measures import SHORTCUTS, Spec
+from analysis.records import Measure
+from analysis.stats.crossed import Estimate, estimate
+from analysis.stats.verdicts import BETTER, NO_VERDICT, UNINFORMATIVE, Question, Verdict, judge
+from analysis.sweeps import Arm, Scores, Sweep
+
+Margins = Mapping[str, float]
+Terms = Sequence[tuple[float, Scores]]
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A weighted sum of arms on one measure; most often one arm less another."""
+
+    spec: Spec
+    arm: Arm
+    label: str
+    against: str
+    estimate: Estimate | None
+    margin: float
+    verdict: Verdict | None = None  # before `judged`, set only where none may be given
+
+    @property
+    def word(self) -> str:
+        return self.verdict.word if self.verdict else NO_VERDICT
+
+
+def combine(terms: Terms) -> Estimate | None:
+    """Over the seeds that all terms have. None if they share no seed, or not their examples."""
+    seeds = sorted(set.intersection(*(set(scores) for _, scores in terms)))
+    measures = [scores[seed] for _, scores in terms for seed in seeds]
+    if len({(measure.examples, measure.scores.size) for measure in measures}) != 1:
+        return None
+    rows = [sum(weight * scores[seed].scores for weight, scores in terms) for seed in seeds]
+    return estimate(np.array(rows), measures[0].clusters)
+
+
+def mean_of(scores: Scores) -> float | None:
+    return float(np.mean([measure.value for measure in scores.values()])) if scores else None
+
+
+def absence(arm: Arm, spec: Spec) -> str:
+    """Why an arm has no score on a measure."""
+    if spec.group == "own" and arm.records("probe"):
+        return "no pair head"
+    return "failed" if arm.count("pretrain", "failed") or arm.count(spec.step, "failed") else "not run"
+
+
+def contrast(
+    spec: Spec,
+    weights: Sequence[tuple[float, Arm]],
+    names: tuple[str, str],
+    margins: Margins,
+    floor: Terms = (),
+) -> Contrast:
+    """`floor` adds terms that are not arms, such as a shortcut's scores."""
+    terms = [*((weight, arm.scores(spec.name)) for weight, arm in weights), *floor]
+    found = combine(terms)
+    reason = _obstacle(spec, [arm for _, arm in weights])
+    if found is None and not reason:
+        paired = set.intersection(*(set(scores) for _, scores in terms))
+        reason = "not comparable: scored on different examples" if paired else "no seed in common"
+    verdict = Verdict(NO_VERDICT, reason) if reason else None
+    return Contrast(spec, weights[0][1], *names, found, margins[spec.unit], verdict)
+
+
+def _obstacle(spec: Spec, arms: Sequence[Arm]) -> str:
+    """Runs that fail are seldom a random few, so the survivors get no verdict."""
+    for arm in arms:
+        for step in ("pretrain", spec.step):
+            if failed := arm.count(step, "failed"):
+                what = "pretraining" if step == "pretrain" else step
+                return f"{arm.name}: {failed} of {len(arm.runs)} runs failed in {what}"
+    return next((f"{arm.name}: {absence(arm, spec)}" for arm in arms if not arm.scores(spec.name)), "")
+
+
+def difference(spec: Spec, arm: Arm, control: Arm, margins: Margins) -> Contrast:
+    return contrast(spec, [(1, arm), (-1, control)], (arm.name, control.name), margins)
+
+
+def judged(table: Sequence[Contrast], uninformative: Mapping[str, str] | None = None) -> list[Contrast]:
+    """The contrasts of one table with their verdicts. `uninformative` maps a measure to the reason."""
+    rows = [_question(withheld(row, uninformative or {})) for row in table]
+    return [replace(row, verdict=verdict) for row, verdict in zip(table, judge(rows), strict=True)]
+
+
+def withheld(row: Contrast, uninformative: Mapping[str, str]) -> Contrast:
+    if row.verdict or row.spec.name not in uninformative:
+        return row
+    return replace(row, verdict=Verdict(UNINFORMATIVE, uninformative[row.spec.name]))
+
+
+def _question(row: Contrast) -> Question | Verdict:
+    if row.verdict or row.estimate is None:
+        return row.verdict or Verdict(NO_VERDICT)
+    return Question(row.estimate, row.margin, higher_is_better=row.spec.unit == "points")
+
+
+def over_shortcut(spec: Spec, arm: Arm, margins: Margins, among: Sequence[str] = ()) -> Contrast | None:
+    """An arm's probe score less that of the best shortcut, or of the best `among` some."""
+    shortcuts = {name: arm.scores(f"{name}/{spec.kind}") for name in among or SHORTCUTS}
+    best = max(shortcuts, key=lambda name: mean_of(shortcuts[name]) or 0)
+    if not shortcuts[best] or not arm.scores(spec.name):
+        return None
+    return contrast(spec, [(1, arm)], (arm.name, SHORTCUTS[best]), margins, [(-1, shortcuts[best])])
+
+
+def trivial_score(spec: Spec, arms: Sequence[Arm]) -> float | None:
+    return next((found.trivial for arm in arms for found in arm.scores(spec.name).values()), None)
+
+
+def over_task_floor(spec: Spec, arm: Arm, margins: Margins) -> Contrast | None:
+    """An arm's task score less the higher floor: its encoder without pretraining, or the trivial answer."""
+    scores, trivial = arm.scores(spec.name), trivial_score(spec, [arm])
+    untrained = mean_of(arm.untrained.scores(spec.name)) if arm.untrained else None
+    if scores and arm.untrained and untrained is not None and untrained >= (trivial or 0):
+        return replace(difference(spec, arm, arm.untrained, margins), against="no pretraining")
+    if trivial is None:
+        return None
+    constant = {seed: _constant(measure, trivial) for seed, measure in scores.items()}
+    return contrast(spec, [(1, arm)], (arm.name, "trivial answer"), margins, [(-1, constant)])
+
+
+def _constant(measure: Measure, value: float) -> Measure:
+    return replace(measure, scores=np.full_like(measure.scores, value))
+
+
+def task_floors(specs: Sequence[Spec], arms: Sequence[Arm], margins: Margins) -> list[Contrast]:
+    found = (over_task_floor(spec, arm, margins) for spec in specs if spec.group == "tasks" for arm in arms)
+    return judged([row for row in found if row])
+
+
+def uninformative_tasks(floors: Sequence[Contrast]) -> dict[str, str]:
+    """The tasks on which some arm could be tested against its floor, and none beat it."""
+    tested = [row for row in floors if row.verdict and row.verdict.p is not None]
+    beaten = {row.spec.name for row in tested if row.word == BETTER}
+    floor = {"no pretraining": "the control without pretraining", "trivial answer": "the trivial answer"}
+    return {r.spec.name: f"no arm beats {floor[r.against]}" for r in tested if r.spec.name not in beaten}
+
+
+def effects(sweep: Sweep, spec: Spec) -> list[Contrast]:
+    """A factorial's main effects and interactions, each level against its factor's first."""
+    found = []
+    for order in range(1, len(sweep.factors) + 1):
+        for factors in itertools.combinations(sweep.factors, order):
+            for levels in itertools.product(*(factor.values[1:] for factor in factors)):
+                steps = {f.name: (f.values[0], level) for f, level in zip(factors, levels, strict=True)}
+                found += _effect(sweep, spec, steps)
+    return found
+
+
+def _effect(sweep: Sweep, spec: Spec, steps: Mapping[str, tuple[object, object]]) -> list[Contrast]:
+    others = math.prod(len(factor.values) for factor in sweep.factors if factor.name not in steps)
+    weights = [
+        (math.prod(-1 if arm.levels[name] == ends[0] else 1 for name, ends in steps.items()) / others, arm)
+        for arm in sweep.arms
+        if all(arm.levels[name] in ends for name, ends in steps.items())
+    ]
+    if len(weights) != others * 2 ** len(steps):
+        return []
+    label = " × ".join(f"{name}: {first} → {level}" for name, (first, level) in steps.items())
+    kind = "main effect" if len(steps) == 1 else "interaction"
+    return [contrast(spec, weights[::-1], (label, kind), sweep.margins)]

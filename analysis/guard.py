@@ -1,0 +1,181 @@
+"""Names everything but the factor in which the records of some arms differ."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from analysis.errors import AnalysisError
+from analysis.records import Record
+from analysis.sweeps import Arm, Factor, Sweep
+
+TOKEN_TOLERANCE = 0.01
+_WORDS = {"corpus.digest": "the corpus", "corpus.tokenizer_digest": "the tokenizer"}
+# A factor among these changes what is scored, so its arms rightly have different examples.
+_CHANGE_EXAMPLES = ("corpus.", "probe.", "input.max_length", "train.cloze_rows")
+_CHANGE_TOKENS = ("train.tokens", "train.tokens_per_step")
+
+Place = str  # an arm and a seed, as printed
+
+
+def check_sweep(sweep: Sweep, allow_confounded: bool) -> list[str]:
+    """The warnings that the sweep's tables must carry. Without the flag, a confound is an error."""
+    found = confounds(sweep.arms, sweep.factors) + _untrained_confounds(sweep)
+    if not sweep.factorial:
+        found += _double_changes(sweep)
+    found = list(dict.fromkeys(found))
+    if found and not allow_confounded:
+        factors = " and ".join(factor.name for factor in sweep.factors)
+        raise AnalysisError(
+            f"sweep {sweep.name}: its arms differ in more than {factors}:\n"
+            + "".join(f"  - {problem}\n" for problem in found)
+            + "Run the sweep again, or pass --allow-confounded to draw its tables with a warning."
+        )
+    return found
+
+
+def confounds(arms: Sequence[Arm], factors: Sequence[Factor]) -> list[str]:
+    tuned, found = _tuned_settings(arms)
+    free = {key for factor in factors for key in factor.settings}
+    for step in dict.fromkeys(step for arm in arms for run in arm.runs for step in run.steps):
+        found += _setting_confounds(arms, step, factors, tuned)
+        codes = ((place, record.code) for _, place, record in _recorded(arms, step))
+        found += _disagreement("the training code" if step == "pretrain" else f"the code of {step}", codes)
+    comparable = [[arm] for arm in arms] if any(key.startswith(_CHANGE_EXAMPLES) for key in free) else [arms]
+    for group in comparable:
+        found += _example_confounds(group)
+    for group in [[arm] for arm in arms] if free.intersection(_CHANGE_TOKENS) else [arms]:
+        found += _token_confounds(group)
+    return list(dict.fromkeys(found + _seed_confounds(arms)))
+
+
+def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    """The settings, apart from the seed, that apply to both and differ."""
+    both = (key for key in sorted(first) if None not in (first[key], second.get(key)))
+    return [key for key in both if key != "seed" and first[key] != second[key]]
+
+
+def show(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _recorded(arms: Iterable[Arm], step: str) -> Iterator[tuple[Arm, Place, Record]]:
+    for arm in arms:
+        for run in arm.runs:
+            if record := run.records.get(step):
+                yield arm, f"{arm.name}, seed {run.seed}", record
+
+
+def _disagreement(what: str, values: Iterable[tuple[Place, Any]]) -> list[str]:
+    given = [(place, value) for place, value in values if value is not None]
+    for place, value in given[1:]:
+        if value != given[0][1]:
+            return [f"{what} differs: {show(given[0][1])} ({given[0][0]}) against {show(value)} ({place})"]
+    return []
+
+
+def _setting_confounds(
+    arms: Sequence[Arm], step: str, factors: Sequence[Factor], tuned: set[str]
+) -> list[str]:
+    """A setting may follow the factors that own it, or the arm if it was tuned, and nothing else."""
+    groups: dict[tuple[str, str], list[tuple[Place, Any]]] = defaultdict(list)
+    owners = defaultdict(list)
+    for factor in factors:
+        for key in factor.settings:
+            owners[key].append(factor.name)
+    for arm, place, record in _recorded(arms, step):
+        for key, value in record.settings.items():
+            level = arm.key if key in tuned else repr([arm.levels.get(name, arm.key) for name in owners[key]])
+            groups[key, level].append((place, value))
+    where = "" if step == "pretrain" else f" of {step}"
+    return [
+        problem
+        for (key, _), values in sorted(groups.items())
+        if key != "seed"
+        for problem in _disagreement(f"{_WORDS[key]} ({key})" if key in _WORDS else key + where, values)
+    ]
+
+
+def _tuned_settings(arms: Sequence[Arm]) -> tuple[set[str], list[str]]:
+    """The settings that one search chose for each arm, or else what is unfair about the tuning."""
+    tunings = {arm: arm.tuning for arm in arms if arm.tuning}
+    if not tunings:
+        return set(), []
+    found = [f"{arm.name} was not tuned, and other arms were" for arm in arms if arm not in tunings]
+    for part in ("search", "space", "trials", "seeds"):
+        found += _disagreement(f"the tuning's {part}", [(a.name, t.search[part]) for a, t in tunings.items()])
+    for arm, tuning in tunings.items():
+        if reused := [run.seed for run in arm.runs if run.seed in tuning.search["seeds"]]:
+            found.append(f"{arm.name} was tuned on seed {reused[0]}, which the comparison also uses")
+        found += [
+            f"{key} of {arm.name} is {show(record.settings[key])}, but its search chose {show(best)}"
+            for run in arm.runs
+            for record in run.records.values()
+            for key, best in tuning.settings.items()
+            if record.settings.get(key) not in (None, best)
+        ]
+    return {key for tuning in tunings.values() for key in tuning.settings}, found
+
+
+def _example_confounds(arms: Sequence[Arm]) -> list[str]:
+    seen: dict[str, list[tuple[Place, str]]] = defaultdict(list)
+    for arm in arms:
+        for run in arm.runs:
+            for name, measure in run.measures.items():
+                kind, *rest = name.split("/")
+                # Heads and shortcuts are compared with one another, so they must share their boundaries.
+                on_pairs = rest and f"task {kind}" not in run.steps
+                what = f"the {'/'.join(rest)} probe" if on_pairs else name
+                label = f"{measure.scores.size} examples hashed {measure.examples}"
+                seen[what].append((f"{arm.name}, seed {run.seed}", label))
+    found = [_disagreement(f"the evaluation set of {what}", values) for what, values in sorted(seen.items())]
+    return [problem for problems in found for problem in problems]
+
+
+def _token_confounds(arms: Sequence[Arm]) -> list[str]:
+    counted = [(r.details["tokens"], place, r) for _, place, r in _recorded(arms, "pretrain") if r.details]
+    if not counted:
+        return []
+    (least, poorest, _), (most, richest, record) = (f(counted, key=lambda c: c[0]) for f in (min, max))
+    # Each step ends within half a row of its budget, and those errors add up like a random walk.
+    rounding = (record.settings.get("input.max_length") or 0) * math.sqrt(record.details.get("steps") or 0)
+    if most - least <= max(TOKEN_TOLERANCE * most, rounding):
+        return []
+    return [f"the tokens consumed differ: {least:,} ({poorest}) against {most:,} ({richest})"]
+
+
+def _seed_confounds(arms: Sequence[Arm]) -> list[str]:
+    return [
+        f"{arm.name} lists a run of seed {record.settings['seed']} as seed {run.seed}"
+        for arm in arms
+        for run in arm.runs
+        if (record := run.steps["pretrain"]) and record.settings.get("seed", run.seed) != run.seed
+    ]
+
+
+def _double_changes(sweep: Sweep) -> list[str]:
+    free = {key for factor in sweep.factors for key in factor.settings}
+    found = []
+    for arm in sweep.arms[1:]:
+        changed = [key for key in differences(sweep.control.settings, arm.settings) if key in free]
+        # Another corpus brings its own tokenizer, and a checkpoint does too: that is one change.
+        if len([key for key in changed if not key.startswith("corpus.")]) > 1:
+            found.append(f"{arm.name} changes {' and '.join(changed)} at once")
+    return found
+
+
+def _untrained_confounds(sweep: Sweep) -> list[str]:
+    """The control without pretraining is a fair floor only with its arm's shape, recipe and examples."""
+    found = []
+    for arm in sweep.arms:
+        if arm.untrained:
+            pair = [arm, arm.untrained]
+            free = {"train.tokens", *(arm.tuning.settings if arm.tuning else ())}
+            for step in arm.untrained.runs[0].steps:
+                found += _setting_confounds(pair, step, [], free)
+                if step != "pretrain":
+                    codes = ((place, record.code) for _, place, record in _recorded(pair, step))
+                    found += _disagreement(f"the code of {step}", codes)
+            found += _example_confounds(pair)
+    return found

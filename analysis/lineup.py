@@ -1,0 +1,97 @@
+"""Finds the arms that a paper's table needs by their recorded settings, in whichever sweeps they ran."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from analysis import guard
+from analysis.contrasts import Contrast, difference, task_floors, uninformative_tasks, withheld
+from analysis.measures import Spec, task_specs
+from analysis.results import Results
+from analysis.sweeps import Arm, Factor, Sweep
+
+Wanted = Mapping[str, Any]  # a setting's value, or a test of it
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """One arm for each place, or None where none ran or the guard refused it."""
+
+    arms: list[Arm | None]
+    refusals: list[str]  # for each place; empty unless it was refused
+    warnings: list[str]
+    sweep: Sweep | None  # that of the arm which the others had to match; it supplies the margins
+
+    @property
+    def found(self) -> list[Arm]:
+        return [arm for arm in self.arms if arm]
+
+    def difference(self, spec: Spec, place: int, control_place: int) -> Contrast | None:
+        arm, control = self.arms[place], self.arms[control_place]
+        if not (arm and control and self.sweep):
+            return None
+        row = difference(spec, arm, control, self.sweep.margins)
+        if spec.group != "tasks":
+            return row
+        floors = task_floors(task_specs(self.found), self.found, self.sweep.margins)
+        return withheld(row, uninformative_tasks(floors))
+
+
+class Pool:
+    """The arms of every sweep under shared settings."""
+
+    def __init__(self, results: Sequence[Results], allow_confounded: bool) -> None:
+        shared = [found for found in results if not any(arm.tuning for arm in found.sweep.arms)]
+        self.sweeps = {arm: found.sweep for found in shared for arm in found.sweep.arms if arm.settings}
+        self.allow_confounded = allow_confounded
+        self._uses = Counter(arm.runs[0].folder for arm in self.sweeps)
+
+    def line_up(self, places: Sequence[Wanted]) -> Lineup:
+        """The fullest set of arms that differ only in the settings by which the places differ."""
+        free = {key for place in places for key in place if any(p.get(key) != place[key] for p in places)}
+        candidates = [[arm for arm in self.sweeps if _matches(arm, place)] for place in places]
+        anchors = [arm for arms in candidates for arm in arms]
+        if not anchors:
+            return Lineup([None] * len(places), [""] * len(places), [], None)
+        options = [(anchor, [self._nearest(anchor, arms, free) for arms in candidates]) for anchor in anchors]
+        anchor, arms = max(options, key=lambda option: self._merit(*option, free))
+        return self._guarded(anchor, arms, Factor("", [], sorted(free)))
+
+    def _nearest(self, anchor: Arm, arms: Sequence[Arm], free: set[str]) -> Arm | None:
+        def distance(arm: Arm) -> tuple[int, bool, int]:
+            return _strays(anchor, arm, free), self.sweeps[arm] is not self.sweeps[anchor], -_size(arm)
+
+        return min(arms, key=distance, default=None)
+
+    def _merit(self, anchor: Arm, arms: Sequence[Arm | None], free: set[str]) -> tuple[int, ...]:
+        """No score enters the choice. The arms that most sweeps share are the study's base recipe."""
+        fitting = [arm for arm in arms if arm and not _strays(anchor, arm, free)]
+        uses = max(self._uses[arm.runs[0].folder] for arm in fitting)
+        homes = len({self.sweeps[arm] for arm in fitting})
+        return len(fitting), uses, sum(map(_size, fitting)), -homes, -len(self.sweeps[anchor].factors)
+
+    def _guarded(self, anchor: Arm, arms: Sequence[Arm | None], factor: Factor) -> Lineup:
+        lineup = Lineup([], [], [], self.sweeps[anchor])
+        for arm in arms:
+            group = list(dict.fromkeys([anchor, *lineup.found, arm])) if arm else []
+            problems = guard.confounds(group, [factor])
+            refused = bool(problems) and not self.allow_confounded
+            lineup.arms.append(None if refused else arm)
+            lineup.refusals.append("; ".join(problems) if refused else "")
+            if not refused:
+                lineup.warnings.extend(problem for problem in problems if problem not in lineup.warnings)
+        return lineup
+
+
+def _matches(arm: Arm, wanted: Wanted) -> bool:
+    values = ((arm.settings.get(key), test) for key, test in wanted.items())
+    return all(test(value) if callable(test) else value == test for value, test in values)
+
+
+def _strays(anchor: Arm, arm: Arm, free: set[str]) -> int:
+    return len(set(guard.differences(anchor.settings, arm.settings)) - free)
+
+
+def _size(arm: Arm) -> int:
+    return sum(len(run.records) for run in arm.runs)

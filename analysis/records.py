@@ -1,0 +1,130 @@
+"""One step's record, read and checked. docs/records.md describes the format."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analysis.errors import AnalysisError
+
+FORMAT_VERSION = 1
+STATUSES = ("complete", "diverged", "failed")
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    scores: NDArray[np.float64]
+    clusters: NDArray[np.int64]
+    examples: str
+    split: str = ""
+    unit: str = "points"
+    trivial: float | None = None
+
+    @property
+    def value(self) -> float:
+        return float(self.scores.mean())
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    path: str
+    code: str
+    status: str
+    settings: dict[str, Any]
+    measures: dict[str, Measure]
+    curves: list[dict[str, float]]
+    details: dict[str, Any]
+
+
+@contextmanager
+def reading(source: object, what: str) -> Iterator[None]:
+    """Turn a missing or mistyped field into a message that names the file."""
+    try:
+        yield
+    except KeyError as error:
+        raise AnalysisError(f"{source}: this {what} lacks the field {error}.") from None
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise AnalysisError(f"{source}: not a valid {what}: {error}.") from None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes(), parse_constant=_refuse_constant)
+    except (ValueError, RecursionError) as error:
+        raise AnalysisError(f"{path}: not valid JSON: {error}.") from None
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise AnalysisError(f"{path}: has no format_version, so it is not a record or a manifest.")
+    if version > FORMAT_VERSION:
+        raise AnalysisError(
+            f"{path}: has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade it."
+        )
+    return dict(content)
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a number")
+
+
+class Store:
+    """The records under one folder. Sweeps share runs, so each is read once."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._records: dict[str, Record | None] = {}
+
+    def record(self, path: str) -> Record | None:
+        """None for a run that is missing."""
+        if path not in self._records:
+            file = self._inside(path)
+            with reading(file, "record"):
+                self._records[path] = _record(path, read_json(file)) if file.is_file() else None
+        return self._records[path]
+
+    def wandb(self, folder: str) -> tuple[str, str]:
+        """A run's W&B id and address. Either may be empty."""
+        file = self._inside(f"{folder}/wandb.json")
+        content = read_json(file) if file.is_file() else {}
+        url = str(content.get("url") or "")
+        return str(content.get("id") or ""), url if url.startswith(("https://", "http://")) else ""
+
+    def _inside(self, path: str) -> Path:
+        if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
+            raise ValueError(f"'{path}' lies outside the folder of records")
+        return self.root / path
+
+
+def _record(path: str, content: dict[str, Any]) -> Record:
+    if content["status"] not in STATUSES:
+        raise ValueError(f"its status is {content['status']!r}, not one of {', '.join(STATUSES)}")
+    return Record(
+        path=path,
+        code=str(content["code"]),
+        status=content["status"],
+        settings=dict(content["settings"]),
+        measures={name: _measure(name, given) for name, given in content["measures"].items()},
+        curves=[
+            {name: float(value) for name, value in point.items() if value is not None}
+            for point in content.get("curves") or []
+        ],
+        details=dict(content.get("details") or {}),
+    )
+
+
+def _measure(name: str, given: dict[str, Any]) -> Measure:
+    scores = np.array(given["scores"], dtype=np.float64)
+    clusters = np.array(given["clusters"], dtype=np.int64)
+    if scores.ndim != 1 or not scores.size or not np.isfinite(scores).all():
+        raise ValueError(f"the scores of {name} must be a list of numbers")
+    if clusters.shape != scores.shape:
+        raise ValueError(f"{name} has {scores.size} scores and {clusters.size} clusters")
+    if given["unit"] not in ("points", "nats"):
+        raise ValueError(f"the unit of {name} is {given['unit']!r}, not points or nats")
+    trivial = None if given.get("trivial") is None else float(given["trivial"])
+    return Measure(scores, clusters, str(given["examples"]), str(given["split"]), given["unit"], trivial)

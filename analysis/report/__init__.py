@@ -1,0 +1,1 @@
+"""The report: tables, figures and findings, and the forms in which they are written."""

@@ -1,0 +1,194 @@
+"""What each paper says, and what our runs make of it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from analysis.contrasts import Contrast, judged, over_shortcut
+from analysis.lineup import Lineup, Pool, Wanted
+from analysis.measures import NSP, ORDER, Spec, probe_spec, task_specs
+from analysis.published import TASKS, Source
+from analysis.report import cells
+from analysis.report import paper_layout as layout
+from analysis.report.cautions import arm_cautions, confound_warnings
+from analysis.report.document import Cell, Table
+from analysis.report.sweep_tables import CORRECTED, split_notes
+from analysis.stats.verdicts import BETTER, EQUIVALENT, WORSE
+
+CHANCE = 50.0
+
+
+@dataclass(frozen=True)
+class Claim:
+    source: Source
+    says: str
+    agrees: tuple[str, ...]  # the verdicts that bear it out
+    ours: tuple[Wanted, ...]  # the arm and its control; for a probe, the arm alone
+    theirs: tuple[str, ...]  # the same, by their names in published.csv
+    compared: str
+    probe: str = ""  # a kind of negative; otherwise the claim is about tasks
+    shortcuts: tuple[str, ...] = ()  # the probe's floor, if not the best shortcut
+    leaves_out: str = ""  # a task of the paper's that the claim does not cover
+
+    def published(self) -> dict[str, float]:
+        """The published gap on each of its measures; for a probe, the gap over chance."""
+        gaps = {}
+        for measure in [f"own/{self.probe}"] if self.probe else TASKS:
+            arm, control = [*(self.source.figure(name, measure) for name in self.theirs), CHANCE][:2]
+            if arm is not None and control is not None and measure != self.leaves_out:
+                gaps[measure] = round(arm - control, 2)
+        return gaps
+
+
+def _sharing(mode: str) -> tuple[Wanted, Wanted]:
+    return {"model.sharing": mode}, {"model.sharing": "none"}
+
+
+# fmt: off
+CLAIMS = (
+    Claim(Source("BERT", 5), "NSP helps downstream tasks.", (BETTER,),
+          (layout.WITH_NSP, layout.NO_PAIR_LOSS), ("bert-base", "no-nsp"), "NSP less no pair loss"),
+    Claim(Source("RoBERTa", 2), "Dropping NSP does no harm.", (BETTER, EQUIVALENT),
+          (layout.NO_PAIR_LOSS, layout.WITH_NSP), ("full-sentences", "segment-pair-nsp"),
+          "No pair loss less NSP; the paper also changes the format"),
+    Claim(Source("RoBERTa", 2), "Pairs of single sentences hurt.", (WORSE,),
+          (layout.SENTENCE_PAIR, layout.WITH_NSP), ("sentence-pair-nsp", "segment-pair-nsp"),
+          "Sentence-pair less segment-pair"),
+    Claim(Source("RoBERTa", 2), "Rows from one document do slightly better.", (BETTER,),
+          (layout.DOC_SENTENCES, layout.FULL_SENTENCES), ("doc-sentences", "full-sentences"),
+          "Doc-sentences less full-sentences"),
+    Claim(Source("RoBERTa", 1), "Dynamic masking matches or beats static.", (BETTER, EQUIVALENT),
+          ({"masking.schedule": "dynamic"}, {"masking.schedule": "static"}), ("dynamic", "static"),
+          "Dynamic less static"),
+    Claim(Source("ALBERT", 5), "NSP does not teach order.", (WORSE, EQUIVALENT),
+          (layout.WITH_NSP,), ("nsp",), "NSP arm less the best shortcut", probe=ORDER),
+    Claim(Source("ALBERT", 5), "SOP teaches order.", (BETTER,),
+          (layout.WITH_SOP,), ("sop",), "SOP arm less the best shortcut", probe=ORDER),
+    Claim(Source("ALBERT", 5), "SOP solves NSP in part.", (BETTER,),
+          (layout.WITH_SOP,), ("sop",), "SOP arm less chance", probe=NSP, shortcuts=("majority",)),
+    Claim(Source("ALBERT", 5), "SOP beats NSP on tasks with several sentences.", (BETTER,),
+          (layout.WITH_SOP, layout.WITH_NSP), ("sop", "nsp"), "SOP less NSP", leaves_out="sst2/accuracy"),
+    Claim(Source("ALBERT", 4), "Sharing all layers costs accuracy.", (WORSE,),
+          _sharing("all"), ("all-shared-e768", "not-shared-e768"), "All shared less none"),
+    Claim(Source("ALBERT", 4), "Sharing the feed-forward blocks alone costs accuracy.", (WORSE,),
+          _sharing("ffn"), ("shared-ffn-e768", "not-shared-e768"), "FFN shared less none"),
+    Claim(Source("ALBERT", 3), "Without sharing, smaller embeddings cost a little.", (WORSE,),
+          ({"model.sharing": "none", "model.embedding_size": bool},
+           {"model.sharing": "none", "model.embedding_size": 0}),
+          ("not-shared-e128", "not-shared-e768"), "Factorized less full width"),
+    Claim(Source("XLNet", 6), "Permutation LM beats masked LM.", (BETTER,),
+          (layout.PERMUTED, layout.MASKED), ("xlnet-base-k6", "dae-transformer-xl"),
+          "Permutation less masked LM; the paper also changes the masking"),
+    Claim(Source("XLNet", 6), "NSP does not help permutation LM.", (WORSE, EQUIVALENT),
+          (layout.PERMUTED_WITH_NSP, layout.PERMUTED), ("k6-with-nsp", "xlnet-base-k6"),
+          "NSP less no pair loss"),
+)
+# fmt: on
+
+
+@dataclass(frozen=True)
+class Evidence:
+    claim: Claim
+    lineup: Lineup
+    contrast: Contrast | None  # None where the claim was not tested
+
+    @property
+    def on_its_measure(self) -> bool:
+        return self.contrast is not None and self.contrast.spec.name in self.claim.published()
+
+    @property
+    def reading(self) -> str:
+        if self.contrast is None or self.contrast.word not in (BETTER, WORSE, EQUIVALENT):
+            return "open" if self.contrast else "not tested"
+        return "agrees" if self.contrast.word in self.claim.agrees else "disagrees"
+
+
+def weigh_claims(pool: Pool) -> list[Evidence]:
+    found = [evidence for claim in CLAIMS for evidence in _evidence(claim, pool.line_up(claim.ours))]
+    verdicts = iter(judged([evidence.contrast for evidence in found if evidence.contrast]))
+    return [
+        replace(evidence, contrast=next(verdicts)) if evidence.contrast else evidence for evidence in found
+    ]
+
+
+def _evidence(claim: Claim, lineup: Lineup) -> Iterator[Evidence]:
+    if not claim.probe:
+        specs = [spec for spec in task_specs(lineup.found) if spec.name != claim.leaves_out]
+        rows = [lineup.difference(spec, 0, 1) for spec in specs]
+    elif lineup.found and lineup.sweep:
+        spec = probe_spec("own", claim.probe)
+        rows = [over_shortcut(spec, lineup.found[0], lineup.sweep.margins, claim.shortcuts)]
+    else:
+        rows = []
+    tested = [row for row in rows if row and row.estimate]
+    yield from (Evidence(claim, lineup, row) for row in tested or [None])
+
+
+def claims_table(evidence: Sequence[Evidence]) -> Table:
+    columns = [
+        "The paper says",
+        "Published gap",
+        "Our measure",
+        "Our gap",
+        "Verdict",
+        "The claim",
+        "Our scale",
+    ]
+    arms = list(dict.fromkeys(arm for item in evidence if item.contrast for arm in item.lineup.found))
+    specs: list[Spec] = list(dict.fromkeys(item.contrast.spec for item in evidence if item.contrast))
+    notes = [
+        "Published gaps are at base scale and have no error bars; for a probe they are over chance.",
+        "Tasks are never averaged. A result on a task that the paper did not use is marked as such.",
+        f"{CORRECTED} This table is long, so a verdict may be more cautious here than in its own sweep.",
+        *split_notes(specs, arms),
+    ]
+    warnings = confound_warnings(list(dict.fromkeys(w for item in evidence for w in item.lineup.warnings)))
+    rows = [_row(item) for item in evidence]
+    return Table(
+        "claims", "The papers' claims", columns, rows, notes, warnings, arm_cautions(arms), grouped=1
+    )
+
+
+def _row(item: Evidence) -> list[Cell]:
+    claim, row, sweep = item.claim, item.contrast, item.lineup.sweep
+    says = cells.label(claim.says, f"{claim.source}. {claim.compared}.")
+    if row is None or row.estimate is None or sweep is None:
+        refusal = "; ".join(filter(None, item.lineup.refusals))
+        verdict = cells.label("refused", refusal) if refusal else cells.blank("not run")
+        return [
+            says,
+            _published(item),
+            cells.blank(),
+            cells.blank(),
+            verdict,
+            cells.blank(item.reading),
+            cells.blank(),
+        ]
+    tokens = cells.mean_detail(row.arm, "tokens") or 0
+    size = cells.label(
+        sweep.scale, f"{tokens / 1e6:,.1f}M tokens, {cells.counted(row.estimate.seeds, 'seed')}"
+    )
+    reading = replace(
+        cells.label(item.reading, "on another task" * (not item.on_its_measure)), tone=item.reading
+    )
+    measure = cells.label(row.spec.title, f"{row.label} less {row.against}")
+    return [
+        says,
+        _published(item),
+        measure,
+        cells.difference_cell(row),
+        cells.verdict_cell(row),
+        reading,
+        size,
+    ]
+
+
+def _published(item: Evidence) -> Cell:
+    gaps = item.claim.published()
+    if item.claim.probe or (item.contrast and item.on_its_measure):
+        gap = gaps[item.contrast.spec.name] if item.contrast else next(iter(gaps.values()))
+        return Cell(cells.number(gap, "points", signed=True), data={"": gap}, tone="published")
+    each = ", ".join(
+        f"{TASKS[name]} {cells.number(gap, 'points', signed=True)}" for name, gap in gaps.items()
+    )
+    low, high = (cells.number(end(gaps.values()), "points", signed=True) for end in (min, max))
+    return Cell(f"{low} to {high}", each, {"": None, "by task": each}, tone="published")

@@ -1,0 +1,115 @@
+"""The forms for programs: tables as CSV and JSON, and DVC's metrics and plots."""
+
+import csv
+import io
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from analysis.report.document import Table
+from analysis.results import Results
+from analysis.summary import flat_rows
+
+FORMAT_VERSION = 1
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_CURVE_FILES = {
+    "token_loss": "token-loss",
+    "validation_token_loss": "validation-loss",
+    "pair_accuracy": "pair-accuracy",
+}
+
+
+def _plain(value: Any) -> Any:
+    """Rounded, so that the last bits of a sum on another processor change no file."""
+    if isinstance(value, float):
+        return float(f"{round(value, 9):.7g}") + 0.0 if abs(value) < 1e6 else round(value)
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list) else value
+
+
+def _json(content: Mapping[str, Any]) -> str:
+    return json.dumps(_plain(content), indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def _csv(rows: Iterable[Sequence[Any]]) -> str:
+    """A spreadsheet would run text that begins like a formula; an apostrophe keeps it text."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [
+            f"'{v}" if isinstance(v, str) and v.lstrip(" ").startswith(_FORMULA_STARTS) else _plain(v)
+            for v in row
+        ]
+        for row in rows
+    )
+    return text.getvalue()
+
+
+def _flat(table: Table) -> tuple[list[str], list[list[Any]]]:
+    """One value in each column: a cell's interval and notes get columns of their own."""
+    data = [[cell.data or {"": cell.text} for cell in row] for row in table.rows]
+    keys = [
+        (column, suffix)
+        for column in range(len(table.columns))
+        for suffix in dict.fromkeys(suffix for row in data for suffix in row[column])
+    ]
+    names, seen = [], Counter[str]()
+    for column, suffix in keys:
+        name = f"{table.columns[column]} {suffix}".strip()
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return names, [[row[column].get(suffix) for column, suffix in keys] for row in data]
+
+
+def csv_table(table: Table) -> str:
+    names, rows = _flat(table)
+    if table.warnings:
+        names, rows = [*names, "Warning"], [[*row, " ".join(table.warnings)] for row in rows]
+    return _csv([names, *rows])
+
+
+def json_table(table: Table) -> str:
+    names, rows = _flat(table)
+    head = {"format_version": FORMAT_VERSION, "title": table.title, "warnings": table.warnings}
+    body = {
+        "notes": [*table.notes, *table.context],
+        "rows": [dict(zip(names, row, strict=True)) for row in rows],
+    }
+    return _json(head | body)
+
+
+def dvc_files(results: Sequence[Results]) -> dict[str, str]:
+    """Always the same names, since dvc.yaml lists them."""
+    rows = [{"sweep": found.sweep.name, **row} for found in results for row in flat_rows(found)]
+    confounded = {found.sweep.name: bool(found.confounds) for found in results}
+    metrics: dict[str, Any] = {}
+    for row in (row for row in rows if row["mean"] is not None):
+        metrics.setdefault(row["sweep"], {}).setdefault(row["arm"], {})[row["measure"]] = row["mean"]
+    columns = ["sweep", "measure", "arm", "mean", "difference", "low", "high", "verdict"]
+    scores = [
+        [
+            f"{row['sweep']} / {row['measure']} / {row['arm']}",
+            *(row[name] for name in columns),
+            confounded[row["sweep"]],
+        ]
+        for row in rows
+        if row["mean"] is not None
+    ]
+    files = {
+        "metrics.json": _json(metrics),
+        "plots/scores.csv": _csv([["label", *columns, "confounded"], *scores]),
+    }
+    for name, file in _CURVE_FILES.items():
+        header = ["run", "sweep", "arm", "seed", "step", "tokens", name]
+        files[f"plots/{file}.csv"] = _csv([header, *_curve_rows(results, name)])
+    return files
+
+
+def _curve_rows(results: Sequence[Results], name: str) -> Iterator[list[Any]]:
+    for sweep in (found.sweep for found in results):
+        trained = [(arm, run) for arm in sweep.arms for run in arm.runs if "pretrain" in run.records]
+        for arm, run in trained:
+            run_columns = [f"{sweep.name} / {arm.name} / {run.seed}", sweep.name, arm.name, run.seed]
+            for point in (point for point in run.records["pretrain"].curves if name in point):
+                yield [*run_columns, int(point["step"]), int(point["tokens"]), point[name]]

@@ -1,0 +1,231 @@
+"""Every figure, as SVG and PDF whose bytes depend on the records alone."""
+
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import ParamSpec
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure as Canvas
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from analysis.contrasts import Contrast, mean_of
+from analysis.lineup import Lineup
+from analysis.measures import HEADS, KINDS
+from analysis.report.cells import mean_detail
+from analysis.report.probe_tables import ROWS, Matrix
+from analysis.sweeps import Arm
+
+WIDTH = 7.2  # inches
+INK, MUTED = "#1d2430", "#667080"
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+VERDICT_COLOURS = {"better": PALETTE[0], "worse": PALETTE[1], "equivalent": PALETTE[2]}
+CURVES = {
+    "token_loss": "Training token loss",
+    "validation_token_loss": "Validation token loss",
+    "pair_accuracy": "Training pair accuracy",
+}
+_STYLE = {
+    "font.size": 9.5,
+    "text.parse_math": False,  # a dollar sign in an arm's name is a dollar sign
+    "text.color": INK,
+    "axes.edgecolor": MUTED,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 10,
+    "axes.titley": 1.0,  # a fixed place spares the search for one
+    "svg.hashsalt": "report",
+}
+_NO_METADATA = {
+    "svg": dict.fromkeys(("Creator", "Date", "Format", "Type")),
+    "pdf": dict.fromkeys(("Creator", "Producer", "CreationDate")),
+}
+Arguments = ParamSpec("Arguments")
+
+
+def _saved(draw: Callable[Arguments, Canvas]) -> Callable[Arguments, dict[str, bytes]]:
+    """Draw in our style, whatever the user's matplotlibrc says, and return the files."""
+
+    @wraps(draw)
+    def save(*arguments: Arguments.args, **options: Arguments.kwargs) -> dict[str, bytes]:
+        with mpl.rc_context(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from font")
+            mpl.rcdefaults()
+            mpl.rcParams.update(_STYLE)
+            canvas = draw(*arguments, **options)
+            files = {suffix: io.BytesIO() for suffix in _NO_METADATA}
+            for suffix, file in files.items():
+                canvas.savefig(file, format=suffix, metadata=_NO_METADATA[suffix])
+        return {suffix: file.getvalue() for suffix, file in files.items()}
+
+    return save
+
+
+def _axes(canvas: Canvas, left: float, bottom: float, width: float, height: float) -> Axes:
+    """Placed in inches: automatic layout would draw every figure twice."""
+    across, up = canvas.get_size_inches()
+    axes = canvas.add_axes((left / across, bottom / up, width / across, height / up))
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.yaxis.set_major_locator(MaxNLocator(4))
+    return axes
+
+
+def _short(name: str, most: int = 34) -> str:
+    name = " ".join("".join(letter if letter.isprintable() else " " for letter in name).split())
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[-(most // 2 - 1) :]}"
+
+
+@_saved
+def forest(contrasts: Sequence[Contrast]) -> Canvas:
+    """One panel for each unit. Every contrast must have an estimate."""
+    panels: dict[str, list[Contrast | str]] = {}
+    for row in contrasts:
+        lines = panels.setdefault(row.spec.unit, [])
+        lines += [row] if row.spec.title in lines else [row.spec.title, row]
+    line_height, gap = 0.2, 0.65
+    top = sum(len(lines) * line_height + gap for lines in panels.values())
+    canvas = Canvas(figsize=(WIDTH, top + 0.1))
+    for unit, lines in panels.items():
+        top -= len(lines) * line_height + gap
+        axes = _axes(canvas, 2.7, top + gap - 0.08, WIDTH - 3.85, len(lines) * line_height)
+        _forest_panel(axes, lines)
+        axes.set_xlabel(f"Difference in {unit} ({'lower' if unit == 'nats' else 'higher'} is better)")
+    return canvas
+
+
+def _forest_panel(axes: Axes, lines: Sequence[Contrast | str]) -> None:
+    beside = {"transform": axes.get_yaxis_transform(), "va": "center"}
+    rows = {y: line for y, line in enumerate(lines) if isinstance(line, Contrast)}
+    for y, line in enumerate(lines):
+        if isinstance(line, str):
+            axes.text(-0.79, y, _short(line), weight="bold", **beside)
+    colours = [VERDICT_COLOURS.get(row.word, MUTED) for row in rows.values()]
+    for (y, row), colour in zip(rows.items(), colours, strict=True):
+        axes.text(-0.75, y, _short(row.label), **beside)
+        axes.text(1.03, y, row.word, color=colour, **beside)
+    found = [row.estimate for row in rows.values() if row.estimate]
+    low, high = zip(*(e.interval if e.seeds > 1 else (e.mean, e.mean) for e in found), strict=True)
+    margin = next(iter(rows.values())).margin
+    axes.axvspan(-margin, margin, color="#e6eaef", linewidth=0)
+    axes.axvline(0, color=MUTED, linewidth=0.7)
+    axes.hlines(list(rows), low, high, colors=colours, linewidth=1.7)
+    axes.scatter([estimate.mean for estimate in found], list(rows), c=colours, s=22, zorder=3)
+    axes.set(ylim=(len(lines) - 0.4, -0.4), yticks=[])
+    axes.spines["left"].set_visible(False)
+
+
+def curve_names(arms: Sequence[Arm]) -> list[str]:
+    seen = {
+        name
+        for arm in arms
+        for record in arm.records("pretrain")
+        for point in record.curves
+        for name in point
+    }
+    return [name for name in CURVES if name in seen]
+
+
+@_saved
+def learning_curves(arms: Sequence[Arm]) -> Canvas:
+    names = curve_names(arms)
+    columns = max(1, min(len(arms), 84 // (max(len(_short(arm.name)) for arm in arms) + 8)))
+    legend_height = 0.22 * -(-len(arms) // columns) + 0.1
+    canvas = Canvas(figsize=(WIDTH, 2.7 + legend_height))
+    styles = [(PALETTE[i % len(PALETTE)], ("-", "--", ":")[i // len(PALETTE) % 3]) for i in range(len(arms))]
+    for index, name in enumerate(names):
+        share = WIDTH / len(names)
+        axes = _axes(canvas, index * share + 0.5, legend_height + 0.5, share - 0.65, 1.9)
+        for arm, (colour, dashes) in zip(arms, styles, strict=True):
+            seeds = [[(p["tokens"], p[name]) for p in r.curves if name in p] for r in arm.records("pretrain")]
+            lines = [points for points in seeds if points]
+            axes.add_collection(
+                LineCollection(lines, colors=colour, linestyles=dashes, linewidths=0.9, alpha=0.8)
+            )
+            if alone := [points[0] for points in lines if len(points) == 1]:
+                axes.scatter(*np.transpose(alone), color=colour, s=10)
+        axes.autoscale_view()
+        axes.set(title=CURVES[name], xlabel="Tokens")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    handles = [Line2D([], [], color=colour, linestyle=dashes) for colour, dashes in styles]
+    canvas.legend(
+        handles, [_short(arm.name) for arm in arms], loc="lower center", ncols=columns, frameon=False
+    )
+    return canvas
+
+
+def _grid(
+    axes: Axes,
+    shades: np.ndarray,
+    texts: Sequence[Sequence[str]],
+    rows: Sequence[str],
+    columns: Sequence[str],
+) -> None:
+    """`shades` run from 0 to 1; NaN leaves a cell empty."""
+    axes.pcolormesh(np.ma.masked_invalid(shades), cmap="Blues", vmin=-0.08, vmax=1.1, edgecolors="white")
+    for (y, x), shade in np.ndenumerate(shades):
+        axes.text(
+            x + 0.5, y + 0.5, texts[y][x], ha="center", va="center", color="white" if shade > 0.6 else INK
+        )
+    axes.set_xticks(np.arange(len(columns)) + 0.5, columns)
+    axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
+    axes.set(xlim=(0, shades.shape[1]), ylim=(shades.shape[0], 0))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
+@_saved
+def probe_heat_map(matrix: Matrix) -> Canvas:
+    named = {title: arm for title, arm in zip(ROWS, matrix.lineup.arms, strict=True) if arm}
+    height = 0.38 * (len(named) + 1)
+    canvas = Canvas(figsize=(WIDTH, height + 0.95))
+    for index, (head, title) in enumerate(HEADS.items()):
+        means = [[mean_of(arm.scores(f"{head}/{kind}")) for kind in KINDS] for arm in named.values()]
+        means.append([matrix.best_shortcut(kind) for kind in KINDS])
+        texts = [["–" if mean is None else f"{mean:.1f}" for mean in row] for row in means]
+        axes = _axes(canvas, 1.85 + index * 2.7, 0.65, 2.55, height)
+        columns = [name.replace(" document", "\ndoc.") for name in KINDS.values()]
+        rows = [] if index else [*named, "best shortcut"]
+        _grid(axes, np.array(means, dtype=float) / 50 - 1, texts, rows, columns)
+        axes.set(title=title.capitalize(), xlabel="Tested on")
+    return canvas
+
+
+def attention_masks(order: Sequence[int]) -> dict[str, np.ndarray]:
+    """Who may attend to whom under a factorization order of the positions 1 to n."""
+    rank = np.argsort(order)
+    return {"Content stream": rank[:, None] >= rank, "Query stream": rank[:, None] > rank}
+
+
+@_saved
+def permutation_masks(order: Sequence[int]) -> Canvas:
+    canvas = Canvas(figsize=(WIDTH, 2.6))
+    positions = [str(position) for position in sorted(order)]
+    for index, (title, mask) in enumerate(attention_masks(order).items()):
+        axes = _axes(canvas, 1.5 + index * 2.7, 0.5, 1.8, 1.8)
+        _grid(axes, mask * 0.75, mask.astype(int).astype(str).tolist(), positions, positions)
+        axes.set(title=title, xlabel="may attend to", ylabel="Position")
+    return canvas
+
+
+@_saved
+def loss_against_parameters(lineups: Mapping[str, tuple[Lineup, list[str]]]) -> Canvas:
+    canvas = Canvas(figsize=(WIDTH, 3.1))
+    share = WIDTH / len(lineups)
+    for index, (name, (lineup, places)) in enumerate(lineups.items()):
+        axes = _axes(canvas, index * share + 0.75, 0.5, share - 0.95, 2.3)
+        for place, arm in zip(places, lineup.arms, strict=True):
+            if arm and (size := mean_detail(arm, "parameters")) and (scores := arm.scores("token_loss")):
+                losses = [measure.value for measure in scores.values()]
+                axes.scatter([size] * len(losses), losses, color=PALETTE[0], s=16, alpha=0.7)
+                label = place.partition(": ")[2]
+                axes.annotate(label, (size, max(losses)), (0, 5), textcoords="offset points", ha="center")
+        axes.margins(0.18)
+        axes.set(title=name.replace("-", " ").capitalize(), xlabel="Parameters", ylabel="Cloze loss (nats)")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return canvas

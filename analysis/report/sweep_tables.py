@@ -1,0 +1,294 @@
+"""The tables that every sweep gets, whatever its factor."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from analysis import guard
+from analysis.contrasts import Contrast, Terms, absence, contrast, judged, mean_of, trivial_score
+from analysis.measures import GROUPS, HEADS, SHORTCUTS, Spec, measure_names, task_specs
+from analysis.report import cells
+from analysis.report.cautions import confound_warnings, scope_of, sweep_cautions
+from analysis.report.document import Cell, Table, slug
+from analysis.results import Results
+from analysis.sweeps import Arm, Sweep
+
+INTERVALS = "Brackets hold 95% intervals over seeds and examples."
+CORRECTED = "Intervals are uncorrected; verdicts are corrected by Holm's method within the table."
+
+
+def sweep_tables(results: Results, shared: Results | None) -> list[Table]:
+    """`shared` is the same sweep under shared settings, if this one is tuned."""
+    sweep = results.sweep
+    tables = [
+        _scores(results),
+        *(_differences(results, group, rows) for group, rows in results.differences.items()),
+        *(_effects(group, rows) for group, rows in results.effects.items()),
+        *([_shared_and_tuned(shared, results)] if shared else []),
+        _tuned_settings(sweep),
+        *(_floors(group, rows) for group, rows in results.floors.items()),
+        _interventions(results),
+        _seeds(results),
+        _task_details(sweep),
+        _training(sweep),
+    ]
+    return [of_sweep(table, results) for table in tables if table.rows]
+
+
+def of_sweep(table: Table, results: Results) -> Table:
+    sweep = results.sweep
+    return replace(
+        table,
+        name=f"{slug(sweep.name)}_{table.name}",
+        warnings=confound_warnings(results.confounds),
+        context=[f"Sweep {sweep.name}: {scope_of(sweep)}.", *sweep_cautions(sweep), *table.context],
+    )
+
+
+def distinct_untrained(arms: Sequence[Arm]) -> list[tuple[str, Arm]]:
+    """Arms of one shape share their control without pretraining, which is then shown once."""
+    found: dict[tuple[str, ...], Arm] = {}
+    for untrained in (arm.untrained for arm in arms if arm.untrained):
+        paths = tuple(record.path for run in untrained.runs for record in run.records.values())
+        found.setdefault(paths, untrained)
+    return [("No pretraining" if len(found) == 1 else arm.name, arm) for arm in found.values()]
+
+
+def split_notes(specs: Sequence[Spec], arms: Sequence[Arm]) -> list[str]:
+    notes = []
+    for spec in specs:
+        scored = (found for arm in arms for found in arm.scores(spec.name).values())
+        if spec.group == "tasks" and (first := next(scored, None)):
+            notes.append(f"{spec.title}: {first.split}, {cells.counted(first.scores.size, 'example')}.")
+    return notes
+
+
+def _scores(results: Results) -> Table:
+    sweep, specs = results.sweep, results.specs
+    named = [(arm.name, arm) for arm in sweep.arms] + distinct_untrained(sweep.arms)
+    rows = [
+        [cells.label(name, "control" * (arm is sweep.control), arm), _seed_count(arm)]
+        + [cells.score_cell(arm, spec) for spec in specs]
+        for name, arm in named
+    ]
+    floors = {
+        f"Shortcut: {title}": [
+            mean_of(sweep.control.scores(f"{name}/{spec.kind}")) if spec.group in HEADS else None
+            for spec in specs
+        ]
+        for name, title in SHORTCUTS.items()
+    }
+    floors["Trivial answer"] = [trivial_score(s, sweep.arms) if s.group == "tasks" else None for s in specs]
+    rows += [
+        [cells.label(name), cells.blank(), *(cells.value_cell(value, arm=sweep.control) for value in values)]
+        for name, values in floors.items()
+        if any(value is not None for value in values)
+    ]
+    units = "Cloze loss is in nats, and lower is better; the rest run from 0 to 100."
+    notes = [units, INTERVALS, *split_notes(specs, sweep.arms)]
+    return Table("scores", "Mean scores and their floors", ["Arm", "Seeds", *_titles(specs)], rows, notes)
+
+
+def _titles(specs: Sequence[Spec]) -> list[str]:
+    return [spec.title for spec in specs]
+
+
+def _seed_count(arm: Arm) -> Cell:
+    done = len(arm.records("pretrain"))
+    lost = {status: arm.count("pretrain", status) for status in ("failed", "missing")}
+    detail = ", ".join(f"{count} {status}" for status, count in lost.items() if count)
+    return Cell(str(done), detail, {"": done, **lost}, tone="number")
+
+
+def _differences(results: Results, group: str, contrasts: Sequence[Contrast]) -> Table:
+    rows = [
+        [cells.label(row.spec.title), cells.label(row.label, arm=row.arm), *outcome(row)] for row in contrasts
+    ]
+    title = f"Differences from {results.sweep.control.name}: {GROUPS[group]}"
+    context = [CORRECTED, *split_notes(list(dict.fromkeys(r.spec for r in contrasts)), results.sweep.arms)]
+    columns = ["Measure", "Arm", *OUTCOME]
+    return Table(f"differences-{group}", title, columns, rows, context=context, folded=True, grouped=1)
+
+
+OUTCOME = ["Paired seeds", "Difference", "Verdict"]
+
+
+def outcome(row: Contrast | None, absent: str = "not run") -> list[Cell]:
+    seeds = cells.count_cell(row.estimate.seeds) if row and row.estimate else cells.blank()
+    return [seeds, cells.difference_cell(row), cells.verdict_cell(row, absent)]
+
+
+def _effects(group: str, contrasts: Sequence[Contrast]) -> Table:
+    rows = [
+        [cells.label(row.spec.title), cells.label(row.label, row.against), *outcome(row)] for row in contrasts
+    ]
+    note = (
+        "A main effect is averaged over the other factor. An interaction is how much one step's "
+        "effect changes once the other is taken: better means that the two together do better than their sum."
+    )
+    title = f"Main effects and interactions: {GROUPS[group]}"
+    columns = ["Measure", "Effect", *OUTCOME]
+    return Table(f"effects-{group}", title, columns, rows, [note], context=[CORRECTED], grouped=1)
+
+
+def _floors(group: str, contrasts: Sequence[Contrast]) -> Table:
+    rows = [
+        [
+            cells.label(row.spec.title),
+            cells.label(row.label, arm=row.arm),
+            cells.label(row.against),
+            *outcome(row),
+        ]
+        for row in contrasts
+    ]
+    title = f"Over the {'floor' if group == 'tasks' else 'best shortcut'}: {GROUPS[group]}"
+    columns = ["Measure", "Arm", "Floor", *OUTCOME]
+    return Table(f"floors-{group}", title, columns, rows, context=[CORRECTED], folded=True, grouped=1)
+
+
+def _interventions(results: Results) -> Table:
+    arms = results.sweep.arms
+    found = [
+        contrast(
+            replace(spec, name=name),
+            [(1, arm)],
+            (spec.name, name.split("/")[2]),
+            results.sweep.margins,
+            intact,
+        )
+        for spec in results.specs
+        for name in measure_names(arms)
+        if spec.group in HEADS and name.startswith(f"{spec.name}/")
+        for arm in arms
+        if (intact := _intact(arm, spec.name, name))
+    ]
+    rows = [
+        [cells.label(row.spec.title), cells.label(row.against), cells.label(row.arm.name, arm=row.arm)]
+        + [
+            cells.value_cell(mean_of(row.arm.scores(name)), arm=row.arm)
+            for name in (row.label, row.spec.name)
+        ]
+        + outcome(row)
+        for row in judged(found)
+    ]
+    note = (
+        "shuffle-words keeps the topic and removes coherence; hide-shared hides the content words that the "
+        "segments share. A score that falls depended on what was removed."
+    )
+    columns = ["Measure", "Intervention", "Arm", "Before", "After", *OUTCOME]
+    return Table("interventions", "Interventions", columns, rows, [note], context=[CORRECTED], grouped=2)
+
+
+def _intact(arm: Arm, before: str, after: str) -> Terms:
+    """The scores before an intervention, made to pair with those after it: the boundaries are the same."""
+    changed = arm.scores(after)
+    scores = {
+        seed: replace(measure, examples=changed[seed].examples)
+        for seed, measure in arm.scores(before).items()
+        if seed in changed
+    }
+    return [(-1, scores)] if scores else []
+
+
+def _seeds(results: Results) -> Table:
+    rows = [row for arm in results.sweep.arms for row in _seed_rows(arm, results)]
+    return Table(
+        "seeds", "Every seed", ["Arm", "Seed", *_titles(results.specs)], rows, folded=True, grouped=1
+    )
+
+
+def _seed_rows(arm: Arm, results: Results) -> Iterator[list[Cell]]:
+    for run in arm.runs:
+        seed = Cell(str(run.seed), "added late" * (run.seed in results.sweep.late_seeds), {"": run.seed})
+        scores = [
+            cells.value_cell(
+                run.measures[s.name].value, s.unit, arm, "diverged" * (run.status(s.step) == "diverged")
+            )
+            if s.name in run.measures
+            else cells.blank(absence(replace(arm, runs=[run]), s))
+            for s in results.specs
+        ]
+        yield [cells.label(arm.name, arm=arm), seed, *scores]
+    means = [cells.value_cell(mean_of(arm.scores(spec.name)), spec.unit, arm) for spec in results.specs]
+    yield [cells.label(arm.name, arm=arm), Cell("mean"), *means]
+
+
+def _task_details(sweep: Sweep) -> Table:
+    rows = [
+        [
+            cells.label(spec.title),
+            cells.label(name, arm=arm),
+            cells.score_cell(arm, spec),
+            *_task_facts(spec, arm),
+        ]
+        for spec in task_specs(sweep.arms, every_metric=True)
+        for name, arm in [(arm.name, arm) for arm in sweep.arms] + distinct_untrained(sweep.arms)
+        if arm.scores(spec.name)
+    ]
+    columns = ["Metric", "Arm", "Score", "Trivial", "Scored on", "Trained on", "Diverged runs"]
+    return Table("tasks", "Every task metric", columns, rows, context=[INTERVALS], folded=True, grouped=1)
+
+
+def _task_facts(spec: Spec, arm: Arm) -> list[Cell]:
+    first, details = next(iter(arm.scores(spec.name).values())), arm.records(spec.step)[0].details
+    size = details.get("train_size")
+    return [
+        cells.value_cell(first.trivial, spec.unit),
+        cells.label(first.split, cells.counted(first.scores.size, "example")),
+        cells.label(str(details.get("train_split") or ""), cells.counted(size, "example") if size else ""),
+        cells.count_cell(arm.count(spec.step, "diverged")),
+    ]
+
+
+def _training(sweep: Sweep) -> Table:
+    facts = cells.TRAINING_FACTS
+    rows = [[cells.label(arm.name, arm=arm), *cells.fact_cells(arm, list(facts))] for arm in sweep.arms]
+    columns = ["Arm", *(title for title, _ in facts.values())]
+    note = "Means over seeds. Tokens leave out padding; parameters are the encoder's."
+    return Table("training", "What each arm consumed", columns, rows, [note], folded=True)
+
+
+def _tuned_settings(sweep: Sweep) -> Table:
+    rows = [
+        [cells.label(arm.name, arm=arm), cells.label(key), cells.label(guard.show(value))]
+        + [
+            cells.label("at the edge" * (key in arm.tuning.at_edge)),
+            cells.label(str(arm.tuning.search["trials"])),
+        ]
+        for arm in sweep.arms
+        if arm.tuning
+        for key, value in sorted(arm.tuning.settings.items())
+    ]
+    columns = ["Arm", "Setting", "Best value", "Range", "Trials"]
+    return Table("tuned-settings", "What the search chose", columns, rows, grouped=1)
+
+
+def paired_verdicts(shared: Results, tuned: Results) -> list[tuple[Contrast, Contrast]]:
+    before = {(row.spec.name, row.label): row for row in shared.comparisons}
+    pairs = ((before.get((row.spec.name, row.label)), row) for row in tuned.comparisons)
+    return [(old, new) for old, new in pairs if old and old.estimate and new.estimate]
+
+
+def holds(old: Contrast, new: Contrast) -> str:
+    settled = [row.word in ("better", "worse", "equivalent") for row in (old, new)]
+    if all(settled):
+        return "holds" if old.word == new.word else "changes"
+    return f"only when {'shared' if settled[0] else 'tuned'}" if any(settled) else "open under both"
+
+
+def _shared_and_tuned(shared: Results, tuned: Results) -> Table:
+    rows = [
+        [cells.label(new.spec.title), cells.label(new.label, arm=new.arm)]
+        + [*outcome(old)[1:], *outcome(new)[1:], cells.label(holds(old, new))]
+        for old, new in paired_verdicts(shared, tuned)
+    ]
+    columns = [
+        "Measure",
+        "Arm",
+        "Shared settings",
+        "Shared verdict",
+        "Tuned settings",
+        "Tuned verdict",
+        "The verdict",
+    ]
+    note = "Each verdict is that of its own sweep's table of differences."
+    return Table("shared-and-tuned", "Under shared and tuned settings", columns, rows, [note], grouped=1)

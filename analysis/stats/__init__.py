@@ -1,0 +1,1 @@
+"""Statistics as small functions over arrays."""

@@ -1,0 +1,90 @@
+"""A mean over seeds and examples, with an interval that covers the noise of both.
+
+Every seed is scored on the same examples, so the design is crossed. The variance of the mean is that of the
+seeds' means plus that of the clusters' means, less the seed-by-cluster residual, which both of them hold.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+ALPHA = 0.05
+Array = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    seeds: int
+    clusters: int
+    seed_variance: float  # of one seed's mean on these examples; more seeds divide it
+    example_variance: float  # of the mean, from the choice of examples; no number of seeds reduces it
+
+    @property
+    def error(self) -> float:
+        return math.sqrt(self.seed_variance / self.seeds + self.example_variance)
+
+    @property
+    def freedom(self) -> float:
+        """Satterthwaite's degrees of freedom, with extra weight on the seeds' share.
+
+        A few seeds that happen to agree would otherwise shrink the variance and raise the degrees of
+        freedom at once, and with three seeds the interval would cover too rarely.
+        """
+        seed_freedom = max(self.seeds - 1, 1)
+        seed_part = self.seed_variance / self.seeds * (1 + 4 / seed_freedom)
+        if not self.example_variance:
+            return seed_freedom
+        share = seed_part / (seed_part + self.example_variance)
+        return 1 / (share**2 / seed_freedom + (1 - share) ** 2 / (self.clusters - 1))
+
+    def half_width(self, alpha: float = ALPHA) -> float:
+        return float(special.stdtrit(self.freedom, 1 - alpha / 2)) * self.error
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        half = self.half_width()
+        return self.mean - half, self.mean + half
+
+    @property
+    def p_different(self) -> float:
+        return self._both_tails(abs(self.mean))
+
+    def p_equivalent(self, margin: float) -> float:
+        """Below 0.05 exactly when the 95% interval lies inside the margin."""
+        if not self.error:
+            return float(abs(self.mean) > margin)
+        return self._both_tails(max(margin - abs(self.mean), 0))
+
+    def _both_tails(self, distance: float) -> float:
+        if not self.error:
+            return float(distance == 0)
+        return 2 * float(special.stdtr(self.freedom, -distance / self.error))
+
+    def with_seeds(self, seeds: int) -> "Estimate":
+        return replace(self, seeds=seeds)
+
+    def detectable(self, power: float = 0.8) -> float:
+        """The smallest true difference that an uncorrected test would find with this probability."""
+        critical = special.stdtrit(self.freedom, 1 - ALPHA / 2)
+        return float(special.nctdtrinc(self.freedom, 1 - power, critical)) * self.error
+
+
+def estimate(scores: Array, clusters: NDArray[np.integer]) -> Estimate:
+    """`scores` is seeds by examples, and may hold paired differences. `clusters` labels the examples."""
+    _, index, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
+    seeds, count = len(scores), len(sizes)
+    means = scores.mean(axis=1)
+    seed_variance = float(means.var(ddof=1)) if seeds > 1 else 0.0
+    if count == 1:
+        return Estimate(float(means.mean()), seeds, count, seed_variance, 0.0)
+    # Examples weigh equally, so a cluster counts by its size: the linearised form of a ratio.
+    totals = np.stack([np.bincount(index, weights=row) for row in scores - means[:, None]]) / sizes.mean()
+    shared = totals.mean(axis=0)
+    between = float((shared**2).sum()) / (count - 1)
+    residual = float(((totals - shared) ** 2).sum()) / (max(seeds - 1, 1) * (count - 1))
+    example_variance = max(between - residual / seeds, 0.0) / count
+    return Estimate(float(means.mean()), seeds, count, seed_variance, example_variance)

@@ -1,0 +1,48 @@
+"""`study report`: tables, figures and the page, from run records alone."""
+
+import argparse
+from pathlib import Path
+
+from study.cli.common import Output
+
+EXAMPLE = "study report results --out /tmp/report"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "records",
+        nargs="?",
+        type=Path,
+        default=Path(),
+        metavar="RECORDS",
+        help="the folder that holds manifests/ and runs/ (default: this one)",
+    )
+    parser.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: RECORDS/report)")
+    parser.add_argument(
+        "--allow-confounded",
+        action="store_true",
+        help="compare arms that differ in more than their factor; their tables then carry a warning",
+    )
+    parser.add_argument(
+        "--from-wandb", metavar="ENTITY/PROJECT", help="first download that project's records into RECORDS"
+    )
+
+
+def run(arguments: argparse.Namespace) -> Output:
+    from analysis.report.build import write_report
+
+    records: Path = arguments.records
+    out: Path = arguments.out or records / "report"
+    if arguments.from_wandb:
+        from study.tracking.wandb_download import download_records
+
+        download_records(arguments.from_wandb, records)
+    report = write_report(records, out, arguments.allow_confounded)
+    if records.resolve() == Path.cwd().resolve():
+        from study.launch.manifest import mark_reported
+
+        mark_reported(records)
+    findings = [f"{finding.title} {' '.join(finding.sentences)}" for finding in report.findings]
+    page = str(out / "index.html")
+    text = "\n\n".join([*findings, *report.cautions, f"The report is in {page}."])
+    return Output(text, {"page": page, "findings": findings, "cautions": report.cautions})
