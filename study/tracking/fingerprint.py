@@ -2,11 +2,12 @@
 
 import ast
 import hashlib
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
+_ONLY_FOR_DISPLAY = ("formats/samples.py",)
 _PAIRS = ("formats/controlled.py", "formats/negatives.py", "formats/neighbours.py", "formats/rows.py")
 _LOADING = ("model/encoder.py", "model/loading.py", "model/checkpoints.py", "model/stock.py")
 # The corpus code is absent because a run names the content of its corpus instead.
@@ -23,10 +24,24 @@ USED_BY = {
 }
 
 
-def fingerprint(step: str, plugins: Iterable[Path] = ()) -> str:
-    files = sorted({path for pattern in USED_BY[step] for path in PACKAGE.glob(pattern)})
+def fingerprint(step: str, plugins: Sequence[Path] = ()) -> str:
+    return hash_sources([*_files(step), *plugins]) if plugins else _own_fingerprint(step)
+
+
+@cache
+def _own_fingerprint(step: str) -> str:
+    """Worked out once, since the code that this process runs does not change when its files do."""
+    return hash_sources(_files(step))
+
+
+def _files(step: str) -> list[Path]:
+    found = {path for pattern in USED_BY[step] for path in PACKAGE.glob(pattern)}
+    return sorted(found - {PACKAGE / name for name in _ONLY_FOR_DISPLAY})
+
+
+def hash_sources(files: Iterable[Path]) -> str:
     running = hashlib.sha256()
-    for path in (*files, *plugins):
+    for path in files:
         running.update(essence(path.read_bytes()).encode())
     return running.hexdigest()[:8]
 

@@ -16,7 +16,7 @@ from study.files.atomic import write_json
 from study.files.text import file_digest
 from study.probes.identity import probe_settings
 from study.tasks.identity import task_settings
-from study.tracking.fingerprint import fingerprint
+from study.tracking.fingerprint import fingerprint, hash_sources
 from study.tracking.results import StepResult
 from study.tracking.store import FORMAT_VERSION, PRETRAIN_RECORD, RUNS, Step, find_run, read_record
 
@@ -38,7 +38,7 @@ class Run:
 
     def is_stale(self) -> bool:
         """Whether `runtime.keep_stale` kept a record that older code made."""
-        return any(step.code != _code(step.kind, step.name, self.config) for step in self.steps())
+        return any(step.code != _code(step.kind, step.name) for step in self.steps())
 
 
 def plan_run(config: Config, corpus: Corpus) -> Run:
@@ -47,6 +47,8 @@ def plan_run(config: Config, corpus: Corpus) -> Run:
         "corpus.tokenizer_digest": corpus.tokenizer_digest,
         "model.init": _by_content(config.model.init),
     }
+    for key, kind in (("objective.token", "objectives"), ("input.format", "formats")):
+        settings[key] = _with_plugin_code(kind, settings[key])
     pretrain = _step(
         "pretrain", "pretrain", settings, config, RUNS, f"{{identity}}-{{code}}/{PRETRAIN_RECORD}"
     )
@@ -115,7 +117,7 @@ def _step(kind: str, name: str, settings: dict[str, Any], config: Config, folder
     def made_by(code: str) -> Step:
         return Step(kind, name, settings, key, code, folder / pattern.format(identity=key, code=code))
 
-    current = made_by(_code(kind, name, config))
+    current = made_by(_code(kind, name))
     if not config.runtime.keep_stale or current.is_done():
         return current
     paths = sorted(
@@ -125,16 +127,15 @@ def _step(kind: str, name: str, settings: dict[str, Any], config: Config, folder
     return next((step for step in older if step.is_done()), current)
 
 
-def _code(kind: str, name: str, config: Config) -> str:
-    """All of a workspace's objectives and formats count, so that the arms of a sweep share one fingerprint."""
-    plugins = {
-        "pretrain": [
-            *registry.plugin_files("objectives").values(),
-            *registry.plugin_files("formats").values(),
-        ],
-        "task": [path for task, path in registry.plugin_files("tasks").items() if task == name],
-    }
-    return fingerprint(kind, plugins.get(kind, ()))
+def _code(kind: str, name: str) -> str:
+    plugin = registry.plugin_files("tasks").get(name) if kind == "task" else None
+    return fingerprint(kind, [plugin] if plugin else [])
+
+
+def _with_plugin_code(kind: str, name: str | None) -> str | None:
+    """A plugin's code counts as its arm's setting, so that adding or editing one leaves other arms alone."""
+    path = registry.plugin_files(kind).get(name or "")
+    return f"{name}@{hash_sources([path])}" if path else name
 
 
 def _by_content(name: str) -> str:

@@ -34,7 +34,10 @@ class Step:
 
     def status(self) -> str:
         """The record's status, or "missing"."""
-        return str(read_record(self.path)["status"]) if self.path.exists() else "missing"
+        if not self.path.exists():
+            return "missing"
+        stat = self.path.stat()
+        return _status(self.path.absolute(), stat.st_mtime_ns, stat.st_size)
 
     def is_done(self) -> bool:
         return self.status() in ("complete", "diverged")
@@ -56,6 +59,10 @@ class Step:
         }
         write_json(self.path, content)
 
+    def record_failure(self, reason: str) -> None:
+        if not self.is_done():
+            self.record(StepResult({}, {"error": reason}, status="failed"), 0.0)
+
 
 def read_record(path: Path) -> dict[str, Any]:
     """Any of our versioned JSON files."""
@@ -69,6 +76,12 @@ def read_record(path: Path) -> dict[str, Any]:
     if version > FORMAT_VERSION:
         raise StudyError(f"{path} has format version {version}, from a newer release. Upgrade to open it.")
     return dict(record)
+
+
+@cache
+def _status(path: Path, modified: int, size: int) -> str:
+    """Planning asks many times, and a record holds thousands of scores."""
+    return str(read_record(path).get("status"))
 
 
 def find_run(name: str) -> Path | None:

@@ -1,0 +1,15 @@
+# Any setting in docs/settings.md can go here. A sweep's own parameters win over it, and --set wins over both.
+
+scale: demo # demo takes minutes on two cores, small takes hours, and base is BERT-base
+
+corpus:
+  source: movie-reviews # or a file, folder, glob or Hub data set
+
+sweeps: # files in sweeps/
+  - pair-objective
+  - format-with-nsp
+  - format-without-pair-loss
+  - token-objective
+
+released:
+  enabled: auto # probe the released BERT and ALBERT: on, off, or auto (on above the demo scale)

@@ -1,0 +1,97 @@
+import argparse
+import functools
+import json
+import logging
+from typing import Any
+
+from study.cli.common import Output, add_settings, table
+from study.config.resolve import parse_settings, read_overrides, read_params, resolve
+from study.config.schema import flatten
+from study.corpus.prepare import prepare
+from study.errors import StudyError
+from study.launch.jobs import Job, check_jobs, jobs_of, plan_sweeps
+from study.launch.manifest import write_manifest
+from study.launch.progress import LaunchProgress
+from study.launch.sweeps import load_sweep
+from study.tracking.runs import Run, plan_run
+from study.tracking.store import read_record
+
+EXAMPLE = "study train --set objective.pair=sop --set seed=1"
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--sweep", help="the sweep that this run belongs to; it is checked as a whole first")
+    parser.add_argument(
+        "--parameters", default="{}", metavar="JSON", help="settings, as `wandb agent` gives them"
+    )
+    add_settings(parser)
+
+
+def run(arguments: argparse.Namespace) -> Output:
+    params, overrides, point = read_params(), read_overrides(arguments.set), _read_point(arguments.parameters)
+    if arguments.sweep:
+        return _train_arm(arguments.sweep, params, overrides, point)
+    config = resolve(params, point, overrides)
+    planned = plan_run(config, prepare(config.corpus))
+    return _train([Job(planned.folder.name, [planned])], planned)
+
+
+def _read_point(text: str) -> dict[str, Any]:
+    try:
+        pairs = flatten(json.loads(text))
+    except (ValueError, AttributeError) as error:
+        raise StudyError(f"--parameters takes a JSON object, not {text!r}.") from error
+    return parse_settings([pair for pair in pairs if pair[0] != "design"], "--parameters")
+
+
+def _train_arm(name: str, params: dict[str, Any], overrides: dict[str, Any], point: dict[str, Any]) -> Output:
+    """One point of a sweep's grid, and its control without pretraining."""
+    sweep = load_sweep(name, params, overrides)
+    seed = point.pop("seed", sweep.seeds[0])
+    matching = [
+        index
+        for index, arm in enumerate(sweep.arms)
+        if arm.levels.keys() <= point.keys()
+        and all(arm.given.get(key) == value for key, value in point.items() if key not in overrides)
+    ]
+    if not matching or seed not in sweep.seeds:
+        raise StudyError(
+            f"{sweep.path} has no run with seed {seed} and {point}. Has the file changed since launch?"
+        )
+    (planned,) = plan_sweeps([sweep])
+    runs, place = planned.arms[matching[0]], list(sweep.seeds).index(seed)
+    folders = (runs.trained[place].folder, runs.untrained[place].folder)
+    try:
+        return _train([job for job in jobs_of([planned]) if job.folder in folders], runs.trained[place])
+    finally:
+        write_manifest(planned)
+
+
+def _train(jobs: list[Job], shown: Run) -> Output:
+    waiting = [job for job in jobs if job.missing()]
+    check_jobs(waiting)
+    if waiting and not _execute(waiting):
+        return Output("", {"run_dir": str(shown.folder), "metrics": {}}, status=1)
+    records = [read_record(step.path) for step in shown.steps() if step.kind != "shortcuts"]
+    metrics = {name: measure["value"] for record in records for name, measure in record["measures"].items()}
+    rows = [(name, f"{value:.3f}") for name, value in metrics.items()]
+    return Output(
+        f"{shown.folder}\n{table(('measure', 'value'), rows)}",
+        {"run_dir": str(shown.folder), "metrics": metrics},
+    )
+
+
+def _execute(jobs: list[Job]) -> bool:
+    from study.launch.execute import execute
+    from study.training.progress import Diverged
+
+    progress = LaunchProgress(jobs)
+    for job in jobs:
+        try:
+            execute(job, on_tokens=functools.partial(progress.trained, job))
+        except Diverged as error:
+            log.error("%s failed: %s.", job.name, error)
+            return False
+        progress.ended(job, "done")
+    return True

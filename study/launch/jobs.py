@@ -1,0 +1,120 @@
+"""A job is all the work in one run's folder. Sweeps that ask for the same run share its job."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from study.config.corpus import CorpusSettings
+from study.config.schema import Config
+from study.corpus.prepare import prepare
+from study.corpus.store import Corpus
+from study.errors import StudyError
+from study.launch.sweeps import Sweep
+from study.tracking.runs import Run, plan_run
+from study.tracking.store import Step
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ArmRuns:
+    """One run for each seed."""
+
+    trained: list[Run]
+    untrained: list[Run]
+
+
+@dataclass(frozen=True)
+class SweepRuns:
+    sweep: Sweep
+    arms: list[ArmRuns]
+
+
+@dataclass
+class Job:
+    name: str  # for messages
+    runs: list[Run]  # one pretraining; sweeps may ask for different probes and tasks on it
+    sweeps: list[str] = field(default_factory=list)
+
+    @property
+    def config(self) -> Config:
+        return self.runs[0].config
+
+    @property
+    def folder(self) -> Path:
+        return self.runs[0].folder
+
+    def steps(self) -> list[tuple[Run, Step]]:
+        """Each step once, the pretraining first."""
+        return list({step.path: (run, step) for run in self.runs for step in run.steps()}.values())
+
+    def missing(self) -> list[tuple[Run, Step]]:
+        return [(run, step) for run, step in self.steps() if not step.is_done()]
+
+
+def plan_sweeps(
+    sweeps: Sequence[Sweep], corpus_for: Callable[[CorpusSettings], Corpus] = prepare
+) -> list[SweepRuns]:
+    """The runs of each sweep. A run is named after its data, so this prepares any corpus that is not ready."""
+    corpora: dict[CorpusSettings, Corpus] = {}
+
+    def runs(configs: Iterable[Config]) -> Iterator[Run]:
+        for config in configs:
+            if config.corpus not in corpora:
+                corpora[config.corpus] = corpus_for(config.corpus)
+            yield plan_run(config, corpora[config.corpus])
+
+    return [
+        SweepRuns(
+            sweep,
+            [
+                ArmRuns(list(runs(map(arm.config, sweep.seeds))), list(runs(map(arm.untrained, sweep.seeds))))
+                for arm in sweep.arms
+            ],
+        )
+        for sweep in sweeps
+    ]
+
+
+def jobs_of(planned: Sequence[SweepRuns]) -> list[Job]:
+    """Seed after seed, so that an interrupted sweep has whole comparisons; the short untrained runs last."""
+    jobs: dict[Path, Job] = {}
+    for entry in planned:
+        for arm, runs in zip(entry.sweep.arms, entry.arms, strict=True):
+            for run in (*runs.trained, *runs.untrained):
+                label = arm.name if run.config.train.tokens else "no pretraining"
+                job = jobs.setdefault(
+                    run.folder, Job(f"{entry.sweep.name}: {label}, seed {run.config.seed}", [])
+                )
+                job.runs.append(run)
+                if entry.sweep.name not in job.sweeps:
+                    job.sweeps.append(entry.sweep.name)
+    return sorted(jobs.values(), key=lambda job: (not job.config.train.tokens, job.config.seed))
+
+
+def check_jobs(jobs: Sequence[Job]) -> None:
+    """Find out before any training whether each arm can be built and each task read, and say what is cut."""
+    from study.formats.batches import Batches
+    from study.tasks.finetune import check_task
+
+    seen: set[object] = set()
+
+    def is_new(key: object) -> bool:
+        new = key not in seen
+        seen.add(key)
+        return new
+
+    for job in jobs:
+        for run, step in job.missing():
+            config = run.config
+            if step.kind == "task" and is_new((step.name, str({**step.settings, "seed": None}))):
+                check_task(config, step.name)
+            elif step.kind == "pretrain" and config.train.tokens and is_new((config.corpus, config.input)):
+                try:
+                    batches = Batches(config, prepare(config.corpus))
+                    batches.rows(0)
+                except StudyError as error:
+                    raise StudyError(f"{job.name}: {error}") from None
+                for note in filter(is_new, batches.format.notes()):
+                    log.info("%s: %s", config.input.format, note)

@@ -1,0 +1,48 @@
+"""Tells how far a launch has come, and how long the rest will take."""
+
+import sys
+import time
+from collections.abc import Sequence
+
+from study.launch.jobs import Job
+
+# Probes and tasks follow a pretraining; until one job has ended, this is the guess at their share of its time.
+SHARE_AFTER_PRETRAINING = 0.3
+SECONDS_BETWEEN_LOGGED_LINES = 30
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
+
+
+class LaunchProgress:
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self._start = self._shown = time.monotonic()
+        self._weights = {job.folder: self._weight(job) for job in jobs}
+        self._done = dict.fromkeys(self._weights, 0.0)
+        self._ended = 0
+        self._live = sys.stderr.isatty()
+
+    def trained(self, job: Job, tokens: float) -> None:
+        self._done[job.folder] = (1 - SHARE_AFTER_PRETRAINING) * min(1, tokens / job.config.train.tokens)
+        if self._live or time.monotonic() - self._shown > SECONDS_BETWEEN_LOGGED_LINES:
+            self._show("running", final=not self._live)
+
+    def ended(self, job: Job, outcome: str) -> None:
+        self._done[job.folder] = self._weights[job.folder]
+        self._ended += 1
+        self._show(f"{outcome}: {job.name}", final=True)
+
+    @staticmethod
+    def _weight(job: Job) -> float:
+        pretraining = job.config.train.tokens and not job.runs[0].pretrain.is_done()
+        return 1.0 if pretraining else SHARE_AFTER_PRETRAINING
+
+    def _show(self, news: str, *, final: bool) -> None:
+        self._shown = time.monotonic()
+        share, elapsed = sum(self._done.values()) / sum(self._weights.values()), self._shown - self._start
+        remaining = f", about {duration(elapsed * (1 - share) / share)} remaining" if 0 < share < 1 else ""
+        line = f"[{self._ended}/{len(self._weights)} runs, {duration(elapsed)}{remaining}] {news}"
+        print("\r\033[K" * self._live + line, end="\n" * final, file=sys.stderr, flush=True)

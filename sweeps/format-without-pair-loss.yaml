@@ -1,0 +1,9 @@
+name: format-without-pair-loss
+description: With no pair loss in any arm, does the input format matter?
+method: grid
+parameters:
+  objective.pair: {value: none}
+  input.format: {values: [segment-pair, full-sentences, doc-sentences]}
+  seed: {values: [0, 1, 2]}
+program: study
+command: ["${env}", "${program}", train, --sweep, format-without-pair-loss, --parameters, "${args_json}"]
