@@ -9,6 +9,7 @@ from study.corpus.store import Corpus
 def probe_settings(config: Config, corpus: Corpus) -> dict[str, Any]:
     return {
         "corpus.digest": corpus.digest,
+        "corpus.tokenizer_digest": corpus.tokenizer_digest,  # it decides how many sentences fill a segment
         "input.max_length": config.input.max_length,
         "probe.boundaries": config.probe.boundaries,
         "probe.interventions": sorted(set(config.probe.interventions)),

@@ -18,8 +18,16 @@ USED_BY = {
         *(f"model/{name}.py" for name in ("encoder", "heads", "network", "checkpoints", "stock")),
         *(f"training/{name}.py" for name in ("optimizer", "evaluation", "pretrain")),
     ),
-    "probe": ("probes/*.py", "model/heads.py", *_PAIRS, *_LOADING),
-    "shortcuts": ("probes/*.py", *_PAIRS),
+    "probe": (
+        *(
+            f"probes/{name}.py"
+            for name in ("pairs", "segments", "interventions", "features", "refit", "probe")
+        ),
+        "model/heads.py",
+        *_PAIRS,
+        *_LOADING,
+    ),
+    "shortcuts": ("probes/pairs.py", "probes/cues.py", "probes/shortcuts.py", *_PAIRS),
     "task": ("tasks/**/*.py", *_LOADING),
 }
 

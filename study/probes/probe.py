@@ -1,0 +1,93 @@
+"""Scores a frozen model on held-out pairs of every kind, with its own pair head and with a refitted one."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+
+from study.config.schema import Config
+from study.corpus.store import Corpus
+from study.errors import StudyError
+from study.model.heads import SegmentsHead
+from study.model.loading import LoadedModel
+from study.probes.features import Features, encode
+from study.probes.interventions import Row, function_words, hide_shared, shuffle_words
+from study.probes.pairs import Pairs, distinct, probe_set
+from study.probes.refit import fit_head
+from study.probes.segments import is_corpus_tokenizer, retokenized, stored_ids
+from study.tracking.results import Measure, StepResult
+from study.training.devices import pick_device
+
+FEWEST_FITTED = 100  # boundaries
+
+
+def probe(model: LoadedModel, corpus: Corpus, config: Config) -> StepResult:
+    _check_length(model, config)
+    boundaries = config.probe.boundaries
+    # As many boundaries to fit as to score, up to 1,000; beyond that, half as many.
+    pairs = probe_set(corpus, config, max(FEWEST_FITTED, min(boundaries, 1000), boundaries // 2))
+    measures: dict[str, Measure] = {}
+    penalties = {}
+    for intervention in (None, *sorted(set(config.probe.interventions))) if pairs.test else ():
+        fitted, scored = (
+            dict(_features(model, corpus, config, each, intervention))
+            for each in (pairs.validation, pairs.test)
+        )
+        for kind, test in pairs.test.items():
+            name, validation = f"{kind}/{intervention}" if intervention else kind, pairs.validation[kind]
+            if model.pair_head is not None:
+                measures[f"own/{name}"] = test.measure(_own_calls(model.pair_head, scored[kind]), corpus)
+            head = fit_head(fitted[kind].flat(), validation.false, validation.documents)
+            measures[f"refit/{name}"] = test.measure(head.calls_false(scored[kind].flat()), corpus)
+            penalties[name] = head.penalty
+    details = {
+        "model": model.name,
+        "own_head": _describe_head(model),
+        "trained_on": model.trained_on,
+        "fitted_boundaries": {kind: len(each) // 2 for kind, each in pairs.validation.items()},
+        "penalties": penalties,
+        "notes": pairs.notes,
+    }
+    return StepResult(measures, details)
+
+
+def _check_length(model: LoadedModel, config: Config) -> None:
+    if model.max_positions is not None and config.input.max_length > model.max_positions:
+        raise StudyError(
+            f"input.max_length={config.input.max_length} is past the {model.max_positions} positions that "
+            f"'{model.name}' has learned. Use --set input.max_length={model.max_positions}."
+        )
+
+
+def _features(
+    model: LoadedModel, corpus: Corpus, config: Config, sets: Mapping[str, Pairs], intervention: str | None
+) -> Iterator[tuple[str, Features]]:
+    split, once = next(iter(sets.values())).split, distinct(sets.values())
+    rows: list[Row]
+    if intervention is None and is_corpus_tokenizer(model.tokenizer, corpus):
+        rows = _paired(stored_ids(split, once.spans), once.pairs)
+    else:
+        segments = retokenized(split, once.spans, model.tokenizer, (config.input.max_length - 3) // 2)
+        if intervention == "shuffle-words":
+            rows = shuffle_words(segments, once.pairs)
+        elif intervention == "hide-shared":
+            common = function_words(corpus.split("validation"))
+            rows = hide_shared(segments, once.pairs, common, model.special.mask)
+        else:
+            rows = _paired([segment.ids for segment in segments], once.pairs)
+    return zip(sets, map(encode(model, rows, pick_device(config)).take, once.of_kind), strict=True)
+
+
+def _paired(ids: list[np.ndarray], pairs: np.ndarray) -> list[Row]:
+    return [(ids[a], ids[b]) for a, b in pairs.tolist()]
+
+
+@torch.no_grad()
+def _own_calls(head: torch.nn.Module, features: Features) -> np.ndarray:
+    return head.cpu().eval()(*features).argmax(1).bool().numpy()
+
+
+def _describe_head(model: LoadedModel) -> str:
+    if model.pair_head is None:
+        return "missing: the checkpoint holds no trained pair head"
+    return f"trained, on {'the segment means' if isinstance(model.pair_head, SegmentsHead) else '[CLS]'}"
