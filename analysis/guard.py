@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from analysis.errors import AnalysisError
@@ -13,7 +13,7 @@ from analysis.sweeps import Arm, Factor, Sweep
 TOKEN_TOLERANCE = 0.01
 _WORDS = {"corpus.digest": "the corpus", "corpus.tokenizer_digest": "the tokenizer"}
 # A factor among these changes what is scored, so its arms rightly have different examples.
-_CHANGE_EXAMPLES = ("corpus.", "probe.", "input.max_length", "train.cloze_rows")
+_CHANGE_EXAMPLES = ("corpus.", "probe.", "tasks.", "finetune.", "input.max_length", "train.cloze_rows")
 _CHANGE_TOKENS = ("train.tokens", "train.tokens_per_step")
 
 Place = str  # an arm and a seed, as printed
@@ -75,14 +75,21 @@ def _disagreement(what: str, values: Iterable[tuple[Place, Any]]) -> list[str]:
     return []
 
 
+def _as_recorded(keys: Collection[str], step: str) -> set[str]:
+    """A task's record holds `tasks.NAME.X` as its recipe, `finetune.X`, or as its data, `task.X`."""
+    prefix = f"tasks.{step.removeprefix('task ')}."
+    own = [key.removeprefix(prefix) for key in keys if key.startswith(prefix)]
+    return {*keys, *(form.format(x) for x in own for form in ("finetune.{}", "task.{}", "task.{}_digest"))}
+
+
 def _setting_confounds(
     arms: Sequence[Arm], step: str, factors: Sequence[Factor], tuned: set[str]
 ) -> list[str]:
     """A setting may follow the factors that own it, or the arm if it was tuned, and nothing else."""
     groups: dict[tuple[str, str], list[tuple[Place, Any]]] = defaultdict(list)
-    owners = defaultdict(list)
+    owners, tuned = defaultdict(list), _as_recorded(tuned, step)
     for factor in factors:
-        for key in factor.settings:
+        for key in _as_recorded(factor.settings, step):
             owners[key].append(factor.name)
     for arm, place, record in _recorded(arms, step):
         for key, value in record.settings.items():
@@ -111,8 +118,9 @@ def _tuned_settings(arms: Sequence[Arm]) -> tuple[set[str], list[str]]:
         found += [
             f"{key} of {arm.name} is {show(record.settings[key])}, but its search chose {show(best)}"
             for run in arm.runs
-            for record in run.records.values()
-            for key, best in tuning.settings.items()
+            for step, record in run.records.items()
+            for name, best in tuning.settings.items()
+            for key in sorted(_as_recorded([name], step))
             if record.settings.get(key) not in (None, best)
         ]
     return {key for tuning in tunings.values() for key in tuning.settings}, found
@@ -134,10 +142,14 @@ def _example_confounds(arms: Sequence[Arm]) -> list[str]:
 
 
 def _token_confounds(arms: Sequence[Arm]) -> list[str]:
-    counted = [(r.details["tokens"], place, r) for _, place, r in _recorded(arms, "pretrain") if r.details]
+    counted = [
+        (place, r) for _, place, r in _recorded(arms, "pretrain") if r.details.get("tokens") is not None
+    ]
     if not counted:
         return []
-    (least, poorest, _), (most, richest, record) = (f(counted, key=lambda c: c[0]) for f in (min, max))
+    counted.sort(key=lambda entry: entry[1].details["tokens"])
+    (poorest, first), (richest, record) = counted[0], counted[-1]
+    least, most = first.details["tokens"], record.details["tokens"]
     # Each step ends within half a row of its budget, and those errors add up like a random walk.
     rounding = (record.settings.get("input.max_length") or 0) * math.sqrt(record.details.get("steps") or 0)
     if most - least <= max(TOKEN_TOLERANCE * most, rounding):

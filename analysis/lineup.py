@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from analysis import guard
@@ -31,11 +32,12 @@ class Lineup:
         arm, control = self.arms[place], self.arms[control_place]
         if not (arm and control and self.sweep):
             return None
-        row = difference(spec, arm, control, self.sweep.margins)
-        if spec.group != "tasks":
-            return row
-        floors = task_floors(task_specs(self.found), self.found, self.sweep.margins)
-        return withheld(row, uninformative_tasks(floors))
+        return withheld(difference(spec, arm, control, self.sweep.margins), self.uninformative)
+
+    @cached_property
+    def uninformative(self) -> dict[str, str]:
+        margins = self.sweep.margins if self.sweep else {}
+        return uninformative_tasks(task_floors(task_specs(self.found), self.found, margins))
 
 
 class Pool:
@@ -75,7 +77,7 @@ class Pool:
         lineup = Lineup([], [], [], self.sweeps[anchor])
         for arm in arms:
             group = list(dict.fromkeys([anchor, *lineup.found, arm])) if arm else []
-            problems = guard.confounds(group, [factor])
+            problems = guard.confounds([replace(member, name=member.key) for member in group], [factor])
             refused = bool(problems) and not self.allow_confounded
             lineup.arms.append(None if refused else arm)
             lineup.refusals.append("; ".join(problems) if refused else "")

@@ -14,6 +14,7 @@ from analysis.errors import AnalysisError
 
 FORMAT_VERSION = 1
 STATUSES = ("complete", "diverged", "failed")
+_COUNTS = ("steps", "tokens", "train_size", "diverged_repeats")
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,18 +104,24 @@ class Store:
 def _record(path: str, content: dict[str, Any]) -> Record:
     if content["status"] not in STATUSES:
         raise ValueError(f"its status is {content['status']!r}, not one of {', '.join(STATUSES)}")
+    details = dict(content.get("details") or {})
+    for name in _COUNTS:
+        if not (details.get(name) is None or isinstance(details[name], int | float) and details[name] >= 0):
+            raise ValueError(f"details.{name} is {details[name]!r}, not a count")
     return Record(
         path=path,
         code=str(content["code"]),
         status=content["status"],
         settings=dict(content["settings"]),
         measures={name: _measure(name, given) for name, given in content["measures"].items()},
-        curves=[
-            {name: float(value) for name, value in point.items() if value is not None}
-            for point in content.get("curves") or []
-        ],
-        details=dict(content.get("details") or {}),
+        curves=[_point(point) for point in content.get("curves") or []],
+        details=details,
     )
+
+
+def _point(given: dict[str, Any]) -> dict[str, float]:
+    values = {name: float(value) for name, value in given.items() if value is not None}
+    return values | {name: float(given[name]) for name in ("step", "tokens")}
 
 
 def _measure(name: str, given: dict[str, Any]) -> Measure:

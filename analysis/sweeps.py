@@ -1,5 +1,6 @@
 """Manifests, with the records that they name: sweeps, their arms and runs, and the released checkpoints."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -134,7 +135,7 @@ def load_sweep(root: Path, manifest: dict[str, Any]) -> Sweep:
 def _sweep(store: Store, manifest: dict[str, Any]) -> Sweep:
     name = str(manifest["name"])
     factors = [Factor(str(f["name"]), list(f["values"]), list(f["settings"])) for f in manifest["factors"]]
-    arms = [_arm(store, f"{name}/{arm['name']}", arm, factors) for arm in manifest["arms"]]
+    arms = [_arm(store, name, arm, factors) for arm in manifest["arms"]]
     if not arms or len({arm.name for arm in arms}) < len(arms):
         raise ValueError("it needs at least one arm, and a different name for each")
     return Sweep(
@@ -152,12 +153,22 @@ def _sweep(store: Store, manifest: dict[str, Any]) -> Sweep:
     )
 
 
-def _arm(store: Store, key: str, given: dict[str, Any], factors: list[Factor]) -> Arm:
+def _arm(store: Store, sweep: str, given: dict[str, Any], factors: list[Factor]) -> Arm:
     name, levels = str(given["name"]), {factor.name: given["levels"][factor.name] for factor in factors}
     untrained_runs = _runs(store, given.get("untrained") or [])
-    untrained = Arm(f"{name}, no pretraining", f"{key}/untrained", levels, untrained_runs)
+    # Arms of one shape share these runs, and then their key.
+    paths = [record.path for run in untrained_runs for record in run.records.values()]
+    untrained_key = f"{sweep}/untrained/{hashlib.sha256(repr(paths).encode()).hexdigest()[:8]}"
+    untrained = Arm(f"{name}, no pretraining", untrained_key, levels, untrained_runs)
     tuning = _tuning(given["tuning"]) if given.get("tuning") else None
-    return Arm(name, key, levels, _runs(store, given["runs"]), untrained if untrained_runs else None, tuning)
+    return Arm(
+        name,
+        f"{sweep}/{name}",
+        levels,
+        _runs(store, given["runs"]),
+        untrained if untrained_runs else None,
+        tuning,
+    )
 
 
 def _tuning(given: dict[str, Any]) -> Tuning:

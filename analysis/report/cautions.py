@@ -40,7 +40,8 @@ def arm_cautions(arms: Sequence[Arm]) -> list[str]:
     details = [record.details for arm in arms for record in arm.records("pretrain")]
     found += [
         f"Pretraining continued from {init.get('name')}, which had been trained on "
-        f"{str(init.get('trained_on') or 'unknown data').rstrip('.')}."
+        f"{str(init.get('trained_on') or 'unknown data').rstrip('.')}. The control without "
+        "pretraining is that checkpoint as it came."
         for init in (given.get("init") for given in details)
         if isinstance(init, dict)
     ]

@@ -50,7 +50,8 @@ def value_cell(value: float | None, unit: str = "points", arm: Arm | None = None
 
 
 def published_cell(value: float | None) -> Cell:
-    return blank() if value is None else Cell(number(value, "points"), data={"": value}, tone="published")
+    """To as many decimals as the paper printed."""
+    return blank() if value is None else Cell(str(value), data={"": value}, tone="published")
 
 
 def estimate_cell(

@@ -11,8 +11,8 @@ from analysis.report import cells
 from analysis.report import paper_layout as layout
 from analysis.report.cautions import arm_cautions, confound_warnings
 from analysis.report.document import Cell, Table
-from analysis.report.sweep_tables import CORRECTED, split_notes
-from analysis.stats.verdicts import BETTER, EQUIVALENT, WORSE
+from analysis.report.sweep_tables import CORRECTED, task_notes
+from analysis.stats.verdicts import BETTER, EQUIVALENT, SETTLED, WORSE
 
 CHANCE = 50.0
 
@@ -27,14 +27,14 @@ class Claim:
     compared: str
     probe: str = ""  # a kind of negative; otherwise the claim is about tasks
     shortcuts: tuple[str, ...] = ()  # the probe's floor, if not the best shortcut
-    leaves_out: str = ""  # a task of the paper's that the claim does not cover
+    leaves_out: tuple[str, ...] = ()  # tasks that the claim does not cover
 
     def published(self) -> dict[str, float]:
         """The published gap on each of its measures; for a probe, the gap over chance."""
         gaps = {}
         for measure in [f"own/{self.probe}"] if self.probe else TASKS:
             arm, control = [*(self.source.figure(name, measure) for name in self.theirs), CHANCE][:2]
-            if arm is not None and control is not None and measure != self.leaves_out:
+            if arm is not None and control is not None and measure not in self.leaves_out:
                 gaps[measure] = round(arm - control, 2)
         return gaps
 
@@ -66,7 +66,8 @@ CLAIMS = (
     Claim(Source("ALBERT", 5), "SOP solves NSP in part.", (BETTER,),
           (layout.WITH_SOP,), ("sop",), "SOP arm less chance", probe=NSP, shortcuts=("majority",)),
     Claim(Source("ALBERT", 5), "SOP beats NSP on tasks with several sentences.", (BETTER,),
-          (layout.WITH_SOP, layout.WITH_NSP), ("sop", "nsp"), "SOP less NSP", leaves_out="sst2/accuracy"),
+          (layout.WITH_SOP, layout.WITH_NSP), ("sop", "nsp"), "SOP less NSP",
+          leaves_out=("sst2/accuracy", "rotten-tomatoes/accuracy")),
     Claim(Source("ALBERT", 4), "Sharing all layers costs accuracy.", (WORSE,),
           _sharing("all"), ("all-shared-e768", "not-shared-e768"), "All shared less none"),
     Claim(Source("ALBERT", 4), "Sharing the feed-forward blocks alone costs accuracy.", (WORSE,),
@@ -97,7 +98,7 @@ class Evidence:
 
     @property
     def reading(self) -> str:
-        if self.contrast is None or self.contrast.word not in (BETTER, WORSE, EQUIVALENT):
+        if self.contrast is None or self.contrast.word not in SETTLED:
             return "open" if self.contrast else "not tested"
         return "agrees" if self.contrast.word in self.claim.agrees else "disagrees"
 
@@ -112,7 +113,7 @@ def weigh_claims(pool: Pool) -> list[Evidence]:
 
 def _evidence(claim: Claim, lineup: Lineup) -> Iterator[Evidence]:
     if not claim.probe:
-        specs = [spec for spec in task_specs(lineup.found) if spec.name != claim.leaves_out]
+        specs = [spec for spec in task_specs(lineup.found) if spec.name not in claim.leaves_out]
         rows = [lineup.difference(spec, 0, 1) for spec in specs]
     elif lineup.found and lineup.sweep:
         spec = probe_spec("own", claim.probe)
@@ -136,10 +137,11 @@ def claims_table(evidence: Sequence[Evidence]) -> Table:
     arms = list(dict.fromkeys(arm for item in evidence if item.contrast for arm in item.lineup.found))
     specs: list[Spec] = list(dict.fromkeys(item.contrast.spec for item in evidence if item.contrast))
     notes = [
-        "Published gaps are at base scale and have no error bars; for a probe they are over chance.",
+        "The claims are paraphrased. Published gaps are at base scale and have no error bars; for a "
+        "probe they are over chance.",
         "Tasks are never averaged. A result on a task that the paper did not use is marked as such.",
         f"{CORRECTED} This table is long, so a verdict may be more cautious here than in its own sweep.",
-        *split_notes(specs, arms),
+        *task_notes(specs, arms),
     ]
     warnings = confound_warnings(list(dict.fromkeys(w for item in evidence for w in item.lineup.warnings)))
     rows = [_row(item) for item in evidence]
@@ -170,7 +172,7 @@ def _row(item: Evidence) -> list[Cell]:
     reading = replace(
         cells.label(item.reading, "on another task" * (not item.on_its_measure)), tone=item.reading
     )
-    measure = cells.label(row.spec.title, f"{row.label} less {row.against}")
+    measure = replace(cells.label(row.spec.title, f"{row.label} less {row.against}"), tone="prose")
     return [
         says,
         _published(item),
@@ -188,7 +190,7 @@ def _published(item: Evidence) -> Cell:
         gap = gaps[item.contrast.spec.name] if item.contrast else next(iter(gaps.values()))
         return Cell(cells.number(gap, "points", signed=True), data={"": gap}, tone="published")
     each = ", ".join(
-        f"{TASKS[name]} {cells.number(gap, 'points', signed=True)}" for name, gap in gaps.items()
+        f"{TASKS[name]}: {cells.number(gap, 'points', signed=True)}" for name, gap in gaps.items()
     )
     low, high = (cells.number(end(gaps.values()), "points", signed=True) for end in (min, max))
     return Cell(f"{low} to {high}", each, {"": None, "by task": each}, tone="published")

@@ -71,8 +71,8 @@ def _axes(canvas: Canvas, left: float, bottom: float, width: float, height: floa
     """Placed in inches: automatic layout would draw every figure twice."""
     across, up = canvas.get_size_inches()
     axes = canvas.add_axes((left / across, bottom / up, width / across, height / up))
-    axes.xaxis.set_major_locator(MaxNLocator(4))
-    axes.yaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     return axes
 
 
@@ -88,26 +88,27 @@ def forest(contrasts: Sequence[Contrast]) -> Canvas:
     for row in contrasts:
         lines = panels.setdefault(row.spec.unit, [])
         lines += [row] if row.spec.title in lines else [row.spec.title, row]
+    labels = 0.3 + 0.085 * max(len(_short(text)) for row in contrasts for text in (row.spec.title, row.label))
     line_height, gap = 0.2, 0.65
     top = sum(len(lines) * line_height + gap for lines in panels.values())
     canvas = Canvas(figsize=(WIDTH, top + 0.1))
     for unit, lines in panels.items():
         top -= len(lines) * line_height + gap
-        axes = _axes(canvas, 2.7, top + gap - 0.08, WIDTH - 3.85, len(lines) * line_height)
-        _forest_panel(axes, lines)
+        axes = _axes(canvas, labels, top + gap - 0.08, WIDTH - labels - 1.15, len(lines) * line_height)
+        _forest_panel(axes, lines, -(labels - 0.05) / (WIDTH - labels - 1.15))
         axes.set_xlabel(f"Difference in {unit} ({'lower' if unit == 'nats' else 'higher'} is better)")
     return canvas
 
 
-def _forest_panel(axes: Axes, lines: Sequence[Contrast | str]) -> None:
+def _forest_panel(axes: Axes, lines: Sequence[Contrast | str], left: float) -> None:
     beside = {"transform": axes.get_yaxis_transform(), "va": "center"}
     rows = {y: line for y, line in enumerate(lines) if isinstance(line, Contrast)}
     for y, line in enumerate(lines):
         if isinstance(line, str):
-            axes.text(-0.79, y, _short(line), weight="bold", **beside)
+            axes.text(left, y, _short(line), weight="bold", **beside)
     colours = [VERDICT_COLOURS.get(row.word, MUTED) for row in rows.values()]
     for (y, row), colour in zip(rows.items(), colours, strict=True):
-        axes.text(-0.75, y, _short(row.label), **beside)
+        axes.text(left + 0.04, y, _short(row.label), **beside)
         axes.text(1.03, y, row.word, color=colour, **beside)
     found = [row.estimate for row in rows.values() if row.estimate]
     low, high = zip(*(e.interval if e.seeds > 1 else (e.mean, e.mean) for e in found), strict=True)

@@ -1,25 +1,27 @@
 """The report's opening sentences. Every word of judgement in them is a verdict from a table."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from analysis.contrasts import Contrast, mean_of
-from analysis.measures import KINDS, NSP, ORDER
+from analysis.measures import HEADS, KINDS, NSP, ORDER
 from analysis.report.cells import counted, interval, listed, number
 from analysis.report.claims import CLAIMS, Evidence
 from analysis.report.document import Finding, slug
-from analysis.report.probe_tables import ROWS, Matrix
+from analysis.report.probe_tables import Matrix
 from analysis.report.sweep_tables import holds, paired_verdicts
 from analysis.results import Results
-from analysis.stats.verdicts import BETTER, EQUIVALENT, NO_VERDICT, UNRESOLVED, WORSE
+from analysis.stats.verdicts import BETTER, EQUIVALENT, NO_VERDICT, SETTLED, UNINFORMATIVE, UNRESOLVED, WORSE
 from analysis.sweeps import Arm
 
 MOST_NAMED = 6  # a finding names this many comparisons and counts the rest
+ARM_NAMES = ("NSP", "similar-document negatives", "same-document negatives", "SOP", "no pair loss")
 
 
 def cue_finding(matrix: Matrix) -> list[Finding]:
-    named = {arm: title for arm, title in zip(matrix.lineup.arms, ROWS, strict=True) if arm}
+    named = {arm: title for arm, title in zip(matrix.lineup.arms, ARM_NAMES, strict=True) if arm}
     sentences = [
-        f"Trained on {title} negatives, the pair head scores {_both(arm)}."
+        f"Trained with {title}, the pair head scores {_both(arm)}."
         for arm, title in named.items()
         if all(arm.scores(f"own/{kind}") for kind in (NSP, ORDER))
     ]
@@ -29,18 +31,19 @@ def cue_finding(matrix: Matrix) -> list[Finding]:
     if nsp is not None and order is not None:
         sentences.append(f"With no encoder at all, the best shortcuts score {nsp:.1f} and {order:.1f}.")
     tested = [row for rows in matrix.wins.values() for row in rows if row.word != NO_VERDICT]
-    if wins := [
-        f"{named[row.arm]} on {_lower(row.spec.title)} {_size(row)}" for row in tested if row.word == BETTER
-    ]:
-        sentences.append(f"Better than the best shortcut: {_some(wins)}.")
-    elif tested:
-        sentences.append(
-            "No head, own or refitted, is shown to beat the best shortcut, so these runs are no "
-            "evidence that an encoder learned order or coherence."
-        )
-    return [
-        Finding("Which cue does each pair loss teach?", _warned(sentences, matrix.lineup.warnings), "cues")
+    wins = [row for row in tested if row.word == BETTER]
+    sentences += [
+        f"The encoder trained with {title} beats the best shortcut on {_measures(won)}."
+        for arm, title in named.items()
+        if (won := [row for row in wins if row.arm is arm])
     ]
+    if tested and not any(row.spec.kind == ORDER for row in wins):
+        sentences.append(
+            "No head, own or refitted, is shown to beat the best shortcut on order, so these runs are no "
+            "evidence that an encoder learned it."
+        )
+    title = "Which cue does each pair loss teach?"
+    return [Finding(title, _warned(sentences, matrix.lineup.warnings), "cues")]
 
 
 def _both(arm: Arm) -> str:
@@ -50,11 +53,13 @@ def _both(arm: Arm) -> str:
 def sweep_finding(results: Results, shared: Results | None) -> Finding:
     sweep, rows = results.sweep, [row for row in results.comparisons if row.estimate]
     sentences = [
-        f"Against {sweep.control.name}, {arm.name} is {verdicts}."
-        for arm in sweep.arms[1 : MOST_NAMED + 1]
+        f"{arm.name} against {sweep.control.name}: {verdicts}."
+        for arm in sweep.arms[1:]
         if (verdicts := _verdicts([row for row in rows if row.arm is arm]))
     ]
-    sentences.append(_tally(results.comparisons))
+    if len(sentences) > MOST_NAMED:
+        sentences[MOST_NAMED:] = [f"The tables have verdicts for {len(sentences) - MOST_NAMED} more."]
+    sentences.append(_tally(rows))
     sentences += _interactions([row for table in results.effects.values() for row in table])
     sentences += [
         f"{spec.title} is uninformative: {results.uninformative[spec.name]}."
@@ -69,34 +74,32 @@ def sweep_finding(results: Results, shared: Results | None) -> Finding:
 
 
 def _verdicts(rows: Sequence[Contrast]) -> str:
-    parts = []
-    for word in (BETTER, WORSE, EQUIVALENT):
-        if named := [f"{_lower(row.spec.title, row)} {_size(row)}" for row in rows if row.word == word]:
-            parts.append(f"{word} on {_some(named)}")
-    return "; ".join(parts)
+    by_word = {word: [row for row in rows if row.word == word] for word in SETTLED}
+    return "; ".join(f"{word} on {_measures(found)}" for word, found in by_word.items() if found)
+
+
+def _measures(rows: Sequence[Contrast]) -> str:
+    """A size is given where there is a difference to speak of."""
+    return _some([_named(row) if row.word == EQUIVALENT else f"{_named(row)} {_size(row)}" for row in rows])
 
 
 def _tally(rows: Sequence[Contrast]) -> str:
-    rows = [row for row in rows if row.estimate]
     if not rows:
         return "Nothing can be compared yet."
-    words = [row.word for row in rows]
-    parts = [
-        f"{count} {phrase[count > 1]}"
-        for word, phrase in {
-            UNRESOLVED: ("is unresolved", "are unresolved"),
-            NO_VERDICT: ("gets no verdict", "get no verdict"),
-        }.items()
-        if (count := words.count(word))
-    ]
-    settled = sum(word in (BETTER, WORSE, EQUIVALENT) for word in words)
-    parts.insert(0, f"{settled or 'none'} {'are' if settled > 1 else 'is'} settled")
-    return f"Of {counted(len(rows), 'comparison')}, {listed(parts)}."
+    words = Counter("settled" if row.word in SETTLED else row.word for row in rows)
+    names = {
+        "settled": "settled",
+        UNRESOLVED: UNRESOLVED,
+        UNINFORMATIVE: UNINFORMATIVE,
+        NO_VERDICT: "without a verdict",
+    }
+    parts = [f"{words[word]} {name}" for word, name in names.items() if words[word]]
+    return f"{counted(len(rows), 'comparison')}: {', '.join(parts)}."
 
 
 def _interactions(effects: Sequence[Contrast]) -> list[str]:
     tested = [row for row in effects if row.against == "interaction" and row.word != NO_VERDICT]
-    found = [f"{_lower(r.spec.title, r)} ({r.label})" for r in tested if r.word in (BETTER, WORSE)]
+    found = [f"{_named(r)} ({r.label})" for r in tested if r.word in (BETTER, WORSE)]
     if found:
         return [f"The factors interact on {_some(found)}."]
     return [f"No interaction is established, of {len(tested)} tested."] if tested else []
@@ -106,7 +109,7 @@ def _under_tuning(shared: Results, tuned: Results) -> str:
     outcomes = [(holds(old, new), old, new) for old, new in paired_verdicts(shared, tuned)]
     kept = sum(outcome == "holds" for outcome, _, _ in outcomes)
     changed = [
-        f"{new.label} on {_lower(new.spec.title, new)} goes from {old.word} to {new.word}"
+        f"{new.label} on {_named(new)} goes from {old.word} to {new.word}"
         for outcome, old, new in outcomes
         if outcome not in ("holds", "open under both")
     ]
@@ -118,25 +121,20 @@ def _under_tuning(shared: Results, tuned: Results) -> str:
 
 def claims_finding(evidence: Sequence[Evidence]) -> Finding:
     tested = {id(item.claim) for item in evidence if item.contrast}
-    sentences = [f"These runs bear on {len(tested)} of the papers' {len(CLAIMS)} claims."]
-    for reading, lead in (("agrees", "They agree with"), ("disagrees", "They disagree with")):
-        if named := _claims_that([item for item in evidence if item.reading == reading]):
-            sentences.append(f"{lead} {listed(named)}.")
     settled = {id(item.claim) for item in evidence if item.reading in ("agrees", "disagrees")}
-    if still_open := len(tested - settled):
-        sentences.append(f"{still_open} {'stays' if still_open == 1 else 'stay'} open.")
+    sentences = [f"These runs test {len(tested)} of the papers' {len(CLAIMS)} claims"]
+    sentences[0] += f", and leave {len(tested - settled) or 'none'} of those open." if tested else "."
+    for reading, lead in (("agrees", "Borne out"), ("disagrees", "Not borne out")):
+        for claim in CLAIMS:
+            found = [item for item in evidence if item.claim is claim and item.reading == reading]
+            if where := [_where(item, item.contrast) for item in found if item.contrast]:
+                sentences.append(f"{lead} on {listed(where)}: {claim.says[:-1]} ({claim.source.paper}).")
     warnings = [warning for item in evidence for warning in item.lineup.warnings]
     return Finding("Do the papers' claims hold at this scale?", _warned(sentences, warnings), "claims")
 
 
-def _claims_that(evidence: Sequence[Evidence]) -> list[str]:
-    measures: dict[str, list[str]] = {}
-    for item in evidence:
-        if item.contrast:
-            title = _lower(item.contrast.spec.title, item.contrast)
-            where = title if item.on_its_measure else f"{title}, not a task of the paper's"
-            measures.setdefault(f"{item.claim.source.paper}'s “{item.claim.says[:-1]}”", []).append(where)
-    return [f"{claim} ({'; '.join(titles)})" for claim, titles in measures.items()]
+def _where(item: Evidence, row: Contrast) -> str:
+    return _named(row) if item.on_its_measure else f"{_named(row)} (not the paper's task)"
 
 
 def _size(row: Contrast) -> str:
@@ -145,12 +143,12 @@ def _size(row: Contrast) -> str:
     return f"({number(row.estimate.mean, unit, signed=True)} {interval(row.estimate, unit, signed=True)})"
 
 
-def _lower(title: str, row: Contrast | None = None) -> str:
-    """A measure's title inside a sentence. A task's title is a name, and stays as it is."""
-    if row and row.spec.group == "tasks":
-        return title
-    words = title.replace(", ", " with the ")
-    return words if words.startswith("NSP") else words[0].lower() + words[1:]
+def _named(row: Contrast) -> str:
+    """A measure inside a sentence. A task's title is a name, and stays as it is."""
+    spec = row.spec
+    if spec.group in HEADS:
+        return f"{HEADS[spec.group].replace(' ', '-')} {KINDS[spec.kind].replace(' ', '-')}"
+    return spec.title if spec.group == "tasks" else spec.title.lower()
 
 
 def _some(items: Sequence[str]) -> str:

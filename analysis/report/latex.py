@@ -55,9 +55,9 @@ def _lines(row: Sequence[Cell]) -> int:
 
 
 def _float(table: Table, rows: Sequence[Sequence[Cell]], *, continued: bool) -> str:
-    kinds = [_column_kind(table, column) for column in range(len(table.columns))]
+    kinds = _column_kinds(table)
     header = [_stacked(_halves(title), kind) for title, kind in zip(table.columns, kinds, strict=True)]
-    body = [" & ".join(map(_cell, row, kinds)) + r" \tabularnewline" for row in rows]
+    body = [" & ".join(map(_cell, row, kinds)) + r" \tabularnewline\addlinespace[2pt]" for row in rows]
     warnings = [rf"\textbf{{Warning.}} {escape(warning)}" for warning in table.warnings]
     notes = [*warnings, *map(escape, [*table.notes, *table.context])]
     label = "" if continued else rf"\label{{tab:{table.name}}}"
@@ -81,10 +81,13 @@ def _float(table: Table, rows: Sequence[Sequence[Cell]], *, continued: bool) -> 
     return "\n".join(lines) + "\n"
 
 
-def _column_kind(table: Table, column: int) -> str:
-    if any(row[column].is_prose for row in table.rows):
-        return "p{4.4cm}"
-    return "r" if table.numeric_columns()[column] else "l"
+def _column_kinds(table: Table) -> list[str]:
+    wrapping = [any(cell.is_prose for cell in column) for column in zip(*table.rows, strict=True)]
+    width = min(4.6, 11 / max(sum(wrapping), 1))
+    return [
+        f"p{{{width:.1f}cm}}" if wraps else "r" if numeric else "l"
+        for wraps, numeric in zip(wrapping, table.numeric_columns(), strict=True)
+    ]
 
 
 def _halves(title: str) -> list[str]:

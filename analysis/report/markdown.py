@@ -19,6 +19,10 @@ def _paragraph(text: str) -> str:
     return re.sub(r"^(\d+(?=[.)] )|(?=[-+=]))", r"\1\\", escape(text))
 
 
+def _bullets(sentences: Sequence[str]) -> str:
+    return "\n".join(f"- {_paragraph(sentence)}" for sentence in sentences)
+
+
 def markdown_table(table: Table, *, alone: bool = True) -> str:
     """A table on its own carries its context, and no links to a page that is not there."""
     rule = ["--:" if numeric else ":--" for numeric in table.numeric_columns()]
@@ -54,9 +58,10 @@ def _figure(figure: Figure) -> str:
 
 def markdown_report(report: Report) -> str:
     parts = [f"# {escape(report.title)}", _paragraph(report.scope), "## Findings"]
-    parts += [f"**{escape(found.title)}** {escape(' '.join(found.sentences))}" for found in report.findings]
+    for finding in report.findings:
+        parts += [f"### {escape(finding.title)}", _bullets(finding.sentences)]
     if report.cautions:
-        parts += ["### Read with care", "\n".join(f"- {_paragraph(caution)}" for caution in report.cautions)]
+        parts += ["### Read with care", _bullets(report.cautions)]
     for section in report.sections:
         parts += [f"## {escape(section.title)}", *map(_paragraph, section.paragraphs)]
         for block in section.blocks:

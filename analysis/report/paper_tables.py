@@ -15,7 +15,7 @@ from analysis.report.sweep_tables import (
     OUTCOME,
     distinct_untrained,
     outcome,
-    split_notes,
+    task_notes,
 )
 
 FORMATS = {
@@ -40,7 +40,7 @@ _XLNET_ARMS = {
     "permutation LM on Transformer-XL, with NSP": "k6-with-nsp",
 }
 _ROW_FACTS = ("tokens_per_row", "padding_share", "cross_document_share", "tokens")
-_NOT_ALIKE = "Published figures come from larger models and other data: compare gaps, not levels."
+_NOT_ALIKE = "Published figures come from other models and other data: compare gaps, not levels."
 
 
 def format_tables(pool: Pool) -> list[Table]:
@@ -114,17 +114,19 @@ def _beside_paper(
         for place, arm in published.items()
     ]
     notes = [INTERVALS, "SQuAD is scored by F1, the papers' other tasks by accuracy.", _NOT_ALIKE]
-    notes += split_notes(specs, lineup.found)
+    if any(spec.name.startswith("squad2-resplit/") for spec in specs):
+        notes.append("The SQuAD 2.0 resplit is unofficial, and not comparable with published figures.")
+    notes += task_notes(specs, lineup.found, lineup.uninformative)
     return Table(name, title, ["Arm", *(spec.title for spec in specs)], rows, notes)
 
 
-def _score_rows(lineup: Lineup, places: Sequence[str], specs: Sequence[Spec]) -> list[list[Cell]]:
+def _score_rows(
+    lineup: Lineup, places: Sequence[str], specs: Sequence[Spec], facts: Sequence[str] = ()
+) -> list[list[Cell]]:
     floors = [(name, arm, "") for name, arm in distinct_untrained(lineup.found)]
     return [
-        [
-            cells.label(place, arm=arm),
-            *(cells.blank("refused") if refusal else cells.score_cell(arm, s) for s in specs),
-        ]
+        [cells.label(place, arm=arm), *cells.fact_cells(arm, facts)]
+        + [cells.blank("refused") if refusal else cells.score_cell(arm, spec) for spec in specs]
         for place, arm, refusal in [*zip(places, lineup.arms, lineup.refusals, strict=True), *floors]
     ]
 
@@ -157,13 +159,14 @@ def parameter_tables(lineups: Mapping[str, tuple[Lineup, list[str]]]) -> list[Ta
     tables = []
     for name, (lineup, places) in lineups.items():
         specs = layout.scored_specs(lineup)
-        rows = [
-            [row[0], *cells.fact_cells(arm, ["parameters"]), *row[1:]]
-            for row, arm in zip(_score_rows(lineup, places, specs), lineup.arms, strict=False)
-        ]
+        rows = _score_rows(lineup, places, specs, ["parameters"])
         columns = ["Arm", "Parameters", *(spec.title for spec in specs)]
         title = f"{name.replace('-', ' ').capitalize()} against parameters"
-        notes = ["All arms have the same pair loss.", INTERVALS, *split_notes(specs, lineup.found)]
+        notes = [
+            "All arms have the same pair loss.",
+            INTERVALS,
+            *task_notes(specs, lineup.found, lineup.uninformative),
+        ]
         tables.append(
             layout.of_lineup(Table(f"parameters-{name}", title, columns, rows, notes), lineup, places)
         )

@@ -38,6 +38,8 @@ class Matrix:
 def probe_matrix(pool: Pool) -> Matrix:
     trained = [MLM_SEGMENTS | {"objective.pair_loss": True, "input.negatives": kind} for kind in TRAINED_ON]
     lineup = pool.line_up([*trained, NO_PAIR_LOSS])
+    if lineup.refusals[-1]:  # the sweep over negatives draws from fewer boundaries, and has no such arm
+        lineup = replace(lineup, refusals=[*lineup.refusals[:-1], ""])
     margins = lineup.sweep.margins if lineup.sweep else {}
     wins = {}
     for head in HEADS:
@@ -69,7 +71,7 @@ def matrix_table(matrix: Matrix, head: str) -> Table:
     ]
     if head == "own":
         rows += _albert_rows(list(KINDS))
-        notes.append("ALBERT scored other text, and does not say how it scored the arm without a pair loss.")
+        notes.append("ALBERT scored other text, and how it scored its arm without a pair loss is not known.")
     columns = ["Trained on", *(f"Tested on {title}" for title in TRAINED_ON.values())]
     title = f"Pair accuracy by kind of negative: {HEADS[head]}"
     return of_lineup(Table(f"probe-matrix-{head}", title, columns, rows, notes), lineup, ROWS)

@@ -6,7 +6,7 @@ from analysis import guard
 from analysis.records import Store
 from analysis.report import cells
 from analysis.report.document import Cell, Table
-from analysis.report.sweep_tables import of_sweep
+from analysis.report.sweep_tables import distinct_untrained, of_sweep
 from analysis.results import Results
 from analysis.sweeps import Arm, Run
 
@@ -14,8 +14,8 @@ from analysis.sweeps import Arm, Run
 def runs_table(results: Results, store: Store) -> Table:
     sweep = results.sweep
     rows = []
-    for arm in [*sweep.arms, *(arm.untrained for arm in sweep.arms if arm.untrained)]:
-        name = cells.label(arm.name, _config_difference(arm, sweep.control))
+    for title, arm in [(arm.name, arm) for arm in sweep.arms] + distinct_untrained(sweep.arms):
+        name = cells.label(title, _config_difference(arm, sweep.control))
         name = replace(name, anchor=cells.runs_link(arm).removeprefix("#"))
         for run in arm.runs:
             seed = Cell(str(run.seed), "added late" * (run.seed in sweep.late_seeds), {"": run.seed})

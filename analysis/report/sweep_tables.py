@@ -1,6 +1,6 @@
 """The tables that every sweep gets, whatever its factor."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from analysis import guard
@@ -10,6 +10,7 @@ from analysis.report import cells
 from analysis.report.cautions import confound_warnings, scope_of, sweep_cautions
 from analysis.report.document import Cell, Table, slug
 from analysis.results import Results
+from analysis.stats.verdicts import SETTLED
 from analysis.sweeps import Arm, Sweep
 
 INTERVALS = "Brackets hold 95% intervals over seeds and examples."
@@ -53,12 +54,16 @@ def distinct_untrained(arms: Sequence[Arm]) -> list[tuple[str, Arm]]:
     return [("No pretraining" if len(found) == 1 else arm.name, arm) for arm in found.values()]
 
 
-def split_notes(specs: Sequence[Spec], arms: Sequence[Arm]) -> list[str]:
+def task_notes(
+    specs: Sequence[Spec], arms: Sequence[Arm], uninformative: Mapping[str, str] | None = None
+) -> list[str]:
     notes = []
     for spec in specs:
         scored = (found for arm in arms for found in arm.scores(spec.name).values())
         if spec.group == "tasks" and (first := next(scored, None)):
             notes.append(f"{spec.title}: {first.split}, {cells.counted(first.scores.size, 'example')}.")
+        if uninformative and spec.name in uninformative:
+            notes.append(f"It is uninformative: {uninformative[spec.name]}.")
     return notes
 
 
@@ -84,8 +89,12 @@ def _scores(results: Results) -> Table:
         if any(value is not None for value in values)
     ]
     units = "Cloze loss is in nats, and lower is better; the rest run from 0 to 100."
-    notes = [units, INTERVALS, *split_notes(specs, sweep.arms)]
+    notes = [units, INTERVALS, *task_notes(specs, sweep.arms, results.uninformative)]
     return Table("scores", "Mean scores and their floors", ["Arm", "Seeds", *_titles(specs)], rows, notes)
+
+
+def _long(rows: Sequence[object]) -> bool:
+    return len(rows) > 8
 
 
 def _titles(specs: Sequence[Spec]) -> list[str]:
@@ -104,9 +113,9 @@ def _differences(results: Results, group: str, contrasts: Sequence[Contrast]) ->
         [cells.label(row.spec.title), cells.label(row.label, arm=row.arm), *outcome(row)] for row in contrasts
     ]
     title = f"Differences from {results.sweep.control.name}: {GROUPS[group]}"
-    context = [CORRECTED, *split_notes(list(dict.fromkeys(r.spec for r in contrasts)), results.sweep.arms)]
+    context = [CORRECTED, *task_notes(list(dict.fromkeys(r.spec for r in contrasts)), results.sweep.arms)]
     columns = ["Measure", "Arm", *OUTCOME]
-    return Table(f"differences-{group}", title, columns, rows, context=context, folded=True, grouped=1)
+    return Table(f"differences-{group}", title, columns, rows, context=context, folded=_long(rows), grouped=1)
 
 
 OUTCOME = ["Paired seeds", "Difference", "Verdict"]
@@ -175,7 +184,16 @@ def _interventions(results: Results) -> Table:
         "segments share. A score that falls depended on what was removed."
     )
     columns = ["Measure", "Intervention", "Arm", "Before", "After", *OUTCOME]
-    return Table("interventions", "Interventions", columns, rows, [note], context=[CORRECTED], grouped=2)
+    return Table(
+        "interventions",
+        "Interventions",
+        columns,
+        rows,
+        [note],
+        context=[CORRECTED],
+        folded=_long(rows),
+        grouped=2,
+    )
 
 
 def _intact(arm: Arm, before: str, after: str) -> Terms:
@@ -224,7 +242,16 @@ def _task_details(sweep: Sweep) -> Table:
         for name, arm in [(arm.name, arm) for arm in sweep.arms] + distinct_untrained(sweep.arms)
         if arm.scores(spec.name)
     ]
-    columns = ["Metric", "Arm", "Score", "Trivial", "Scored on", "Trained on", "Diverged runs"]
+    columns = [
+        "Metric",
+        "Arm",
+        "Score",
+        "Trivial",
+        "Scored on",
+        "Trained on",
+        "Diverged runs",
+        "Diverged repeats",
+    ]
     return Table("tasks", "Every task metric", columns, rows, context=[INTERVALS], folded=True, grouped=1)
 
 
@@ -236,6 +263,9 @@ def _task_facts(spec: Spec, arm: Arm) -> list[Cell]:
         cells.label(first.split, cells.counted(first.scores.size, "example")),
         cells.label(str(details.get("train_split") or ""), cells.counted(size, "example") if size else ""),
         cells.count_cell(arm.count(spec.step, "diverged")),
+        cells.count_cell(
+            sum(record.details.get("diverged_repeats") or 0 for record in arm.records(spec.step))
+        ),
     ]
 
 
@@ -269,7 +299,7 @@ def paired_verdicts(shared: Results, tuned: Results) -> list[tuple[Contrast, Con
 
 
 def holds(old: Contrast, new: Contrast) -> str:
-    settled = [row.word in ("better", "worse", "equivalent") for row in (old, new)]
+    settled = [row.word in SETTLED for row in (old, new)]
     if all(settled):
         return "holds" if old.word == new.word else "changes"
     return f"only when {'shared' if settled[0] else 'tuned'}" if any(settled) else "open under both"

@@ -8,6 +8,7 @@ from analysis.stats.crossed import ALPHA, Estimate
 
 BETTER, WORSE, EQUIVALENT, UNRESOLVED = "better", "worse", "equivalent", "unresolved"
 NO_VERDICT, UNINFORMATIVE = "no verdict", "uninformative"
+SETTLED = (BETTER, WORSE, EQUIVALENT)
 MOST_SEEDS = 1000
 
 

@@ -42,7 +42,11 @@ def run(arguments: argparse.Namespace) -> Output:
         from study.launch.manifest import mark_reported
 
         mark_reported(records)
-    findings = [f"{finding.title} {' '.join(finding.sentences)}" for finding in report.findings]
     page = str(out / "index.html")
-    text = "\n\n".join([*findings, *report.cautions, f"The report is in {page}."])
+    findings = [{"title": found.title, "sentences": found.sentences} for found in report.findings]
+    lists = [(found.title, found.sentences) for found in report.findings] + [
+        ("Read with care", report.cautions)
+    ]
+    parts = ["\n  - ".join([title, *sentences]) for title, sentences in lists if sentences]
+    text = "\n\n".join([*parts, f"The report is in {page}."])
     return Output(text, {"page": page, "findings": findings, "cautions": report.cautions})

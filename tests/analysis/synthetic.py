@@ -30,6 +30,7 @@ PAIR = {
     "none": {"objective.pair_loss": False},
     "sop": {"input.negatives": "swapped"},
 }
+ODD_NAMES = ["<b>a_b|c</b> & 5%", "=1+1", "[x](y) $\\frac{ #~^ 한글 é"]
 SHORTCUTS = {"majority": (50, 50), "length": (50, 50), "overlap": (68, 50), "bag-of-words": (51, 56)}
 
 
@@ -141,7 +142,7 @@ class Workspace:
             "train.tokens": 0
         }
         return {
-            "name": ", ".join(map(str, levels.values())),
+            "name": " / ".join(map(str, levels.values())),
             "levels": levels,
             "tuning": None,
             "runs": [self.run(settings | {"seed": seed}) for seed in seeds],
@@ -238,7 +239,7 @@ class Workspace:
             "train_split": "train (subset)",
             "train_size": 8000,
         }
-        self.record(path, "task", {f"tasks.{task}.epochs": 2}, measures, details)
+        self.record(path, "task", {"finetune.epochs": 2}, measures, details)
 
     def released(self):
         models = {"bert-base": {"objective.pair_loss": True}, "albert-base": {"objective.pair_loss": False}}

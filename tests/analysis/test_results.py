@@ -1,0 +1,189 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from analysis.errors import AnalysisError
+from analysis.lineup import Pool
+from analysis.power import smallest_detectable
+from analysis.report import paper_layout as layout
+from analysis.report.cautions import sweep_cautions
+from analysis.report.claims import CLAIMS, weigh_claims
+from analysis.results import analyse
+from analysis.summary import comparison_rows
+from analysis.sweeps import load_study, load_sweep
+from tests.analysis.synthetic import Workspace, edit, expected_task
+
+
+def rows(manifest):
+    return {(row["measure"], row["arm"]): row for row in comparison_rows(Path(), manifest)}
+
+
+def cautions(manifest):
+    return " ".join(sweep_cautions(load_sweep(Path(), manifest)))
+
+
+def pool(allow=False):
+    return Pool([analyse(sweep) for sweep in load_study(Path()).sweeps], allow)
+
+
+def test_planted_effects_come_back():
+    found = rows(Workspace().pair_objective())
+    assert found["token_loss", "none"]["difference"] == pytest.approx(-0.3, abs=0.01)
+    assert found["own/swapped", "sop"]["low"] < 25 < found["own/swapped", "sop"]["high"]
+    assert [found["token_loss", arm]["verdict"] for arm in ("nsp", "none", "sop")] == [
+        "control",
+        "better",
+        "equivalent",
+    ]
+    assert found["own/random-document", "sop"]["verdict"] == "worse"
+    assert found["own/swapped", "none"]["mean"] is None
+
+
+def test_one_seed_gives_a_difference_and_no_verdict():
+    row = rows(Workspace().pair_objective(seeds=[0]))["token_loss", "none"]
+    assert row["difference"] < 0
+    assert (row["low"], row["verdict"]) == (None, "no verdict")
+
+
+def test_a_failed_pretraining_takes_its_arms_verdicts_and_no_others():
+    manifest = Workspace().pair_objective()
+    edit(Path(manifest["arms"][1]["runs"][0]["pretrain"]), lambda r: r.update(status="failed", measures={}))
+    found = rows(manifest)
+    assert {row["verdict"] for (_, arm), row in found.items() if arm == "none"} == {"no verdict"}
+    assert found["own/swapped", "sop"]["verdict"] == "better"
+    assert "none: pretraining failed in 1 of 3 runs" in cautions(manifest)
+
+
+def test_a_missing_run_leaves_the_other_seeds_paired():
+    space = Workspace()
+    two_seeds, manifest = rows(space.pair_objective(seeds=[0, 2])), space.pair_objective()
+    Path(manifest["arms"][1]["runs"][1]["pretrain"]).unlink()
+    assert rows(manifest)["token_loss", "none"] == two_seeds["token_loss", "none"]
+    assert "none: pretraining missing in 1 of 3 runs" in cautions(manifest)
+
+
+def test_a_diverged_fine_tuning_keeps_its_score_and_is_counted():
+    manifest = Workspace().pair_objective()
+    before = rows(manifest)
+    edit(Path(manifest["arms"][2]["runs"][0]["tasks"]["sst2"]), lambda r: r.update(status="diverged"))
+    assert rows(manifest) == before
+    assert "sop: task sst2 diverged in 1 of 3 runs" in cautions(manifest)
+
+
+def test_stale_runs_late_seeds_and_a_starting_checkpoint_are_said():
+    manifest = Workspace(examples=30).pair_objective(late_seeds=[2])
+    run = manifest["arms"][0]["runs"][0]
+    run["stale"] = True
+    edit(
+        Path(run["pretrain"]),
+        lambda r: r["details"].update(init={"name": "bert", "trained_on": "MLM and NSP"}),
+    )
+    for said in ("code has changed since: runs of nsp", "report was made: seed 2", "trained on MLM and NSP"):
+        assert said in cautions(manifest)
+
+
+@pytest.mark.parametrize(
+    ("untrained", "control", "arm", "verdict"),
+    [(60, 80, 65, "worse"), (80, 80, 65, "uninformative"), (10, 48, 30, "uninformative")],
+)
+def test_a_task_counts_only_if_some_arm_beats_both_floors(untrained, control, arm, verdict):
+    def score(settings):
+        return {None: untrained, "mlm": control, "plm": arm}[settings["objective.token"]]
+
+    manifest = Workspace(task_score=score).sweep("s", "objective.token", ["mlm", "plm"])
+    assert rows(manifest)["sst2/accuracy", "plm"]["verdict"] == verdict
+
+
+def test_a_factorial_gives_main_effects_and_the_interaction():
+    def score(settings):
+        both = (settings["input.negatives"], settings["model.sharing"]) == ("swapped", "all")
+        return expected_task(settings) + 16 * both
+
+    factors = ["objective.pair", "model.sharing"], [["nsp", "sop"], ["none", "all"]]
+    effects = analyse(load_sweep(Path(), Workspace(task_score=score).sweep("x", *factors))).effects
+    assert [row.estimate.mean for row in effects["loss"]] == pytest.approx([0, 0.2, 0], abs=0.01)
+    assert [row.estimate.mean for row in effects["tasks"]] == pytest.approx([8, 8, 16], abs=3)
+    assert (effects["tasks"][2].against, effects["tasks"][2].word) == ("interaction", "better")
+
+
+def test_more_seeds_detect_smaller_differences():
+    space = Workspace()
+    few, many = (smallest_detectable(Path(), space.pair_objective(), seeds) for seeds in (3, 10))
+    assert {"token_loss", "own/swapped", "sst2/accuracy"} <= few.keys()
+    assert all(0 < many[name] < few[name] for name in few)
+    assert smallest_detectable(Path(), space.pair_objective(seeds=[0]), 5) == {}
+    assert smallest_detectable(Path("nowhere"), space.pair_objective(), 5) == {}
+
+
+def test_the_analysis_stands_alone_and_planning_stays_light():
+    code = (
+        "import sys, analysis.power; assert not {'scipy.stats', 'matplotlib'} & sys.modules.keys();"
+        "import analysis.report.build; assert not {'torch', 'study'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_arms_are_found_by_their_settings_whatever_their_sweeps_are_called():
+    space = Workspace(examples=30)
+    space.sweep("a", "objective.pair", ["nsp", "none"], {"model.sharing": "all"})
+    space.sweep("b", "objective.pair", ["nsp", "none"])
+    space.sweep("c", "input.format", ["segment-pair", "full-sentences"], {"objective.pair": "none"})
+    lineup = pool().line_up([layout.WITH_NSP, layout.FULL_SENTENCES, layout.SENTENCE_PAIR])
+    assert [arm and arm.key for arm in lineup.arms] == ["b/nsp", "c/full-sentences", None]
+    assert not any(lineup.refusals)
+
+
+def test_a_comparison_across_sweeps_is_guarded_too():
+    space = Workspace(examples=30)
+    space.pair_objective()
+    longer = {"objective.pair": "none", "train.tokens": 9_000_000}
+    space.sweep("longer", "input.format", ["full-sentences", "doc-sentences"], longer)
+    places = [layout.WITH_NSP, layout.NO_PAIR_LOSS, layout.FULL_SENTENCES]
+    refused, allowed = pool().line_up(places), pool(allow=True).line_up(places)
+    assert refused.arms[2] is None
+    assert "train.tokens differs" in refused.refusals[2]
+    assert allowed.arms[2]
+    assert "train.tokens differs" in allowed.warnings[0]
+
+
+@pytest.mark.parametrize(("bonus", "reading"), [(12, "agrees"), (-12, "disagrees"), (0, "open")])
+def test_a_claim_follows_the_numbers(bonus, reading):
+    Workspace(task_score=lambda s: expected_task(s) + bonus * bool(s["objective.pair_loss"])).pair_objective()
+    readings = {item.claim.says: item.reading for item in weigh_claims(pool())}
+    assert readings["NSP helps downstream tasks."] == reading
+    assert readings["Permutation LM beats masked LM."] == "not tested"
+
+
+def test_published_gaps():
+    gaps = {claim.says: claim.published() for claim in CLAIMS}
+    assert all(gaps.values())
+    assert gaps["Permutation LM beats masked LM."]["squad2/f1"] == 1.42  # 80.98 less 79.56
+    assert gaps["SOP teaches order."] == {"own/swapped": 36.5}
+
+
+@pytest.mark.parametrize(
+    ("edited", "cause"),
+    [
+        (lambda r: r.update(format_version=2), "format version 2"),
+        (lambda r: r.pop("measures"), "lacks the field 'measures'"),
+        (lambda r: r["measures"]["token_loss"]["scores"].pop(), "29 scores and 30 clusters"),
+        (lambda r: r["measures"]["token_loss"].update(scores=[float("nan")] * 30), "NaN is not a number"),
+        (lambda r: r["details"].update(tokens="many"), "details.tokens"),
+    ],
+)
+def test_a_damaged_record_is_named(edited, cause):
+    path = Workspace(examples=30).pair_objective()["arms"][0]["runs"][0]["pretrain"]
+    edit(Path(path), edited)
+    with pytest.raises(AnalysisError, match=f"^{path}: .*{cause}"):
+        load_study(Path())
+
+
+def test_a_manifest_reads_nothing_outside_its_folder():
+    space = Workspace(examples=30)
+    manifest = space.pair_objective()
+    manifest["arms"][0]["runs"][0]["pretrain"] = "../elsewhere/pretrain.json"
+    space.save(manifest)
+    with pytest.raises(AnalysisError, match="manifests/.*outside the folder"):
+        load_study(Path())
