@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from study.config.fields import setting
 
+INTERVENTIONS = ("shuffle-words", "hide-shared")
+
 
 @dataclass(frozen=True)
 class ProbeSettings:
@@ -11,5 +13,5 @@ class ProbeSettings:
         2000, "Held-out sentence boundaries; each gives a true and a false pair. 0 skips probing.", minimum=0
     )
     interventions: tuple[str, ...] = setting(
-        (), "Changes to the probe's text that remove one cue.", choices=("shuffle-words", "hide-shared")
+        (), "Changes to the probe's text that remove one cue.", choices=INTERVENTIONS
     )

@@ -53,6 +53,11 @@ def read_stock_config(name: str, trust_remote_code: bool = False) -> Any:
         return AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
 
 
+def refuse_missing(name: str, lost: list[str]) -> None:
+    if lost:
+        raise StudyError(f"'{name}' lacks {len(lost)} of its encoder's weights, such as {min(lost)}.")
+
+
 def read_checkpoint(name: str, config: Any) -> Checkpoint | None:
     """None if the checkpoint is neither a BERT nor an ALBERT."""
     import torch
@@ -69,8 +74,7 @@ def read_checkpoint(name: str, config: Any) -> Checkpoint | None:
     weights = {f"encoder.{key}": tensor for key, tensor in encoder.items()}
     # transformers fills in what a checkpoint lacks with random weights, which must never be scored.
     missing = set(report["missing_keys"])
-    if lost := sorted(key for key in missing if ".encoder." in key or ".embeddings." in key):
-        raise StudyError(f"'{name}' lacks {len(lost)} of its encoder's weights, such as {lost[0]}.")
+    refuse_missing(name, [key for key in missing if ".encoder." in key or ".embeddings." in key])
     present = {key: tensor for key, tensor in model.state_dict().items() if key not in missing}
     for head in ("token_head", "pair_head"):
         modules = {ours: theirs for ours, theirs in HEADS[config.model_type].items() if ours.startswith(head)}

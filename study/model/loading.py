@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from study.corpus.store import SpecialTokens
 from study.errors import StudyError
-from study.model.checkpoints import loading, read_checkpoint, read_stock_config, trained_on
+from study.model.checkpoints import loading, read_checkpoint, read_stock_config, refuse_missing, trained_on
+from study.model.exported import pretraining_facts, read_config_values, read_pair_head, read_shipped
 from study.model.network import Network
 from study.model.storage import DESCRIPTION, load_network
 from study.tracking.store import find_run
@@ -30,7 +31,7 @@ class LoadedModel:
     pair_head: nn.Module | None = None  # ([CLS] states, segment means) -> logits; only if it was trained
 
 
-class _StockEncoder(nn.Module):
+class StockEncoder(nn.Module):
     """Any other transformers encoder, behind our encoder's padded interface."""
 
     def __init__(self, model: Any) -> None:
@@ -48,7 +49,7 @@ class _StockEncoder(nn.Module):
 
 def load_model(name: str, *, trust_remote_code: bool = False) -> LoadedModel:
     run = find_run(name)
-    return load_run(run) if run else _load_stock(name, trust_remote_code)
+    return load_run(run) if run else _load_folder_or_hub(name, trust_remote_code)
 
 
 def load_run(run: Path) -> LoadedModel:
@@ -72,40 +73,63 @@ def load_run(run: Path) -> LoadedModel:
     )
 
 
-def _load_stock(name: str, trust_remote_code: bool) -> LoadedModel:
-    from transformers import AutoModel, AutoTokenizer
-
-    config = read_stock_config(name, trust_remote_code)
-    with loading(name):
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
-    ids = {role: getattr(tokenizer, f"{role}_token_id") for role in ("pad", "unk", "cls", "sep", "mask")}
-    if absent := [role for role, token in ids.items() if token is None]:
-        raise StudyError(f"'{name}' is not an encoder like BERT: its tokenizer has no {absent[0]} token.")
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise StudyError(f"'{name}' has no tokenizer files. Save the tokenizer into the same folder.")
-    encoder: nn.Module
-    pair_head = None
-    if checkpoint := read_checkpoint(name, config):
-        network = Network(checkpoint.shape, "cls" if checkpoint.pair_objective else None).eval()
-        network.load_state_dict(checkpoint.weights, strict=False)
-        encoder, pair_head = network.encoder, network.pair_head
-    else:
-        with loading(name):
-            stock = AutoModel.from_pretrained(name, trust_remote_code=trust_remote_code, dtype=torch.float32)
-        encoder = _StockEncoder(stock).eval()
+def _load_folder_or_hub(name: str, trust_remote_code: bool) -> LoadedModel:
+    values = read_config_values(name)
+    shipped = read_shipped(name, values)
+    config = shipped.config if shipped else read_stock_config(name, trust_remote_code)
+    tokenizer, special = _read_tokenizer(name, config, trust_remote_code)
+    encoder, pair_head = (shipped.encoder, None) if shipped else _read_stock(name, config, trust_remote_code)
     # RoBERTa's table has two rows more than it can use, which only its tokenizer knows.
     positions = min(getattr(config, "max_position_embeddings", 512), tokenizer.model_max_length)
+    if shipped:
+        positions = shipped.encoder.shape.max_positions
+    facts = pretraining_facts(name, values)
     return LoadedModel(
         name=Path(name).resolve().name if Path(name).is_dir() else name,
         encoder=encoder,
         hidden_size=config.hidden_size,
-        max_positions=positions,
-        trained_length=positions,
+        max_positions=None if shipped and not shipped.encoder.shape.classic else positions,
+        trained_length=facts.get("trained_length", positions),
         tokenizer=_plain(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())),
-        special=SpecialTokens(**ids),
-        trained_on=trained_on(name),
-        pair_head=pair_head,
+        special=special,
+        trained_on=facts.get("trained_on", trained_on(name)),
+        pair_head=pair_head or read_pair_head(name, facts, config.hidden_size),
     )
+
+
+def _read_tokenizer(name: str, config: Any, trust_remote_code: bool) -> tuple[Any, SpecialTokens]:
+    from transformers import AutoTokenizer
+
+    with loading(name):
+        tokenizer = AutoTokenizer.from_pretrained(name, config=config, trust_remote_code=trust_remote_code)
+    ids = {role: getattr(tokenizer, f"{role}_token_id") for role in ("pad", "unk", "cls", "sep", "mask")}
+    if absent := [role for role, token in ids.items() if token is None]:
+        raise StudyError(f"'{name}' is not an encoder like BERT: its tokenizer has no {absent[0]} token.")
+    if len(tokenizer) <= len(tokenizer.all_special_ids) or not hasattr(tokenizer, "backend_tokenizer"):
+        raise StudyError(
+            f"'{name}' has no tokenizer.json or vocabulary. Save the tokenizer into the same folder."
+        )
+    if len(tokenizer) > getattr(config, "vocab_size", len(tokenizer)):
+        raise StudyError(f"'{name}' has {len(tokenizer):,} tokens, but embeddings for {config.vocab_size:,}.")
+    return tokenizer, SpecialTokens(**ids)
+
+
+def _read_stock(name: str, config: Any, trust_remote_code: bool) -> tuple[nn.Module, nn.Module | None]:
+    """The encoder, and its pair head if the checkpoint holds one."""
+    from transformers import AutoModel
+
+    if checkpoint := read_checkpoint(name, config):
+        network = Network(checkpoint.shape, "cls" if checkpoint.pair_objective else None).eval()
+        network.load_state_dict(checkpoint.weights, strict=False)
+        return network.encoder, network.pair_head
+    if getattr(config, "is_encoder_decoder", False):
+        raise StudyError(f"'{name}' is not an encoder like BERT: it has a decoder too.")
+    with loading(name):
+        stock, report = AutoModel.from_pretrained(
+            name, trust_remote_code=trust_remote_code, dtype=torch.float32, output_loading_info=True
+        )
+    refuse_missing(name, [key for key in report["missing_keys"] if "pooler" not in key])
+    return StockEncoder(stock).eval(), None
 
 
 def _plain(tokenizer: Tokenizer) -> Tokenizer:

@@ -1,5 +1,7 @@
 """Runs a frozen encoder over pairs."""
 
+import logging
+import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,7 +14,9 @@ from study.errors import StudyError
 from study.model.loading import LoadedModel
 from study.probes.interventions import Row
 
+log = logging.getLogger(__name__)
 TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32768}
+SECONDS_BETWEEN_NOTICES = 60
 
 
 class Features(NamedTuple):
@@ -44,7 +48,11 @@ def encode(model: LoadedModel, rows: Sequence[Row], device: torch.device) -> Fea
 
 def _similar_lengths(lengths: np.ndarray, budget: int) -> Iterator[list[int]]:
     order, start = np.argsort(-lengths, kind="stable").tolist(), 0
+    noticed = time.monotonic()
     while start < len(order):
+        if time.monotonic() - noticed > SECONDS_BETWEEN_NOTICES:
+            log.info("Encoded %s of this split's %s pairs.", f"{start:,}", f"{len(order):,}")
+            noticed = time.monotonic()
         stop = start + max(budget // int(lengths[order[start]]), 1)
         yield order[start:stop]
         start = stop

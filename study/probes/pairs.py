@@ -11,9 +11,13 @@ from study.config.schema import Config
 from study.corpus.store import Corpus, Split
 from study.errors import StudyError
 from study.formats.controlled import ControlledPairs
+from study.formats.negatives import Negatives
 from study.formats.randomness import stream
 from study.formats.rows import Rows, documents_at
 from study.tracking.results import Measure, digest
+
+# The closest in length of only a few draws is too seldom very short or very long, which tells the label.
+LENGTH_MATCHING_TRIES = 64
 
 
 @dataclass(frozen=True)
@@ -62,8 +66,16 @@ def negatives_stream(kind: str) -> np.random.Generator:
     return stream(0, f"probe negatives/{kind}")
 
 
+class _ManyTries(Negatives):
+    def draw(
+        self, kind: str, first: np.ndarray, cut: np.ndarray, rng: np.random.Generator, tries: int = 1
+    ) -> np.ndarray:
+        return super().draw(kind, first, cut, rng, LENGTH_MATCHING_TRIES)
+
+
 def probe_pairs(split: Split, max_length: int, kind: str, count: int) -> Pairs:
     builder = ControlledPairs(split, InputSettings(max_length=max_length))
+    builder.negatives = _ManyTries(split, controlled=True, gap=builder.half, longest_b=builder.half)
     boundaries = builder.boundaries[sample(len(builder), count)]
     if not len(boundaries):
         raise StudyError("No held-out document has two sentences.")

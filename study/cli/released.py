@@ -1,0 +1,75 @@
+"""study released: probe the released checkpoints, and write the manifest that puts them in the report."""
+
+import argparse
+import dataclasses
+from pathlib import Path
+
+from study.cli.common import Output, add_settings, config_from, table
+from study.config.schema import Config
+from study.errors import StudyError
+from study.files.atomic import write_json
+
+EXAMPLE = "study released --set released.boundaries=100"
+MANIFEST = Path("manifests", "released.json")
+CAUTION = (
+    "Released checkpoints differ in more than their objective: in text, training length, tokenizer and "
+    "architecture. A gap between them is no ablation."
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--if-enabled", action="store_true", help="follow released.enabled; when it is off, drop the manifest"
+    )
+    add_settings(parser)
+
+
+def run(arguments: argparse.Namespace) -> Output:
+    config = config_from(arguments)
+    enabled = config.released.enabled == "on" or (
+        config.released.enabled == "auto" and config.scale != "demo"
+    )
+    if arguments.if_enabled and not enabled:
+        _remove_manifest()
+        return Output("The released checkpoints are not probed; set released.enabled=on.", {"enabled": False})
+    if not config.released.models:
+        raise StudyError("released.models is empty. Name a checkpoint, or set released.enabled=off.")
+    probe = dataclasses.replace(config.probe, boundaries=config.released.boundaries)
+    return _probe_all(dataclasses.replace(config, probe=probe))
+
+
+def _remove_manifest() -> None:
+    """The records stay. So does a sweep's manifest of the same name."""
+    from study.tracking.store import read_record
+
+    if MANIFEST.exists() and read_record(MANIFEST).get("kind") == "released":
+        MANIFEST.unlink()
+
+
+def _probe_all(config: Config) -> Output:
+    from study.corpus.prepare import prepare
+    from study.probes.stored import ModelProbes, finished_shortcuts, require_pairs
+    from study.probes.summary import heads, score_rows, shortcut_scores
+    from study.tracking.store import FORMAT_VERSION, read_record
+
+    corpus = prepare(config.corpus)
+    shortcuts = finished_shortcuts(corpus, config).path
+    require_pairs(read_record(shortcuts))
+    paths = {name: ModelProbes(name, corpus, config).trained().path for name in config.released.models}
+    records = {path: read_record(path) for path in paths.values()}
+    models = [
+        {"name": record["details"]["model"], "probe": path.as_posix()} for path, record in records.items()
+    ]
+    manifest = {
+        "kind": "released",
+        "name": "released",
+        "corpus": corpus.name,
+        "shortcuts": shortcuts.as_posix(),
+    }
+    write_json(MANIFEST, {"format_version": FORMAT_VERSION, **manifest, "models": models}, indent=1)
+
+    scored = [model | heads(record) for model, record in zip(models, records.values(), strict=True)]
+    floors = shortcut_scores(read_record(shortcuts))
+    rows = {f"{model['name']}, {head} head": model[head] for model in scored for head in ("own", "refit")}
+    text = f"Accuracy on {corpus.name}, with 95% intervals\n{table(*score_rows(rows | floors))}\n{CAUTION}"
+    return Output(text, {"enabled": True, "corpus": corpus.name, "models": scored, "shortcuts": floors})

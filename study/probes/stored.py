@@ -1,0 +1,71 @@
+"""Probe and shortcut records for the commands: a finished one is read, and a missing one is made first."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from study.config.schema import Config
+from study.corpus.store import Corpus
+from study.errors import StudyError
+from study.tracking.results import StepResult
+from study.tracking.runs import model_folder, probe_step, shortcuts_step
+from study.tracking.store import Step
+
+if TYPE_CHECKING:
+    from study.model.loading import LoadedModel
+
+log = logging.getLogger(__name__)
+
+
+class ModelProbes:
+    """Loads the model only if some record is missing, so a finished probe needs neither torch nor weights."""
+
+    def __init__(self, name: str, corpus: Corpus, config: Config, *, trust_remote_code: bool = False) -> None:
+        self.name, self.corpus, self.config, self.trust_remote_code = name, corpus, config, trust_remote_code
+        self.folder = model_folder(name)
+
+    def trained(self) -> Step:
+        return _finished(probe_step(self.folder, self.config, self.corpus), lambda: self._probe(self._model))
+
+    def untrained(self) -> Step:
+        def work() -> StepResult:
+            from study.probes.untrained import untrained
+
+            return self._probe(untrained(self._model))
+
+        return _finished(probe_step(self.folder / "untrained", self.config, self.corpus), work)
+
+    @cached_property
+    def _model(self) -> "LoadedModel":
+        from study.model.loading import load_model
+
+        return load_model(self.name, trust_remote_code=self.trust_remote_code)
+
+    def _probe(self, model: "LoadedModel") -> StepResult:
+        from study.probes.probe import probe
+        from study.training.devices import tune_process
+
+        tune_process(self.config.runtime.threads)
+        log.info("Probing %s on up to %s boundaries.", model.name, f"{self.config.probe.boundaries:,}")
+        return probe(model, self.corpus, self.config)
+
+
+def finished_shortcuts(corpus: Corpus, config: Config) -> Step:
+    from study.probes.shortcuts import shortcuts
+
+    return _finished(shortcuts_step(config, corpus), lambda: shortcuts(corpus, config))
+
+
+def require_pairs(record: dict[str, Any]) -> None:
+    if not record["measures"]:
+        raise StudyError(f"The corpus gives no pairs to probe. {' '.join(record['details']['notes'])}")
+
+
+def _finished(step: Step, work: Callable[[], StepResult]) -> Step:
+    if not step.is_done():
+        started = time.monotonic()
+        result = work()
+        step.record(result, time.monotonic() - started)
+    return step
