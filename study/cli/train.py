@@ -15,6 +15,7 @@ from study.launch.progress import LaunchProgress
 from study.launch.sweeps import load_sweep
 from study.tracking.runs import Run, plan_run
 from study.tracking.store import read_record
+from study.training.ranks import only_rank_zero
 
 EXAMPLE = "study train --set objective.pair=sop --set seed=1"
 log = logging.getLogger(__name__)
@@ -31,10 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Output:
     params, overrides, point = read_params(), read_overrides(arguments.set), _read_point(arguments.parameters)
     if arguments.sweep:
-        return _train_arm(arguments.sweep, params, overrides, point)
+        with only_rank_zero(load_sweep(arguments.sweep, params, overrides).control.runtime):
+            return _train_arm(arguments.sweep, params, overrides, point)
     config = resolve(params, point, overrides)
-    planned = plan_run(config, prepare(config.corpus))
-    return _train([Job(planned.folder.name, [planned])], planned)
+    with only_rank_zero(config.runtime):
+        planned = plan_run(config, prepare(config.corpus))
+        return _train([Job(planned.folder.name, [planned])], planned)
 
 
 def _read_point(text: str) -> dict[str, Any]:

@@ -17,7 +17,9 @@ from study.config.pretraining import (
 )
 from study.config.probe import ProbeSettings
 from study.config.runtime import ReleasedSettings, ReportSettings, RuntimeSettings
+from study.config.slurm import SlurmSettings
 from study.config.tracking import WandbSettings
+from study.config.tuning import TuningSettings
 
 DEFAULT_SWEEPS = ("pair-objective", "format-with-nsp", "format-without-pair-loss", "token-objective")
 
@@ -38,6 +40,8 @@ class Config:
     released: ReleasedSettings = field(default_factory=ReleasedSettings)
     report: ReportSettings = field(default_factory=ReportSettings)
     runtime: RuntimeSettings = field(default_factory=RuntimeSettings)
+    slurm: SlurmSettings = field(default_factory=SlurmSettings)
+    tuning: TuningSettings = field(default_factory=TuningSettings)
     wandb: WandbSettings = field(default_factory=WandbSettings)
     tasks: Mapping[str, TaskSettings] = field(default_factory=dict)
 

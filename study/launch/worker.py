@@ -20,13 +20,9 @@ PRELOAD = ["study.launch.worker", "study.launch.execute", "study.launch.preload"
 
 def work(job: Job, environment: dict[str, str], wait: bool, launcher: Connection) -> None:
     """Sends the launcher the tokens trained so far, and the reason in words if the job fails."""
-    os.environ.clear()
-    os.environ.update(environment)
-    os.setpgid(0, 0)  # the launcher decides what Ctrl-C means, and can stop this job's children with it
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Thread(target=_die_with_launcher, daemon=True).start()
+    become_worker(environment)
     try:
-        _log_into(job)
+        log_into(job)
         from study.launch.execute import execute
 
         execute(job, wait=wait, on_tokens=launcher.send)
@@ -38,6 +34,14 @@ def work(job: Job, environment: dict[str, str], wait: bool, launcher: Connection
         sys.exit(1)
 
 
+def become_worker(environment: dict[str, str]) -> None:
+    os.environ.clear()
+    os.environ.update(environment)
+    os.setpgid(0, 0)  # the launcher decides what Ctrl-C means, and can stop this job's children with it
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=_die_with_launcher, daemon=True).start()
+
+
 def _die_with_launcher() -> None:
     launcher = multiprocessing.parent_process()
     assert launcher
@@ -45,7 +49,7 @@ def _die_with_launcher() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _log_into(job: Job) -> None:
+def log_into(job: Job) -> None:
     job.folder.mkdir(parents=True, exist_ok=True)
     with (job.folder / LOG_FILE).open("a") as file:
         os.dup2(file.fileno(), 1)

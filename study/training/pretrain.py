@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import math
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,10 @@ from study.objectives.base import Objective
 from study.tracking.results import StepResult
 from study.training.cost import training_flops
 from study.training.devices import compile_blocks, pick_device, pick_precision, tune_process
+from study.training.distributed import joined
 from study.training.evaluation import calibrate_pair_head, cloze_loss, pair_scores
 from study.training.progress import Diverged, OnPoint, Progress
-from study.training.trainer import make_trainer
+from study.training.trainer import ddp_arguments, make_trainer
 
 log = logging.getLogger(__name__)
 
@@ -45,11 +47,11 @@ def fit(config: Config, corpus: Corpus, folder: Path, on_point: OnPoint) -> tupl
         data = FormatDataModule(config, corpus, objective.view)
         data.first_step = progress.step
         compile_blocks(objective.network.encoder, config)
-        trainer = make_trainer(
-            config, max_epochs=1, accumulate_grad_batches=config.runtime.accumulate, callbacks=[progress]
-        )
-        with progress.stopping_at_a_checkpoint():
-            trainer.fit(objective, data)
+        with joined(config, corpus, folder, progress.step) as place:
+            loop = {"max_epochs": 1, "accumulate_grad_batches": config.runtime.accumulate}
+            trainer = make_trainer(config, callbacks=[progress], **(loop | ddp_arguments(config, place)))
+            with nullcontext() if place and place.rank else progress.stopping_at_a_checkpoint():
+                trainer.fit(objective, data)
     return objective.to(pick_device(config)).eval(), progress
 
 
@@ -58,23 +60,35 @@ def pretrain(
 ) -> StepResult:
     """One process evaluates, so each example counts once however many devices trained."""
     objective, progress = fit(config, corpus, folder, on_point)
+    validation = validate(objective, corpus)
+    token_loss = cloze_loss(objective, corpus, "test", config.train.cloze_rows)
+    if not math.isfinite(token_loss.value + sum(validation.values())):
+        raise Diverged("the held-out loss is NaN or infinite")
+    save_model(objective, corpus, folder)
+    details = _details(objective, corpus, progress) | {"validation": validation}
+    return StepResult({"token_loss": token_loss}, details, progress.curves)
+
+
+def validate(objective: Objective, corpus: Corpus) -> dict[str, float]:
+    """Scores on the validation split, after calibrating the pair head."""
+    config = objective.config
     validation = {
         "token_loss": cloze_loss(objective, corpus, "validation", config.train.cloze_rows // 2).value
     }
     if objective.network.pair_head is not None:
         calibrate_pair_head(objective, Batches(config, corpus))
         validation |= _validation_pairs(objective, corpus)
-    token_loss = cloze_loss(objective, corpus, "test", config.train.cloze_rows)
-    if not math.isfinite(token_loss.value + sum(validation.values())):
-        raise Diverged("the held-out loss is NaN or infinite")
+    return validation
+
+
+def save_model(objective: Objective, corpus: Corpus, folder: Path) -> None:
+    config = objective.config
     facts = {
         "trained_length": config.input.max_length,
         "special": dataclasses.asdict(corpus.special),
         "trained_on": _describe(config, corpus),
     }
     save_network(objective.network, folder / "model", corpus.tokenizer_folder, facts)
-    details = _details(objective, corpus, progress) | {"validation": validation}
-    return StepResult({"token_loss": token_loss}, details, progress.curves)
 
 
 def _continued_network(config: Config, corpus: Corpus, pair_head: str | None) -> Network:
@@ -123,12 +137,13 @@ def _describe(config: Config, corpus: Corpus) -> str:
 def _details(objective: Objective, corpus: Corpus, progress: Progress) -> dict[str, Any]:
     config, totals, encoder = objective.config, progress.totals, objective.network.encoder
     rows, tokens, init = max(totals["rows"], 1), totals["tokens"], config.model.init
-    counts = (tokens, totals["squared_lengths"], totals["predicted_tokens"], totals["queries"] > 0)
+    counts = (tokens, totals["squared_lengths"], totals["predicted_tokens"])
+    pair_head = objective.network.pair_head is not None
     return {
         "corpus": corpus.name,
         "steps": progress.step,
         **{name: totals[name] for name in ("tokens", "predicted_tokens", "rows", "cut_sentences")},
-        "flops": training_flops(encoder.shape, *counts),
+        "flops": training_flops(encoder.shape, *counts, two_streams=totals["queries"] > 0, pair_head=pair_head),
         "parameters": sum(weight.numel() for weight in encoder.parameters()),
         "tokens_per_row": tokens / rows,
         "padding_share": totals["padding"] / max(totals["slots"], 1),
