@@ -111,7 +111,8 @@ class FeedForward(nn.Module):
         super().__init__()
         self.norm_last = shape.classic
         self.up = nn.Linear(shape.hidden_size, shape.ffn_size)
-        self.activation = nn.GELU(shape.gelu)
+        # In a narrow model GELU alone takes a twentieth of a step on a CPU.
+        self.activation = nn.GELU(shape.gelu) if shape.classic else nn.ReLU(inplace=True)
         self.down = nn.Linear(shape.ffn_size, shape.hidden_size)
         self.norm = nn.LayerNorm(shape.hidden_size, eps=shape.norm_eps)
         self.dropout = nn.Dropout(shape.dropout)
@@ -142,12 +143,24 @@ class Encoder(nn.Module):
         states = self.encode(input_ids.flatten(), token_type_ids.flatten(), positions, [block])
         return states.unflatten(0, (rows, length))
 
-    def encode(self, ids: Tensor, types: Tensor, positions: Tensor, blocks: Sequence[Block]) -> Tensor:
-        """Three [slots] tensors, laid out block after block and row after row, to [slots, hidden size]."""
+    def encode(
+        self,
+        ids: Tensor,
+        types: Tensor,
+        positions: Tensor,
+        blocks: Sequence[Block],
+        wanted: Tensor | None = None,
+    ) -> Tensor:
+        """Three [slots] tensors, laid out block after block and row after row, to [slots, hidden size].
+
+        With `wanted`, only those slots are returned, and the others skip the last feed-forward block.
+        """
         states = self.embeddings(ids, types, positions)
         geometry = self._geometry(positions, blocks)
         for layer in range(self.shape.layers):
             states = self.attentions[layer % len(self.attentions)](states, geometry)
+            if wanted is not None and layer == self.shape.layers - 1:
+                states = states.index_select(0, wanted)
             states = self.feed_forwards[layer % len(self.feed_forwards)](states)
         return self.norm(states)
 

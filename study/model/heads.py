@@ -10,11 +10,11 @@ from study.model.encoder import Shape
 
 
 class _FusedLoss(torch.autograd.Function):
-    """Summed cross-entropy of a linear layer, with one [targets, vocabulary] tensor where autograd makes four."""
+    """Summed cross-entropy of a linear layer, in one [targets, vocabulary] tensor instead of four."""
 
     @staticmethod
     def forward(context: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-        logits = torch.addmm(bias, features, weight.T)
+        logits = (features @ weight.T).add_(bias)
         errors = torch.softmax(logits, 1, out=logits)
         rows = torch.arange(len(targets), device=targets.device)
         likelihoods = errors[rows, targets]
@@ -26,7 +26,7 @@ class _FusedLoss(torch.autograd.Function):
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         features, weight, errors = context.saved_tensors
         scale = gradients[0]
-        return errors @ weight * scale, errors.T @ (features * scale), errors.sum(0) * scale, None
+        return errors @ weight * scale, ((features * scale).T @ errors).T, errors.sum(0) * scale, None
 
 
 class TokenHead(nn.Module):

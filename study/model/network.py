@@ -8,6 +8,7 @@ from study.config.schema import Config
 from study.formats.randomness import stream_seed
 from study.model.encoder import Encoder, Shape
 from study.model.heads import PAIR_HEADS, SegmentsHead, TokenHead
+from study.model.sizes import shape_fields
 
 BERT_SCALE = 0.02
 
@@ -26,19 +27,7 @@ class Network(nn.Module):
 
 
 def shape_of(config: Config, vocab_size: int) -> Shape:
-    model = config.model
-    return Shape(
-        vocab_size=vocab_size,
-        layers=model.layers,
-        hidden_size=model.hidden_size,
-        heads=model.heads,
-        ffn_size=model.ffn_multiple * model.hidden_size,
-        embedding_size=model.embedding_size or model.hidden_size,
-        max_positions=config.input.max_length,
-        classic=model.shape == "classic",
-        sharing=model.sharing,
-        dropout=model.dropout,
-    )
+    return Shape(**shape_fields(config, vocab_size))
 
 
 @torch.no_grad()

@@ -31,16 +31,21 @@ class Objective(lightning.LightningModule, ABC):
     def view(examples: Examples) -> View:
         """What the encoder is shown, and who may see whom."""
 
-    def forward(self, packed: Packed) -> Tensor:
-        return self.network.encoder.encode(packed.ids, packed.types, packed.positions, packed.blocks())
+    def forward(self, packed: Packed, wanted: Tensor | None = None) -> Tensor:
+        return self.network.encoder.encode(
+            packed.ids, packed.types, packed.positions, packed.blocks(), wanted
+        )
 
     def training_step(self, batch: Batch, index: int) -> dict[str, Tensor]:
         """`sums` holds this part's summed token loss, summed pair loss, and pairs classified correctly."""
         config, network, packed = self.config, self.network, batch.packed
         if config.model.dropout:
             torch.manual_seed(stream_seed(config.seed, f"dropout/{batch.part}", batch.step))
-        states = self(packed)
-        predicted = states.index_select(0, packed.target_slots)
+        if network.pair_head is None:
+            states = predicted = self(packed, packed.target_slots)
+        else:
+            states = self(packed)
+            predicted = states.index_select(0, packed.target_slots)
         token_loss = network.token_head.summed_loss(predicted, network.words, packed.target_ids)
         loss = token_loss / max(batch.totals["predicted_tokens"], 1)
         pair_loss = correct = torch.zeros_like(token_loss)

@@ -15,7 +15,7 @@ USED_BY = {
     "pretrain": (
         "formats/*.py",
         "objectives/*.py",
-        *(f"model/{name}.py" for name in ("encoder", "heads", "network", "checkpoints", "stock")),
+        *(f"model/{name}.py" for name in ("encoder", "heads", "network", "sizes", "checkpoints", "stock")),
         *(f"training/{name}.py" for name in ("optimizer", "evaluation", "pretrain")),
     ),
     "probe": (

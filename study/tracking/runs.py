@@ -38,7 +38,7 @@ class Run:
 
     def is_stale(self) -> bool:
         """Whether `runtime.keep_stale` kept a record that older code made."""
-        return any(step.code != _code(step.kind, step.name) for step in self.steps())
+        return any(step.code != current_code(step.kind, step.name) for step in self.steps())
 
 
 def plan_run(config: Config, corpus: Corpus) -> Run:
@@ -117,7 +117,7 @@ def _step(kind: str, name: str, settings: dict[str, Any], config: Config, folder
     def made_by(code: str) -> Step:
         return Step(kind, name, settings, key, code, folder / pattern.format(identity=key, code=code))
 
-    current = made_by(_code(kind, name))
+    current = made_by(current_code(kind, name))
     if not config.runtime.keep_stale or current.is_done():
         return current
     paths = sorted(
@@ -127,7 +127,7 @@ def _step(kind: str, name: str, settings: dict[str, Any], config: Config, folder
     return next((step for step in older if step.is_done()), current)
 
 
-def _code(kind: str, name: str) -> str:
+def current_code(kind: str, name: str) -> str:
     plugin = registry.plugin_files("tasks").get(name) if kind == "task" else None
     return fingerprint(kind, [plugin] if plugin else [])
 

@@ -32,15 +32,8 @@ class Step:
     code: str
     path: Path
 
-    def status(self) -> str:
-        """The record's status, or "missing"."""
-        if not self.path.exists():
-            return "missing"
-        stat = self.path.stat()
-        return _status(self.path.absolute(), stat.st_mtime_ns, stat.st_size)
-
     def is_done(self) -> bool:
-        return self.status() in ("complete", "diverged")
+        return record_status(self.path) in ("complete", "diverged")
 
     def record(self, result: StepResult, seconds: float) -> None:
         content = {
@@ -76,6 +69,14 @@ def read_record(path: Path) -> dict[str, Any]:
     if version > FORMAT_VERSION:
         raise StudyError(f"{path} has format version {version}, from a newer release. Upgrade to open it.")
     return dict(record)
+
+
+def record_status(path: Path) -> str:
+    """The record's status, or "missing"."""
+    if not path.exists():
+        return "missing"
+    stat = path.stat()
+    return _status(path.absolute(), stat.st_mtime_ns, stat.st_size)
 
 
 @cache

@@ -49,7 +49,7 @@ def cloze_loss(objective: Objective, corpus: Corpus, split_name: str, count: int
         hidden = np.where(is_target, corpus.special.mask, tokens.ids)
         examples = Examples(tokens, is_target, hidden, order=is_target.astype(float))
         packed = pack(examples, objective.view(examples), corpus.special).to(objective.device)
-        logits = network.token_head(objective(packed)[packed.target_slots], network.words)
+        logits = network.token_head(objective(packed, packed.target_slots), network.words)
         losses += functional.cross_entropy(logits, packed.target_ids, reduction="none").tolist()
     which = digest([corpus.digest, rows.starts.tolist(), rows.stops.tolist(), positions.tolist()])
     return Measure(losses, documents_at(split, rows.starts).tolist(), which, split_name, "nats")

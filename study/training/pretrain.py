@@ -15,10 +15,10 @@ from study.formats.batches import Batches
 from study.formats.data_modules import FormatDataModule
 from study.model.checkpoints import read_checkpoint, read_stock_config, trained_on
 from study.model.network import Network, initialise, shape_of
+from study.model.sizes import training_flops
 from study.model.storage import save_network
 from study.objectives.base import Objective
 from study.tracking.results import StepResult
-from study.training.cost import training_flops
 from study.training.devices import compile_blocks, pick_device, pick_precision, tune_process
 from study.training.distributed import joined
 from study.training.evaluation import calibrate_pair_head, cloze_loss, pair_scores
@@ -137,13 +137,14 @@ def _describe(config: Config, corpus: Corpus) -> str:
 def _details(objective: Objective, corpus: Corpus, progress: Progress) -> dict[str, Any]:
     config, totals, encoder = objective.config, progress.totals, objective.network.encoder
     rows, tokens, init = max(totals["rows"], 1), totals["tokens"], config.model.init
-    counts = (tokens, totals["squared_lengths"], totals["predicted_tokens"])
     pair_head = objective.network.pair_head is not None
     return {
         "corpus": corpus.name,
         "steps": progress.step,
         **{name: totals[name] for name in ("tokens", "predicted_tokens", "rows", "cut_sentences")},
-        "flops": training_flops(encoder.shape, *counts, two_streams=totals["queries"] > 0, pair_head=pair_head),
+        "flops": training_flops(
+            vars(encoder.shape), totals, two_streams=totals["queries"] > 0, pair_head=pair_head
+        ),
         "parameters": sum(weight.numel() for weight in encoder.parameters()),
         "tokens_per_row": tokens / rows,
         "padding_share": totals["padding"] / max(totals["slots"], 1),

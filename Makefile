@@ -1,0 +1,27 @@
+PYTHON ?= python3
+# DVC runs each stage through the shell, which has to find this environment's `study`.
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: install report test lint docs
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+report: install
+	.venv/bin/dvc repro
+	@echo "The report is report/index.html, and report/report.md for a terminal."
+
+test: install
+	.venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: install
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+docs: install
+	.venv/bin/python -m study.config.reference > docs/settings.md

@@ -1,0 +1,73 @@
+"""Times contenders in alternating short rounds, so that a machine whose speed drifts treats them alike."""
+
+import time
+from collections.abc import Callable, Mapping
+
+import torch
+
+from study.config.schema import Config
+from study.corpus.store import Corpus
+from study.formats.data_modules import Batch, FormatDataModule
+from study.formats.packing import CPU_BLOCK_COST, GPU_BLOCK_COST
+from study.training.devices import compile_blocks, pick_device, pick_precision
+from study.training.pretrain import build_objective
+
+# Does the numbered step, and returns the amount of work in it, such as its non-padding tokens.
+Contender = Callable[[int], float]
+WARM_UP_STEPS = 4
+
+
+def race(contenders: Mapping[str, Contender], seconds: float, steps_a_round: int = 4) -> dict[str, float]:
+    """Work a second. Every contender does the same steps, in rounds, until `seconds` have passed."""
+    for contender in contenders.values():
+        for step in range(WARM_UP_STEPS):
+            contender(step)
+    work, spent = dict.fromkeys(contenders, 0.0), dict.fromkeys(contenders, 0.0)
+    step = WARM_UP_STEPS
+    while sum(spent.values()) < seconds:
+        for name, contender in contenders.items():
+            start = clock()
+            work[name] += sum(map(contender, range(step, step + steps_a_round)))
+            spent[name] += clock() - start
+        step += steps_a_round
+    return {name: work[name] / spent[name] for name in contenders}
+
+
+def clock() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def autocast(config: Config) -> torch.autocast:
+    return torch.autocast(pick_device(config).type, torch.bfloat16, enabled=pick_precision(config) == "bf16")
+
+
+class OurStep:
+    """Our whole training step, from building the batch to updating the weights, without Lightning's loop."""
+
+    def __init__(self, config: Config, corpus: Corpus) -> None:
+        self.config, self.device = config, pick_device(config)
+        self.objective = build_objective(config, corpus).to(self.device)
+        compile_blocks(self.objective.network.encoder, config)
+        self.data = FormatDataModule(config, corpus, self.objective.view)
+        self.data.block_cost = CPU_BLOCK_COST if self.device.type == "cpu" else GPU_BLOCK_COST
+        self.optimizer = self.objective.configure_optimizers()
+        self.optimizer.scale_rates(0.3)
+
+    def __call__(self, step: int) -> float:
+        return self.train_on(self.batches(step))
+
+    def batches(self, step: int) -> list[Batch]:
+        parts = self.config.runtime.accumulate
+        return [self.data[step * parts + part] for part in range(parts)]
+
+    def train_on(self, batches: list[Batch]) -> float:
+        for batch in batches:
+            with autocast(self.config):
+                moved = self.data.transfer_batch_to_device(batch, self.device, 0)
+                loss = self.objective.training_step(moved, 0)["loss"]
+            loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return batches[0].totals["tokens"]

@@ -1,0 +1,116 @@
+"""Benchmarks of the training step, each a ratio from one run."""
+
+import contextlib
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from study.bench.peers import PeerStep
+from study.bench.timing import OurStep, autocast, clock, race
+from study.config.resolve import resolve
+from study.corpus.prepare import prepare
+from study.formats.batches import step_count
+from study.launch.jobs import Job
+from study.model.sizes import training_flops
+from study.registry import BUILT_IN
+from study.tracking.runs import plan_run
+from study.tracking.wandb_view import open_view
+from study.training.devices import pick_device, tune_process
+from study.training.pretrain import fit
+from study.training.progress import CURVE_POINTS
+
+Given = dict[str, Any]
+PEERS = ("bert", "modernbert")
+MATRIX_SIZE = 1024
+
+
+def peers(given: Given, seconds: float, *, tuned: bool = False) -> dict[str, Any]:
+    ours = _ours(given)
+    rivals = {name: PeerStep(name, ours.config, ours.data.batches.corpus, tuned=tuned) for name in PEERS}
+    if tuned:  # compiling happens on the first few shapes, and must not be timed
+        race(rivals, 0.001, steps_a_round=12)
+    rates = race({"ours": ours, **rivals}, seconds)
+    return {
+        "device": ours.device.type,
+        "threads": torch.get_num_threads(),
+        "tokens_per_second": rates,
+        "speedup": {name: rates["ours"] / rates[name] for name in PEERS},
+    }
+
+
+def tuned_peers(given: Given, seconds: float) -> dict[str, Any]:
+    return peers(given, seconds, tuned=True)
+
+
+def efficiency(given: Given, seconds: float) -> dict[str, Any]:
+    """Useful FLOPs a second at width 256 and 4 layers, over those of a large matrix product."""
+    ours = _ours(given | {"model.hidden_size": 256, "model.layers": 4, "model.heads": 4})
+    shape, device = vars(ours.objective.network.encoder.shape), pick_device(ours.config)
+    matrix = torch.randn(MATRIX_SIZE, MATRIX_SIZE, device=device)
+
+    def train(step: int) -> float:
+        batches = ours.batches(step)
+        ours.train_on(batches)
+        two_streams, pair_head = batches[0].packed.reach is not None, ours.config.objective.pair != "none"
+        return training_flops(shape, batches[0].totals, two_streams=two_streams, pair_head=pair_head)
+
+    def multiply(step: int) -> float:
+        with autocast(ours.config):
+            return sum(2 * (matrix @ matrix).numel() * MATRIX_SIZE for _ in range(8))
+
+    rates = race({"training": train, "matrix_product": multiply}, seconds, steps_a_round=1)
+    gflops = {name: rate / 1e9 for name, rate in rates.items()}
+    return {"gflops": gflops, "share": rates["training"] / rates["matrix_product"]}
+
+
+def formats(given: Given, seconds: float) -> dict[str, Any]:
+    """All without a pair loss, which the packed formats cannot have."""
+    steps = {
+        name: _ours(given | {"input.format": name, "objective.pair": "none"}) for name in BUILT_IN["formats"]
+    }
+    rates = race(steps, seconds)
+    return {
+        "tokens_per_second": rates,
+        "share_of_fastest": {k: v / max(rates.values()) for k, v in rates.items()},
+    }
+
+
+def permutation(given: Given, seconds: float) -> dict[str, Any]:
+    rates = race({name: _ours(given | {"objective.token": name}) for name in ("mlm", "plm")}, seconds)
+    return {"tokens_per_second": rates, "cost": rates["mlm"] / rates["plm"]}
+
+
+def overhead(given: Given, seconds: float) -> dict[str, Any]:
+    """One real run, paused at each curve point while a bare loop does the same steps on ready batches."""
+    bare = _ours(given)
+    config, corpus = bare.config, bare.data.batches.corpus
+    stretch = max(1, step_count(config) // CURVE_POINTS)
+    spent = Counter[str]()
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        job = Job("benchmark", [plan_run(config, corpus)])
+        job.folder.mkdir(parents=True)
+        start = clock()
+        with open_view(job) as view:
+
+            def on_point(point: dict[str, float]) -> None:
+                view.log_point(point)
+                paused = clock()
+                ready = [bare.batches(int(point["step"]) - 1 - back) for back in range(stretch)]
+                began = clock()
+                work = sum(map(bare.train_on, ready))
+                spent.update({"bare": clock() - began, "tokens": work, "paused": clock() - paused})
+
+            _, progress = fit(config, corpus, Path(job.folder), on_point)
+        whole = clock() - start - spent["paused"]
+    alone = spent["bare"] * progress.totals["tokens"] / spent["tokens"]
+    return {"seconds": {"run": whole, "bare_loop": alone}, "overhead": whole / alone - 1}
+
+
+def _ours(given: Given) -> OurStep:
+    config = resolve(given, {"runtime.devices": 1, "runtime.nodes": 1})
+    corpus = prepare(config.corpus)
+    tune_process(config.runtime.threads)
+    return OurStep(config, corpus)

@@ -1,0 +1,60 @@
+import argparse
+from typing import Any
+
+from study.cli.common import Output, add_settings, positive, table
+from study.config.resolve import read_overrides, read_params
+from study.launch.estimate import measure_speed
+from study.launch.plan import plan
+from study.launch.progress import duration
+from study.launch.sweeps import load_sweep
+
+EXAMPLE = "study plan pair-objective --set scale=small --seeds 5"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sweep", metavar="SWEEP", help="a sweep file, or the name of one")
+    parser.add_argument("--seeds", type=positive, metavar="N", help="say what this many seeds could detect")
+    parser.add_argument(
+        "--workers", type=positive, metavar="N", help="runs at once; default: fill the machine"
+    )
+    add_settings(parser)
+
+
+def run(arguments: argparse.Namespace) -> Output:
+    sweep = load_sweep(arguments.sweep, read_params(), read_overrides(arguments.set))
+    result = plan(sweep, measure_speed(sweep.control), arguments.seeds, arguments.workers)
+    return Output(_describe(result), result)
+
+
+def _describe(result: dict[str, Any]) -> str:
+    rows = [
+        (
+            arm["name"],
+            "; ".join(f"{key}: {old} -> {new}" for key, (old, new) in arm["differs"].items())
+            or "(the control)",
+            f"{arm['tokens']:,}",
+            f"{arm['flops']:.1e}",
+            f"{arm['done']} of {len(result['seeds'])}",
+        )
+        for arm in result["arms"]
+    ]
+    lines = [
+        f"{result['name']}: {result['description']}".removesuffix(": "),
+        f"Varies {' by '.join(result['factors'])}, on seeds {', '.join(map(str, result['seeds']))}.\n",
+        table(("arm", "differs from the control in", "tokens a run", "FLOPs a run", "done"), rows),
+        f"\n{result['done']} of {result['runs']} runs are done.",
+    ]
+    if result["seconds"]:
+        lines.append(
+            f"The rest, with probes, tasks and the controls without pretraining, takes about "
+            f"{duration(result['seconds'])} with {result['workers']} at once, going by {result['basis']}."
+        )
+    if not result["corpus_prepared"]:
+        lines.append("The corpus is not prepared yet; `study sweep` does that first.")
+    if len(result["seeds"]) < 2:
+        lines.append("One seed gives no verdict. List three or more under `seed`.")
+    if differences := result["detectable"]["differences"]:
+        lines.append(f"\nWith {result['detectable']['seeds']} seeds, at 80% power:")
+        found = [(name, f"{size:.3g}") for name, size in differences.items()]
+        lines.append(table(("measure", "smallest detectable difference"), found))
+    return "\n".join(lines)

@@ -1,0 +1,34 @@
+import argparse
+from collections import Counter
+
+from study.cli.common import Output, table
+from study.launch.inventory import STATES, run_states
+
+EXAMPLE = "study status"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--only", choices=STATES, help="list the runs in this state alone")
+
+
+def run(arguments: argparse.Namespace) -> Output:
+    runs = sorted(run_states(), key=lambda each: (STATES.index(each.state), each.used_by))
+    counts = Counter(each.state for each in runs)
+    shown = [each for each in runs if arguments.only in (None, each.state)]
+    data = {
+        "counts": {state: counts[state] for state in STATES},
+        "runs": [
+            {"run_dir": str(each.folder), "state": each.state, "used_by": each.used_by, "note": each.note}
+            for each in shown
+        ],
+    }
+    if not runs:
+        return Output("No runs here yet. `study sweep` starts some.", data)
+    rows = [(each.folder.name, each.state, _users(each.used_by), each.note.split("\n")[0]) for each in shown]
+    summary = ", ".join(f"{counts[state]} {state}" for state in STATES)
+    return Output(f"{table(('run', 'state', 'used by', ''), rows)}\n\n{summary}", data)
+
+
+def _users(labels: list[str]) -> str:
+    more = f" (+{len(labels) - 1})" if len(labels) > 1 else ""
+    return labels[0] + more if labels else "no sweep"

@@ -1,0 +1,113 @@
+"""What the run store holds: the state of each run, and what can be removed to free space."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from study.files.atomic import PARTIAL_SUFFIX
+from study.launch.locks import Busy, is_locked, locked
+from study.launch.manifest import MANIFESTS
+from study.tracking.runs import current_code
+from study.tracking.store import PRETRAIN_RECORD, RUNS, read_record, record_status
+
+STATES = ("done", "running", "interrupted", "waiting", "failed", "stale")
+
+
+@dataclass(frozen=True)
+class RunState:
+    folder: Path
+    state: str
+    used_by: list[str]  # "sweep: arm, seed", for each manifest that lists it
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Removable:
+    path: Path
+    kind: str  # leftover, weights or stale
+    run: Path
+
+    @property
+    def size(self) -> int:
+        files = self.path.rglob("*") if self.path.is_dir() else [self.path]
+        return sum(file.lstat().st_size for file in files if file.is_file())
+
+
+def run_states() -> list[RunState]:
+    uses: dict[Path, list[str]] = {path.parent: [] for path in sorted(RUNS.glob("*/config.json"))}
+    uses |= {path.parent: [] for path in sorted(RUNS.glob(f"*/{PRETRAIN_RECORD}"))}
+    records: dict[Path, list[Path]] = {}
+    for label, paths in _listed_runs():
+        folder = paths[0].parent
+        uses[folder] = list(dict.fromkeys([*uses.get(folder, []), label]))
+        records.setdefault(folder, []).extend(paths)
+    return [_state(folder, records.get(folder), used_by) for folder, used_by in uses.items()]
+
+
+def removable() -> Iterator[Removable]:
+    """Nothing in a running job's folder, and no checkpoint that a run could still resume from."""
+    for run in run_states():
+        if run.state == "running":
+            continue
+        if run.state == "stale" and not run.used_by:
+            yield Removable(run.folder, "stale", run.folder)
+            continue
+        leftovers = list(run.folder.rglob(f".*{PARTIAL_SUFFIX}"))
+        if record_status(run.folder / PRETRAIN_RECORD) == "complete":
+            leftovers += run.folder.glob("checkpoints")
+        yield from (Removable(path, "leftover", run.folder) for path in leftovers)
+        if run.state in ("done", "stale"):
+            yield from (Removable(path, "weights", run.folder) for path in run.folder.glob("model"))
+
+
+def remove(item: Removable) -> bool:
+    """False if the run has started since it was listed."""
+    try:
+        with locked(item.run, wait=False):
+            # Without its description a model counts as absent, so an interrupted removal leaves no half model.
+            for description in (item.path / "network.json", item.path / "model" / "network.json"):
+                if description.exists():
+                    description.unlink()
+            if item.path.is_dir():
+                shutil.rmtree(item.path)
+            item.path.unlink(missing_ok=True)
+    except Busy:
+        return False
+    return True
+
+
+def _listed_runs() -> Iterator[tuple[str, list[Path]]]:
+    for manifest in map(read_record, sorted(MANIFESTS.glob("*.json"))):
+        for arm in manifest.get("arms", []):
+            for name, entries in ((arm["name"], arm["runs"]), ("no pretraining", arm["untrained"])):
+                for entry in entries:
+                    paths = filter(None, [entry["pretrain"], entry["probe"], *entry["tasks"].values()])
+                    yield f"{manifest['name']}: {name}, seed {entry['seed']}", list(map(Path, paths))
+
+
+def _state(folder: Path, listed: list[Path] | None, used_by: list[str]) -> RunState:
+    records = listed or [folder / PRETRAIN_RECORD, *folder.glob("probe-*.json"), *folder.glob("task-*.json")]
+    statuses = {path: record_status(path) for path in records}
+    checkpoints = sorted(folder.glob("checkpoints/step-*.ckpt"))
+    saved = f"saved at step {int(checkpoints[-1].stem.removeprefix('step-')):,}" if checkpoints else ""
+    if is_locked(folder):
+        return RunState(folder, "running", used_by, saved)
+    if failed := [path for path, status in statuses.items() if status == "failed"]:
+        return RunState(folder, "failed", used_by, read_record(failed[0])["details"]["error"])
+    # A run that no sweep lists may hold old probes beside new ones; only its pretraining decides.
+    if stale := [name for name, current in map(_currency, listed or records[:1]) if not current]:
+        return RunState(
+            folder, "stale", used_by, f"the code of {', '.join(dict.fromkeys(stale))} has changed"
+        )
+    if "missing" in statuses.values():
+        return RunState(folder, "interrupted" if folder.exists() else "waiting", used_by, saved)
+    return RunState(folder, "done", used_by, "a fine-tuning diverged" * ("diverged" in statuses.values()))
+
+
+def _currency(record: Path) -> tuple[str, bool]:
+    """A step's name, and whether today's code made it. A record's path holds both."""
+    if record.name == PRETRAIN_RECORD:
+        return "pretraining", record.parent.name.endswith(current_code("pretrain", "pretrain"))
+    kind, _, name = record.stem.rsplit("-", 2)[0].partition("-")
+    return name or kind, record.stem.endswith(current_code(kind, name or kind))
