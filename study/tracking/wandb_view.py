@@ -1,4 +1,4 @@
-"""A job's W"""A job's W&B run. It is always written offline; once the user has logged in, another process uploads it too."""B run. It is always written offline; once logged in, another process uploads it too."""
+"""A job's W&B run. It is always written offline; once logged in, another process uploads it too."""
 
 import itertools
 import logging
