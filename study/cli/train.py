@@ -15,6 +15,7 @@ from study.launch.progress import LaunchProgress
 from study.launch.sweeps import load_sweep
 from study.tracking.runs import Run, plan_run
 from study.tracking.store import read_record
+from study.tracking.wandb_publish import after_sweep
 from study.training.ranks import only_rank_zero
 
 EXAMPLE = "study train --set objective.pair=sop --set seed=1"
@@ -37,7 +38,10 @@ def run(arguments: argparse.Namespace) -> Output:
     config = resolve(params, point, overrides)
     with only_rank_zero(config.runtime):
         planned = plan_run(config, prepare(config.corpus))
-        return _train([Job(planned.folder.name, [planned])], planned)
+        jobs = [Job(planned.folder.name, [planned])]
+        output = _train(jobs, planned)
+        after_sweep([], jobs)
+        return output
 
 
 def _read_point(text: str) -> dict[str, Any]:
@@ -65,10 +69,13 @@ def _train_arm(name: str, params: dict[str, Any], overrides: dict[str, Any], poi
     (planned,) = plan_sweeps([sweep])
     runs, place = planned.arms[matching[0]], list(sweep.seeds).index(seed)
     folders = (runs.trained[place].folder, runs.untrained[place].folder)
+    jobs = [job for job in jobs_of([planned]) if job.folder in folders]
     try:
-        return _train([job for job in jobs_of([planned]) if job.folder in folders], runs.trained[place])
+        output = _train(jobs, runs.trained[place])
     finally:
         write_manifest(planned)
+    after_sweep([planned], jobs)
+    return output
 
 
 def _train(jobs: list[Job], shown: Run) -> Output:

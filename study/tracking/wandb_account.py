@@ -71,6 +71,8 @@ def client_environment(scratch: Path, *, for_agent: bool = False) -> dict[str, s
         "WANDB_DATA_DIR": str(scratch.absolute() / "data"),
         "WANDB_ERROR_REPORTING": "false",
     }
+    if server := _client_setting("base_url"):  # the client may look for its settings file elsewhere
+        defaults["WANDB_BASE_URL"] = server
     return defaults | {name: value for name, value in os.environ.items() if name not in dropped}
 
 

@@ -8,8 +8,6 @@ from typing import Any
 
 from study.corpus.prepare import prepare
 from study.files.atomic import write_json
-from study.formats.batches import Batches
-from study.formats.samples import describe, samples
 from study.launch.jobs import Job
 from study.tracking.store import FORMAT_VERSION
 from study.tracking.wandb_account import agent_run_id, mode, reason
@@ -99,6 +97,9 @@ def _uploading(job: Job) -> Iterator[None]:
 
 
 def _save_examples(job: Job) -> None:
+    from study.formats.batches import Batches
+    from study.formats.samples import describe, samples
+
     config, rows = job.config, []
     if config.train.tokens and config.wandb.examples:
         corpus = prepare(config.corpus)

@@ -1,0 +1,158 @@
+"""The W&B launcher: `wandb sweep`, then one `wandb agent` for each worker.
+
+Whatever the agents leave undone, as in an outage, is run by the local launcher.
+"""
+
+import contextlib
+import json
+import logging
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from study.errors import StudyError
+from study.files.atomic import write_bytes
+from study.launch.jobs import Job, SweepRuns, jobs_of
+from study.launch.local import run_locally
+from study.launch.machine import gpus, worker_environments
+from study.launch.sweep_file import BUILT_IN_WORKSPACE, file_name
+from study.launch.sweeps import Sweep
+from study.tracking.store import read_record
+from study.tracking.wandb_account import (
+    TRACKING,
+    check_destination,
+    client_environment,
+    destination,
+    mode,
+    reason,
+    require_login,
+)
+from study.tracking.wandb_upload import NO_ANSWER, note_outage
+
+log = logging.getLogger(__name__)
+
+
+def run_with_wandb(
+    planned: Sequence[SweepRuns], workers: int | None, assignments: Sequence[str]
+) -> list[str]:
+    """Returns a line for each job that failed."""
+    require_login("--launcher wandb")
+    if mode() != "online":
+        raise StudyError(f"--launcher wandb needs the server, but W&B is set to be {mode()}.")
+    jobs = [job for job in jobs_of(planned) if job.missing()]
+    before = {job.folder: _failures(job) for job in jobs}
+    waiting = [each.sweep for each in planned if any(job.missing() for job in jobs_of([each]))]
+    for sweep in waiting:
+        if sweep.variant_of:  # tuned settings are in no sweep file
+            continue
+        if not (name := _create(sweep, assignments)):
+            break
+        _run_agents(name, sweep, workers)
+    failed = {job.folder: new for job in jobs if (new := _failures(job) - before[job.folder])}
+    left = [job for job in jobs if job.missing() and job.folder not in failed]
+    if left:
+        log.warning("The agents left %d runs, which now run locally.", len(left))
+    lines = [f"{job.name}: {min(failed[job.folder])[0]}" for job in jobs if job.folder in failed]
+    return lines + run_locally(left, workers)
+
+
+def wandb_config(sweep: Sweep, assignments: Sequence[str]) -> dict[str, Any]:
+    """Only W&B's own keys, whatever the file holds. Each run reads the fixed settings from the file itself."""
+    built_in = sweep.path.is_relative_to(BUILT_IN_WORKSPACE)
+    source = sweep.path.stem if built_in else os.path.relpath(sweep.path)
+    options = [f"--sweep={source}", *(f"--set={assignment}" for assignment in assignments)]
+    grid = {**sweep.factors, "seed": sweep.seeds}
+    return {
+        "name": sweep.name,
+        "description": sweep.description,
+        "method": "grid",
+        "parameters": {name: {"values": list(values)} for name, values in grid.items()},
+        "program": "study",
+        "command": ["${env}", "${program}", "train", *options, "--parameters", "${args_json}"],
+    }
+
+
+def _create(sweep: Sweep, assignments: Sequence[str]) -> str:
+    """The sweep's name on the server, or nothing if the server cannot be reached."""
+    settings, file = sweep.control.wandb, TRACKING / "launched" / f"{file_name(sweep.name)}.yaml"
+    check_destination(settings)
+    _write_config(file, wandb_config(sweep, assignments))
+    command = [sys.executable, "-P", "-m", "wandb", "sweep", str(file)]
+    try:
+        said = subprocess.run(
+            command,
+            env=_environment(sweep) | {"WANDB_SILENT": "false"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=settings.timeout_seconds,
+            check=False,
+        ).stderr
+    except subprocess.TimeoutExpired:
+        said = NO_ANSWER
+    if not (found := re.search(r"wandb agent '?([^'\n\x1b]+)", said)):
+        note_outage(reason(said.strip().rpartition("\n")[2] or "`wandb sweep` failed"))
+        return ""
+    log.info("%s is a W&B sweep; `wandb agent %s` adds a worker.", sweep.name, found[1])
+    return found[1]
+
+
+def _write_config(file: Path, config: dict[str, Any]) -> None:
+    """As YAML proper, since PyYAML would read JSON's 1e-05 as text."""
+    import yaml
+
+    write_bytes(file, yaml.safe_dump(json.loads(json.dumps(config)), sort_keys=False).encode())
+
+
+def _run_agents(name: str, sweep: Sweep, workers: int | None) -> None:
+    """However this ends, closing an agent's input tells it to checkpoint its run and stop."""
+    config = sweep.control
+    places = worker_environments(config, gpus(config), workers)[: len(sweep.arms) * len(sweep.seeds)]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "study.launch.wandb_watch",
+        name,
+        str(config.wandb.timeout_seconds),
+    ]
+    with contextlib.ExitStack() as stack:
+        agents = [
+            stack.enter_context(
+                subprocess.Popen(
+                    command,
+                    env=_environment(sweep) | place,
+                    stdin=subprocess.PIPE,
+                    stdout=2,  # standard output is for the result alone
+                    process_group=0,
+                )
+            )
+            for place in places
+        ]
+        for agent in agents:
+            agent.wait()
+
+
+def _environment(sweep: Sweep) -> dict[str, str]:
+    entity, project = destination(sweep.control.wandb)
+    return client_environment(TRACKING) | {
+        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]),
+        "WANDB_DIR": str(TRACKING.absolute()),
+        "WANDB_PROJECT": project,
+        **({"WANDB_ENTITY": entity} if entity else {}),
+        "WANDB_MODE": "online",
+        # One failed run does not stop the others.
+        "WANDB_AGENT_DISABLE_FLAPPING": "true",
+        "WANDB_AGENT_MAX_INITIAL_FAILURES": str(sys.maxsize),
+    }
+
+
+def _failures(job: Job) -> set[tuple[str, int]]:
+    """With the time of each, to tell a new failure from one that an earlier launch left."""
+    failed = [step.path for _, step in job.steps() if step.status() == "failed"]
+    return {(read_record(path)["details"]["error"], path.stat().st_mtime_ns) for path in failed}
