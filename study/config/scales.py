@@ -48,17 +48,18 @@ _SMALL_RECIPES: dict[str, dict[str, float]] = {
     "*": {
         "learning_rate": 2e-3,
         "batch_size": 32,
-        "epochs": 2,
+        "epochs": 1,
         "warmup": 0.1,
         "max_length": 512,
         "stride": 64,
         "train_examples": 0,
         "eval_examples": 3000,
     },
-    "mnli": {"train_examples": 25_000},
-    "squad1": {"train_examples": 5000},
-    "squad2": {"train_examples": 5000},
-    "squad2-resplit": {"train_examples": 5000},
+    "rotten-tomatoes": {"epochs": 1.5},
+    "mnli": {"train_examples": 30_000},
+    "squad1": {"train_examples": 4000},
+    "squad2": {"train_examples": 4000},
+    "squad2-resplit": {"train_examples": 4000},
     "race": {"train_examples": 3000, "batch_size": 16},
 }
 # ALBERT's recipes, with its steps turned into epochs, and BERT's for any other task.

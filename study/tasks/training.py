@@ -20,7 +20,7 @@ from study.tasks.recipe import check_length, recipe_for
 from study.tasks.rows import Item, Layout
 from study.tasks.scoring import answers_at, best_threshold, score_answers
 from study.tasks.splits import TaskData
-from study.training.devices import pick_device
+from study.training.devices import pick_device, tune_process
 from study.training.trainer import make_trainer
 
 logger = logging.getLogger(__name__)
@@ -53,6 +53,7 @@ class Finetuner:
         self.pretrained, self.config, self.data, self.on_validation = pretrained, config, data, on_validation
         self.recipe = recipe = recipe_for(config, data.task.name)
         check_length(data.task.name, recipe.max_length, pretrained.max_positions)
+        tune_process(config.runtime.threads)
         special = pretrained.special
         self.layout = Layout(pretrained.tokenizer, special.cls, special.sep, recipe.max_length, recipe.stride)
         self._items = functools.cache(self._encode)

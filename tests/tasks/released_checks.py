@@ -104,7 +104,6 @@ def main():
     parser.add_argument("data")
     parser.add_argument("checks", nargs="*", help=f"default: {' '.join([*TRAINED_HEADS, *FINETUNINGS])}")
     arguments = parser.parse_args()
-    torch.set_num_threads(1)
     failed = False
     for name in arguments.checks or [*TRAINED_HEADS, *FINETUNINGS]:
         if name in TRAINED_HEADS:

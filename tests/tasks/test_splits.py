@@ -155,7 +155,7 @@ def test_checking_a_task_imports_no_heavy_library():
     code = (
         "import sys; from study.config.resolve import make_config; from study.tasks import finetune, identity;"
         "config = make_config({'finetune.data': 'data'}); finetune.check_task(config, 'sst2');"
-        "[identity.task_settings(make_config(), name) for name in ('rotten-tomatoes', 'squad2')];"
+        "[identity.task_settings(make_config(), name) for name in ('rotten-tomatoes', 'race')];"
         "sys.exit(' '.join({'torch', 'datasets', 'transformers', 'pandas'} & set(sys.modules)) or 0)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
