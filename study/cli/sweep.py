@@ -7,6 +7,8 @@ from study.launch.jobs import check_jobs, jobs_of, plan_sweeps
 from study.launch.local import run_locally
 from study.launch.manifest import write_manifest
 from study.launch.sweeps import load_sweeps
+from study.launch.wandb_agent import run_with_wandb
+from study.tracking.wandb_publish import after_sweep
 
 EXAMPLE = "study sweep pair-objective sharing --workers 2"
 log = logging.getLogger(__name__)
@@ -19,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--workers", type=positive, metavar="N", help="runs at once; default: fill the machine"
     )
-    parser.add_argument("--launcher", choices=("local",), default="local", help="where the runs go")
+    parser.add_argument("--launcher", choices=("local", "wandb"), default="local", help="where the runs go")
     add_settings(parser)
 
 
@@ -32,8 +34,12 @@ def run(arguments: argparse.Namespace) -> Output:
     log.info("%d runs, of which %d are already done.", len(jobs), len(jobs) - len(waiting))
     for each in planned:  # now, so that a report made meanwhile shows what is missing
         write_manifest(each)
-    failures = run_locally(waiting, arguments.workers)
+    if arguments.launcher == "wandb":
+        failures = run_with_wandb(planned, arguments.workers, arguments.set)
+    else:
+        failures = run_locally(waiting, arguments.workers)
     manifests = [str(write_manifest(each)) for each in planned]
+    after_sweep(planned, jobs)
     for failure in failures:
         log.error("Failed: %s", failure)
     data = {

@@ -62,7 +62,7 @@ def run_with_wandb(
 
 
 def wandb_config(sweep: Sweep, assignments: Sequence[str]) -> dict[str, Any]:
-    """Only W&B's own keys, whatever the file holds. Each run reads the fixed settings from the file itself."""
+    """Only W&B's own keys, whatever the file holds. Each run reads the fixed settings from the file."""
     built_in = sweep.path.is_relative_to(BUILT_IN_WORKSPACE)
     source = sweep.path.stem if built_in else os.path.relpath(sweep.path)
     options = [f"--sweep={source}", *(f"--set={assignment}" for assignment in assignments)]
