@@ -5,6 +5,7 @@ import unicodedata
 
 LINE_BREAK_TAG = re.compile(r"<br\s?/?>", re.IGNORECASE)
 BLANK_LINE = re.compile(r"\n\s*\n")
+COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 STRAY = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\xad\u200b\u2028\u2029\ufeff\ud800-\udfff]")
 SENTENCE_END = re.compile(r"""[.!?…。！？؟।][ "'”’»)\]」』）]*$""")
 UNSPACED_SCRIPT = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef“”‘’]")
@@ -12,7 +13,7 @@ WRAP_WIDTHS = range(20, 161)
 
 
 def clean(text: str, *, unwrap: bool = True) -> str:
-    text = STRAY.sub(_mend, text.replace("\r\n", "\n"))
+    text = STRAY.sub(_mend, COLOUR_CODE.sub("", text.replace("\r\n", "\n")))
     text = LINE_BREAK_TAG.sub("\n\n", unicodedata.normalize("NFC", text))
     paragraphs = []
     for block in BLANK_LINE.split(text):

@@ -55,7 +55,7 @@ class SentenceEncoder:
         return [part for each in ids for part in (self._spell(each) if each in self._reserved else [each])]
 
     def _spell(self, index: int) -> list[int]:
-        letters = map(self._tokenizer.token_to_id, self._tokenizer.id_to_token(index))
+        letters = map(self._tokenizer.token_to_id, self._tokenizer.id_to_token(index) or "")
         return [self._unknown if each is None or each in self._reserved else each for each in letters]
 
 

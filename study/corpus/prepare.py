@@ -1,6 +1,7 @@
 """Prepares a corpus once. A store's folder is named after everything that decides its bytes."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import logging
@@ -12,14 +13,16 @@ from pathlib import Path
 
 from study.config.corpus import CorpusSettings
 from study.corpus.sources import Source, locate
-from study.corpus.store import FORMAT_VERSION, Corpus
+from study.corpus.store import Corpus
 from study.errors import StudyError
 from study.files.atomic import PARTIAL_SUFFIX, write_json
 from study.files.text import file_digest, visible_files
+from study.tracking.fingerprint import PACKAGE, essence
 
 logger = logging.getLogger(__name__)
 
 CORPORA = Path("corpora")
+CODE = ("corpus/*.py", "files/compression.py", "files/json_values.py", "files/tables.py", "files/text.py")
 TOKENIZER_SUFFIXES = (".json", ".txt", ".model")
 # Sources within both bounds are hashed on every look; larger ones only when a size or a time has changed.
 QUICK_BYTES, QUICK_FILES = 100_000_000, 2000
@@ -93,7 +96,7 @@ def _build(source: Source, settings: CorpusSettings, folder: Path) -> Corpus:
 
 
 def _folder(source: Source, settings: CorpusSettings, root: Path) -> Path:
-    recipe = dataclasses.asdict(settings) | {"format_version": FORMAT_VERSION}
+    recipe = dataclasses.asdict(settings) | {"code": _code()}
     if source.files:
         recipe["source"] = [
             _content(source.files, source.given, root),
@@ -105,6 +108,12 @@ def _folder(source: Source, settings: CorpusSettings, root: Path) -> Path:
             files = sorted(path for path in local.iterdir() if path.suffix in TOKENIZER_SUFFIXES)
             recipe["tokenizer"] = _content(files, settings.tokenizer, root)
     return root / f"{_label(source)}-{_hash(recipe)[:12]}"
+
+
+@functools.cache
+def _code() -> str:
+    """An edit to a reader prepares again. Runs stay valid if the same content comes out."""
+    return _hash([essence(path.read_bytes()) for pattern in CODE for path in sorted(PACKAGE.glob(pattern))])
 
 
 def _label(source: Source) -> str:

@@ -2,8 +2,9 @@
 
 import functools
 import itertools
+import re
 import statistics
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -57,12 +58,14 @@ class Reader:
         kind = table_format(path, self._settings.encoding)
         if kind != "parquet" and not self._settings.encoding and detect_encoding(path) == "cp1252":
             self._notes["The encoding is Windows-1252; corpus.encoding changes that."] += 1
-        if kind or (self._settings.text_column and len(self._source.files) == 1):
+        if kind:
             return self._table(path)
-        return self._plain_text(path)
-
-    def _plain_text(self, path: Path) -> Documents:
         head, lines = _peek(read_lines(path, self._settings.encoding))
+        if _has_header(head, self._settings.text_column or TEXT_COLUMNS[0]):
+            return self._table(path)
+        return self._plain_text(path, head, lines)
+
+    def _plain_text(self, path: Path, head: list[str], lines: Iterator[str]) -> Documents:
         layout = self._settings.layout
         if layout == "auto":
             layout = layouts.marked_layout(head)
@@ -80,27 +83,19 @@ class Reader:
         self._notes[f"{description[0].upper()}{description[1:]} ({layout}); corpus.layout changes that."] += 1
 
     def _table(self, path: Path) -> Documents:
-        quoting = plain_suffix(path) not in (".tsv", ".tab") or self._is_quoted(path)
-        read = functools.partial(read_rows, path, quoting=quoting, encoding=self._settings.encoding)
+        read = functools.partial(read_rows, path, encoding=self._settings.encoding)
         column = self._settings.text_column or TEXT_COLUMNS[0]
         try:
             next(read([column]), None)
         except MissingColumn as error:
-            column = self._text_column(str(path), error.found)
-        return self._rows(read([column], EXTRA_COLUMNS), column, f"{path}, row")
-
-    def _is_quoted(self, path: Path) -> bool:
-        """Many TSV files are written with no quoting, so that a cell may merely begin with a quotation."""
-        for line in read_lines(path, self._settings.encoding):
-            for cell in line.rstrip("\n").split("\t"):
-                if cell.startswith('"') and '"' in cell[1:].replace('""', "")[:-1]:
-                    self._notes[
-                        "Quotation marks in the TSV file are text, as they do not enclose cells."
-                    ] += 1
-                    return False
-                if cell.startswith('"') and '""' in cell:
-                    return True
-        return True
+            column = self._text_column(error.place, error.found)
+        except StudyError:
+            pass  # a bad row is reported below, unless quoting explains it
+        # Many TSV files are written with no quoting, so that a cell may merely begin with a quotation.
+        bare = plain_suffix(path) in (".tsv", ".tab") and not _is_readable(read([column]))
+        if bare := bare and _is_readable(read([column], quoting=False)):
+            self._notes["Quotation marks in the TSV file are text, as they do not enclose cells."] += 1
+        return self._rows(read([column], EXTRA_COLUMNS, quoting=not bare), column, f"{path}, row")
 
     def _data_set(self) -> Documents:
         data_set, columns = open_data_set(self._source, self._settings)
@@ -138,6 +133,22 @@ def _peek(lines: Iterator[str]) -> tuple[list[str], Iterator[str]]:
         if (size := size + len(line)) > HEAD_CHARACTERS:
             break
     return head, itertools.chain(head, lines)
+
+
+def _has_header(head: Sequence[str], column: str) -> bool:
+    """Spreadsheets save tab-separated tables as .txt. Prose has a space after a comma, and longer cells."""
+    rows = (re.split(r"\t|[,;](?! )", line.strip().replace('"', "").casefold()) for line in head[:5])
+    return any(
+        len(row) > 1 and column.casefold() in map(str.strip, row) and max(map(len, row)) < 30 for row in rows
+    )
+
+
+def _is_readable(rows: Iterator[Row]) -> bool:
+    try:
+        deque(rows, maxlen=0)
+    except StudyError:
+        return False
+    return True
 
 
 def _text_of(row: Row, column: str) -> str:

@@ -5,6 +5,7 @@ a paragraph break counts only where no punctuation already ends the sentence, as
 """
 
 import itertools
+import re
 from collections.abc import Iterator
 
 import sentencex
@@ -14,6 +15,11 @@ from study.corpus.cleaning import ends_sentence, joint
 # sentencex keeps a quotation whole, so one stray mark can swallow a page. Longer pieces get a second look.
 LONGEST_QUOTATION = 250
 WITHOUT_ENCLOSURES = str.maketrans(dict.fromkeys("\"'“”‘’«»()[]「」『』（）", "_"))
+WINDOW = 3000  # characters; matching quotation marks takes quadratic time in a longer text
+# sentencex does not end a sentence in brackets, but does end stray marks, list numbers and "Dr." before "No".
+BRACKETED_SENTENCE = re.compile(r"""\([^()]*[.!?]["”]?\) (?=["“]?[A-Z])""")
+LEFTOVER = re.compile(r"[,;)\]]|\W*$")
+UNFINISHED = re.compile(r"(^\d\d?|\b(Mr|Mrs|Ms|Dr|Prof))\. $")
 
 
 def split_sentences(document: str, language: str = "en") -> tuple[list[str], list[bool]]:
@@ -22,7 +28,7 @@ def split_sentences(document: str, language: str = "en") -> tuple[list[str], lis
     for passage in _passages(document.split("\n")):
         starts = set(itertools.accumulate(map(len, passage), initial=0))
         offset = 0
-        for piece in _pieces("".join(passage), language):
+        for piece in _mend(_pieces("".join(passage), language)):
             if sentence := piece.strip():
                 sentences.append(sentence)
                 begins_paragraph.append(offset in starts or offset + piece.startswith(" ") in starts)
@@ -48,12 +54,34 @@ def _pieces(text: str, language: str) -> Iterator[str]:
             yield from _cut(piece, piece.translate(WITHOUT_ENCLOSURES), language)
 
 
+def _mend(pieces: Iterator[str]) -> list[str]:
+    mended: list[list[str]] = []
+    for piece in pieces:
+        if bracketed := BRACKETED_SENTENCE.match(piece):
+            mended += [[bracketed[0]], [piece[bracketed.end() :]]]
+        elif mended and (LEFTOVER.match(piece) or UNFINISHED.search(mended[-1][-1][-8:])):
+            mended[-1].append(piece)
+        else:
+            mended.append([piece])
+    return ["".join(parts) for parts in mended]
+
+
 def _cut(text: str, view: str, language: str) -> list[str]:
     """Cut `text` where the splitter cuts `view`, which is as long. No character is lost or changed."""
-    pieces, start, end = [], 0, 0
-    for segment in sentencex.segment(language, view)[:-1]:
+    ends = [0]
+    start = 0
+    while start < len(view):
+        window = view[start : start + WINDOW]
+        trusted = WINDOW - LONGEST_QUOTATION if start + WINDOW < len(view) else len(window)
+        found = [start + end for end in _ends(window, language) if end < trusted]
+        ends += found
+        start = found[-1] if found and trusted < len(window) else start + trusted
+    return [text[first:last] for first, last in itertools.pairwise([*ends, len(text)])]
+
+
+def _ends(view: str, language: str) -> Iterator[int]:
+    end = 0
+    for segment in filter(None, sentencex.segment(language, view)[:-1]):
         end = max(view.find(segment, end), end) + len(segment)
         if view[end : end + 1] != "_" or view[end - 1] == " ":  # a closing mark stays with its sentence
-            pieces.append(text[start:end])
-            start = end
-    return [*pieces, text[start:]]
+            yield end

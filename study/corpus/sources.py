@@ -71,8 +71,12 @@ def _matches(given: str, pattern: Path) -> Source:
 
 def _collection(given: str, found: list[Path], name: str, asked_suffix: str = "") -> Source:
     suffixes = {*TEXT_SUFFIXES, *SUFFIX_FORMATS, asked_suffix}
-    files, skipped = [], []
+    files: list[Path] = []
+    skipped: list[Path] = []
+    stores = {file.parent for file in found if file.name == "word_start.bin"}  # ours, in a source such as `.`
     for file in found:
+        if stores and not stores.isdisjoint(file.parents):
+            continue
         is_text = plain_suffix(file) in suffixes or plain_suffix(file)[1:].isdecimal()
         (files if is_text and not ABOUT_THE_DATA.match(file.name) else skipped).append(file)
     if not files:

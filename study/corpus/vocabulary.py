@@ -110,7 +110,8 @@ def _load(name: str) -> Any:
 
 
 def _finish(tokenizer: Tokenizer, pieces: dict[str, str]) -> Vocabulary:
-    special = SpecialTokens(**{role: tokenizer.token_to_id(piece) for role, piece in pieces.items()})
+    ids = tokenizer.get_vocab()
+    special = SpecialTokens(**{role: ids[piece] for role, piece in pieces.items()})
     cls, sep = pieces["cls"], pieces["sep"]
     joiner: Any = processors.TemplateProcessing(
         single=[cls, "$A", sep],
@@ -151,7 +152,8 @@ def _alphabet(tokenizer: Any, sample: list[str], room: int) -> tuple[list[str], 
     for character, count in _character_counts(sample).items():
         for normal in tokenizer.normalizer.normalize_str(character).strip():
             counts[normal] += count
-    letters, continuations = [], []
+    letters: list[str] = []
+    continuations: list[str] = []
     rarest = RAREST_CHARACTER * counts.total()
     for letter, count in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
         if count < rarest or len(letters) + len(continuations) + 2 > room:

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import logging
 import shutil
+import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ PROGRESS_BATCHES = 100
 def write_store(source: Source, settings: CorpusSettings, folder: Path) -> None:
     given = adopt(settings.tokenizer) if settings.tokenizer else None  # first, so that a bad name fails early
     documents = Documents(source, settings, folder / "scratch")
-    vocabulary = given or train_wordpiece(documents.batches("train"), settings.vocab_size, settings.cased)
+    vocabulary = given or _train(documents, settings)
     vocabulary.save(folder / "tokenizer")
     encoder = SentenceEncoder(vocabulary)
     writers = {name: _SplitWriter(folder / name, settings, encoder, vocabulary.size) for name in SPLITS}
@@ -54,6 +55,14 @@ def write_store(source: Source, settings: CorpusSettings, folder: Path) -> None:
         "files": {file.relative_to(folder).as_posix(): file.stat().st_size for file in visible_files(folder)},
     }
     write_json(folder / MANIFEST, manifest, indent=2)
+
+
+def _train(documents: Documents, settings: CorpusSettings) -> Vocabulary:
+    start = time.perf_counter()
+    vocabulary = train_wordpiece(documents.batches("train"), settings.vocab_size, settings.cased)
+    seconds = time.perf_counter() - start
+    logger.debug("Trained the tokenizer in %.1f s", seconds, extra={"training_seconds": seconds})
+    return vocabulary
 
 
 class _SplitWriter:

@@ -34,7 +34,7 @@ class Row:
 
 class MissingColumn(StudyError):
     def __init__(self, place: str, missing: Sequence[str], found: Sequence[str]) -> None:
-        self.found = list(found)
+        self.place, self.found = place, list(found)
         names = " or ".join(f"'{name}'" for name in missing)
         listed = ", ".join(repr(name[:40]) for name in self.found[:30]) or "none"
         super().__init__(f"{place}: no column {names}. Found: {listed}.{suggestion(missing[0], self.found)}")
@@ -126,7 +126,8 @@ def _delimited_rows(
             continue
         if len(cells) < named or any(cells[len(header) :]):
             hint = f" A cell that holds {delimiter!r} needs quotes." * (quoting and len(cells) > named)
-            raise StudyError(f"{place}: {len(cells)} cells, where the header has {named}.{hint}")
+            count = f"{len(cells)} cell" + "s" * (len(cells) > 1)
+            raise StudyError(f"{place}: {count}, where the header has {named}.{hint}")
         yield Row(place, {name: cells[index] for name, index in positions.items()})
 
 

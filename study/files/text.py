@@ -105,7 +105,8 @@ def _unmarked_utf16(path: Path, head: bytes) -> str:
     even, odd = head[0::2].count(0), head[1::2].count(0)
     if max(even, odd) > max(len(head) / 20, 5 * min(even, odd)):
         return "utf-16-be" if even > odd else "utf-16-le"
-    raise StudyError(f"{path}: this is a binary file, not text.")
+    line = head.count(b"\n", 0, head.index(0)) + 1
+    raise StudyError(f"{path}, line {line}: holds a zero byte, so it is damaged, or binary and not text.")
 
 
 def _utf8_or_windows(path: Path) -> str:

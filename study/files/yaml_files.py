@@ -56,24 +56,29 @@ class _Loader(yaml.SafeLoader):
             kind = node.tag.removeprefix(TAG)
             raise _refusal(f"'{str(node.value)[:40]}' is not a valid {kind}", node.start_mark) from error
 
-    def construct_integer(self, node: Any) -> int | str:
-        """YAML 1.1 reads 010 as eight and 1:30 as ninety, which nobody means."""
-        text = str(self.construct_scalar(node))
-        if ":" in text:
-            return text
-        return int(text) if text.lstrip("+-").isdecimal() else self.construct_yaml_int(node)
+
+def _text(loader: _Loader, node: Any) -> str:
+    return str(loader.construct_scalar(node))
 
 
-_Loader.add_constructor(f"{TAG}int", _Loader.construct_integer)
-_Loader.add_constructor(f"{TAG}timestamp", _Loader.construct_scalar)
-_Loader.add_constructor(f"{TAG}value", _Loader.construct_scalar)
+def _integer(loader: _Loader, node: Any) -> int | str:
+    """YAML 1.1 reads 010 as eight and 1:30 as ninety, which nobody means."""
+    text = _text(loader, node)
+    if ":" in text:
+        return text
+    return int(text) if text.lstrip("+-").isdecimal() else loader.construct_yaml_int(node)
+
+
+_Loader.add_constructor(f"{TAG}int", _integer)
+_Loader.add_constructor(f"{TAG}timestamp", _text)
+_Loader.add_constructor(f"{TAG}value", _text)
 _Loader.add_implicit_resolver(f"{TAG}float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789"))
 for _name in ("binary", "set", "omap", "pairs"):
-    _Loader.add_constructor(f"{TAG}{_name}", _Loader.construct_undefined)
+    _Loader.add_constructor(f"{TAG}{_name}", yaml.SafeLoader.yaml_constructors[None])
 
 
 def read_yaml(path: Path | str) -> dict[Any, Any]:
-    text = read_text(path, limit=MAX_CHARACTERS)
+    text = read_text(path, limit=MAX_CHARACTERS).replace("\xa0", " ")  # as pasted from a web page
     try:
         content = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:

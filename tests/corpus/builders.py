@@ -1,0 +1,45 @@
+import json
+import re
+from pathlib import Path
+
+from study.config.corpus import CorpusSettings
+from study.corpus.prepare import prepare
+from study.corpus.store import SPLITS
+
+
+def prepared(source, **settings):
+    return prepare(CorpusSettings(source=str(source), **{"vocab_size": 200, **settings}))
+
+
+def write(name, text, encoding="utf-8"):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(text.encode(encoding))
+    return name
+
+
+def json_lines(texts, name="corpus.jsonl", column="text"):
+    return write(name, "".join(json.dumps({column: text}) + "\n" for text in texts))
+
+
+def sentences_of(document):
+    """Right for the synthetic documents, which have no abbreviations."""
+    return re.split(r"(?<=[.!?])\s+", document)
+
+
+def stored_documents(corpus, name):
+    split = corpus.split(name)
+    starts = split.document_starts
+    return [split.texts[first:last] for first, last in zip(starts, starts[1:], strict=False)]
+
+
+def token_store(corpus):
+    arrays = [
+        getattr(corpus.split(name), field)
+        for name in SPLITS
+        for field in ("tokens", "sentence_starts", "document_starts")
+    ]
+    return [corpus.digest, corpus.tokenizer_digest, *(array.tobytes() for array in arrays)]
+
+
+def files_of(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -1,0 +1,98 @@
+import gzip
+import json
+from pathlib import Path
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from study.errors import StudyError
+from study.files import json_values
+from study.files.tables import read_rows
+
+ROWS = [{"text": "one, two", "label": "NA"}, {"text": "null", "label": "007"}]
+
+
+def read(name, content, required=("text", "label"), **options):
+    Path(name).write_text(content)
+    return list(read_rows(name, required, **options))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'text,label\n"one, two",NA\nnull,007'),
+        ("a.csv", "text;label\none, two;NA\n;\n\nnull;007\n"),
+        ("a.csv", "sep=;\nText;LABEL\none, two;NA\nnull;007\n"),
+        ("a.csv", 'Scores, final,,\n,,\n Text , Label ,\n"one, two", NA,\nnull, 007,\n'),
+        ("a.csv", ',label,text\n0,NA,"one, two"\n,label,text\n1,007,null\n'),
+        ("a.csv", '"text", "label"\n"one, two", "NA"\n"null", "007"\n'),
+        ("a.txt", "text\tlabel\none, two\tNA\nnull\t007\n"),
+        ("a.jsonl", "\n\n".join(map(json.dumps, ROWS))),
+        ("a.jsonl", json.dumps(ROWS, indent=2).replace('"text"', '"Text"')),
+        ("no-suffix", "\n".join(json.dumps(row, indent=1) for row in ROWS)),
+    ],
+)
+def test_every_dialect_gives_the_same_rows(name, content):
+    assert [row.values for row in read(name, content)] == ROWS
+
+
+def test_parquet_plain_compressed_and_cut_off():
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), "a.parquet")
+    content = Path("a.parquet").read_bytes()
+    Path("a.gz").write_bytes(gzip.compress(content))
+    for name in ("a.parquet", "a.gz"):
+        assert [row.values for row in read_rows(name, ["text"], ["label", "absent"])] == ROWS
+    Path("a.parquet").write_bytes(content[:-20])
+    with pytest.raises(StudyError, match="a.parquet: cut off"):
+        list(read_rows("a.parquet", ["text"]))
+
+
+def test_places_count_lines_not_rows():
+    rows = read("a.csv", 'Title\ntext,label\n"two\nlines",1\n\nlast,0\n')
+    assert [row.place for row in rows] == ["a.csv, line 3", "a.csv, line 6"]
+
+
+def test_json_is_streamed_across_reads_of_any_size(monkeypatch):
+    rows = [{"text": f'é "{index}"\n', "label": [index, True, None, -1.5e3]} for index in range(30)]
+    for size in (1, 7, 64):
+        monkeypatch.setattr(json_values, "READ_AHEAD", size)
+        found = read("a.json", json.dumps(rows, indent=1))
+        assert [row.values for row in found] == rows
+        assert found[2].place == "a.json, line 20"
+
+
+def test_glue_quotes_are_text():
+    rows = read("a.tsv", 'text\tlabel\n"unbalanced\t1\nnext\t0\n', quoting=False)
+    assert [row.values["text"] for row in rows] == ['"unbalanced', "next"]
+
+
+@pytest.mark.parametrize(
+    "content", ["text\none, two\n", 'text\n"one, two"\n', 'Text\n\nid,text\n1,"one, two"\n']
+)
+def test_one_wanted_column(content):
+    assert [row.values for row in read("a.csv", content, ["text"])] == [{"text": "one, two"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "text,label\na,1\nb, c,1\n", "line 3: 3 cells, where the header has 2"),
+        ("a.csv", "text,label\na\n", "line 2: 1 cell"),
+        ("a.csv", 'text,label\na,1\n"open,1\nb,0\n', "line 3: a quotation mark"),
+        ("a.csv", 'text,label\n"open,1\n"b",0\n', "line 2: a quotation mark"),
+        ("a.csv", "Title\ntext;labels\na;1\n", "line 2: no column 'label'. Found: 'text', 'labels'"),
+        ("a.csv", "text,label,label\na,1,2\n", "'label' is given twice"),
+        ("a.csv", "\n\n", "empty"),
+        ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}\n', "line 2: no column 'label'"),
+        ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b', "line 2: not valid JSON"),
+        ("a.jsonl", '{"text": "a", "label": 1, "label": 0}\n', "line 1.*'label' is given twice"),
+        ("a.json", '[{"text": "a", "label": 1},\n', "never closed"),
+        ("a.json", "[" * 5000, "nested too deeply"),
+        ("a.json", "[1, 2]", "expected an object"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_bad_tables_name_the_place_and_the_cause(name, content, message):
+    with pytest.raises(StudyError, match=f"{name}.*{message}"):
+        read(name, content)
