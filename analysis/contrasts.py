@@ -13,6 +13,7 @@ from analysis.stats.crossed import Estimate, estimate
 from analysis.stats.verdicts import BETTER, NO_VERDICT, UNINFORMATIVE, Question, Verdict, judge
 from analysis.sweeps import Arm, Scores, Sweep
 
+INTERACTION = "interaction"
 Margins = Mapping[str, float]
 Terms = Sequence[tuple[float, Scores]]
 
@@ -167,6 +168,6 @@ def _effect(sweep: Sweep, spec: Spec, steps: Mapping[str, tuple[object, object]]
     ]
     if len(weights) != others * 2 ** len(steps):
         return []
-    label = " × ".join(f"{name}: {first} → {level}" for name, (first, level) in steps.items())
-    kind = "main effect" if len(steps) == 1 else "interaction"
+    label = " × ".join(f"{name} ({first} → {level})" for name, (first, level) in steps.items())
+    kind = "main effect" if len(steps) == 1 else INTERACTION
     return [contrast(spec, weights[::-1], (label, kind), sweep.margins)]

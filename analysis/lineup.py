@@ -57,7 +57,7 @@ class Pool:
         if not anchors:
             return Lineup([None] * len(places), [""] * len(places), [], None)
         options = [(anchor, [self._nearest(anchor, arms, free) for arms in candidates]) for anchor in anchors]
-        anchor, arms = max(options, key=lambda option: self._merit(*option, free))
+        anchor, arms = max(options, key=lambda option: self._merit(option[0], option[1], free))
         return self._guarded(anchor, arms, Factor("", [], sorted(free)))
 
     def _nearest(self, anchor: Arm, arms: Sequence[Arm], free: set[str]) -> Arm | None:

@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -92,6 +93,10 @@ def _label(place: str, column: str, value: Any) -> str:
     return text
 
 
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 class _Numbers:
     """Reads scores as people write them, and refuses a file in which they could mean two things."""
 
@@ -99,7 +104,7 @@ class _Numbers:
         self.seen: dict[tuple[str, str], tuple[str, Any]] = {}  # the first place of each way of writing
 
     def read(self, place: str, task: str, given: Any) -> float:
-        written = _label(place, "score", given).lower().replace("−", "-")
+        written = _folded(_label(place, "score", given)).replace("−", "-")
         text = {"true": "1", "false": "0"}.get(written) or written.removesuffix("%").rstrip()
         number = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
         if not abs(number) < LARGEST_SCORE:
@@ -181,9 +186,11 @@ def _paired_seeds(task: _Task, arm: str, control: str) -> list[str]:
 def _matrix(task: _Task, arm: str, seeds: list[str], examples: list[str]) -> np.ndarray:
     for seed in seeds:
         if lacking := [example for example in examples if example not in task.arms[arm][seed]]:
+            twins = [other for other in task.arms if other != arm and _folded(other) == _folded(arm)]
+            hint = f" Is '{twins[0]}' the same arm, spelled another way?" if twins else ""
             raise AnalysisError(
                 f"{task.clusters[lacking[0]][0]}: example '{lacking[0]}' of task '{task.name}' has no "
                 f"score for arm '{arm}', seed {seed}, which lacks {len(lacking)} of {len(examples)}. "
-                "Every arm and seed must score the same examples."
+                f"Every arm and seed must score the same examples.{hint}"
             )
     return np.array([[task.arms[arm][seed][example][1] for example in examples] for seed in seeds])

@@ -1,6 +1,6 @@
 """What each paper says, and what our runs make of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from analysis.contrasts import Contrast, judged, over_shortcut
@@ -111,7 +111,7 @@ def weigh_claims(pool: Pool) -> list[Evidence]:
     ]
 
 
-def _evidence(claim: Claim, lineup: Lineup) -> Iterator[Evidence]:
+def _evidence(claim: Claim, lineup: Lineup) -> list[Evidence]:
     if not claim.probe:
         specs = [spec for spec in task_specs(lineup.found) if spec.name not in claim.leaves_out]
         rows = [lineup.difference(spec, 0, 1) for spec in specs]
@@ -121,7 +121,7 @@ def _evidence(claim: Claim, lineup: Lineup) -> Iterator[Evidence]:
     else:
         rows = []
     tested = [row for row in rows if row and row.estimate]
-    yield from (Evidence(claim, lineup, row) for row in tested or [None])
+    return [Evidence(claim, lineup, row) for row in tested] or [Evidence(claim, lineup, None)]
 
 
 def claims_table(evidence: Sequence[Evidence]) -> Table:

@@ -4,7 +4,7 @@ import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 import matplotlib as mpl
 import numpy as np
@@ -31,7 +31,7 @@ CURVES = {
     "validation_token_loss": "Validation token loss",
     "pair_accuracy": "Training pair accuracy",
 }
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.size": 9.5,
     "text.parse_math": False,  # a dollar sign in an arm's name is a dollar sign
     "text.color": INK,
@@ -101,7 +101,7 @@ def forest(contrasts: Sequence[Contrast]) -> Canvas:
 
 
 def _forest_panel(axes: Axes, lines: Sequence[Contrast | str], left: float) -> None:
-    beside = {"transform": axes.get_yaxis_transform(), "va": "center"}
+    beside: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "va": "center"}
     rows = {y: line for y, line in enumerate(lines) if isinstance(line, Contrast)}
     for y, line in enumerate(lines):
         if isinstance(line, str):
@@ -138,7 +138,9 @@ def learning_curves(arms: Sequence[Arm]) -> Canvas:
     columns = max(1, min(len(arms), 84 // (max(len(_short(arm.name)) for arm in arms) + 8)))
     legend_height = 0.22 * -(-len(arms) // columns) + 0.1
     canvas = Canvas(figsize=(WIDTH, 2.7 + legend_height))
-    styles = [(PALETTE[i % len(PALETTE)], ("-", "--", ":")[i // len(PALETTE) % 3]) for i in range(len(arms))]
+    styles: list[tuple[str, Any]] = [
+        (PALETTE[i % len(PALETTE)], ("-", "--", ":")[i // len(PALETTE) % 3]) for i in range(len(arms))
+    ]
     for index, name in enumerate(names):
         share = WIDTH / len(names)
         axes = _axes(canvas, index * share + 0.5, legend_height + 0.5, share - 0.65, 1.9)
@@ -149,7 +151,7 @@ def learning_curves(arms: Sequence[Arm]) -> Canvas:
                 LineCollection(lines, colors=colour, linestyles=dashes, linewidths=0.9, alpha=0.8)
             )
             if alone := [points[0] for points in lines if len(points) == 1]:
-                axes.scatter(*np.transpose(alone), color=colour, s=10)
+                axes.plot(*np.transpose(alone), ".", color=colour)
         axes.autoscale_view()
         axes.set(title=CURVES[name], xlabel="Tokens")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

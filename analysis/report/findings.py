@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from analysis.contrasts import Contrast, mean_of
+from analysis.contrasts import INTERACTION, Contrast, mean_of
 from analysis.measures import HEADS, KINDS, NSP, ORDER
 from analysis.report.cells import counted, interval, listed, number
 from analysis.report.claims import CLAIMS, Evidence
@@ -52,15 +52,17 @@ def _both(arm: Arm) -> str:
 
 def sweep_finding(results: Results, shared: Results | None) -> Finding:
     sweep, rows = results.sweep, [row for row in results.comparisons if row.estimate]
-    sentences = [
-        f"{arm.name} against {sweep.control.name}: {verdicts}."
-        for arm in sweep.arms[1:]
-        if (verdicts := _verdicts([row for row in rows if row.arm is arm]))
-    ]
+    effects = [row for table in results.effects.values() for row in table]
+    subjects: dict[str, list[Contrast]] = {}
+    for row in effects or rows:
+        if row.against != INTERACTION:
+            subject = f"Main effect of {row.label}" if effects else f"{row.label} against {row.against}"
+            subjects.setdefault(subject, []).append(row)
+    sentences = [f"{subject}: {said}." for subject, found in subjects.items() if (said := _verdicts(found))]
     if len(sentences) > MOST_NAMED:
         sentences[MOST_NAMED:] = [f"The tables have verdicts for {len(sentences) - MOST_NAMED} more."]
-    sentences.append(_tally(rows))
-    sentences += _interactions([row for table in results.effects.values() for row in table])
+    sentences.append(_tally([row for row in effects if row.estimate] or rows))
+    sentences += _interactions(effects)
     sentences += [
         f"{spec.title} is uninformative: {results.uninformative[spec.name]}."
         for spec in results.specs
@@ -98,8 +100,8 @@ def _tally(rows: Sequence[Contrast]) -> str:
 
 
 def _interactions(effects: Sequence[Contrast]) -> list[str]:
-    tested = [row for row in effects if row.against == "interaction" and row.word != NO_VERDICT]
-    found = [f"{_named(r)} ({r.label})" for r in tested if r.word in (BETTER, WORSE)]
+    tested = [row for row in effects if row.against == INTERACTION and row.word != NO_VERDICT]
+    found = [f"{_named(r)} for {r.label}" for r in tested if r.word in (BETTER, WORSE)]
     if found:
         return [f"The factors interact on {_some(found)}."]
     return [f"No interaction is established, of {len(tested)} tested."] if tested else []

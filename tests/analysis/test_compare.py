@@ -97,6 +97,7 @@ def test_an_unpaired_seed_is_left_out_with_a_warning(compare):
             "line 26: arm 'base', seed 0, task 'qa', example 'q0' was already scored at scores.csv, line 2",
         ),
         (LINES[:-1], "line 5: example 'q3' of task 'qa' has no score for arm 'new', seed 2"),
+        ([*LINES[:-1], "NEW,2,qa,q3,1"], "Is 'NEW' the same arm"),
         ([*LINES[:12], "new,7,qa,q0,1"], "these share none"),
         ([*LINES[:-1], "new,2,qa,q3,n/a"], "line 25: the score 'n/a' is not"),
         ([*LINES[:-1], "new,2,qa,q3,nan"], "line 25: the score 'nan' is not"),
