@@ -21,6 +21,18 @@ stages:
     outs:
       - .released.json: {cache: false}
 
+  tune:
+    cmd: study tune --if-enabled --json > .tuned.json
+    deps:
+      - corpora
+      - sweeps
+      - plugins
+      - study # code
+    params:
+      - params.yaml:
+    outs:
+      - .tuned.json: {cache: false}
+
   sweeps:
     cmd: study sweep
     deps:
@@ -28,6 +40,7 @@ stages:
       - sweeps
       - plugins
       - .released.json
+      - .tuned.json
       - study # code
     params:
       - params.yaml:

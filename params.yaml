@@ -11,5 +11,8 @@ sweeps: # files in sweeps/
   - format-without-pair-loss
   - token-objective
 
+tuning:
+  enabled: false # search settings for every arm, and repeat each sweep with the best
+
 released:
   enabled: auto # probe the released BERT and ALBERT: on, off, or auto (on above the demo scale)

@@ -3,10 +3,11 @@ import logging
 
 from study.cli.common import Output, add_settings, positive
 from study.config.resolve import read_overrides, read_params
-from study.launch.jobs import check_jobs, jobs_of, plan_sweeps
+from study.errors import StudyError
+from study.launch.jobs import Job, SweepRuns, check_jobs, jobs_of, plan_sweeps
 from study.launch.local import run_locally
 from study.launch.manifest import write_manifest
-from study.launch.sweeps import load_sweeps
+from study.launch.sweeps import Sweep, load_sweeps
 from study.launch.wandb_agent import run_with_wandb
 from study.tracking.wandb_publish import after_sweep
 
@@ -21,23 +22,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--workers", type=positive, metavar="N", help="runs at once; default: fill the machine"
     )
-    parser.add_argument("--launcher", choices=("local", "wandb"), default="local", help="where the runs go")
+    parser.add_argument(
+        "--launcher", choices=("local", "wandb", "slurm"), default="local", help="where the runs go"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="print the script for SLURM; submit nothing")
+    parser.add_argument("--tuned", action="store_true", help="also run the arms with what `study tune` chose")
     add_settings(parser)
 
 
 def run(arguments: argparse.Namespace) -> Output:
+    if arguments.dry_run and arguments.launcher != "slurm":
+        raise StudyError("--dry-run goes with --launcher slurm. `study plan` shows what a sweep would run.")
     sweeps = load_sweeps(arguments.sweeps, read_params(), read_overrides(arguments.set))
+    sweeps += [_tuned(sweep) for sweep in sweeps if arguments.tuned or sweep.control.tuning.enabled]
     planned = plan_sweeps(sweeps)
     jobs = jobs_of(planned)
     waiting = [job for job in jobs if job.missing()]
     check_jobs(waiting)
     log.info("%d runs, of which %d are already done.", len(jobs), len(jobs) - len(waiting))
+    if arguments.dry_run:
+        return _dry_run(waiting, arguments.workers)
     for each in planned:  # now, so that a report made meanwhile shows what is missing
         write_manifest(each)
-    if arguments.launcher == "wandb":
-        failures = run_with_wandb(planned, arguments.workers, arguments.set)
-    else:
-        failures = run_locally(waiting, arguments.workers)
+    failures = _launch(planned, waiting, arguments)
     manifests = [str(write_manifest(each)) for each in planned]
     after_sweep(planned, jobs)
     for failure in failures:
@@ -48,5 +55,32 @@ def run(arguments: argparse.Namespace) -> Output:
         "failed": failures,
         "manifests": manifests,
     }
-    text = f"{len(jobs) - len(failures)} of {len(jobs)} runs are done. `study report` writes their tables."
+    done = sum(not job.missing() for job in jobs)
+    text = f"{done} of {len(jobs)} runs are done. `study report` writes their tables."
     return Output(text, data, status=1 if failures else 0)
+
+
+def _tuned(sweep: Sweep) -> Sweep:
+    from study.launch.tuning.plan import tuned_variant
+
+    return tuned_variant(sweep)
+
+
+def _dry_run(waiting: list[Job], workers: int | None) -> Output:
+    from study.launch.slurm import scripts
+
+    script = scripts(waiting, workers)
+    return Output(script.rstrip(), {"script": script, "runs": [job.name for job in waiting]})
+
+
+def _launch(planned: list[SweepRuns], waiting: list[Job], arguments: argparse.Namespace) -> list[str]:
+    if arguments.launcher == "slurm":
+        from study.launch.slurm import run_on_slurm
+
+        return run_on_slurm(waiting, arguments.workers)
+    if arguments.launcher == "wandb":  # an agent runs a sweep file, and tuned settings are in none
+        shared = [each for each in planned if not each.sweep.variant_of]
+        failures = run_with_wandb(shared, arguments.workers, arguments.set)
+        tuned = jobs_of([each for each in planned if each.sweep.variant_of])
+        return failures + run_locally([job for job in tuned if job.missing()], arguments.workers)
+    return run_locally(waiting, arguments.workers)

@@ -39,6 +39,7 @@ SCALES: dict[str, dict[str, Any]] = {
         "finetune.validations": 10,
         "runtime.accumulate": 8,
         "runtime.checkpoint_seconds": 900.0,
+        "tuning.spaces": ("pretraining-base", "finetuning-base"),
     },
 }
 

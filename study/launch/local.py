@@ -3,8 +3,6 @@
 import contextlib
 import multiprocessing
 import os
-import signal
-import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,9 +12,7 @@ from multiprocessing.process import BaseProcess
 from study.launch.jobs import Job
 from study.launch.machine import gpus, worker_environments
 from study.launch.progress import LaunchProgress
-from study.launch.worker import BUSY, LOG_FILE, PRELOAD, work
-
-SECONDS_TO_SAVE_A_CHECKPOINT = 30
+from study.launch.worker import BUSY, LOG_FILE, PRELOAD, exiting_on_sigterm, stop_workers, work
 
 
 @dataclass
@@ -101,15 +97,8 @@ def _failure(worker: _Worker) -> str:
 def _stopping_workers() -> Iterator[list[_Worker]]:
     """However the launch ends, its workers are asked to checkpoint and stop, and then made to."""
     running: list[_Worker] = []
-    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        yield running
+        with exiting_on_sigterm():
+            yield running
     finally:
-        signal.signal(signal.SIGTERM, before)
-        for worker in running:
-            worker.process.terminate()
-        for worker in running:
-            worker.process.join(SECONDS_TO_SAVE_A_CHECKPOINT)
-            assert worker.process.pid
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(worker.process.pid, signal.SIGKILL)
+        stop_workers([worker.process for worker in running])

@@ -1,5 +1,6 @@
 """The process that carries out one job for the local launcher."""
 
+import contextlib
 import logging
 import multiprocessing
 import os
@@ -7,13 +8,16 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 
 from study.launch.jobs import Job
 from study.launch.locks import Busy
 
 BUSY = 75
 LOG_FILE = "log.txt"
+SECONDS_TO_SAVE_A_CHECKPOINT = 30
 # Imported once, in the process that workers are forked from. It starts no threads and never touches CUDA.
 PRELOAD = ["study.launch.worker", "study.launch.execute", "study.launch.preload"]
 
@@ -54,5 +58,29 @@ def log_into(job: Job) -> None:
     with (job.folder / LOG_FILE).open("a") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    log_to_standard_error()
+
+
+def log_to_standard_error() -> None:
     logging.getLogger("study").handlers = [logging.StreamHandler()]
     logging.getLogger("study").setLevel(logging.INFO)
+
+
+@contextlib.contextmanager
+def exiting_on_sigterm() -> Iterator[None]:
+    """As an exception, so that what was started is also stopped."""
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def stop_workers(processes: Sequence[BaseProcess]) -> None:
+    for process in processes:
+        process.terminate()
+    for process in processes:
+        process.join(SECONDS_TO_SAVE_A_CHECKPOINT)
+        assert process.pid
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)

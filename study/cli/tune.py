@@ -1,0 +1,111 @@
+"""study tune: search settings with the same space and number of trials for every arm."""
+
+import argparse
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from study.cli.common import Output, add_settings, positive, table
+from study.config.resolve import read_overrides, read_params
+from study.errors import StudyError
+from study.launch.sweeps import Sweep, load_sweeps
+
+if TYPE_CHECKING:
+    from study.launch.tuning.search import Search
+
+EXAMPLE = "study tune pair-objective --set tuning.trials=8 && study sweep pair-objective --tuned"
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "sweeps", nargs="*", metavar="SWEEP", help="files or names; default: those in params.yaml"
+    )
+    parser.add_argument("--arm", action="append", default=[], help="search only this arm for now; repeats")
+    parser.add_argument(
+        "--workers", type=positive, metavar="N", help="trials at once; default: fill the machine"
+    )
+    parser.add_argument("--if-enabled", action="store_true", help="do nothing unless tuning.enabled is true")
+    add_settings(parser)
+
+
+def run(arguments: argparse.Namespace) -> Output:
+    sweeps = load_sweeps(arguments.sweeps, read_params(), read_overrides(arguments.set))
+    if arguments.if_enabled:
+        sweeps = [sweep for sweep in sweeps if sweep.control.tuning.enabled]
+    if not sweeps:
+        return Output("Nothing is tuned; set tuning.enabled=true.", [])
+    from study.launch.tuning.workers import run_searches
+
+    _check(sweeps, arguments.arm)
+    while pending := [each for each in _searches(sweeps, arguments.arm) if not each.is_finished()]:
+        distinct = {(each.folder, each.study_name, each.budget): each for each in pending}
+        run_searches(list(distinct.values()), arguments.workers)
+        if unfinished := [each.label for each in pending if not each.is_finished()]:
+            log.error("Unfinished: %s. The same command resumes.", "; ".join(unfinished))
+            return Output("", [], status=1)
+    return _show([_summary(search) for search in _searches(sweeps, arguments.arm)])
+
+
+def _check(sweeps: Sequence[Sweep], chosen: Sequence[str]) -> None:
+    """Before any training: the arms exist, and the tasks that will be tuned can be read."""
+    from study.launch.tuning.space import load_space
+    from study.tasks.finetune import check_task
+
+    names = list(dict.fromkeys(arm.name for sweep in sweeps for arm in sweep.arms))
+    for name in sorted(set(chosen) - set(names)):
+        raise StudyError(f"--arm: there is no arm '{name}'. Arms: {', '.join(names)}.")
+    for sweep in sweeps:
+        config = sweep.control
+        if any(load_space(name).finetunes for name in config.tuning.spaces):
+            for task in config.finetune.tasks:
+                check_task(config, task)
+
+
+def _searches(sweeps: Sequence[Sweep], chosen: Sequence[str]) -> list["Search"]:
+    from study.launch.tuning.plan import searches_of
+
+    return [
+        search
+        for sweep in sweeps
+        for searches in searches_of(sweep, [arm for arm in sweep.arms if arm.name in chosen or not chosen])
+        for search in searches
+    ]
+
+
+def _summary(search: "Search") -> dict[str, Any]:
+    from study.launch.tuning.plan import at_edge
+
+    best = search.best()
+    return {
+        "sweep": search.sweep,
+        "arm": search.arm,
+        "space": search.space.path.stem,
+        "folder": str(search.folder),
+        "metric": search.space.metric,
+        "score": best.value,
+        "settings": search.recorded(best.params),
+        "at_edge": at_edge(search),
+        "trials": [
+            {"settings": search.recorded(each.params), "state": each.state.name.lower(), "score": each.value}
+            | ({} if each.state == best.state else {"score": None})
+            for each in search.trials()
+        ],
+    }
+
+
+def _show(summaries: list[dict[str, Any]]) -> Output:
+    rows = []
+    for each in summaries:
+        states = Counter(trial["state"] for trial in each["trials"])
+        best = [f"{key}={value}" + "*" * (key in each["at_edge"]) for key, value in each["settings"].items()]
+        counts = (states.total(), states["pruned"], states["fail"])
+        rows.append(
+            (each["sweep"], each["arm"], each["space"], *counts, f"{each['score']:.4g}", " ".join(best))
+        )
+    header = ("sweep", "arm", "space", "trials", "pruned", "failed", "validation", "best settings")
+    edge = "* lies at the edge of its range; consider widening it.\n" * any(e["at_edge"] for e in summaries)
+    return Output(
+        f"{table(header, rows)}\n{edge}`study sweep --tuned` runs the arms with these settings.", summaries
+    )

@@ -1,0 +1,187 @@
+"""The SLURM launcher: submits jobs as an array through submitit, and follows them in the queue."""
+
+import getpass
+import logging
+import shutil
+import subprocess
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import submitit
+from submitit.core.utils import FailedJobError
+
+from study.config.schema import Config
+from study.errors import StudyError
+from study.files.atomic import write_json
+from study.launch.jobs import Job
+from study.launch.progress import LaunchProgress
+from study.launch.slurm_task import SLURM_FOLDER, error_file, run_task
+from study.launch.sweep_file import file_name
+from study.launch.worker import LOG_FILE, exiting_on_sigterm
+from study.tracking.store import FORMAT_VERSION, read_record
+
+SUBMISSION_FILE = "slurm.json"
+LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize
+SECONDS_TO_SAVE_AND_REQUEUE = 120
+LONGEST_POLL_SECONDS = 30
+FAILED_POLLS_ALLOWED = 10  # a busy controller may not answer for a while
+_ENDED = (
+    *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY"),
+    *("NODE_FAIL", "BOOT_FAIL", "DEADLINE", "PREEMPTED"),
+)
+log = logging.getLogger(__name__)
+
+
+class _Executor(submitit.SlurmExecutor):
+    @classmethod
+    def affinity(cls) -> int:
+        """submitit would not even write a script on a machine without Slurm."""
+        return 2
+
+    def script(self, count: int) -> str:
+        if count > 1:
+            self.parameters["map_count"] = count
+        return self._make_submission_file_text(self._submitit_command_str, "")
+
+
+def scripts(jobs: Sequence[Job], workers: int | None = None) -> str:
+    """What `run_on_slurm` would give to sbatch, and which run each index of an array stands for."""
+    return "\n".join(
+        executor.script(len(array)) + "".join(f"# {index}: {job.name!r}\n" for index, job in enumerate(array))
+        for executor, array in _arrays(jobs, workers)
+    )
+
+
+def run_on_slurm(jobs: Sequence[Job], workers: int | None = None) -> list[str]:
+    """Run the jobs, and return a line for each that failed. Those already in the queue are only followed."""
+    if not jobs:
+        return []
+    if not shutil.which("sbatch"):
+        raise StudyError("--launcher slurm finds no sbatch here. Use a cluster's login node, or --dry-run.")
+    queue = _queue()
+    followed = {name: job for job in jobs if (name := _queued_as(job, queue))}
+    if followed:
+        log.info("%d runs are already in Slurm's queue.", len(followed))
+    own: dict[str, Job] = {}
+    try:
+        with exiting_on_sigterm():
+            for executor, array in _arrays([job for job in jobs if job not in followed.values()], workers):
+                own |= _submit(executor, array)
+            return _wait(followed | own) if jobs[0].config.slurm.wait else []
+    except (KeyboardInterrupt, SystemExit):
+        if own:  # each saves a checkpoint as it goes
+            _slurm("scancel", "--quiet", *{name.split("_")[0] for name in own})
+        raise
+
+
+def _arrays(jobs: Sequence[Job], workers: int | None) -> list[tuple[_Executor, list[Job]]]:
+    """The jobs of one array all get the same resources."""
+    groups: dict[tuple[tuple[str, Any], ...], list[Job]] = defaultdict(list)
+    for job in jobs:
+        groups[tuple(_resources(job.config).items())].append(job)
+    if "%" in str(SLURM_FOLDER.absolute()) or not str(SLURM_FOLDER.absolute()).isprintable():
+        raise StudyError(f"Slurm cannot keep logs in {str(SLURM_FOLDER.absolute())!r}. Rename the workspace.")
+    arrays = []
+    for resources, group in groups.items():
+        for start in range(0, len(group), LARGEST_ARRAY):
+            executor = _Executor(SLURM_FOLDER)
+            executor.update_parameters(
+                **dict(resources),
+                job_name=file_name("-".join(["study", *group[0].sweeps[:1]])),
+                array_parallelism=workers or LARGEST_ARRAY,
+                signal_delay_s=SECONDS_TO_SAVE_AND_REQUEUE,
+                stderr_to_stdout=True,
+                wckey=None,
+                srun_args=["--kill-on-bad-exit=1", f"--cpus-per-task={dict(resources)['cpus_per_task']}"],
+                additional_parameters={"requeue": True},
+            )
+            arrays.append((executor, group[start : start + LARGEST_ARRAY]))
+    return arrays
+
+
+def _resources(config: Config) -> dict[str, Any]:
+    slurm, runtime = config.slurm, config.runtime
+    texts = {name: getattr(slurm, name) for name in ("partition", "account", "qos", "constraint", "exclude")}
+    for name, text in (texts | {"gpu_type": slurm.gpu_type}).items():
+        if not text.isprintable():  # a line break would end the script's comment, and start a command
+            raise StudyError(f"slurm.{name} must be one line of plain text, not {text!r}.")
+    devices, nodes = (runtime.devices, runtime.nodes) if config.train.tokens else (1, 1)
+    on_gpu = runtime.accelerator == "cuda"
+    return {name: text or None for name, text in texts.items()} | {
+        "time": slurm.minutes,
+        "nodes": nodes,
+        "ntasks_per_node": devices,
+        "cpus_per_task": slurm.cpus or runtime.threads + on_gpu,
+        "gres": ":".join(filter(None, ("gpu", slurm.gpu_type, str(devices)))) if on_gpu else None,
+        "mem": f"{slurm.memory_gb}G" if slurm.memory_gb else None,
+    }
+
+
+def _submit(executor: _Executor, array: list[Job]) -> dict[str, Job]:
+    try:
+        submitted = executor.map_array(run_task, array)
+    except FailedJobError as error:
+        raise StudyError(f"Slurm refused the jobs: {error}") from None
+    names = {each.job_id: job for each, job in zip(submitted, array, strict=True)}
+    for name, job in names.items():
+        content = {"format_version": FORMAT_VERSION, "id": name, "steps": _missing(job)}
+        write_json(job.folder / SUBMISSION_FILE, content)
+    log.info("Submitted %d runs as Slurm job %s.", len(array), submitted[0].job_id.split("_")[0])
+    if array[0].config.runtime.accelerator == "auto":
+        log.info("They ask for no GPU; set runtime.accelerator=cuda for that.")
+    return names
+
+
+def _missing(job: Job) -> list[str]:
+    return [step.path.as_posix() for _, step in job.missing()]
+
+
+def _queued_as(job: Job, queue: Mapping[str, str]) -> str | None:
+    """The Slurm job, from an earlier launch, that will do all that this job lacks."""
+    if not (job.folder / SUBMISSION_FILE).exists():
+        return None
+    earlier = read_record(job.folder / SUBMISSION_FILE)
+    alive = queue.get(earlier["id"], _ENDED[0]) not in _ENDED
+    return earlier["id"] if alive and set(_missing(job)) <= set(earlier["steps"]) else None
+
+
+def _wait(jobs: Mapping[str, Job]) -> list[str]:
+    progress, start = LaunchProgress(list(jobs.values())), time.monotonic()
+    ended: dict[str, str] = {}
+    while len(ended) < len(jobs):
+        time.sleep(min(LONGEST_POLL_SECONDS, 1 + (time.monotonic() - start) / 30))
+        queue = _queue(FAILED_POLLS_ALLOWED)
+        for name in jobs.keys() - ended.keys():
+            if name not in queue or queue[name] in _ENDED:
+                ended[name] = queue.get(name, "gone from the queue")
+                progress.ended(jobs[name], "FAILED" if jobs[name].missing() else "done")
+    return [_failure(name, job, ended[name]) for name, job in jobs.items() if job.missing()]
+
+
+def _failure(name: str, job: Job, state: str) -> str:
+    if error_file(name).exists():
+        return f"{job.name}: {error_file(name).read_text()} (see {job.folder / LOG_FILE})"
+    return f"{job.name}: Slurm job {name} is {state} (see {SLURM_FOLDER}/{name}_0_log.out)"
+
+
+def _queue(retries: int = 0) -> dict[str, str]:
+    """The state of each of this user's jobs. submitit asks sacct, which not every cluster has set up."""
+    flags = ("--noheader", "--all", "--array", "--states=all", "--format=%i %T")
+    try:
+        listing = _slurm("squeue", f"--user={getpass.getuser()}", *flags)
+    except StudyError as error:
+        if not retries:
+            raise
+        log.warning("%s", error)
+        time.sleep(LONGEST_POLL_SECONDS)
+        return _queue(retries - 1)
+    return dict(line.split() for line in listing.splitlines())
+
+
+def _slurm(*command: str) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise StudyError(f"{command[0]} failed: {done.stderr.strip()}")
+    return done.stdout

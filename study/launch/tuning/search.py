@@ -1,0 +1,195 @@
+"""One arm's search of one space: which trial comes next, which is pruned, and which is best.
+
+Trials go in rounds. Proposing and pruning look at earlier rounds alone, so a search ends the same however many
+workers shared it and wherever it was interrupted.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState, create_trial
+
+from study.config.identity import canonical, identity
+from study.config.resolve import resolve
+from study.config.schema import Config
+from study.corpus.prepare import prepare
+from study.errors import StudyError
+from study.launch.locks import Busy, locked
+from study.launch.sweep_file import file_name
+from study.launch.tuning.journal import open_study
+from study.launch.tuning.space import Space
+from study.tasks.recipe import recipe_for
+from study.tracking.fingerprint import fingerprint
+from study.tracking.runs import plan_run
+from study.tracking.store import RUNS
+
+TUNING = RUNS / "tuning"
+ROUND = 4
+_GUIDED_ATTEMPTS, _ATTEMPTS, _LISTED_ATTEMPTS = 5, 100, 20_000
+
+Point = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Search:
+    sweep: str
+    arm: str
+    space: Space
+    given: Mapping[str, Any]  # the arm's settings
+    seeds: Sequence[int]
+    budget: int
+
+    @property
+    def label(self) -> str:
+        return f"{self.sweep}: {self.arm}"
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        """What all arms share. The budget is no part of it, so raising that continues a search."""
+        space = self.space
+        return {
+            "method": space.method,
+            "metric": space.metric,
+            "goal": space.goal,
+            "parameters": space.parameters(),
+            "pruning": {"rungs": list(space.rungs), "eta": space.eta},
+            "tuning_seeds": list(self.seeds),
+            "code": "".join(map(fingerprint, ("pretrain", "task")[: 1 + space.finetunes])),
+        }
+
+    @cached_property
+    def folder(self) -> Path:
+        return TUNING / f"{file_name(self.space.path.stem)}-{identity(self.description)}"
+
+    @cached_property
+    def study_name(self) -> str:
+        """After the arm's settings and data, so that sweeps share the searches of equal arms."""
+        config = self.config({}, self.seeds[0])
+        steps = plan_run(config, prepare(config.corpus)).steps()
+        return identity({step.name: step.identity + step.code for step in steps})
+
+    def config(self, point: Point, seed: int) -> Config:
+        unused = {"probe.boundaries": 0} | ({} if self.space.finetunes else {"finetune.tasks": ()})
+        return resolve(self.given, point, unused, {"seed": seed})
+
+    def recorded(self, point: Point) -> Point:
+        """The searched settings as a record would hold them, without those that do not apply to this arm."""
+        config = self.config(point, self.seeds[0])
+        values = canonical(config)
+        for key in self.space.dimensions if self.space.finetunes else ():
+            name = key.removeprefix("finetune.")
+            by_task = {getattr(recipe_for(config, task), name) for task in config.finetune.tasks}
+            values[key] = by_task.pop() if len(by_task) == 1 else None
+        return {key: values[key] for key in self.space.dimensions if values[key] is not None}
+
+    def study(self) -> AbstractContextManager[optuna.Study]:
+        return open_study(self.folder, self.study_name, self.description)
+
+    def trials(self) -> list[FrozenTrial]:
+        if not self.folder.exists():
+            return []
+        with self.study() as study:
+            return study.trials[: self.budget]
+
+    def trial_folder(self, number: int) -> Path:
+        return self.folder / "trials" / f"{self.study_name}-{number}"
+
+    def is_finished(self) -> bool:
+        trials = self.trials()
+        if not all(trial.state.is_finished() for trial in trials):
+            return False
+        return len(trials) == self.budget or self._propose(trials) is None
+
+    def best(self) -> FrozenTrial:
+        complete = [trial for trial in self.trials() if trial.state == TrialState.COMPLETE]
+        if not complete:
+            raise StudyError(f"{self.label}: every trial failed. Change the ranges in {self.space.path}.")
+        return (max if self.space.goal == "maximize" else min)(complete, key=lambda trial: trial.values[0])
+
+    def claim(self, holding: ExitStack) -> FrozenTrial | None:
+        """A trial whose worker died, or else a new one. It is this process's until `holding` closes."""
+        with self.study() as study:
+            trials = study.trials[: self.budget]
+            for trial in trials:
+                if trial.state == TrialState.RUNNING and self._hold(trial.number, holding):
+                    return trial
+            waiting = not all(trial.state.is_finished() for trial in _earlier_rounds(trials, len(trials)))
+            if len(trials) == self.budget or waiting or (point := self._propose(trials)) is None:
+                return None
+            self._hold(len(trials), holding)
+            new = {"params": point, "distributions": self._distributions, "user_attrs": {"arm": self.label}}
+            study.add_trial(create_trial(state=TrialState.RUNNING, **new))
+            return study.trials[-1]
+
+    def report(self, number: int, validation: int, score: float) -> bool:
+        """Note a trial's score at one of its validations, and say whether it should stop there."""
+        with self.study() as study:
+            if validation not in (running := study.trials[number]).intermediate_values:  # unless it resumed
+                optuna.Trial(study, running._trial_id).report(score, validation)
+            earlier = _earlier_rounds(study.trials, number)
+        if validation not in self.space.rungs:
+            return False
+        pruner = optuna.pruners.PercentilePruner(100 / self.space.eta, n_startup_trials=2)
+        trial = create_trial(state=TrialState.RUNNING, intermediate_values={validation: score})
+        return pruner.prune(self._replay(earlier, seed=0), trial)
+
+    @cached_property
+    def _distributions(self) -> dict[str, Any]:
+        return {key: each.distribution() for key, each in self.space.dimensions.items()}
+
+    def _hold(self, number: int, holding: ExitStack) -> bool:
+        try:
+            holding.enter_context(locked(self.trial_folder(number), wait=False))
+        except Busy:
+            return False
+        return True
+
+    def _propose(self, trials: Sequence[FrozenTrial]) -> Point | None:
+        """The first candidate that makes a run, and a new one. None once the space is used up."""
+        tried, problem = [self.recorded(trial.params) for trial in trials], None
+        for point in self._candidates(trials):
+            try:
+                if self.recorded(point) not in tried:
+                    return point
+            except StudyError as error:
+                problem = error
+        if not trials:
+            raise StudyError(f"{self.space.path}: no point of it suits {self.label}: {problem}")
+        return None
+
+    def _candidates(self, trials: Sequence[FrozenTrial]) -> Iterator[Point]:
+        """The shared settings come first, if the space holds them. Every arm gets the same random draws."""
+        dimensions, shared = self.space.dimensions, self.recorded({})
+        earlier = _earlier_rounds(trials, len(trials)) if self.space.method == "bayes" else []
+        for attempt in range(0 if self.space.method == "grid" else _ATTEMPTS):
+            study = self._replay(earlier * (attempt < _GUIDED_ATTEMPTS), len(trials) * _ATTEMPTS + attempt)
+            drawn = study.ask(self._distributions).params
+            point = {key: dimensions[key].rounded(value) for key, value in drawn.items()}
+            if not trials and all(dimensions[key].holds(value) for key, value in shared.items()):
+                yield point | shared
+            yield point
+        if grid := self.space.grid():
+            for values in itertools.islice(itertools.product(*grid), _LISTED_ATTEMPTS):
+                yield dict(zip(dimensions, values, strict=True))
+
+    def _replay(self, trials: Sequence[FrozenTrial], seed: int) -> optuna.Study:
+        """A study in memory that knows these trials alone. A failed one counts as the worst."""
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=ROUND)
+        study = optuna.create_study(direction=self.space.goal, sampler=sampler)
+        for trial in trials:
+            if trial.state == TrialState.FAIL:
+                trial = create_trial(
+                    state=TrialState.PRUNED, params=trial.params, distributions=trial.distributions
+                )
+            study.add_trial(trial)
+        return study
+
+
+def _earlier_rounds(trials: Sequence[FrozenTrial], number: int) -> list[FrozenTrial]:
+    return list(trials[: number // ROUND * ROUND])

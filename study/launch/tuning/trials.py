@@ -1,0 +1,116 @@
+"""Carries out one trial. It scores validation data alone: never a test split or a task's reported split."""
+
+import itertools
+import logging
+import math
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from statistics import fmean
+
+import optuna
+import torch
+from optuna.trial import FrozenTrial, TrialState
+
+from study.config.schema import Config
+from study.corpus.prepare import prepare
+from study.errors import StudyError
+from study.formats.batches import step_count
+from study.launch.locks import locked
+from study.launch.tuning.search import TUNING, Search
+from study.model.loading import LoadedModel, load_run
+from study.model.storage import DESCRIPTION
+from study.tasks.finetune import finetune
+from study.tracking.runs import plan_run
+from study.training.pretrain import fit, save_model, validate
+from study.training.progress import CURVE_POINTS, POINTS_BETWEEN_VALIDATIONS, Diverged
+
+MODELS = TUNING / "models"
+_VALIDATIONS = CURVE_POINTS // POINTS_BETWEEN_VALIDATIONS
+log = logging.getLogger(__name__)
+
+Report = Callable[[int, float], None]  # a validation's number, counted from 1, and its score
+
+
+def run_trial(search: Search, trial: FrozenTrial) -> None:
+    """After any error that is not the point's own fault, the trial stays open for the next command."""
+    score, state = None, TrialState.COMPLETE
+    try:
+        score = _score(search, trial)
+        outcome = f"{search.space.metric} {score:.4g}"
+    except optuna.TrialPruned:
+        state, outcome = TrialState.PRUNED, "pruned"
+    except (Diverged, torch.OutOfMemoryError) as error:
+        state, outcome = TrialState.FAIL, f"failed: {error}"
+    with search.study() as study:
+        study.tell(trial.number, score, state)
+    shutil.rmtree(search.trial_folder(trial.number), ignore_errors=True)
+    point = ", ".join(f"{key}={value}" for key, value in search.recorded(trial.params).items())
+    log.info("%s, trial %d of %d (%s): %s", search.label, trial.number + 1, search.budget, point, outcome)
+
+
+def _score(search: Search, trial: FrozenTrial) -> float:
+    def report(validation: int, score: float) -> None:
+        if search.report(trial.number, validation, score):
+            raise optuna.TrialPruned
+
+    configs = [search.config(trial.params, seed) for seed in search.seeds]
+    if search.space.finetunes:
+        return _finetuning_score(configs, report)
+    folder, scores = search.trial_folder(trial.number), []
+    for index, config in enumerate(configs):
+        # Trials are compared along their first seed's curve.
+        along = (lambda validation, score: None) if index else report
+        scores.append(_pretraining_score(config, folder / str(config.seed), search.space.metric, along))
+    return fmean(scores)
+
+
+def _pretraining_score(config: Config, folder: Path, metric: str, report: Report) -> float:
+    name, corpus, steps = metric.removeprefix("validation_"), prepare(config.corpus), step_count(config)
+
+    def on_point(point: dict[str, float]) -> None:
+        """Counted in fifths of the run, whatever its batch size. Pair scores are those of recent batches."""
+        if "validation_token_loss" in point and point["step"] < steps:
+            report(round(_VALIDATIONS * point["step"] / steps), point.get(metric, point[name]))
+
+    scores = validate(fit(config, corpus, folder, on_point)[0], corpus)
+    if name not in scores:
+        raise StudyError(
+            f"the validation split has no pairs, so there is no {metric}. Raise corpus.held_out."
+        )
+    if not math.isfinite(sum(scores.values())):
+        raise Diverged("the validation loss is NaN or infinite")
+    return scores[name]
+
+
+def _finetuning_score(configs: list[Config], report: Report) -> float:
+    """The mean over seeds and tasks, whose validations are counted one after another."""
+    settings, counter, scores = configs[0].finetune, itertools.count(1), []
+    last = len(configs) * len(settings.tasks) * settings.repeats * settings.validations
+
+    def on_validation(index: int, score: float) -> None:
+        if (number := next(counter)) < last:
+            report(number, score)
+
+    for config in configs:
+        model = _pretrained(config)
+        for task in settings.tasks:
+            result = finetune(model, config, task, on_validation=on_validation, score_dev=False)
+            if result.status == "diverged":
+                raise Diverged(f"fine-tuning on {task} diverged")
+            scores.append(result.details["validation_score"])
+    return fmean(scores)
+
+
+def _pretrained(config: Config) -> LoadedModel:
+    """The arm's encoder at a tuning seed, which all trials of its fine-tuning share."""
+    corpus = prepare(config.corpus)
+    folder = MODELS / plan_run(config, corpus).folder.name
+    with locked(folder):
+        if not (folder / "model" / DESCRIPTION).exists():
+            try:
+                save_model(fit(config, corpus, folder, lambda point: None)[0], corpus, folder)
+            except Diverged as error:
+                raise StudyError(f"the pretraining that these trials start from failed: {error}.") from None
+            shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+        return load_run(folder)
