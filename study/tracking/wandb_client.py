@@ -47,9 +47,10 @@ def start_run(folder: Path, link: Link, **settings: Any) -> Any:
 
 
 def log_missing_rows(run: Any, history: Sequence[Row]) -> None:
-    for row in history[run.step :]:
-        define_axes(run, row)
-        run.log(row)
+    """A resumed run says that it is at step 0, but drops the steps that the server already has."""
+    for step in range(run.step, len(history)):
+        define_axes(run, history[step])
+        run.log(history[step], step=step, commit=True)
 
 
 def define_axes(run: Any, row: Row) -> None:
@@ -58,12 +59,15 @@ def define_axes(run: Any, row: Row) -> None:
         run.define_metric(name, step_metric=axis, step_sync=False)
 
 
-def log_content(run: Any, content: Content) -> list[Any]:
+def log_numbers(run: Any, content: Content) -> None:
+    log_missing_rows(run, content.history)
+    run.summary.update(content.summary)
+
+
+def log_files(run: Any, content: Content) -> list[Any]:
     """Returns the artifacts, which an online run can wait for."""
     import wandb
 
-    log_missing_rows(run, content.history)
-    run.summary.update(content.summary)
     for name, rows in content.tables.items():
         run.summary[name] = wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
     artifacts = []
@@ -93,7 +97,8 @@ def offline_run(folder: Path, link: Link) -> Iterator[Any]:
         try:
             yield run
             content = content_of(folder, note_new_blocks(folder))
-            log_content(run, content)
+            log_numbers(run, content)
+            log_files(run, content)
             status = int(content.failed)
         finally:
             run.finish(status)

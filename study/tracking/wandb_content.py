@@ -119,7 +119,7 @@ def _run_content(folder: Path, link: Link) -> Content:
         files,
         list(_history(pretraining_points(folder), records, link)),
         _summary(records, link),
-        {"examples": examples} if examples else {},
+        {"examples": examples} if examples and link.examples else {},
         folder / "model" if link.weights and has_weights else None,
         failed=any(record["status"] == "failed" for record in records.values()),
     )

@@ -39,10 +39,14 @@ class Link:
     # History only grows: the pretraining's points, which name the first sweeps, and then each later block.
     first_sweeps: list[str] = field(default_factory=list)
     later_blocks: list[list[str]] = field(default_factory=list)
+    examples: bool = True
     weights: bool = False
     uploaded: str = ""  # a digest of what the server is known to have
 
-    def aim(self, settings: WandbSettings) -> None:
+    def apply(self, settings: WandbSettings) -> None:
+        """What was asked for once, with --set, still holds at a later `study sync`."""
+        self.examples &= settings.examples > 0
+        self.weights |= settings.upload_weights
         entity, project = destination(settings, (self.entity, self.project))
         if (entity, project) != (self.entity, self.project):
             self.entity, self.project, self.url, self.uploaded = entity, project, None, ""
@@ -52,9 +56,8 @@ class Link:
 
     def describe(self, run: Run, sweeps: Iterable[str]) -> None:
         config = run.config
-        self.aim(config.wandb)
+        self.apply(config.wandb)
         self.tag(sweeps)
-        self.weights |= config.wandb.upload_weights
         if self.name:
             return
         self.group, self.first_sweeps = arm_label(run), self.sweeps

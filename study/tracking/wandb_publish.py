@@ -15,7 +15,7 @@ from study.tracking.store import RUNS, read_record
 from study.tracking.wandb_account import agent_run_id, mode, reason
 from study.tracking.wandb_client import rewrite_offline_run
 from study.tracking.wandb_content import SWEEP_FOLDERS, content_digest, named_records
-from study.tracking.wandb_link import LINK_FILE, editing_link, read_link
+from study.tracking.wandb_link import LINK_FILE, Link, editing_link, read_link
 from study.tracking.wandb_upload import OUTAGE, had_an_outage, note_outage, upload
 from study.tracking.wandb_view import belongs_to_agent, link_job
 
@@ -48,9 +48,8 @@ def sync(settings: WandbSettings, *, everything: bool = False) -> Synced:
     folders = logged_runs()
     for folder in folders:
         with editing_link(folder) as link:
-            link.aim(settings)
+            link.apply(settings)
             link.tag(sweeps[folder])
-            link.weights |= settings.upload_weights
     folders += [_sweep_folder(path, settings) for path in manifests]
     synced = _send(folders if everything else _behind(folders), settings)
     if not synced.failed:
@@ -86,24 +85,22 @@ def _publish(planned: Sequence[SweepRuns], jobs: Sequence[Job]) -> None:
 def _relabel(job: Job) -> None:
     try:
         with locked(job.folder, wait=False):
-            before, now = read_link(job.folder), link_job(job)
-            if (before.id, before.sweeps, before.weights) != (now.id, now.sweeps, now.weights):
+            if read_link(job.folder) != link_job(job):
                 rewrite_offline_run(job.folder)
     except Busy:  # another launcher has it; `study sync` takes its tags from the manifests
         return
 
 
-def _sweep_folder(manifest: Path, settings: WandbSettings) -> Path:
-    """Online, a sweep has a run of its own, for its manifest and its comparison table."""
-    folder, name = SWEEP_FOLDERS / manifest.stem, read_record(manifest)["name"]
+def _sweep_folder(path: Path, settings: WandbSettings) -> Path:
+    """Online, a sweep has a run of its own beside its runs, for its manifest and its comparison table."""
+    folder, manifest = SWEEP_FOLDERS / path.stem, read_record(path)
+    runs = (read_link(Path(record).parent) for record in named_records(manifest))
+    first = next((run for run in runs if run.name), Link())
     with editing_link(folder) as link:
-        link.aim(settings)
-        link.name, link.group, link.job_type, link.sweeps = (
-            f"{name} comparison",
-            "comparisons",
-            "sweep",
-            [name],
-        )
+        link.entity, link.project = link.entity or first.entity, link.project or first.project
+        link.apply(settings)
+        link.tag([manifest["name"]])
+        link.name, link.group, link.job_type = f"{manifest['name']} comparison", "comparisons", "sweep"
     return folder
 
 

@@ -18,6 +18,7 @@ OUTAGE = TRACKING / "outage"
 SECONDS_AFTER_AN_OUTAGE = 600
 SLOWEST_BYTES_PER_SECOND = 500_000
 NO_ANSWER = "it did not answer in time"
+FILES_REFUSED = "it took the curves and scores, but not the files"  # as when storage is full
 FINISHED, INTERRUPTED = "finished", "interrupted"  # what a job tells the uploader that follows it
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ def upload(folders: Sequence[Path], seconds: float, *, for_agent: bool = False) 
     errors: list[str] = []
     with contextlib.closing(Uploader("send", folders, for_agent=for_agent)) as uploader:
         for folder in folders:
-            hopeless = NO_ANSWER in errors or (len(errors) >= 3 and all(errors[-3:]))
+            hopeless = NO_ANSWER in errors or sum(map(_is_outage, errors[-3:])) == 3
             errors.append(errors[-1] if hopeless else uploader.next_error(patience(folder, seconds)))
     return {folder: error for folder, error in zip(folders, errors, strict=True) if error}
 
@@ -71,7 +72,8 @@ def upload(folders: Sequence[Path], seconds: float, *, for_agent: bool = False) 
 def note_outage(error: str) -> None:
     """So that the runs that follow do not each wait for the same server."""
     log.warning("Not everything reached W&B: %s. Nothing is lost; `study sync` sends the rest.", error)
-    write_bytes(OUTAGE, error.encode())
+    if _is_outage(error):
+        write_bytes(OUTAGE, error.encode())
 
 
 def had_an_outage() -> bool:
@@ -79,3 +81,7 @@ def had_an_outage() -> bool:
         return time.time() - OUTAGE.stat().st_mtime < SECONDS_AFTER_AN_OUTAGE
     except FileNotFoundError:
         return False
+
+
+def _is_outage(error: str) -> bool:
+    return bool(error) and not error.startswith(FILES_REFUSED)

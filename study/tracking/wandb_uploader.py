@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from study.tracking.wandb_account import TRACKING, agent_run_id, client_session, reason
-from study.tracking.wandb_client import log_content, log_missing_rows, start_run
+from study.tracking.wandb_client import log_files, log_missing_rows, log_numbers, start_run
 from study.tracking.wandb_content import (
+    Content,
     content_digest,
     content_of,
     note_new_blocks,
@@ -25,7 +26,7 @@ from study.tracking.wandb_content import (
     pretraining_row,
 )
 from study.tracking.wandb_link import Link, editing_link
-from study.tracking.wandb_upload import INTERRUPTED
+from study.tracking.wandb_upload import FILES_REFUSED, INTERRUPTED
 
 SECONDS_BETWEEN_LOOKS = 2
 SECONDS_BETWEEN_ATTEMPTS = 60
@@ -67,13 +68,12 @@ def main(action: str, folders: list[Path]) -> None:
 
 def _attempt(folder: Path, agent_id: str, ending: Ending) -> str:
     try:
-        _upload(folder, agent_id, ending)
+        return _upload(folder, agent_id, ending)
     except Exception as error:
         return reason(error)
-    return ""
 
 
-def _upload(folder: Path, agent_id: str, ending: Ending) -> None:
+def _upload(folder: Path, agent_id: str, ending: Ending) -> str:
     link = note_new_blocks(folder)
     is_copy = agent_id not in ("", link.id)
     shown = dataclasses.replace(link, id=agent_id, job_type="copy", group="") if is_copy else link
@@ -84,17 +84,26 @@ def _upload(folder: Path, agent_id: str, ending: Ending) -> None:
                 stored.entity, stored.url = run.entity, run.url
         _follow(run, folder, link, ending)
         if ending.interrupted:
-            return
+            return ""
         link = note_new_blocks(folder)
         content, sent = content_of(folder, link), content_digest(folder, link)
-        for artifact in log_content(run, content):
-            artifact.wait()
-        status = int(content.failed)
+        log_numbers(run, content)
+        status, error = int(content.failed), _send_files(run, content)
     finally:
         run.finish(status)
-    if not is_copy:
+    if not is_copy and not error:
         with editing_link(folder) as stored:
             stored.uploaded = sent
+    return error
+
+
+def _send_files(run: Any, content: Content) -> str:
+    try:
+        for artifact in log_files(run, content):
+            artifact.wait()
+    except Exception as error:
+        return f"{FILES_REFUSED}: {reason(error)}"
+    return ""
 
 
 def _follow(run: Any, folder: Path, link: Link, ending: Ending) -> None:
