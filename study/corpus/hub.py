@@ -13,11 +13,14 @@ from study.files.tables import Row
 def open_data_set(source: Source, settings: CorpusSettings) -> tuple[Any, list[str]]:
     """The chosen split and its columns. A Hub data set is streamed, so no cache can serve older text."""
     import datasets
+    import huggingface_hub
 
     with _explained(source):
         if source.kind == "saved":
             loaded = datasets.load_from_disk(source.given)
         else:
+            # A mistyped path lands here too. Offline, this fails at once, while datasets retries.
+            huggingface_hub.dataset_info(source.given, revision=settings.revision or None, timeout=10)
             loaded = datasets.load_dataset(
                 source.given, settings.subset or None, revision=settings.revision or None, streaming=True
             )
