@@ -42,6 +42,11 @@ def loading(name: str) -> Iterator[None]:
     except StudyError:
         raise
     except Exception as error:
+        if "trust_remote_code=True" in str(error):
+            raise StudyError(
+                f"'{name}' needs the code that it ships. `study probe` and `study finetune` run such code "
+                "only with --trust-remote-code."
+            ) from error
         reason = str(error).strip().split("\n")[0]
         raise StudyError(f"'{name}' is not a run, and transformers cannot load it: {reason}") from error
 

@@ -25,10 +25,12 @@ class Shipped(NamedTuple):
 
 
 def read_config_values(name: str) -> dict[str, Any]:
+    is_path = Path(name).exists() or name.startswith((".", "/", "runs/")) or name.count("/") > 1
+    if is_path and not Path(name, "config.json").is_file():
+        raise StudyError(f"'{name}' is neither a finished run nor a transformers folder with a config.json.")
+
     from transformers import PreTrainedConfig
 
-    if Path(name).exists() and not (Path(name) / "config.json").is_file():
-        raise StudyError(f"'{name}' is neither a run's folder nor a transformers folder with a config.json.")
     with loading(name):
         return dict(PreTrainedConfig.get_config_dict(name)[0])
 

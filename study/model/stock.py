@@ -57,6 +57,8 @@ def shape_from_stock(config: Any) -> Shape | None:
     """The shape of a transformers configuration, if our encoder can hold its weights."""
     if config.model_type not in _LAYER or config.hidden_act not in GELUS or config.type_vocab_size != 2:
         return None
+    if getattr(config, "is_decoder", False):
+        return None
     albert = config.model_type == "albert"
     if albert and (
         config.inner_group_num != 1 or config.num_hidden_groups not in (1, config.num_hidden_layers)

@@ -1,0 +1,105 @@
+"""A network as transformers' files: BERT's or ALBERT's where the shape has one, otherwise with our code."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from study.model.encoder import Shape
+from study.model.exported import MODEL_TYPE
+from study.model.network import Network
+from study.model.stock import HEADS, module_names
+
+_PACKAGE = Path(__file__).parents[1]
+_SHIPPED = ("export/modeling.py", "model/encoder.py", "model/heads.py")
+
+
+@dataclass(frozen=True)
+class Converted:
+    model_class: str  # what AutoModel gives
+    config: dict[str, Any]
+    weights: dict[str, Tensor]
+    holds_pair_head: bool = False
+    code: dict[str, str] = field(default_factory=dict)  # by file name
+
+
+def stock_type(shape: Shape) -> str | None:
+    """ALBERT's class shares whole layers or nothing, and neither class has rotary positions."""
+    if not shape.classic or shape.sharing not in ("none", "all"):
+        return None
+    projected = shape.always_project or shape.embedding_size != shape.hidden_size
+    return "albert" if projected or shape.sharing == "all" else "bert"
+
+
+def convert(network: Network) -> Converted:
+    model_type = stock_type(network.encoder.shape)
+    return _as_stock(network, model_type) if model_type else _with_code(network)
+
+
+def _with_code(network: Network) -> Converted:
+    classes = {"AutoConfig": "Config", "AutoModel": "Model", "AutoModelForMaskedLM": "ForMaskedLM"}
+    config = {
+        "model_type": MODEL_TYPE,
+        "architectures": ["AblationForMaskedLM"],
+        "auto_map": {auto: f"modeling.Ablation{ending}" for auto, ending in classes.items()},
+        **dataclasses.asdict(network.encoder.shape),
+    }
+    weights = {key: value for key, value in network.state_dict().items() if not key.startswith("pair_head.")}
+    code = {
+        Path(name).name: (_PACKAGE / name).read_text("utf-8").replace("from study.model.", "from .")
+        for name in _SHIPPED
+    }
+    return Converted("AblationModel", config, weights, code=code)
+
+
+def _as_stock(network: Network, model_type: str) -> Converted:
+    shape, family, holds_pair_head = (
+        network.encoder.shape,
+        model_type.title(),
+        network.pair_head_name == "cls",
+    )
+    config = {
+        "model_type": model_type,
+        "architectures": [f"{family}For{'PreTraining' if holds_pair_head else 'MaskedLM'}"],
+        "vocab_size": shape.vocab_size,
+        "num_hidden_layers": shape.layers,
+        "hidden_size": shape.hidden_size,
+        "num_attention_heads": shape.heads,
+        "intermediate_size": shape.ffn_size,
+        "max_position_embeddings": shape.max_positions,
+        "type_vocab_size": 2,
+        "hidden_act": "gelu" if shape.gelu == "none" else "gelu_pytorch_tanh",
+        "hidden_dropout_prob": shape.dropout,
+        "attention_probs_dropout_prob": shape.dropout,
+        "layer_norm_eps": shape.norm_eps,
+    }
+    if model_type == "albert":
+        groups = 1 if shape.sharing == "all" else shape.layers
+        config |= {"embedding_size": shape.embedding_size, "num_hidden_groups": groups, "inner_group_num": 1}
+    return Converted(f"{family}Model", config, _stock_weights(network, model_type), holds_pair_head)
+
+
+def _stock_weights(network: Network, model_type: str) -> dict[str, Tensor]:
+    shape, ours = network.encoder.shape, dict(network.state_dict())
+    if model_type == "albert":  # it projects even between equal widths
+        ours.setdefault("encoder.embeddings.projection.weight", torch.eye(shape.hidden_size))
+        ours.setdefault("encoder.embeddings.projection.bias", torch.zeros(shape.hidden_size))
+    modules = {
+        f"encoder.{module}": [f"{model_type}.{part}" for part in parts]
+        for module, parts in module_names(model_type, shape.layers)
+    }
+    modules |= {
+        module: [theirs]
+        for module, theirs in HEADS[model_type].items()
+        if module.startswith("token_head") or network.pair_head_name == "cls"
+    }
+    return {
+        f"{part}.{kind}": piece.clone()
+        for module, parts in modules.items()
+        for kind in ("weight", "bias")
+        if f"{module}.{kind}" in ours
+        for part, piece in zip(parts, ours[f"{module}.{kind}"].chunk(len(parts)), strict=True)
+    }

@@ -1,0 +1,79 @@
+"""The encoder behind transformers' interface. Exports ship this file, with encoder.py and heads.py."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedConfig, PreTrainedModel
+from transformers.modeling_outputs import BaseModelOutput, MaskedLMOutput
+
+from study.model.encoder import Encoder, Shape
+from study.model.heads import TokenHead
+
+
+class AblationConfig(PreTrainedConfig):
+    """Holds the fields of `Shape`."""
+
+    model_type = "ablation-encoder"
+    attribute_map = {"num_hidden_layers": "layers", "num_attention_heads": "heads"}
+
+
+class _WithEncoder(PreTrainedModel):
+    config_class = AblationConfig
+
+    def __init__(self, config: AblationConfig) -> None:
+        super().__init__(config)
+        fields = dataclasses.fields(Shape)
+        self.encoder = Encoder(Shape(**{field.name: getattr(config, field.name) for field in fields}))
+
+    def get_input_embeddings(self) -> nn.Embedding:
+        return self.encoder.embeddings.words
+
+    def _states(self, ids: Tensor, mask: Tensor | None, types: Tensor | None) -> Tensor:
+        shape = self.encoder.shape
+        if shape.classic and ids.shape[1] > shape.max_positions:
+            raise ValueError(
+                f"A row of {ids.shape[1]} tokens is past the {shape.max_positions} learned positions."
+            )
+        types = torch.zeros_like(ids) if types is None else types
+        return self.encoder(ids, types, torch.ones_like(ids) if mask is None else mask)
+
+
+class AblationModel(_WithEncoder):
+    _keys_to_ignore_on_load_unexpected = [r"token_head\."]
+
+    def __init__(self, config: AblationConfig) -> None:
+        super().__init__(config)
+        self.post_init()
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        return_dict: bool | None = None,
+    ) -> Any:
+        output = BaseModelOutput(last_hidden_state=self._states(input_ids, attention_mask, token_type_ids))
+        return output.to_tuple() if return_dict is False else output
+
+
+class AblationForMaskedLM(_WithEncoder):
+    def __init__(self, config: AblationConfig) -> None:
+        super().__init__(config)
+        self.token_head = TokenHead(self.encoder.shape)
+        self.post_init()
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        labels: Tensor | None = None,
+        return_dict: bool | None = None,
+    ) -> Any:
+        states = self._states(input_ids, attention_mask, token_type_ids)
+        logits = self.token_head(states, self.get_input_embeddings().weight)
+        loss = None if labels is None else nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+        output = MaskedLMOutput(loss=loss, logits=logits)
+        return output.to_tuple() if return_dict is False else output
