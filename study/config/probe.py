@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from study.config.fields import setting
+from study.config.pretraining import NEGATIVES
 
 INTERVENTIONS = ("shuffle-words", "hide-shared")
 
@@ -11,6 +12,9 @@ INTERVENTIONS = ("shuffle-words", "hide-shared")
 class ProbeSettings:
     boundaries: int = setting(
         2000, "Held-out sentence boundaries; each gives a true and a false pair. 0 skips probing.", minimum=0
+    )
+    negatives: tuple[str, ...] = setting(
+        NEGATIVES, "The kinds of false pair that are scored. Fewer take less time.", choices=NEGATIVES
     )
     interventions: tuple[str, ...] = setting(
         (), "Changes to the probe's text that remove one cue.", choices=INTERVENTIONS

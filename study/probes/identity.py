@@ -12,5 +12,6 @@ def probe_settings(config: Config, corpus: Corpus) -> dict[str, Any]:
         "corpus.tokenizer_digest": corpus.tokenizer_digest,  # it decides how many sentences fill a segment
         "input.max_length": config.input.max_length,
         "probe.boundaries": config.probe.boundaries,
+        "probe.negatives": sorted(set(config.probe.negatives)),
         "probe.interventions": sorted(set(config.probe.interventions)),
     }

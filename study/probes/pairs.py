@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from study.config.pretraining import NEGATIVES, InputSettings
+from study.config.pretraining import InputSettings
 from study.config.schema import Config
 from study.corpus.store import Corpus, Split
 from study.errors import StudyError
@@ -94,10 +94,10 @@ class ProbeSet:
 
 
 def probe_set(corpus: Corpus, config: Config, fitting_count: int) -> ProbeSet:
-    """Every kind of negative that both held-out splits allow."""
+    """Every kind of negative that is asked for and that both held-out splits allow."""
     found = ProbeSet({}, {}, [])
     counts = {"validation": fitting_count, "test": config.probe.boundaries}
-    for kind in NEGATIVES:
+    for kind in sorted(set(config.probe.negatives)):
         try:
             found.validation[kind], found.test[kind] = (
                 probe_pairs(corpus.split(name), config.input.max_length, kind, count)

@@ -60,7 +60,8 @@ def finished_shortcuts(corpus: Corpus, config: Config) -> Step:
 
 def require_pairs(record: dict[str, Any]) -> None:
     if not record["measures"]:
-        raise StudyError(f"The corpus gives no pairs to probe. {' '.join(record['details']['notes'])}")
+        cause = " ".join(record["details"]["notes"]) or "probe.negatives is empty."
+        raise StudyError(f"There are no pairs to probe. {cause}")
 
 
 def _finished(step: Step, work: Callable[[], StepResult]) -> Step:
