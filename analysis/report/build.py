@@ -18,7 +18,7 @@ from analysis.report.output import write_files
 from analysis.report.page import html_page
 from analysis.report.probe_tables import Matrix, matrix_table, probe_matrix, released_table
 from analysis.report.runs import runs_table
-from analysis.report.sweep_tables import sweep_tables
+from analysis.report.sweep_tables import CORRECTED, sweep_tables
 from analysis.results import Results, analyse
 from analysis.sweeps import Study, load_study
 
@@ -158,7 +158,7 @@ def _sweep_section(results: Results, shared: Results | None) -> Section:
     warnings = confound_warnings(results.confounds)
     drawn = []
     if estimated := [row for row in results.comparisons if row.estimate]:
-        caption = f"Each arm less {sweep.control.name}, with 95% intervals. The grey band is the margin."
+        caption = f"Each arm minus {sweep.control.name}. The grey band is the margin. {CORRECTED}"
         drawn.append(Figure(f"{name}_forest", caption, figures.forest(estimated), warnings))
     if figures.curve_names(sweep.arms):
         caption = "One line for each seed. Training losses are not comparable between formats or objectives."

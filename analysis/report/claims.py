@@ -46,42 +46,42 @@ def _sharing(mode: str) -> tuple[Wanted, Wanted]:
 # fmt: off
 CLAIMS = (
     Claim(Source("BERT", 5), "NSP helps downstream tasks.", (BETTER,),
-          (layout.WITH_NSP, layout.NO_PAIR_LOSS), ("bert-base", "no-nsp"), "NSP less no pair loss"),
+          (layout.WITH_NSP, layout.NO_PAIR_LOSS), ("bert-base", "no-nsp"), "NSP minus no pair loss"),
     Claim(Source("RoBERTa", 2), "Dropping NSP does no harm.", (BETTER, EQUIVALENT),
           (layout.NO_PAIR_LOSS, layout.WITH_NSP), ("full-sentences", "segment-pair-nsp"),
-          "No pair loss less NSP; the paper also changes the format"),
+          "No pair loss minus NSP; the paper also changes the format"),
     Claim(Source("RoBERTa", 2), "Pairs of single sentences hurt.", (WORSE,),
           (layout.SENTENCE_PAIR, layout.WITH_NSP), ("sentence-pair-nsp", "segment-pair-nsp"),
-          "Sentence-pair less segment-pair"),
+          "Sentence-pair minus segment-pair"),
     Claim(Source("RoBERTa", 2), "Rows from one document do slightly better.", (BETTER,),
           (layout.DOC_SENTENCES, layout.FULL_SENTENCES), ("doc-sentences", "full-sentences"),
-          "Doc-sentences less full-sentences"),
+          "Doc-sentences minus full-sentences"),
     Claim(Source("RoBERTa", 1), "Dynamic masking matches or beats static.", (BETTER, EQUIVALENT),
           ({"masking.schedule": "dynamic"}, {"masking.schedule": "static"}), ("dynamic", "static"),
-          "Dynamic less static"),
+          "Dynamic minus static"),
     Claim(Source("ALBERT", 5), "NSP does not teach order.", (WORSE, EQUIVALENT),
-          (layout.WITH_NSP,), ("nsp",), "NSP arm less the best shortcut", probe=ORDER),
+          (layout.WITH_NSP,), ("nsp",), "NSP arm minus the best shortcut", probe=ORDER),
     Claim(Source("ALBERT", 5), "SOP teaches order.", (BETTER,),
-          (layout.WITH_SOP,), ("sop",), "SOP arm less the best shortcut", probe=ORDER),
+          (layout.WITH_SOP,), ("sop",), "SOP arm minus the best shortcut", probe=ORDER),
     Claim(Source("ALBERT", 5), "SOP solves NSP in part.", (BETTER,),
-          (layout.WITH_SOP,), ("sop",), "SOP arm less chance", probe=NSP, shortcuts=("majority",)),
+          (layout.WITH_SOP,), ("sop",), "SOP arm minus chance", probe=NSP, shortcuts=("majority",)),
     Claim(Source("ALBERT", 5), "SOP beats NSP on tasks with several sentences.", (BETTER,),
-          (layout.WITH_SOP, layout.WITH_NSP), ("sop", "nsp"), "SOP less NSP",
+          (layout.WITH_SOP, layout.WITH_NSP), ("sop", "nsp"), "SOP minus NSP",
           leaves_out=("sst2/accuracy", "rotten-tomatoes/accuracy")),
     Claim(Source("ALBERT", 4), "Sharing all layers costs accuracy.", (WORSE,),
-          _sharing("all"), ("all-shared-e768", "not-shared-e768"), "All shared less none"),
+          _sharing("all"), ("all-shared-e768", "not-shared-e768"), "All shared minus none"),
     Claim(Source("ALBERT", 4), "Sharing the feed-forward blocks alone costs accuracy.", (WORSE,),
-          _sharing("ffn"), ("shared-ffn-e768", "not-shared-e768"), "FFN shared less none"),
+          _sharing("ffn"), ("shared-ffn-e768", "not-shared-e768"), "FFN shared minus none"),
     Claim(Source("ALBERT", 3), "Without sharing, smaller embeddings cost a little.", (WORSE,),
           ({"model.sharing": "none", "model.embedding_size": bool},
            {"model.sharing": "none", "model.embedding_size": 0}),
-          ("not-shared-e128", "not-shared-e768"), "Factorized less full width"),
+          ("not-shared-e128", "not-shared-e768"), "Factorized minus full width"),
     Claim(Source("XLNet", 6), "Permutation LM beats masked LM.", (BETTER,),
           (layout.PERMUTED, layout.MASKED), ("xlnet-base-k6", "dae-transformer-xl"),
-          "Permutation less masked LM; the paper also changes the masking"),
+          "Permutation minus masked LM; the paper also changes the masking"),
     Claim(Source("XLNet", 6), "NSP does not help permutation LM.", (WORSE, EQUIVALENT),
           (layout.PERMUTED_WITH_NSP, layout.PERMUTED), ("k6-with-nsp", "xlnet-base-k6"),
-          "NSP less no pair loss"),
+          "NSP minus no pair loss"),
 )
 # fmt: on
 
@@ -172,7 +172,8 @@ def _row(item: Evidence) -> list[Cell]:
     reading = replace(
         cells.label(item.reading, "on another task" * (not item.on_its_measure)), tone=item.reading
     )
-    measure = replace(cells.label(row.spec.title, f"{row.label} less {row.against}"), tone="prose")
+    compared = f"shortcut: {row.against}" if claim.probe else f"{row.label} minus {row.against}"
+    measure = replace(cells.label(row.spec.title, compared), tone="prose")
     return [
         says,
         _published(item),
@@ -188,7 +189,8 @@ def _published(item: Evidence) -> Cell:
     gaps = item.claim.published()
     if item.claim.probe or (item.contrast and item.on_its_measure):
         gap = gaps[item.contrast.spec.name] if item.contrast else next(iter(gaps.values()))
-        return Cell(cells.number(gap, "points", signed=True), data={"": gap}, tone="published")
+        detail = f"{gap + CHANCE:.1f} minus chance" if item.claim.probe else ""
+        return Cell(cells.number(gap, "points", signed=True), detail, {"": gap}, tone="published")
     each = ", ".join(
         f"{TASKS[name]}: {cells.number(gap, 'points', signed=True)}" for name, gap in gaps.items()
     )

@@ -97,7 +97,7 @@ def objective_tables(pool: Pool) -> list[Table]:
     steps = {"No pair loss": (1, 0), "With NSP": (3, 2)}
     tables = [
         _beside_paper("token-objective", title, lineup, places, Source("XLNet", 6), _XLNET_ARMS),
-        _steps("token-objective-steps", "Permutation LM less masked LM", lineup, steps),
+        _steps("token-objective-steps", "Permutation LM minus masked LM", lineup, steps),
     ]
     return [layout.of_lineup(table, lineup, places) for table in tables]
 

@@ -14,7 +14,7 @@ from analysis.stats.verdicts import SETTLED
 from analysis.sweeps import Arm, Sweep
 
 INTERVALS = "Brackets hold 95% intervals over seeds and examples."
-CORRECTED = "Intervals are uncorrected; verdicts are corrected by Holm's method within the table."
+CORRECTED = "The 95% intervals are uncorrected; verdicts are corrected by Holm's method within a table."
 
 
 def sweep_tables(results: Results, shared: Results | None) -> list[Table]:
