@@ -58,7 +58,8 @@ def _execute(job: Job) -> None:
     with only_rank_zero(job.config.runtime):
         if not job.config.runtime.keep_stale and any(run.is_stale() for run in job.runs):
             raise StudyError("the code changed while this job was in the queue. Submit the sweep again.")
-        execute(job)
+        total = f"{job.config.train.tokens:,}"
+        execute(job, on_tokens=lambda tokens: log.info("Trained on %s of %s tokens.", f"{tokens:,}", total))
 
 
 def _requeue(job: Job, slurm_job: str) -> None:

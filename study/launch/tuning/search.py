@@ -1,7 +1,7 @@
 """One arm's search of one space: which trial comes next, which is pruned, and which is best.
 
-Trials go in rounds. Proposing and pruning look at earlier rounds alone, so a search ends the same however many
-workers shared it and wherever it was interrupted.
+Trials go in rounds. Proposing and pruning look at earlier rounds alone, so a search ends the same however
+many workers shared it and wherever it was interrupted.
 """
 
 import itertools

@@ -1,0 +1,180 @@
+"""Real CPU processes, which meet on loopback."""
+
+import json
+import multiprocessing
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from study.config.runtime import RuntimeSettings
+from study.errors import StudyError
+from study.training.distributed import PeerLost
+from study.training.pretrain import pretrain
+from study.training.ranks import Place, launched_place
+from tests.launch.processes import checkpoints, has_ended, sets, start, status_of, wait_until
+from tests.tiny import refusal, run_json, write_sweep
+
+TWO = {"runtime.devices": 2, "train.pair_groups": 2}
+LONG = {"train.tokens": 40_000, "runtime.checkpoint_seconds": 0}
+
+
+@pytest.fixture(autouse=True)
+def no_wandb(monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+
+
+def weights_in(folder):
+    return load_file(Path(folder, "model", "weights.safetensors"))
+
+
+def assert_same_run(folder, other, tolerance=2e-4):
+    torch.testing.assert_close(weights_in(folder), weights_in(other), rtol=0, atol=tolerance)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def start_nodes(*words):
+    """Two "nodes" of one device, told who they are as torchrun would tell them."""
+    shared = {"WORLD_SIZE": 2, "LOCAL_RANK": 0, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    words = ("train", *sets({"runtime.nodes": 2, "train.pair_groups": 2, "probe.boundaries": 0}), *words)
+    return [start(*words, log=f"rank-{rank}.log", RANK=rank, **shared) for rank in range(2)]
+
+
+@pytest.mark.parametrize(
+    "arm",
+    [
+        {"objective.token": "mlm", "model.pair_head": "segments"},
+        {"objective.token": "mlm", "model.pair_head": "cls", "model.shape": "classic"},
+        {"objective.token": "plm", "model.pair_head": "segments", "objective.pair": "sop"},
+        {"objective.token": "plm", "model.pair_head": "cls", "train.optimizer": "adamw"},
+        {"input.format": "full-sentences"},
+    ],
+)
+def test_devices_and_accumulation_match_one_process(arm, tiny_config, tiny_corpus):
+    arm = arm | {"train.pair_groups": 4, "train.tokens": 3000}
+    alone = pretrain(tiny_config(arm), tiny_corpus, Path("alone"))
+    for name, (devices, accumulate) in {"devices": (2, 1), "accumulation": (1, 4), "both": (2, 2)}.items():
+        config = tiny_config(arm | {"runtime.devices": devices, "runtime.accumulate": accumulate})
+        shared = pretrain(config, tiny_corpus, Path(name))
+        assert_same_run("alone", name)
+        assert shared.measures["token_loss"].scores == pytest.approx(
+            alone.measures["token_loss"].scores, abs=1e-3
+        )
+        assert shared.curves == [pytest.approx(point, abs=1e-3) for point in alone.curves]
+        assert all(
+            shared.details[key] == alone.details[key] for key in ("tokens", "rows", "predicted_tokens")
+        )
+    assert not multiprocessing.active_children()
+
+
+def test_three_processes_stop_together_and_resume_bit_for_bit(tiny_config, tiny_corpus):
+    config = tiny_config({"runtime.devices": 3, "train.pair_groups": 3, "model.dropout": 0.1})
+
+    def terminate_everyone(point):
+        if point["step"] == 4:
+            for process in (*multiprocessing.active_children(), multiprocessing.current_process()):
+                os.kill(process.pid, signal.SIGTERM)
+
+    pretrain(config, tiny_corpus, Path("unbroken"))
+    with pytest.raises(SystemExit, match="143"):
+        pretrain(config, tiny_corpus, Path("stopped"), terminate_everyone)
+    assert not multiprocessing.active_children()
+    steps = []
+    pretrain(config, tiny_corpus, Path("stopped"), lambda point: steps.append(point["step"]))
+    assert steps[0] == 5
+    assert_same_run("unbroken", "stopped", tolerance=0)
+
+
+def test_a_dead_peer_fails_the_run(tiny_config, tiny_corpus):
+    def kill_the_peer(point):
+        for peer in multiprocessing.active_children():
+            peer.kill()
+            peer.join()
+
+    with pytest.raises(PeerLost, match="process 1 of this run ended with status -9"):
+        pretrain(tiny_config(TWO), tiny_corpus, Path("run"), kill_the_peer)
+    assert not torch.distributed.is_initialized()
+
+
+def test_a_launchers_worker_starts_its_own_peers_on_loopback_and_they_die_with_it(tiny_workspace):
+    sweep = write_sweep(Path("two.yaml"), objective__pair=["nsp", "sop"])
+    launcher = start("sweep", sweep, "--workers", "1", *sets(TWO | LONG | {"train.tokens": "5M"}))
+    wait_until(checkpoints)
+    family = psutil.Process(launcher.pid).children(recursive=True)
+    listening = [
+        (process, each.laddr.ip)
+        for process in family
+        for each in process.net_connections()
+        if each.status == psutil.CONN_LISTEN
+    ]
+    launcher.kill()
+    assert len({process for process, _ in listening}) == 2
+    assert {address for _, address in listening} == {"127.0.0.1"}
+    wait_until(lambda: all(map(has_ended, family)), 60)
+
+
+def test_two_nodes_under_torchrun_match_one_process(tiny_workspace, capsys):
+    words = ["train", "--json", *sets({"train.pair_groups": 2, "probe.boundaries": 0})]
+    alone = run_json(capsys, *words)
+    Path("runs").rename("alone")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
+    torchrun += [f"--master-port={free_port()}"]
+    nodes = [
+        subprocess.Popen(
+            [*torchrun, f"--node-rank={rank}", "-m", "study", *words, "--set", "runtime.nodes=2"],
+            stdout=subprocess.PIPE,
+        )
+        for rank in range(2)
+    ]
+    first, second = (node.communicate(timeout=600)[0] for node in nodes)
+    assert [node.returncode for node in nodes] == [0, 0] and not second
+    assert json.loads(first)["metrics"] == pytest.approx(alone["metrics"], abs=1e-4)
+    assert_same_run(alone["run_dir"], Path("alone", Path(alone["run_dir"]).name))
+
+
+@pytest.mark.parametrize(
+    ("victim", "number", "statuses"),
+    [(0, signal.SIGTERM, [143, 0]), (0, signal.SIGKILL, [-9, 1]), (1, signal.SIGKILL, [2, -9])],
+)
+def test_when_one_node_ends_so_does_the_other(victim, number, statuses, tiny_workspace):
+    nodes = start_nodes(*sets(LONG | {"train.tokens": "5M"}))
+    wait_until(checkpoints)
+    os.kill(nodes[victim].pid, number)
+    assert list(map(status_of, nodes)) == statuses
+    assert not any("Traceback" in path.read_text() for path in Path().glob("rank-*.log"))
+    assert checkpoints() and not list(Path("runs").glob("*/pretrain.json"))
+
+
+def test_nodes_all_leave_when_the_run_diverges_or_is_already_done(tiny_workspace):
+    assert list(map(status_of, start_nodes("--set", "train.learning_rate=1e30"))) == [1, 0]
+    (record,) = Path("runs").glob("*/pretrain.json")
+    assert "Diverged" in json.loads(record.read_text())["details"]["error"]
+    for _ in range(2):
+        assert list(map(status_of, start_nodes())) == [0, 0]
+    assert Path("rank-0.log").read_text().count("Starting pretrain") == 2
+    assert "Starting" not in Path("rank-1.log").read_text()
+
+
+def test_several_nodes_need_a_launcher(tiny_workspace, capsys):
+    assert "srun or torchrun" in refusal(capsys, "train", *sets({"runtime.nodes": 2, "train.pair_groups": 2}))
+
+
+def test_a_place_comes_from_srun_only_if_the_run_has_several_processes(monkeypatch):
+    task = {"JOB_ID": 7, "STEP_ID": 0, "STEP_NUM_TASKS": 2, "PROCID": 1, "LOCALID": 1}
+    for name, value in task.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    assert launched_place(RuntimeSettings(devices=2)) == Place(1, 1, 2, "127.0.0.1", 15_007)
+    assert launched_place(RuntimeSettings()) is None
+    with pytest.raises(StudyError, match="ask for 4 processes .* process 1 of 2"):
+        launched_place(RuntimeSettings(devices=4))
