@@ -1,6 +1,7 @@
 """study finetune: fine-tune and score one model on one task."""
 
 import argparse
+import logging
 import time
 from pathlib import Path
 
@@ -48,11 +49,15 @@ def run(arguments: argparse.Namespace) -> Output:
         config = fit_to_encoder(config, name, model.hidden_size, model.trained_length)
     predictions: dict[str, str] = {}
     started = time.monotonic()
-    result = finetune(model, config, name, on_predictions=predictions.update)
+    result = finetune(model, config, name, on_validation=_log_validation, on_predictions=predictions.update)
     record = record_task(arguments.model, config, name, result, time.monotonic() - started)
     if arguments.predictions:
         write_json(arguments.predictions, predictions, indent=1)
     return _output(model.name, name, result, record)
+
+
+def _log_validation(index: int, score: float) -> None:
+    logging.getLogger(__name__).info(f"Validation {index + 1}: {score:.2f}")
 
 
 def _output(model: str, task: str, result: StepResult, record: Path) -> Output:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -22,7 +23,8 @@ MAX_LABELS = 10_000
 
 def plain_label(given: Any) -> str:
     """`Positive ` is `positive`, and a spreadsheet's `1.0` or `1,0` is `1`."""
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(str(given).lower().split()))
+    words = unicodedata.normalize("NFKC", str(given)).lower().split()
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(words))
 
 
 class Classification(Task):
@@ -48,7 +50,14 @@ class Classification(Task):
         rows = self.rows(source)
         if rows and not self.labels:
             self.labels = self._labels_found(rows, source)
-        return [self._example(number, place, values) for number, (place, values) in enumerate(rows)]
+        examples = [self._example(number, place, values) for number, (place, values) in enumerate(rows)]
+        if blank := [example for example in examples if not all(example.texts)]:
+            if len(blank) == len(examples):
+                raise StudyError(f"{blank[0].place}: the text is empty, as in every row.")
+            logger.warning(
+                f"{blank[0].place}: the text is empty, as in {len(blank):,} rows in all. They count."
+            )
+        return examples
 
     def rows(self, source: Source) -> list[Record]:
         """Each row's place, and its values by role."""

@@ -97,7 +97,7 @@ def _load_dataset(source: Source) -> Any:
         return datasets.Dataset.from_parquet(glob.escape(str(source.resolve())))
     except Exception as error:  # datasets, pyarrow and the Hub's client each have errors of their own
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        advice = " Without the Hub, set finetune.data to a folder of the official files."
+        advice = " Without the Hub, set finetune.data, or tasks.NAME.train and tasks.NAME.dev."
         raise StudyError(
             f"{source}: cannot be loaded ({cause}).{advice * isinstance(source, HubSplit)}"
         ) from error
@@ -120,6 +120,6 @@ def field(values: Any, name: str, kind: type, place: str) -> Any:
     if not isinstance(values, Mapping) or values.get(name) is None:
         raise StudyError(f"{place}: '{name}' is missing.")
     if not isinstance(values[name], kind):
-        wanted = {str: "text", list: "a list", int: "a whole number"}[kind]
+        wanted = {str: "text", list: "a list"}[kind]
         raise StudyError(f"{place}: '{name}' must be {wanted}, not {values[name]!r:.60}.")
     return values[name]

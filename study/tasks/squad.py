@@ -1,5 +1,6 @@
 """SQuAD 1.1 and 2.0 with BERT's head, and an unofficial resplit of the 2.0 dev set."""
 
+import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,9 @@ from study.tasks.windows import Window, decode_spans, make_windows
 
 if TYPE_CHECKING:
     from study.tasks.heads import Head
+
+logger = logging.getLogger(__name__)
+_TEACHES_ABSTAINING = 0.15
 
 
 class SpanExtraction(Task):
@@ -93,6 +97,11 @@ class Squad2(SpanExtraction):
             raise StudyError(
                 f"{self.name}: these files are the unofficial resplit, whose scores must not pass for "
                 "SQuAD 2.0's. Use the task squad2-resplit."
+            )
+        if (share := sum(not example.answers for example in train) / len(train)) < _TEACHES_ABSTAINING:
+            logger.warning(
+                f"{self.name}: only {share:.0%} of the training questions are unanswerable, against a third "
+                "of the official ones, so they can hardly teach abstaining. Consider the task squad2-resplit."
             )
 
 

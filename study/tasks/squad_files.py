@@ -73,10 +73,13 @@ def _example(question: Any, answers: Any, context: str, article: Mapping[str, An
 
 
 def _checked_span(answer: Any, context: str, place: str) -> tuple[str, int]:
-    text, start = field(answer, "text", str, place), field(answer, "answer_start", int, place)
+    text, given = field(answer, "text", str, place), field(answer, "answer_start", object, place)
+    if not (whole := re.fullmatch(r"(\d{1,12})(\.0)?", str(given))):
+        raise StudyError(f"{place}: 'answer_start' must be a whole number from 0, not {given!r:.60}.")
+    start = int(whole[1])
     if not text.strip():
         raise StudyError(f"{place}: an answer is blank. A question without one has an empty list of answers.")
-    found = context[start : start + len(text)] if start >= 0 else ""
+    found = context[start : start + len(text)]
     if found != text:
         elsewhere = (
             f"It occurs at {context.find(text)}." if text in context else "It is not in the paragraph."

@@ -110,7 +110,6 @@ class Finetuner:
 
     def _validate_and_report(self, model: TaskModel) -> float:
         validation = self._validate(model)
-        logger.debug(f"{self.data.task.name}: {validation.score:.1f} on the validation slice")
         if self.on_validation:
             self.on_validation(len(self._validations), validation.score)
         self._validations.append(validation)

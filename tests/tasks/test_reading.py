@@ -69,13 +69,14 @@ def test_mnli_takes_the_gold_label_and_drops_pairs_without_one():
     ("name", "content", "message"),
     [
         ("sst2", "sentence\tlabel\na\t1\nb\t2\n", "a.tsv, line 3: '2' is not a label of sst2"),
-        ("sst2", "sentence\tlabel\na\t1\nb\n", "a.tsv, line 3: 1 cells, where the header has 2"),
+        ("sst2", "sentence\tlabel\na\t1\nb\n", "a.tsv, line 3: 1 cell, where the header has 2"),
         ("sst2", "sentence\tlabel\na\tb\t1\n", "a.tsv, line 2: 3 cells"),
         ("sst2", "sentence\tlabel\na\t\n", "a.tsv, line 2: the label is empty"),
         ("sst2", "sentence\tlabel\n", "a.tsv: holds no examples"),
         ("sst2", "idx\tsentence\tlabel\n1\ta\t1\n1\tb\t0\n", "line 3: the id '1' is also at a.tsv, line 2"),
         ("mnli", "sentence1\tsentence2\tgold_label\na\tb\tentails\n", "Did you mean 'entailment'?"),
         ("mnli", "sentence1\tsentence2\tgold_label\na\tb\t0\n", "line 2: '0' is not a label of mnli"),
+        ("mine", "text\tlabel\n\t1\n\t0\n", "line 2: the text is empty, as in every row"),
         ("mine", "words\tlabel\na\t1\n", "tasks.mine.text_column"),
     ],
 )
@@ -91,7 +92,7 @@ def test_a_bad_table_names_its_row(name, content, message):
             {"answers": [{"text": "gold", "answer_start": 9999}]},
             "(id 0-1-2): the answer 'gold' is not at its",
         ),
-        ({"answers": [{"text": "gold", "answer_start": "3"}]}, "'answer_start' must be a whole number"),
+        ({"answers": [{"text": "gold", "answer_start": -1}]}, "'answer_start' must be a whole number"),
         ({"answers": []}, "has no answer, which squad2 allows"),
         ({"is_impossible": True}, "is marked impossible, yet has an answer"),
         ({"question": None}, "'question' is missing"),
@@ -160,6 +161,7 @@ def datasets(monkeypatch, workspace):
     import datasets
 
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", workspace / "cache")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
     return datasets
 
 
@@ -170,6 +172,21 @@ def test_parquet_in_the_hubs_columns_reads_like_the_official_file(name, datasets
     assert read(name, "hub[1].parquet") == read(
         name, "a.tsv" if name in ("sst2", "mnli") else "a.json", official
     )
+
+
+def test_the_default_source_on_a_local_copy_of_the_hubs_layout(datasets):
+    """`datasets` takes a folder that has a repository's name for that repository."""
+    files = []
+    for split, label in {"train": 0, "validation_matched": 1, "validation_mismatched": 2}.items():
+        row = {"premise": "a", "hypothesis": "b", "label": label, "idx": 7}
+        datasets.Dataset.from_list([row]).to_parquet(f"nyu-mll/glue/mnli/{split}.parquet")
+        files.append({"split": split, "path": f"mnli/{split}.parquet"})
+    configs = json.dumps([{"config_name": "mnli", "data_files": files}])
+    Path("nyu-mll/glue/README.md").write_text(f"---\nconfigs: {configs}\n---\n")
+    task = get_task(make_config(), "mnli")
+    (example,) = task.read(locate(make_config(), task, "dev"), "dev")
+    assert (example.id, example.answers) == ("7", ("neutral",))
+    assert example.place == "nyu-mll/glue:mnli:validation_matched, row 1"
 
 
 def test_a_damaged_parquet_file(datasets):

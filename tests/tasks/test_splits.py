@@ -87,6 +87,12 @@ def test_the_resplit_cannot_pass_for_squad2(shared_data, dev, message):
         )
 
 
+def test_squad2_data_that_cannot_teach_abstaining_gets_a_warning(caplog):
+    train, dev = write_json("t.json", squad_articles(3)), write_json("d.json", squad_articles(1, 1, True))
+    check_task(config_for("squad2", train, dev), "squad2")
+    assert "only 0% of the training questions are unanswerable" in caplog.text
+
+
 def test_a_dev_label_that_training_lacks_is_refused(reviews):
     dev = write_table("dev.csv", ("text", "label"), [("w1", "Good"), ("w2", "god")])
     with pytest.raises(StudyError, match="dev.csv, line 3: 'god' is not a label.*'good'"):
@@ -153,7 +159,8 @@ def test_checking_a_task_imports_no_heavy_library():
         rows = [(text, int(label == "good")) for text, label in sentiment_rows(20, seed)]
         write_table(f"data/SST-2/{name}.tsv", ("sentence", "label"), rows, "\t")
     code = (
-        "import sys; from study.config.resolve import make_config; from study.tasks import finetune, identity;"
+        "import sys; from study.config.resolve import make_config;"
+        "from study.tasks import finetune, identity;"
         "config = make_config({'finetune.data': 'data'}); finetune.check_task(config, 'sst2');"
         "[identity.task_settings(make_config(), name) for name in ('rotten-tomatoes', 'race')];"
         "sys.exit(' '.join({'torch', 'datasets', 'transformers', 'pandas'} & set(sys.modules)) or 0)"
