@@ -1,8 +1,11 @@
 """Reads a transformers checkpoint into our encoder, with only those heads that it really holds."""
 
+import json
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -11,13 +14,14 @@ from study.errors import StudyError
 from study.model.encoder import Shape
 from study.model.stock import HEADS, encoder_weights, shape_from_stock
 
-_BERT_RECIPE = "masked LM and NSP, on BookCorpus and English Wikipedia"
+_BOOKS = "BookCorpus and English Wikipedia"
+# Whole names only: a checkpoint such as bert-base-uncased-SST-2 has been trained further.
 _TRAINED_ON = {
-    "bert-base-uncased": _BERT_RECIPE,
-    "bert-base-cased": _BERT_RECIPE,
-    "bert_uncased_L-": _BERT_RECIPE,
-    "albert-base-v": "masked LM and SOP, on BookCorpus and English Wikipedia (version 2: and further text)",
-    "roberta-base": "masked LM without a pair loss, on 160 GB of books, Wikipedia, news and web text",
+    r"(google-bert/)?bert-(base|large)-(un)?cased": f"masked LM and NSP, on {_BOOKS}",
+    r"google/bert_uncased_L-\d+_H-\d+_A-\d+": f"masked LM and NSP, on {_BOOKS}",
+    r"(albert/)?albert-base-v1": f"masked LM and SOP, on {_BOOKS}",
+    r"(albert/)?albert-base-v2": f"masked LM and SOP, on {_BOOKS} and further text",
+    r"(FacebookAI/)?roberta-base": "masked LM alone, on 160 GB of books, Wikipedia, news and web text",
 }
 
 
@@ -29,8 +33,10 @@ class Checkpoint:
 
 
 def trained_on(name: str) -> str:
-    """What the authors of a well-known checkpoint say it was pretrained on."""
-    known = [text for start, text in _TRAINED_ON.items() if name.rsplit("/", 1)[-1].startswith(start)]
+    """What an export of ours records, or the authors of a well-known checkpoint say."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return str(json.loads(Path(name, "config.json").read_bytes())["pretraining"]["trained_on"])
+    known = [text for pattern, text in _TRAINED_ON.items() if re.fullmatch(pattern, name)]
     return known[0] if known else "objectives and text that this study does not know"
 
 
@@ -48,7 +54,9 @@ def loading(name: str) -> Iterator[None]:
                 "only with --trust-remote-code."
             ) from error
         reason = str(error).strip().split("\n")[0]
-        raise StudyError(f"'{name}' is not a run, and transformers cannot load it: {reason}") from error
+        raise StudyError(
+            f"'{name}' cannot be loaded as a transformers folder or Hub name: {reason}"
+        ) from error
 
 
 def read_stock_config(name: str, trust_remote_code: bool = False) -> Any:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from study.config.pretraining import NEGATIVES
 from study.config.schema import Config
 from study.corpus.store import Corpus
 
@@ -12,6 +13,6 @@ def probe_settings(config: Config, corpus: Corpus) -> dict[str, Any]:
         "corpus.tokenizer_digest": corpus.tokenizer_digest,  # it decides how many sentences fill a segment
         "input.max_length": config.input.max_length,
         "probe.boundaries": config.probe.boundaries,
-        "probe.negatives": sorted(set(config.probe.negatives)),
+        "probe.negatives": [kind for kind in NEGATIVES if kind in config.probe.negatives],
         "probe.interventions": sorted(set(config.probe.interventions)),
     }
