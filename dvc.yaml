@@ -57,5 +57,12 @@ stages:
       - report/report.md: {cache: false}
       - report/tables: {cache: false}
       - report/figures: {cache: false}
+      - report/plots: {cache: false}
     metrics:
       - report/metrics.json: {cache: false}
+
+plots:
+  - report/plots/scores.csv: {template: bar_horizontal, x: difference, y: label, title: Difference from the control}
+  - report/plots/token-loss.csv: {template: scatter, x: tokens, y: token_loss, title: Training token loss}
+  - report/plots/validation-loss.csv: {template: scatter, x: tokens, y: validation_token_loss, title: Cloze loss}
+  - report/plots/pair-accuracy.csv: {template: scatter, x: tokens, y: pair_accuracy, title: Pair accuracy}

@@ -1,7 +1,14 @@
+import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+
+from study.config.resolve import make_config
+from study.corpus.prepare import prepare
+from tests.synthetic import write_corpus
+from tests.tiny import TINY
 
 os.environ.update(
     WANDB_ERROR_REPORTING="false",
@@ -25,3 +32,28 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the real data sets in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_settings(tmp_path_factory):
+    source = write_corpus(tmp_path_factory.mktemp("tiny") / "made-up.jsonl")
+    return TINY | {"corpus.source": str(source)}
+
+
+@pytest.fixture(scope="session")
+def tiny_corpus(tiny_settings):
+    corpora = Path(tiny_settings["corpus.source"]).with_name("corpora")
+    return prepare(make_config(tiny_settings).corpus, corpora)
+
+
+@pytest.fixture
+def tiny_config(tiny_settings):
+    return lambda settings=None: make_config(tiny_settings | (settings or {}))
+
+
+@pytest.fixture
+def tiny_workspace(workspace, tiny_settings, tiny_corpus):
+    """A folder whose params.yaml makes every command tiny, with its corpus prepared."""
+    (workspace / "params.yaml").write_text(json.dumps(tiny_settings))
+    shutil.copytree(tiny_corpus.folder.parent, workspace / "corpora")
+    return workspace

@@ -24,7 +24,7 @@ def is_paired(format_name: str) -> bool:
 
 def complete(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Fill in what follows from the given values, so that equal runs get equal settings."""
-    values = {key: field.default for key, field in FIELDS.items()} | dict(defaults)
+    values: dict[str, Any] = {key: field.default for key, field in FIELDS.items()} | dict(defaults)
     values |= (CONTINUED_PRETRAINING if given.get("model.init") else {}) | dict(given)
     if not is_paired(values["input.format"]):
         if given.get("objective.pair", "none") != "none":

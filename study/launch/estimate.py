@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from study.config.rules import is_paired
 from study.config.schema import Config
-from study.launch.machine import cores
 from study.model.sizes import shape_fields, training_flops
 from study.tracking.runs import CONFIG_FILE
 from study.tracking.store import RUNS, read_record
@@ -62,7 +62,7 @@ def run_flops(config: Config) -> int:
 def measure_speed(config: Config) -> Speed:
     runs = list(_recent_runs())
     if not runs:
-        rate = matrix_multiply_rate() / cores() * config.runtime.threads * EFFICIENCY
+        rate = matrix_multiply_rate() * config.runtime.threads * EFFICIENCY
         return Speed(rate, {}, "this machine's CPU matrix-multiply rate; rough until there are runs")
     rate = statistics.median(first["details"]["flops"] / first["provenance"]["seconds"] for first, _ in runs)
     tokens = defaultdict(list)
@@ -76,13 +76,14 @@ def measure_speed(config: Config) -> Speed:
 
 
 def matrix_multiply_rate() -> float:
-    """FLOP/s on all cores, at the best of a few tries."""
-    matrix = np.ones((768, 768), np.float32)
+    """FLOP/s on one core, at the best of a few tries."""
+    matrix = np.ones((512, 512), np.float32)
     times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        matrix @ matrix
-        times.append(time.perf_counter() - start)
+    with threadpool_limits(1):
+        for _ in range(5):
+            start = time.perf_counter()
+            matrix @ matrix
+            times.append(time.perf_counter() - start)
     return 2 * len(matrix) ** 3 / min(times)
 
 

@@ -64,6 +64,7 @@ def _carry_out(run: Run, step: Step, on_point: OnPoint) -> None:
 
 
 def _record(step: Step, work: Callable[[], StepResult]) -> None:
+    log.info("Starting %s.", step.name)
     start = time.monotonic()
     result = work()
     step.record(result, time.monotonic() - start)

@@ -23,11 +23,12 @@ class LaunchProgress:
         self._weights = {job.folder: self._weight(job) for job in jobs}
         self._done = dict.fromkeys(self._weights, 0.0)
         self._ended = 0
+        self._first: tuple[float, float] | None = None
         self._live = sys.stderr.isatty()
 
     def trained(self, job: Job, tokens: float) -> None:
         self._done[job.folder] = (1 - SHARE_AFTER_PRETRAINING) * min(1, tokens / job.config.train.tokens)
-        if self._live or time.monotonic() - self._shown > SECONDS_BETWEEN_LOGGED_LINES:
+        if self._live or not self._first or time.monotonic() - self._shown > SECONDS_BETWEEN_LOGGED_LINES:
             self._show("running", final=not self._live)
 
     def ended(self, job: Job, outcome: str) -> None:
@@ -43,6 +44,11 @@ class LaunchProgress:
     def _show(self, news: str, *, final: bool) -> None:
         self._shown = time.monotonic()
         share, elapsed = sum(self._done.values()) / sum(self._weights.values()), self._shown - self._start
-        remaining = f", about {duration(elapsed * (1 - share) / share)} remaining" if 0 < share < 1 else ""
+        # The pace is taken from the first news on, since the imports before it are paid once.
+        self._first = first_share, first_elapsed = self._first or (share, elapsed)
+        remaining = ""
+        if first_share < share < 1:
+            pace = (elapsed - first_elapsed) / (share - first_share)
+            remaining = f", about {duration(pace * (1 - share))} remaining"
         line = f"[{self._ended}/{len(self._weights)} runs, {duration(elapsed)}{remaining}] {news}"
         print("\r\033[K" * self._live + line, end="\n" * final, file=sys.stderr, flush=True)

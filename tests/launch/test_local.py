@@ -1,0 +1,119 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from study.cli.main import main
+from study.launch.manifest import mark_reported
+from study.tracking import runs
+from tests.tiny import refusal, run_json, write_sweep
+
+pytestmark = pytest.mark.usefixtures("tiny_workspace")
+ONE_SEED = ("--set", "seed=0")
+
+
+def finished_at():
+    return {path: path.stat().st_mtime_ns for path in Path("runs").glob("*/pretrain.json")}
+
+
+def manifest(name):
+    return json.loads(Path(f"manifests/{name}.json").read_text())
+
+
+def states(capsys):
+    return {state: count for state, count in run_json(capsys, "status")["counts"].items() if count}
+
+
+def test_sweeps_share_runs_skip_finished_ones_and_add_only_new_seeds(workspace, capsys):
+    first = run_json(capsys, "sweep", "pair-objective", "token-objective", *ONE_SEED)
+    assert (first["runs"], first["skipped"]) == (5, 0)  # nsp, none, sop, plm and no pretraining
+    assert manifest("pair-objective")["arms"][1]["runs"] == manifest("token-objective")["arms"][0]["runs"]
+    before = finished_at()
+    assert run_json(capsys, "plan", "pair-objective")["done"] == 3
+    assert (
+        Path(run_json(capsys, "train", "--set", "objective.pair=sop")["run_dir"], "pretrain.json") in before
+    )
+
+    mark_reported(Path())
+    more = write_sweep(
+        workspace / "more.yaml", objective__pair="none", objective__token=["mlm", "plm"], seed=[0, 1]
+    )
+    assert run_json(capsys, "sweep", more)["skipped"] == 3
+    assert before.items() < finished_at().items() and manifest("more")["late_seeds"] == [1]
+    assert run_json(capsys, "plan", more, "--seeds", "5")["detectable"]["differences"]["token_loss"] > 0
+
+
+def test_a_run_gives_the_same_weights_from_train_and_from_a_worker(capsys):
+    folder = Path(run_json(capsys, "train")["run_dir"])
+    alone = (folder / "model" / "weights.safetensors").read_bytes()
+    shutil.rmtree(folder)
+    run_json(capsys, "sweep", "format-with-nsp", *ONE_SEED)
+    assert (folder / "model" / "weights.safetensors").read_bytes() == alone
+
+
+def test_a_nan_run_is_named_and_does_not_stop_the_others(workspace, capsys):
+    sweep = write_sweep(workspace / "rates.yaml", train__learning_rate=[1e30, 0.003])
+    (failure,) = run_json(capsys, "sweep", sweep, status=1)["failed"]
+    assert "rates: 1e+30, seed 0" in failure and "NaN" in failure
+    assert states(capsys) == {"done": 2, "failed": 1}
+
+
+def test_a_record_counts_without_its_weights_until_a_new_step_needs_them(capsys):
+    folder = Path(run_json(capsys, "train")["run_dir"])
+    weights, before = (folder / "model" / "weights.safetensors").read_bytes(), finished_at()
+    listed = run_json(capsys, "clean", "--weights")
+    assert [item["kind"] for item in listed["items"]] == ["weights"] and (folder / "model").exists()
+    assert run_json(capsys, "clean", "--weights", "--yes")["freed_bytes"] > len(weights)
+    run_json(capsys, "train")
+    assert not (folder / "model").exists()
+    run_json(capsys, "train", "--set", "probe.boundaries=30")
+    assert (folder / "model" / "weights.safetensors").read_bytes() == weights and finished_at() == before
+
+
+def test_stale_runs_are_redone_beside_the_old_ones_unless_kept(capsys, monkeypatch):
+    old = run_json(capsys, "train")["run_dir"]
+    real = runs.fingerprint
+    monkeypatch.setattr(
+        runs, "fingerprint", lambda step, plugins: "edited00" if step == "pretrain" else real(step)
+    )
+    assert states(capsys) == {"stale": 1}
+    assert run_json(capsys, "train", "--set", "runtime.keep_stale=true")["run_dir"] == old
+    new = run_json(capsys, "train")["run_dir"]
+    assert new != old and states(capsys) == {"stale": 1, "done": 1}
+    run_json(capsys, "clean", "--yes")
+    assert Path(old).exists()
+    run_json(capsys, "clean", "--stale", "--yes")
+    assert not Path(old).exists() and states(capsys) == {"done": 1}
+
+
+def test_documents_of_one_sentence_are_refused_before_any_training(capsys):
+    Path("lines.jsonl").write_text(
+        "".join(f'{{"text": "Sentence number {n} stands alone."}}\n' for n in range(50))
+    )
+    message = refusal(capsys, "sweep", "pair-objective", "--set", "corpus.source=lines.jsonl")
+    assert "one sentence" in message and not Path("runs").exists()
+
+
+def test_a_record_from_a_newer_release_is_refused(capsys):
+    record = Path(run_json(capsys, "train")["run_dir"], "pretrain.json")
+    record.write_text(record.read_text().replace('"format_version":1', '"format_version":20'))
+    assert "newer release" in refusal(capsys, "train")
+
+
+def test_a_users_own_objective_and_format_join_a_sweep_and_its_report(workspace, capsys):
+    """The files are the worked examples in the docs."""
+    page = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
+    for block in page.split("```python\n# ")[1:]:
+        name, _, source = block.partition("```")[0].partition("\n")
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(source)
+    (sample,) = run_json(capsys, "samples", "-n", "1", "--set", "objective.token=left-to-right")
+    ranks = [sample["ranks"][position] for position, _ in sample["targets"]]
+    assert len(ranks) > 1 and ranks == sorted(ranks)
+    orders = write_sweep(workspace / "orders.yaml", objective__token=["plm", "left-to-right"])
+    rows = write_sweep(workspace / "rows.yaml", input__format=["doc-sentences", "single-sentence"])
+    assert run_json(capsys, "sweep", orders, rows)["runs"] == 5
+    assert main(["report"]) == 0
+    report = Path("report/report.md").read_text()
+    assert "left-to-right" in report and "single-sentence" in report
