@@ -95,7 +95,7 @@ def judged(table: Sequence[Contrast], uninformative: Mapping[str, str] | None = 
 
 
 def withheld(row: Contrast, uninformative: Mapping[str, str]) -> Contrast:
-    if row.verdict or row.spec.name not in uninformative:
+    if row.verdict or row.spec.name not in uninformative or (row.estimate and row.estimate.seeds == 1):
         return row
     return replace(row, verdict=Verdict(UNINFORMATIVE, uninformative[row.spec.name]))
 
@@ -145,7 +145,11 @@ def uninformative_tasks(floors: Sequence[Contrast]) -> dict[str, str]:
     tested = [row for row in floors if row.verdict and row.verdict.p is not None]
     beaten = {row.spec.name for row in tested if row.word == BETTER}
     floor = {"no pretraining": "the control without pretraining", "trivial answer": "the trivial answer"}
-    return {r.spec.name: f"no arm beats {floor[r.against]}" for r in tested if r.spec.name not in beaten}
+    return {
+        r.spec.name: f"no arm is shown to beat {floor[r.against]}"
+        for r in tested
+        if r.spec.name not in beaten
+    }
 
 
 def effects(sweep: Sweep, spec: Spec) -> list[Contrast]:

@@ -1,6 +1,7 @@
 """Manifests, with the records that they name: sweeps, their arms and runs, and the released checkpoints."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -103,6 +104,15 @@ class Study:
     store: Store
     sweeps: list[Sweep]
     released: list[Released]
+
+
+def distinct_untrained(arms: Sequence[Arm]) -> list[tuple[str, Arm]]:
+    """Arms of one shape share their control without pretraining, which is then shown once."""
+    found: dict[tuple[str, ...], Arm] = {}
+    for untrained in (arm.untrained for arm in arms if arm.untrained):
+        paths = tuple(record.path for run in untrained.runs for record in run.records.values())
+        found.setdefault(paths, untrained)
+    return [("No pretraining" if len(found) == 1 else arm.name, arm) for arm in found.values()]
 
 
 def load_study(root: Path) -> Study:

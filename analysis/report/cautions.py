@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from analysis.report.cells import counted, listed
-from analysis.sweeps import Arm, Sweep
+from analysis.report.cells import counted, listed, mean_detail, rounded_count
+from analysis.sweeps import Arm, Sweep, distinct_untrained
+
+_OUTCOMES = {"failed": "failed", "missing": "is missing", "diverged": "diverged, and keeps its scores,"}
 
 
 def confound_warnings(problems: Sequence[str]) -> list[str]:
@@ -11,7 +13,13 @@ def confound_warnings(problems: Sequence[str]) -> list[str]:
 
 
 def scope_of(sweep: Sweep) -> str:
-    return f"{sweep.scale} scale, corpus {sweep.corpus}, {counted(len(sweep.seeds), 'seed')}"
+    """With the budget, since a scale's defaults can be overridden."""
+    budgets = {mean_detail(arm, "tokens") for arm in sweep.arms}
+    sizes = list(dict.fromkeys(rounded_count(tokens) for tokens in sorted(filter(None, budgets))))
+    budget = [f"{' to '.join(dict.fromkeys((sizes[0], sizes[-1])))} tokens a run"] if sizes else []
+    return ", ".join(
+        [f"{sweep.scale} scale", *budget, f"corpus {sweep.corpus}", counted(len(sweep.seeds), "seed")]
+    )
 
 
 def sweep_cautions(sweep: Sweep) -> list[str]:
@@ -27,9 +35,17 @@ def sweep_cautions(sweep: Sweep) -> list[str]:
 
 
 def arm_cautions(arms: Sequence[Arm]) -> list[str]:
-    every = [member for arm in arms for member in (arm, arm.untrained) if member]
-    found = [caution for arm in every for caution in _incomplete(arm)]
-    if stale := [arm.name for arm in every if any(run.stale for run in arm.runs)]:
+    every = [(arm.name, arm) for arm in arms]
+    every += [
+        (name.replace("No pretraining", "the untrained control"), arm)
+        for name, arm in distinct_untrained(arms)
+    ]
+    affected: dict[str, list[str]] = {}
+    for name, arm in every:
+        for problem in _incomplete(arm):
+            affected.setdefault(problem, []).append(name)
+    found = [f"{problem} of {listed(names)}." for problem, names in affected.items()]
+    if stale := [name for name, arm in every if any(run.stale for run in arm.runs)]:
         found.append(f"Kept although the code has changed since: runs of {listed(stale)}.")
     for arm in arms:
         if arm.tuning and arm.tuning.at_edge:
@@ -54,13 +70,11 @@ def arm_cautions(arms: Sequence[Arm]) -> list[str]:
 
 
 def _incomplete(arm: Arm) -> Iterator[str]:
-    total = counted(len(arm.runs), "run")
-    for status in ("failed", "missing"):
-        if count := arm.count("pretrain", status):
-            yield f"{arm.name}: pretraining {status} in {count} of {total}."
+    """A step after a pretraining that gave nothing is not counted again."""
     trained = [run for run in arm.runs if "pretrain" in run.records]
-    for step in dict.fromkeys(step for run in trained for step in run.steps):
-        for status in ("failed", "missing", "diverged"):
-            if count := sum(step in run.steps and run.status(step) == status for run in trained):
-                kept = "; the scores are kept" if status == "diverged" else ""
-                yield f"{arm.name}: {step} {status} in {count} of {total}{kept}."
+    for step in dict.fromkeys(step for run in arm.runs for step in run.steps):
+        runs = arm.runs if step == "pretrain" else trained
+        what = "Pretraining" if step == "pretrain" else f"The {step} step"
+        for status, verb in _OUTCOMES.items():
+            if count := sum(step in run.steps and run.status(step) == status for run in runs):
+                yield f"{what} {verb} in {count} of {counted(len(arm.runs), 'run')}"

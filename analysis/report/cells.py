@@ -24,6 +24,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def rounded_count(count: float) -> str:
+    """1,502,310 as 1.5M."""
+    size, letter = next((pair for pair in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if count >= pair[0]), (1, ""))
+    return f"{float(f'{count / size:.2g}'):g}{letter}"
+
+
 def listed(items: Iterable[object]) -> str:
     *first, last = [str(item) for item in items]
     return f"{', '.join(first)} and {last}" if first else last

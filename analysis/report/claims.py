@@ -167,7 +167,7 @@ def _row(item: Evidence) -> list[Cell]:
         ]
     tokens = cells.mean_detail(row.arm, "tokens") or 0
     size = cells.label(
-        sweep.scale, f"{tokens / 1e6:,.1f}M tokens, {cells.counted(row.estimate.seeds, 'seed')}"
+        sweep.scale, f"{cells.rounded_count(tokens)} tokens, {cells.counted(row.estimate.seeds, 'seed')}"
     )
     reading = replace(
         cells.label(item.reading, "on another task" * (not item.on_its_measure)), tone=item.reading

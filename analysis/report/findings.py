@@ -95,6 +95,8 @@ def _tally(rows: Sequence[Contrast]) -> str:
         UNINFORMATIVE: UNINFORMATIVE,
         NO_VERDICT: "without a verdict",
     }
+    if reasons := {row.verdict.reason for row in rows if row.verdict and row.word == NO_VERDICT}:
+        names[NO_VERDICT] += f" ({'; '.join(sorted(reasons)[:MOST_NAMED])})"
     parts = [f"{words[word]} {name}" for word, name in names.items() if words[word]]
     return f"{counted(len(rows), 'comparison')}: {', '.join(parts)}."
 

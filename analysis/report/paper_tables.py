@@ -13,10 +13,10 @@ from analysis.report.sweep_tables import (
     CORRECTED,
     INTERVALS,
     OUTCOME,
-    distinct_untrained,
     outcome,
     task_notes,
 )
+from analysis.sweeps import distinct_untrained
 
 FORMATS = {
     "segment-pair with NSP": layout.WITH_NSP,
@@ -53,6 +53,7 @@ def format_tables(pool: Pool) -> list[Table]:
         if arm
     ]
     columns = ["Format", *(cells.TRAINING_FACTS[name][0] for name in _ROW_FACTS)]
+    crossing = "Means over seeds. A pair crosses documents when its false B comes from another one."
     tables = [
         _roberta_layout(lineup, published),
         _steps(
@@ -61,7 +62,7 @@ def format_tables(pool: Pool) -> list[Table]:
             lineup,
             steps,
         ),
-        Table("format-rows", "What a row holds in each format", columns, rows),
+        Table("format-rows", "What a row holds in each format", columns, rows, [crossing]),
     ]
     return [layout.of_lineup(table, lineup, places) for table in tables if table.rows]
 

@@ -10,9 +10,9 @@ from analysis.records import Record
 from analysis.report import cells
 from analysis.report.document import Cell, Table
 from analysis.report.paper_layout import MLM_SEGMENTS, NO_PAIR_LOSS, of_lineup
-from analysis.report.sweep_tables import INTERVALS, distinct_untrained
+from analysis.report.sweep_tables import INTERVALS
 from analysis.stats.verdicts import BETTER
-from analysis.sweeps import Released
+from analysis.sweeps import Released, distinct_untrained
 
 ALBERT = Source("ALBERT", 5)
 TRAINED_ON = {

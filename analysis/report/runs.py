@@ -6,9 +6,9 @@ from analysis import guard
 from analysis.records import Store
 from analysis.report import cells
 from analysis.report.document import Cell, Table
-from analysis.report.sweep_tables import distinct_untrained, of_sweep
+from analysis.report.sweep_tables import of_sweep
 from analysis.results import Results
-from analysis.sweeps import Arm, Run
+from analysis.sweeps import Arm, Run, distinct_untrained
 
 
 def runs_table(results: Results, store: Store) -> Table:

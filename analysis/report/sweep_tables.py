@@ -11,7 +11,7 @@ from analysis.report.cautions import confound_warnings, scope_of, sweep_cautions
 from analysis.report.document import Cell, Table, slug
 from analysis.results import Results
 from analysis.stats.verdicts import SETTLED
-from analysis.sweeps import Arm, Sweep
+from analysis.sweeps import Arm, Sweep, distinct_untrained
 
 INTERVALS = "Brackets hold 95% intervals over seeds and examples."
 CORRECTED = "The 95% intervals are uncorrected; verdicts are corrected by Holm's method within a table."
@@ -43,15 +43,6 @@ def of_sweep(table: Table, results: Results) -> Table:
         warnings=confound_warnings(results.confounds),
         context=[f"Sweep {sweep.name}: {scope_of(sweep)}.", *sweep_cautions(sweep), *table.context],
     )
-
-
-def distinct_untrained(arms: Sequence[Arm]) -> list[tuple[str, Arm]]:
-    """Arms of one shape share their control without pretraining, which is then shown once."""
-    found: dict[tuple[str, ...], Arm] = {}
-    for untrained in (arm.untrained for arm in arms if arm.untrained):
-        paths = tuple(record.path for run in untrained.runs for record in run.records.values())
-        found.setdefault(paths, untrained)
-    return [("No pretraining" if len(found) == 1 else arm.name, arm) for arm in found.values()]
 
 
 def task_notes(

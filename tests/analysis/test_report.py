@@ -113,7 +113,9 @@ def test_a_sweep_that_has_not_run_is_reported_as_such(capsys):
     assert main(["report", "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)
     assert printed["findings"][-1]["sentences"] == ["Nothing can be compared yet."]
-    assert "sop: pretraining missing in 3 of 3 runs. (In pair-objective.)" in printed["cautions"]
+    assert printed["cautions"][0].startswith(
+        "Pretraining is missing in 3 of 3 runs of nsp, none, sop and the untrained"
+    )
     assert len(list(Path("report/plots").iterdir())) == 4
 
 

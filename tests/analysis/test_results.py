@@ -53,7 +53,7 @@ def test_a_failed_pretraining_takes_its_arms_verdicts_and_no_others():
     found = rows(manifest)
     assert {row["verdict"] for (_, arm), row in found.items() if arm == "none"} == {"no verdict"}
     assert found["own/swapped", "sop"]["verdict"] == "better"
-    assert "none: pretraining failed in 1 of 3 runs" in cautions(manifest)
+    assert "Pretraining failed in 1 of 3 runs of none." in cautions(manifest)
 
 
 def test_a_missing_run_leaves_the_other_seeds_paired():
@@ -61,7 +61,7 @@ def test_a_missing_run_leaves_the_other_seeds_paired():
     two_seeds, manifest = rows(space.pair_objective(seeds=[0, 2])), space.pair_objective()
     Path(manifest["arms"][1]["runs"][1]["pretrain"]).unlink()
     assert rows(manifest)["token_loss", "none"] == two_seeds["token_loss", "none"]
-    assert "none: pretraining missing in 1 of 3 runs" in cautions(manifest)
+    assert "Pretraining is missing in 1 of 3 runs of none." in cautions(manifest)
 
 
 def test_a_diverged_fine_tuning_keeps_its_score_and_is_counted():
@@ -69,7 +69,7 @@ def test_a_diverged_fine_tuning_keeps_its_score_and_is_counted():
     before = rows(manifest)
     edit(Path(manifest["arms"][2]["runs"][0]["tasks"]["sst2"]), lambda r: r.update(status="diverged"))
     assert rows(manifest) == before
-    assert "sop: task sst2 diverged in 1 of 3 runs" in cautions(manifest)
+    assert "sst2 step diverged, and keeps its scores, in 1 of 3 runs of sop." in cautions(manifest)
 
 
 def test_stale_runs_late_seeds_and_a_starting_checkpoint_are_said():
