@@ -15,22 +15,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from study.errors import StudyError
 from study.files.atomic import write_bytes
 from study.launch.jobs import Job, SweepRuns, jobs_of
 from study.launch.local import run_locally
 from study.launch.machine import gpus, worker_environments
-from study.launch.sweep_file import BUILT_IN_WORKSPACE, file_name
+from study.launch.sweep_file import BUILT_IN_WORKSPACE
 from study.launch.sweeps import Sweep
-from study.tracking.store import read_record
+from study.tracking.store import read_record, record_status
 from study.tracking.wandb_account import (
-    TRACKING,
     check_destination,
     client_environment,
     destination,
     mode,
     reason,
     require_login,
+    scratch_folder,
 )
 from study.tracking.wandb_upload import NO_ANSWER, note_outage
 
@@ -48,11 +50,10 @@ def run_with_wandb(
     before = {job.folder: _failures(job) for job in jobs}
     waiting = [each.sweep for each in planned if any(job.missing() for job in jobs_of([each]))]
     for sweep in waiting:
-        if sweep.variant_of:  # tuned settings are in no sweep file
-            continue
-        if not (name := _create(sweep, assignments)):
-            break
-        _run_agents(name, sweep, workers)
+        with scratch_folder() as scratch:
+            if not (name := _create(sweep, assignments, Path(scratch))):
+                break
+            _run_agents(name, sweep, workers, Path(scratch))
     failed = {job.folder: new for job in jobs if (new := _failures(job) - before[job.folder])}
     left = [job for job in jobs if job.missing() and job.folder not in failed]
     if left:
@@ -77,16 +78,16 @@ def wandb_config(sweep: Sweep, assignments: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _create(sweep: Sweep, assignments: Sequence[str]) -> str:
+def _create(sweep: Sweep, assignments: Sequence[str], scratch: Path) -> str:
     """The sweep's name on the server, or nothing if the server cannot be reached."""
-    settings, file = sweep.control.wandb, TRACKING / "launched" / f"{file_name(sweep.name)}.yaml"
+    settings, file = sweep.control.wandb, scratch / "sweep.yaml"
     check_destination(settings)
     _write_config(file, wandb_config(sweep, assignments))
     command = [sys.executable, "-P", "-m", "wandb", "sweep", str(file)]
     try:
         said = subprocess.run(
             command,
-            env=_environment(sweep) | {"WANDB_SILENT": "false"},
+            env=_environment(sweep, scratch) | {"WANDB_SILENT": "false"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -104,12 +105,10 @@ def _create(sweep: Sweep, assignments: Sequence[str]) -> str:
 
 def _write_config(file: Path, config: dict[str, Any]) -> None:
     """As YAML proper, since PyYAML would read JSON's 1e-05 as text."""
-    import yaml
-
     write_bytes(file, yaml.safe_dump(json.loads(json.dumps(config)), sort_keys=False).encode())
 
 
-def _run_agents(name: str, sweep: Sweep, workers: int | None) -> None:
+def _run_agents(name: str, sweep: Sweep, workers: int | None, scratch: Path) -> None:
     """However this ends, closing an agent's input tells it to checkpoint its run and stop."""
     config = sweep.control
     places = worker_environments(config, gpus(config), workers)[: len(sweep.arms) * len(sweep.seeds)]
@@ -126,7 +125,7 @@ def _run_agents(name: str, sweep: Sweep, workers: int | None) -> None:
             stack.enter_context(
                 subprocess.Popen(
                     command,
-                    env=_environment(sweep) | place,
+                    env=_environment(sweep, scratch) | place,
                     stdin=subprocess.PIPE,
                     stdout=2,  # standard output is for the result alone
                     process_group=0,
@@ -138,11 +137,10 @@ def _run_agents(name: str, sweep: Sweep, workers: int | None) -> None:
             agent.wait()
 
 
-def _environment(sweep: Sweep) -> dict[str, str]:
+def _environment(sweep: Sweep, scratch: Path) -> dict[str, str]:
     entity, project = destination(sweep.control.wandb)
-    return client_environment(TRACKING) | {
+    return client_environment(scratch) | {
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]),
-        "WANDB_DIR": str(TRACKING.absolute()),
         "WANDB_PROJECT": project,
         **({"WANDB_ENTITY": entity} if entity else {}),
         "WANDB_MODE": "online",
@@ -154,5 +152,5 @@ def _environment(sweep: Sweep) -> dict[str, str]:
 
 def _failures(job: Job) -> set[tuple[str, int]]:
     """With the time of each, to tell a new failure from one that an earlier launch left."""
-    failed = [step.path for _, step in job.steps() if step.status() == "failed"]
+    failed = [step.path for _, step in job.steps() if record_status(step.path) == "failed"]
     return {(read_record(path)["details"]["error"], path.stat().st_mtime_ns) for path in failed}

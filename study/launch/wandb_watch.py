@@ -14,7 +14,7 @@ import time
 import psutil
 from wandb.cli.cli import cli
 
-from study.launch.local import SECONDS_TO_SAVE_A_CHECKPOINT
+from study.launch.worker import SECONDS_TO_SAVE_A_CHECKPOINT
 
 SECONDS_BETWEEN_HEARTBEATS = 5  # the agent's own
 

@@ -3,6 +3,7 @@
 import configparser
 import os
 import re
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -63,25 +64,28 @@ def check_destination(settings: WandbSettings) -> None:
             raise StudyError(f"W&B takes names of up to 128 characters without / \\ # ? % :, not '{name}'.")
 
 
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """For an online client, whose logs quote the server and whose artifacts name their staging path."""
+    return tempfile.TemporaryDirectory(prefix="study-wandb-", ignore_cleanup_errors=True)
+
+
 def client_environment(scratch: Path, *, for_agent: bool = False) -> dict[str, str]:
     """Keeps the client's files out of the home folder, and an agent's run id from every other run."""
     dropped = ("WANDB_SERVICE", "WANDB_RESUME", "WANDB_MODE", *(() if for_agent else _SET_BY_AGENT))
-    defaults = {
-        "WANDB_CACHE_DIR": str(scratch.absolute() / "cache"),
-        "WANDB_DATA_DIR": str(scratch.absolute() / "data"),
-        "WANDB_ERROR_REPORTING": "false",
-    }
-    if server := _client_setting("base_url"):  # the client may look for its settings file elsewhere
-        defaults["WANDB_BASE_URL"] = server
-    return defaults | {name: value for name, value in os.environ.items() if name not in dropped}
+    environment = {name: value for name, value in os.environ.items() if name not in dropped}
+    environment.setdefault("WANDB_ERROR_REPORTING", "false")
+    if server := _client_setting("base_url"):  # with WANDB_DIR moved, the client would miss its settings file
+        environment["WANDB_BASE_URL"] = server
+    root = scratch.absolute()
+    folders = {"WANDB_DIR": root, "WANDB_CACHE_DIR": root / "cache", "WANDB_DATA_DIR": root / "data"}
+    return environment | {name: str(folder) for name, folder in folders.items()}
 
 
 @contextmanager
-def client_session(scratch: Path, mode: str, *, for_agent: bool = False) -> Iterator[None]:
+def client_session(scratch: Path, mode: str) -> Iterator[None]:
     """The client reads its environment when it starts, so it is started anew in one that is ours."""
     before = dict(os.environ)
-    ours = {"WANDB_MODE": mode, "WANDB_SILENT": "true"}
-    _replace_environment(client_environment(scratch, for_agent=for_agent) | ours)
+    _replace_environment(client_environment(scratch) | {"WANDB_MODE": mode, "WANDB_SILENT": "true"})
     try:
         import wandb
 

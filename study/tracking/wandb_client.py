@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from study.tracking.wandb_account import client_session
-from study.tracking.wandb_content import Content, Row, artifact_name, content_of, note_new_blocks
+from study.tracking.wandb_content import Content, Row, artifact_name, content_of, note_new_blocks, sweep_key
 from study.tracking.wandb_link import LONGEST_LABEL, Link
 
 # No host name, paths, packages, git remote, console or system probes: the record holds the provenance.
@@ -25,11 +25,10 @@ _DISCREET = {
 }
 
 
-def start_run(folder: Path, link: Link, **settings: Any) -> Any:
+def start_run(link: Link, **settings: Any) -> Any:
     import wandb
 
     run = wandb.init(
-        dir=folder,
         id=link.id,
         entity=link.entity or None,
         project=link.project,
@@ -41,22 +40,18 @@ def start_run(folder: Path, link: Link, **settings: Any) -> Any:
         allow_val_change=True,
         settings=wandb.Settings(**_DISCREET, **settings),
     )
-    for axis in ("tokens", "finetune_step"):
+    sections = {"tokens": ["train", *map(sweep_key, link.sweeps)], "finetune_step": ["finetune"]}
+    for axis, prefixes in sections.items():
         run.define_metric(axis, hidden=True)
+        for prefix in prefixes:
+            run.define_metric(f"{prefix}/*", step_metric=axis, step_sync=False)
     return run
 
 
 def log_missing_rows(run: Any, history: Sequence[Row]) -> None:
     """A resumed run says that it is at step 0, but drops the steps that the server already has."""
     for step in range(run.step, len(history)):
-        define_axes(run, history[step])
         run.log(history[step], step=step, commit=True)
-
-
-def define_axes(run: Any, row: Row) -> None:
-    axis = "tokens" if "tokens" in row else "finetune_step"
-    for name in row.keys() - {axis}:
-        run.define_metric(name, step_metric=axis, step_sync=False)
 
 
 def log_numbers(run: Any, content: Content) -> None:
@@ -93,7 +88,7 @@ def offline_run(folder: Path, link: Link) -> Iterator[Any]:
     for old in [*folder.glob("wandb/offline-run-*"), folder / "wandb" / "data", folder / "wandb" / "cache"]:
         shutil.rmtree(old, ignore_errors=True)
     with client_session(folder / "wandb", "offline"):
-        run, status = start_run(folder, link), 1
+        run, status = start_run(link, root_dir=str(folder)), 1
         try:
             yield run
             content = content_of(folder, note_new_blocks(folder))

@@ -17,7 +17,7 @@ from study.files.atomic import write_bytes
 from study.launch.manifest import MANIFESTS
 from study.launch.sweep_file import file_name
 from study.tracking.results import digest
-from study.tracking.store import FORMAT_VERSION, PRETRAIN_RECORD, read_record
+from study.tracking.store import FORMAT_VERSION, PRETRAIN_RECORD, read_record, record_status
 from study.tracking.wandb_account import TRACKING
 from study.tracking.wandb_link import LINK_FILE, PUBLIC_FIELDS, Link, editing_link, read_link
 
@@ -198,7 +198,7 @@ def _record_files(folder: Path) -> list[Path]:
 
 
 def _is_finished(record: Path) -> bool:
-    return record.exists() and read_record(record)["status"] != "failed"
+    return record_status(record) in ("complete", "diverged")
 
 
 def _stamps(files: Iterable[Path]) -> list[tuple[str, int]]:

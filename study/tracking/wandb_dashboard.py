@@ -13,7 +13,14 @@ from study.errors import StudyError
 from study.files.atomic import write_json
 from study.launch.locks import Busy, locked
 from study.tracking.store import FORMAT_VERSION, read_record
-from study.tracking.wandb_account import TRACKING, client_environment, client_session, destination, reason
+from study.tracking.wandb_account import (
+    TRACKING,
+    client_environment,
+    client_session,
+    destination,
+    reason,
+    scratch_folder,
+)
 from study.tracking.wandb_client import rewrite_offline_run
 from study.tracking.wandb_content import sweep_key
 from study.tracking.wandb_publish import logged_runs
@@ -38,7 +45,7 @@ def build_workspace(entity: str, project: str, sweeps: Sequence[str]) -> Any:
         settings=workspaces.WorkspaceSettings(max_runs=100),
         runset_settings=workspaces.RunsetSettings(
             groupby=[workspaces.Metric("Group")],
-            filters=[workspaces.Metric("JobType") != "copy"],  # it would count its seed twice
+            filters="Metric('JobType') != 'copy'",  # it would count its seed twice
         ),
     )
 
@@ -47,7 +54,7 @@ def save_workspace(settings: WandbSettings, sweeps: Sequence[str]) -> str:
     """Returns its address. Saving again replaces the view that was saved before."""
     known = read_record(SAVED_VIEWS)["views"] if SAVED_VIEWS.exists() else {}
     entity, project = destination(settings)
-    with client_session(TRACKING, "online"):
+    with scratch_folder() as scratch, client_session(Path(scratch), "online"):
         import wandb
 
         try:

@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from study.files.atomic import write_bytes, write_json
 from study.launch.manifest import MANIFESTS
 from study.tracking.results import digest
 from study.tracking.store import FORMAT_VERSION, read_record
-from study.tracking.wandb_account import client_session, reason, require_login
+from study.tracking.wandb_account import client_session, reason, require_login, scratch_folder
 from study.tracking.wandb_content import RECORD_TYPE, SWEEP_TYPE, artifact_name, named_records
 from study.tracking.wandb_link import LINK_FILE
 
@@ -26,7 +25,7 @@ def download_records(project: str, folder: Path) -> None:
     if not re.fullmatch(r"[^/:]+/[^/:]+", project):
         raise StudyError(f"--from-wandb takes ENTITY/PROJECT, not '{project}'.")
     require_login("--from-wandb")
-    with tempfile.TemporaryDirectory() as scratch, client_session(Path(scratch), "online"):
+    with scratch_folder() as scratch, client_session(Path(scratch), "online"):
         try:
             files = _Project(project, Path(scratch)).files()
         except StudyError:

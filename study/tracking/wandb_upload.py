@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from study.files.atomic import write_bytes
-from study.tracking.wandb_account import TRACKING, client_environment
+from study.tracking.wandb_account import TRACKING, client_environment, scratch_folder
 from study.tracking.wandb_link import read_link
 
 OUTAGE = TRACKING / "outage"
@@ -25,10 +25,12 @@ log = logging.getLogger(__name__)
 
 class Uploader:
     def __init__(self, action: str, folders: Sequence[Path], *, for_agent: bool = False) -> None:
+        self._scratch = scratch_folder()
+        environment = client_environment(Path(self._scratch.name), for_agent=for_agent)
         self._process = subprocess.Popen(
             # -P: a folder named wandb/ or study/ in the workspace is not a package.
             [sys.executable, "-P", "-m", "study.tracking.wandb_uploader", action, *map(str, folders)],
-            env=client_environment(TRACKING, for_agent=for_agent),
+            env=environment | {"WANDB_MODE": "online", "WANDB_SILENT": "true"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -52,6 +54,7 @@ class Uploader:
         """The client's own helper process ends when it sees this one gone."""
         self._process.kill()
         self._process.communicate()
+        self._scratch.cleanup()
 
 
 def patience(folder: Path, seconds: float) -> float:

@@ -15,7 +15,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from study.tracking.wandb_account import TRACKING, agent_run_id, client_session, reason
+from study.tracking.wandb_account import agent_run_id, reason
 from study.tracking.wandb_client import log_files, log_missing_rows, log_numbers, start_run
 from study.tracking.wandb_content import (
     Content,
@@ -56,19 +56,18 @@ def main(action: str, folders: list[Path]) -> None:
     threading.Thread(target=ending.listen, daemon=True).start()
     if action == "send":
         ending.set()
-    for_agent = agent_run_id()
-    with client_session(TRACKING, "online", for_agent=bool(for_agent)):
-        for folder in folders:
-            error = _attempt(folder, for_agent, ending)
-            while error and not ending.wait(SECONDS_BETWEEN_ATTEMPTS):
-                error = _attempt(folder, for_agent, ending)
-            print(json.dumps({"error": error}), flush=True)
+    for folder in folders:
+        error = _attempt(folder, ending)
+        while error and not ending.is_set():
+            ending.wait(SECONDS_BETWEEN_ATTEMPTS)
+            error = _attempt(folder, ending)
+        print(json.dumps({"error": error}), flush=True)
     os._exit(0)  # without waiting for the listener
 
 
-def _attempt(folder: Path, agent_id: str, ending: Ending) -> str:
+def _attempt(folder: Path, ending: Ending) -> str:
     try:
-        return _upload(folder, agent_id, ending)
+        return _upload(folder, agent_run_id(), ending)
     except Exception as error:
         return reason(error)
 
@@ -77,7 +76,7 @@ def _upload(folder: Path, agent_id: str, ending: Ending) -> str:
     link = note_new_blocks(folder)
     is_copy = agent_id not in ("", link.id)
     shown = dataclasses.replace(link, id=agent_id, job_type="copy", group="") if is_copy else link
-    run, status = start_run(folder, shown, resume="allow", **_RETRIES), 1
+    run, status = start_run(shown, resume="allow", **_RETRIES), 1
     try:
         if not is_copy:
             with editing_link(folder) as stored:

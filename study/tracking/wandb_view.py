@@ -11,7 +11,7 @@ from study.files.atomic import write_json
 from study.launch.jobs import Job
 from study.tracking.store import FORMAT_VERSION
 from study.tracking.wandb_account import agent_run_id, mode, reason
-from study.tracking.wandb_client import define_axes, log_missing_rows, offline_run
+from study.tracking.wandb_client import log_missing_rows, offline_run
 from study.tracking.wandb_content import EXAMPLES, Row, pretraining_points, pretraining_row, save_points
 from study.tracking.wandb_link import Link, editing_link
 from study.tracking.wandb_upload import FINISHED, INTERRUPTED, Uploader, had_an_outage, note_outage, patience
@@ -32,9 +32,7 @@ class View:
         with _harmless():
             self._points.append(point)
             save_points(self._job.folder, self._points)
-            row = pretraining_row(point, self._link)
-            define_axes(self._logger.experiment, row)
-            self._logger.log_metrics(row)
+            self._logger.log_metrics(pretraining_row(point, self._link))
 
     def start(self, stack: ExitStack) -> None:
         from pytorch_lightning.loggers import WandbLogger
