@@ -10,6 +10,7 @@ from study.launch.manifest import write_manifest
 from study.launch.sweeps import Sweep, load_sweeps
 from study.launch.wandb_agent import run_with_wandb
 from study.tracking.wandb_publish import after_sweep
+from study.training.ranks import check_one_node
 
 EXAMPLE = "study sweep pair-objective sharing --workers 2"
 log = logging.getLogger(__name__)
@@ -78,6 +79,8 @@ def _launch(planned: list[SweepRuns], waiting: list[Job], arguments: argparse.Na
         from study.launch.slurm import run_on_slurm
 
         return run_on_slurm(waiting, arguments.workers)
+    for job in waiting:
+        check_one_node(job.config.runtime)
     if arguments.launcher == "wandb":  # an agent runs a sweep file, and tuned settings are in none
         shared = [each for each in planned if not each.sweep.variant_of]
         failures = run_with_wandb(shared, arguments.workers, arguments.set)

@@ -121,7 +121,8 @@ def _resources(config: Config) -> dict[str, Any]:
 
 def _submit(executor: _Executor, array: list[Job]) -> dict[str, Job]:
     try:
-        submitted = executor.map_array(run_task, array)
+        with submitit.helpers.clean_env():  # the launcher may itself be in a Slurm job
+            submitted = executor.map_array(run_task, array)
     except FailedJobError as error:
         raise StudyError(f"Slurm refused the jobs: {error}") from None
     names = {each.job_id: job for each, job in zip(submitted, array, strict=True)}

@@ -32,7 +32,7 @@ from study.errors import StudyError
 from study.launch.worker import PRELOAD
 from study.training.devices import pick_device
 from study.training.progress import Diverged
-from study.training.ranks import LOOPBACK, Place
+from study.training.ranks import LOOPBACK, Place, check_one_node
 
 PATIENCE = timedelta(minutes=10)  # with a rank that is silent; one that has died is noticed at once
 SECONDS_TO_LEAVE = 10
@@ -154,11 +154,7 @@ def _led(team: _Team) -> Iterator[_Team]:
 
 @contextmanager
 def _own_peers(config: Config) -> Iterator[None]:
-    if config.runtime.nodes > 1:
-        raise StudyError(
-            f"runtime.nodes={config.runtime.nodes} needs a process for each device of each node. Start "
-            "`study train` with srun or torchrun, or use `study sweep --launcher slurm`."
-        )
+    check_one_node(config.runtime)
     place = Place(0, 0, config.runtime.devices, LOOPBACK, port=0)
     store = _open_store(place)
     context = multiprocessing.get_context("forkserver")

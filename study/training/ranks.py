@@ -37,6 +37,14 @@ def only_rank_zero(runtime: RuntimeSettings) -> AbstractContextManager[None]:
     return leading(place)
 
 
+def check_one_node(runtime: RuntimeSettings) -> None:
+    if runtime.nodes > 1:
+        raise StudyError(
+            f"runtime.nodes={runtime.nodes} needs a process for each device of each node. Start "
+            "`study train` with srun or torchrun, or use `study sweep --launcher slurm`."
+        )
+
+
 def launched_place(runtime: RuntimeSettings) -> Place | None:
     """None unless a launcher started this process as one of several for a run."""
     wanted = runtime.devices * runtime.nodes

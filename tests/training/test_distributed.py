@@ -167,7 +167,9 @@ def test_nodes_all_leave_when_the_run_diverges_or_is_already_done(tiny_workspace
 
 
 def test_several_nodes_need_a_launcher(tiny_workspace, capsys):
-    assert "srun or torchrun" in refusal(capsys, "train", *sets({"runtime.nodes": 2, "train.pair_groups": 2}))
+    settings = sets({"runtime.nodes": 2, "train.pair_groups": 2})
+    for command in (["train"], ["sweep", "pair-objective"]):
+        assert "srun or torchrun" in refusal(capsys, *command, *settings)
 
 
 def test_a_place_comes_from_srun_only_if_the_run_has_several_processes(monkeypatch):
