@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from scipy import special
 
 ALPHA = 0.05
+# Seeds that disagree on single examples can tie on the mean by chance, which must not close the interval.
+# Holding them to the whole residual would make it too wide.
+LEAST_OF_RESIDUAL = 0.05
 Array = NDArray[np.float64]
 
 
@@ -87,4 +90,5 @@ def estimate(scores: Array, clusters: NDArray[np.integer]) -> Estimate:
     between = float((shared**2).sum()) / (count - 1)
     residual = float(((totals - shared) ** 2).sum()) / (max(seeds - 1, 1) * (count - 1))
     example_variance = max(between - residual / seeds, 0.0) / count
+    seed_variance = max(seed_variance, LEAST_OF_RESIDUAL * residual / count)
     return Estimate(float(means.mean()), seeds, count, seed_variance, example_variance)

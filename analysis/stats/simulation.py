@@ -20,7 +20,12 @@ MEAN_CLUSTER = 5
 SEED_COUNTS = (3, 5, 10)
 SCORES = ("accuracy", "accuracy, clustered", "F1, clustered")
 # Standard deviations of an arm's luck with the seed, with the example, and with both together.
-NOISE = {"seeds": (0.08, 0.05, 0.1), "both": (0.035, 0.3, 0.2), "examples": (0.005, 0.6, 0.1)}
+NOISE = {
+    "seeds": (0.08, 0.05, 0.1),
+    "both": (0.035, 0.3, 0.2),
+    "examples": (0.005, 0.6, 0.1),
+    "residual": (0.002, 0.02, 0.5),
+}
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ def _ramp(z: float) -> float:
     return z * float(special.ndtr(z)) + math.exp(-z * z / 2) / math.sqrt(2 * math.pi)
 
 
-def main(trials: int = 4000) -> None:
+def main(trials: int = 2000) -> None:
     print("| Main noise | Scores | Seeds | Coverage, no gap | Coverage, gap of 4 | Power, gap of 4 |")
     print("|---|---|--:|--:|--:|--:|")
     for noise, scores, seeds in itertools.product(NOISE, SCORES, SEED_COUNTS):

@@ -34,6 +34,13 @@ def test_the_variance_is_that_of_a_two_way_analysis_of_variance():
     assert found.error**2 == pytest.approx((seeds + examples - residual) / 6)
 
 
+def test_seeds_that_tie_by_chance_do_not_close_the_interval():
+    first = np.repeat([100.0, -100, 0], [22, 18, 60])
+    scores = np.stack([first, np.roll(first, 25), np.roll(first, 50)])
+    low, high = estimate(scores, np.arange(100)).interval
+    assert low < 0 < 4 < high
+
+
 def test_copies_within_a_cluster_add_no_certainty():
     scores = np.random.default_rng(1).normal(size=(3, 20)) + np.arange(20)
     copied = estimate(np.repeat(scores, 5, axis=1), np.repeat(np.arange(20), 5))

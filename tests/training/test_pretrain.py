@@ -1,16 +1,17 @@
 import copy
 import logging
-import math
 import os
 import shutil
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from study.model.network import Network
 from study.training.checkpoints import latest_checkpoint
+from study.training.evaluation import cloze_rows
 from study.training.optimizer import Optimizer, orthogonalise, schedule
 from study.training.pretrain import build_objective, pretrain
 from study.training.progress import Diverged
@@ -29,8 +30,11 @@ def test_pretraining_learns_the_tokens_and_the_topic(settings, tiny_config, tiny
         "train.cloze_rows": 400,
     }
     result = pretrain(tiny_config(size | settings), tiny_corpus, Path("run"))
-    shares = tiny_corpus.token_counts[tiny_corpus.token_counts > 0] / tiny_corpus.token_counts.sum()
-    assert result.measures["token_loss"].value < -sum(share * math.log(share) for share in shares) - 0.2
+    rows, positions = cloze_rows(tiny_corpus, "test", 400, 48)
+    targets = tiny_corpus.split("test").tokens[rows.starts + positions - 1]
+    unigram_losses = -np.log((tiny_corpus.token_counts[targets] + 1) / tiny_corpus.token_counts.sum())
+    gains = unigram_losses - result.measures["token_loss"].scores
+    assert gains.mean() > 3 * gains.std() / np.sqrt(len(gains))
     assert result.details["validation"]["pair_accuracy"] > 60
     assert result.details["tokens"] == pytest.approx(120_000, rel=0.005)
     assert result.details["false_pair_share"] == pytest.approx(0.5, abs=0.01)
@@ -86,7 +90,7 @@ def test_a_nan_loss_stops_the_run(tiny_config, tiny_corpus):
         pretrain(tiny_config({"train.learning_rate": 1e30}), tiny_corpus, Path("run"))
 
 
-@pytest.mark.parametrize("compiler", ["g++", "no-such-compiler"])
+@pytest.mark.parametrize("compiler", ["no-such-compiler", "g++"])
 def test_compiling_changes_nothing_even_without_a_compiler(compiler, tiny_config, tiny_corpus, monkeypatch):
     if compiler == "g++" and not shutil.which(compiler):
         pytest.skip("needs g++")
