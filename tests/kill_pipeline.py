@@ -63,9 +63,8 @@ def main(kills, seed, root):
             print(f"{done}: {blow} after {seconds:.1f} s, with {finished} runs pretrained", flush=True)
         dvc(folder, "repro")
         assert outcome(folder) == expected, f"{folder.name} differs from the undisturbed run"
-    print(
-        f"{kills} kills in {workspaces} workspaces: {len(expected[0])} tables and {len(expected[1])} models match."
-    )
+    print(f"{kills} kills in {workspaces} workspaces.")
+    print(f"{len(expected[0])} table files and {len(expected[1])} models match the undisturbed run's.")
 
 
 if __name__ == "__main__":

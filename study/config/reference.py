@@ -12,7 +12,7 @@ INTRODUCTION = """# Settings
 
 This page is generated from the schema by `make docs`.
 
-A value comes from the first of these that gives it: `--set KEY=VALUE`, the sweep file, `params.yaml`, the scale.
+A value comes from the first of these to give it: `--set KEY=VALUE`, the sweep file, `params.yaml`, the scale.
 Case, and `_` against `-`, do not matter. Numbers may be written `1e-3` or `2M`, and lists `a,b`. A key given
 twice in a file is an error. An empty cell under a larger scale means the same value as `demo`.
 """

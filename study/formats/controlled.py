@@ -1,8 +1,8 @@
 """Pairs in which neither length nor truncation tells the label.
 
-A unit is a sentence boundary. Whole sentences fill half the room on each side of it. A false B is filled by the
-same rule, and is the closest in length to the true B among a few draws. The price: rows are about 70% full, and
-a sentence longer than half the room loses its end, on whichever side it stands.
+A unit is a sentence boundary. Whole sentences fill half the room on each side of it. A false B is filled by
+the same rule, and is the closest in length to the true B among a few draws. The price: rows are about 70%
+full, and a sentence longer than half the room loses its end, on whichever side it stands.
 """
 
 import numpy as np

@@ -1,7 +1,7 @@
 """Pairs as BERT's and ALBERT's released code builds them, leaks included.
 
-Each epoch cuts every document into chunks afresh. A chunk of one sentence is always a false pair, so label 1 is
-the majority, and lengths carry signal. One departure: a random B never comes from A's own document.
+Each epoch cuts every document into chunks afresh. A chunk of one sentence is always a false pair, so label 1
+is the majority, and lengths carry signal. One departure: a random B never comes from A's own document.
 """
 
 from functools import lru_cache

@@ -92,7 +92,8 @@ def _who_sees_whom(sample: dict[str, Any], pieces: list[str]) -> list[str]:
     targets = {position for position, _ in sample["targets"]}
     columns = "".join(f"{position if ranks[position] else 'ctx':>4}" for position in chosen)
     lines = [
-        f"  Who may see whom, for the context and the first {min(len(ranked), _GRID_ROWS)} of {len(ranked)} ranked tokens",
+        "  Who may see whom, for the context and the first "
+        f"{min(len(ranked), _GRID_ROWS)} of {len(ranked)} ranked tokens",
         "  (x: both streams, h: the content stream alone, .: hidden). Only targets have a query stream.",
         f"  {'position':>8} {'rank':>4} {'':<14}{columns}",
     ]

@@ -88,7 +88,7 @@ def matrix_multiply_rate() -> float:
 
 
 def _recent_runs() -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
-    """Pretraining records with their later steps. Records copied from elsewhere have no config beside them."""
+    """Pretraining records with their later steps. Records from elsewhere have no config beside them."""
     configs = sorted(RUNS.glob(f"*/{CONFIG_FILE}"), key=lambda path: -path.stat().st_mtime)
     folders = [path.parent for path in configs if path.with_name("pretrain.json").exists()]
     found = 0

@@ -65,7 +65,7 @@ def remove(item: Removable) -> bool:
     """False if the run has started since it was listed."""
     try:
         with locked(item.run, wait=False):
-            # Without its description a model counts as absent, so an interrupted removal leaves no half model.
+            # A model without its description counts as absent, so a broken-off removal leaves no half model.
             for description in (item.path / "network.json", item.path / "model" / "network.json"):
                 if description.exists():
                     description.unlink()

@@ -56,7 +56,7 @@ class Job:
 def plan_sweeps(
     sweeps: Sequence[Sweep], corpus_for: Callable[[CorpusSettings], Corpus] = prepare
 ) -> list[SweepRuns]:
-    """The runs of each sweep. A run is named after its data, so this prepares any corpus that is not ready."""
+    """The runs of each sweep. A run is named after its data, so this prepares any missing corpus."""
     corpora: dict[CorpusSettings, Corpus] = {}
 
     def runs(configs: Iterable[Config]) -> Iterator[Run]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from study.launch.jobs import Job
 
-# Probes and tasks follow a pretraining; until one job has ended, this is the guess at their share of its time.
+# Probes and tasks follow a pretraining; until a job has ended, this is the guess at their share of its time.
 SHARE_AFTER_PRETRAINING = 0.3
 SECONDS_BETWEEN_LOGGED_LINES = 30
 

@@ -108,8 +108,9 @@ def _check_factors(factors: list[str], design: str) -> None:
         raise StudyError("no parameter besides seed has several `values`, so there is nothing to compare.")
     if len(factors) > 1 and design != "factorial":
         raise StudyError(
-            f"this sweep changes {' and '.join(factors)} together, so no difference could be put down to one of "
-            "them. Give all but one a single `value`, or cross them on purpose with `design: factorial`."
+            f"this sweep changes {' and '.join(factors)} together, so no difference could be put down to "
+            "one of them. Give all but one a single `value`, or cross them on purpose with "
+            "`design: factorial`."
         )
     if len(factors) == 1 and design == "factorial":
         raise StudyError(f"a factorial design needs two factors, and only {factors[0]} varies.")

@@ -1,4 +1,4 @@
-"""Expands a sweep into arms of resolved configs, and refuses one whose arms differ in more than its factor."""
+"""Expands a sweep into arms of resolved configs, and refuses arms that differ in more than its factor."""
 
 import itertools
 import math
@@ -99,7 +99,7 @@ def _expand(file: SweepFile, params: Mapping[str, Any], overrides: Mapping[str, 
 
 
 def _check_arms(arms: Sequence[Arm], factors: Mapping[str, Sequence[Any]], seed: int) -> dict[str, list[str]]:
-    """Moving one factor from its control value must change one resolved setting, wherever the others stand."""
+    """Moving one factor from its control must change one resolved setting, wherever the others stand."""
     settings = {tuple(arm.levels.values()): compared_settings(arm, seed) for arm in arms}
     changes: dict[str, set[str]] = {factor: set() for factor in factors}
     for arm, (factor, values) in itertools.product(arms, factors.items()):

@@ -100,7 +100,8 @@ def _continued_network(config: Config, corpus: Corpus, pair_head: str | None) ->
     shape = dataclasses.replace(checkpoint.shape, dropout=config.model.dropout)
     if config.input.max_length > shape.max_positions:
         raise StudyError(
-            f"input.max_length={config.input.max_length} is past the {shape.max_positions} positions of {name}."
+            f"input.max_length={config.input.max_length} is past the {shape.max_positions} positions "
+            f"of {name}."
         )
     if corpus.vocab_size > shape.vocab_size:
         raise StudyError(
