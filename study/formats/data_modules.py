@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pytorch_lightning as lightning
@@ -106,5 +107,5 @@ class FormatDataModule(lightning.LightningDataModule, Dataset[Batch]):
         }
 
 
-def _unchanged(batch: Batch) -> Batch:
+def _unchanged(batch: Any) -> Any:
     return batch

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 
 from study.corpus.store import SpecialTokens
@@ -35,10 +36,7 @@ class Packed:
     token_count: int
 
     def to(self, device: torch.device) -> "Packed":
-        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
-        return Packed(
-            **vars(self) | {name: value.to(device, non_blocking=True) for name, value in tensors.items()}
-        )
+        return apply_to_collection(self, Tensor, Tensor.to, device, non_blocking=True)
 
     def blocks(self) -> list[Block]:
         blocks, start = [], 0

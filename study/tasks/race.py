@@ -102,7 +102,8 @@ def _questions(values: Mapping[str, Any], place: str) -> Iterator[tuple[str, str
         if len(set(map(len, lists))) > 1:
             counts = "{} questions, {} sets of options and {} answers".format(*map(len, lists))
             raise StudyError(f"{place}: has {counts}.")
-        asked = [(f"{place}, question {n}", *parts) for n, parts in enumerate(zip(*lists, strict=True), 1)]
+        places = [f"{place}, question {number + 1}" for number in range(len(lists[0]))]
+        asked = list(zip(places, *lists, strict=True))
     for where, question, options, answer in asked:
         if not isinstance(options, list) or len(options) != len(LETTERS):
             raise StudyError(f"{where}: needs a list of four options, not {options!r:.80}.")

@@ -26,7 +26,7 @@ def recipe_for(config: Config, name: str) -> FinetuneSettings:
             if value < least:
                 raise StudyError(f"{section}.{field.name} must be at least {least}, not {value}.")
             values[field.name] = value
-        values[field.name] = type(field.default)(values[field.name])
+        values[field.name] = (int if isinstance(field.default, int) else float)(values[field.name])
     return dataclasses.replace(config.finetune, **values)  # type: ignore[arg-type]
 
 

@@ -120,6 +120,6 @@ def field(values: Any, name: str, kind: type, place: str) -> Any:
     if not isinstance(values, Mapping) or values.get(name) is None:
         raise StudyError(f"{place}: '{name}' is missing.")
     if not isinstance(values[name], kind):
-        wanted = {str: "text", list: "a list"}[kind]
+        wanted = "text" if kind is str else "a list"
         raise StudyError(f"{place}: '{name}' must be {wanted}, not {values[name]!r:.60}.")
     return values[name]

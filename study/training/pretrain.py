@@ -48,8 +48,13 @@ def fit(config: Config, corpus: Corpus, folder: Path, on_point: OnPoint) -> tupl
         data.first_step = progress.step
         compile_blocks(objective.network.encoder, config)
         with joined(config, corpus, folder, progress.step) as place:
-            loop = {"max_epochs": 1, "accumulate_grad_batches": config.runtime.accumulate}
-            trainer = make_trainer(config, callbacks=[progress], **(loop | ddp_arguments(config, place)))
+            trainer = make_trainer(
+                config,
+                callbacks=[progress],
+                max_epochs=1,
+                accumulate_grad_batches=config.runtime.accumulate,
+                **ddp_arguments(config, place),
+            )
             with nullcontext() if place and place.rank else progress.stopping_at_a_checkpoint():
                 trainer.fit(objective, data)
     return objective.to(pick_device(config)).eval(), progress

@@ -38,7 +38,7 @@ def test_seeds_that_tie_by_chance_do_not_close_the_interval():
     first = np.repeat([100.0, -100, 0], [22, 18, 60])
     scores = np.stack([first, np.roll(first, 25), np.roll(first, 50)])
     low, high = estimate(scores, np.arange(100)).interval
-    assert low < 0 < 4 < high
+    assert (high - low) / 2 > scores.std() / np.sqrt(scores.size)  # the error of 300 independent scores
 
 
 def test_copies_within_a_cluster_add_no_certainty():

@@ -8,11 +8,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import torch
-from safetensors.torch import load_file
 
 from tests.launch.processes import checkpoints, sets, start, status_of, wait_until
 from tests.tiny import refusal, run_json, write_sweep
+from tests.weights import assert_same_run
 
 pytestmark = pytest.mark.usefixtures("tiny_workspace")
 CONFIGURATION = Path("/etc/slurm/slurm.conf")
@@ -133,10 +132,7 @@ def test_one_run_spans_the_tasks_of_a_job_and_a_second_launch_only_follows_it(sl
     assert queued() == {first[folder]}
     assert run_json(capsys, *words)["failed"] == []
     assert submitted() == first and "NumTasks=2" in ask("scontrol", "show", "job", first[folder])
-    ours, reference = (
-        load_file(Path(each, "model", "weights.safetensors")) for each in (folder, "reference")
-    )
-    torch.testing.assert_close(ours, reference, rtol=0, atol=2e-4)
+    assert_same_run(folder, "reference")
 
 
 def test_stopping_the_launcher_cancels_its_jobs(slurm):

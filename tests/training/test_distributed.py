@@ -12,7 +12,6 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from safetensors.torch import load_file
 
 from study.config.runtime import RuntimeSettings
 from study.errors import StudyError
@@ -21,6 +20,7 @@ from study.training.pretrain import pretrain
 from study.training.ranks import Place, launched_place
 from tests.launch.processes import checkpoints, has_ended, sets, start, status_of, wait_until
 from tests.tiny import refusal, run_json, write_sweep
+from tests.weights import assert_same_run, weights_in
 
 TWO = {"runtime.devices": 2, "train.pair_groups": 2}
 LONG = {"train.tokens": 40_000, "runtime.checkpoint_seconds": 0}
@@ -29,14 +29,6 @@ LONG = {"train.tokens": 40_000, "runtime.checkpoint_seconds": 0}
 @pytest.fixture(autouse=True)
 def no_wandb(monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "disabled")
-
-
-def weights_in(folder):
-    return load_file(Path(folder, "model", "weights.safetensors"))
-
-
-def assert_same_run(folder, other, tolerance=2e-4):
-    torch.testing.assert_close(weights_in(folder), weights_in(other), rtol=0, atol=tolerance)
 
 
 def free_port():
@@ -93,7 +85,7 @@ def test_three_processes_stop_together_and_resume_bit_for_bit(tiny_config, tiny_
     steps = []
     pretrain(config, tiny_corpus, Path("stopped"), lambda point: steps.append(point["step"]))
     assert steps[0] == 5
-    assert_same_run("unbroken", "stopped", tolerance=0)
+    assert weights_in("unbroken").equal(weights_in("stopped"))
 
 
 def test_a_dead_peer_fails_the_run(tiny_config, tiny_corpus):

@@ -24,7 +24,7 @@ def weights_in(folder):
 @pytest.mark.parametrize("settings", [{}, {"objective.token": "plm"}])
 def test_pretraining_learns_the_tokens_and_the_topic(settings, tiny_config, tiny_corpus):
     size = {
-        "train.tokens": 120_000,
+        "train.tokens": 400_000,
         "train.tokens_per_step": 1000,
         "model.hidden_size": 32,
         "train.cloze_rows": 400,
@@ -36,7 +36,7 @@ def test_pretraining_learns_the_tokens_and_the_topic(settings, tiny_config, tiny
     gains = unigram_losses - result.measures["token_loss"].scores
     assert gains.mean() > 3 * gains.std() / np.sqrt(len(gains))
     assert result.details["validation"]["pair_accuracy"] > 60
-    assert result.details["tokens"] == pytest.approx(120_000, rel=0.005)
+    assert result.details["tokens"] == pytest.approx(400_000, rel=0.005)
     assert result.details["false_pair_share"] == pytest.approx(0.5, abs=0.01)
 
 
@@ -91,22 +91,19 @@ def test_a_nan_loss_stops_the_run(tiny_config, tiny_corpus):
 
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "g++"])
-def test_compiling_changes_nothing_even_without_a_compiler(compiler, tiny_config, tiny_corpus, monkeypatch):
+def test_compiling_changes_nothing_even_without_a_compiler(compiler, tiny_config, tiny_corpus):
     if compiler == "g++" and not shutil.which(compiler):
         pytest.skip("needs g++")
     from torch._inductor import config as inductor
 
     torch.compiler.reset()
-    monkeypatch.setattr(inductor.cpp, "cxx", (compiler,))
-    monkeypatch.setattr(inductor, "compile_threads", 1)
     size = {"model.hidden_size": 16 if compiler == "g++" else 24}  # so that no cached kernel serves both
-    losses = [
-        pretrain(tiny_config(size | {"runtime.compile": mode}), tiny_corpus, Path(mode))
-        .measures["token_loss"]
-        .value
-        for mode in ("off", "on")
-    ]
-    assert losses[1] == pytest.approx(losses[0], abs=1e-3)
+    with inductor.patch({"cpp.cxx": (compiler,), "compile_threads": 1}):
+        plain, compiled = (
+            pretrain(tiny_config(size | {"runtime.compile": mode}), tiny_corpus, Path(mode)).measures
+            for mode in ("off", "on")
+        )
+    assert compiled["token_loss"].value == pytest.approx(plain["token_loss"].value, abs=1e-3)
 
 
 def test_the_schedule_rises_holds_and_falls(tiny_config):

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 from study.config.identity import identity
 from study.config.schema import values_of
@@ -89,7 +90,8 @@ def _problem(space: Space, sweep: Sweep, arm: Arm) -> str:
 
 
 def _tuned_arm(arm: Arm, searches: Sequence[Search]) -> Arm:
-    settings, edges = {}, {}
+    settings: dict[str, Any] = {}
+    edges: dict[str, bool] = {}
     for search in searches:
         chosen, flagged = search.recorded(search.best().params), at_edge(search)
         settings |= chosen

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from study.config.identity import canonical, identity
@@ -123,8 +124,13 @@ class Search:
             if len(trials) == self.budget or waiting or (point := self._propose(trials)) is None:
                 return None
             self._hold(len(trials), holding)
-            new = {"params": point, "distributions": self._distributions, "user_attrs": {"arm": self.label}}
-            study.add_trial(create_trial(state=TrialState.RUNNING, **new))
+            trial = create_trial(
+                state=TrialState.RUNNING,
+                params=point,
+                distributions=self._distributions,
+                user_attrs={"arm": self.label},
+            )
+            study.add_trial(trial)
             return study.trials[-1]
 
     def report(self, number: int, validation: int, score: float) -> bool:
@@ -181,7 +187,7 @@ class Search:
     def _replay(self, trials: Sequence[FrozenTrial], seed: int) -> optuna.Study:
         """A study in memory that knows these trials alone. A failed one counts as the worst."""
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=ROUND)
-        study = optuna.create_study(direction=self.space.goal, sampler=sampler)
+        study = optuna.create_study(direction=StudyDirection[self.space.goal.upper()], sampler=sampler)
         for trial in trials:
             if trial.state == TrialState.FAIL:
                 trial = create_trial(

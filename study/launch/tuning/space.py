@@ -121,7 +121,7 @@ def _entries(parameters: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         )
     for name, entry in parameters.items():
         if isinstance(entry, Mapping) and list(map(_word, entry)) == ["parameters"]:
-            yield from _entries(*entry.values(), prefix=f"{prefix}{name}.")
+            yield from _entries(next(iter(entry.values())), f"{prefix}{name}.")
         else:
             yield parse_key(f"{prefix}{name}"), entry
 
