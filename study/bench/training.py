@@ -3,10 +3,13 @@
 import contextlib
 import tempfile
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from study.bench.peers import PeerStep
 from study.bench.timing import OurStep, autocast, clock, race
@@ -14,6 +17,7 @@ from study.config.resolve import resolve
 from study.corpus.prepare import prepare
 from study.formats.batches import step_count
 from study.launch.jobs import Job
+from study.model.products import product, suits_onednn
 from study.model.sizes import training_flops
 from study.registry import BUILT_IN
 from study.tracking.runs import plan_run
@@ -57,13 +61,30 @@ def efficiency(given: Given, seconds: float) -> dict[str, Any]:
         two_streams, pair_head = batches[0].packed.reach is not None, ours.config.objective.pair != "none"
         return training_flops(shape, batches[0].totals, two_streams=two_streams, pair_head=pair_head)
 
-    def multiply(step: int) -> float:
+    def multiply(kernel: Callable[[Tensor, Tensor], Tensor], step: int) -> float:
         with autocast(ours.config):
-            return sum(2 * (matrix @ matrix).numel() * MATRIX_SIZE for _ in range(8))
+            return sum(2 * kernel(matrix, matrix).numel() * MATRIX_SIZE for _ in range(8))
 
-    rates = race({"training": train, "matrix_product": multiply}, seconds, steps_a_round=1)
-    gflops = {name: rate / 1e9 for name, rate in rates.items()}
-    return {"gflops": gflops, "share": rates["training"] / rates["matrix_product"]}
+    limits = {"torch": partial(multiply, torch.mm)}
+    if suits_onednn(matrix, matrix):
+        limits["onednn"] = partial(multiply, product)
+    rates = race({"training": train, **limits}, seconds, steps_a_round=1)
+    return {
+        "gflops": {name: rate / 1e9 for name, rate in rates.items()},
+        "share": {name: rates["training"] / rates[name] for name in limits},
+    }
+
+
+def products(given: Given, seconds: float) -> dict[str, Any]:
+    """What oneDNN's products add to a step. Where they are not used, the two sides are the same."""
+    plain = _ours(given)
+
+    def without_onednn(step: int) -> float:
+        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+            return plain(step)
+
+    rates = race({"ours": _ours(given), "without_onednn": without_onednn}, seconds)
+    return {"tokens_per_second": rates, "speedup": rates["ours"] / rates["without_onednn"]}
 
 
 def formats(given: Given, seconds: float) -> dict[str, Any]:

@@ -14,6 +14,7 @@ BENCHMARKS = {
     "peers": ("training", "peers"),
     "tuned-peers": ("training", "tuned_peers"),
     "efficiency": ("training", "efficiency"),
+    "products": ("training", "products"),
     "formats": ("training", "formats"),
     "permutation": ("training", "permutation"),
     "overhead": ("training", "overhead"),

@@ -11,6 +11,7 @@ from study.corpus.store import SpecialTokens
 from study.formats.examples import Examples
 from study.formats.views import View, places_within
 from study.model.encoder import Block
+from study.model.products import ONEDNN_IS_FASTER, ROW_MULTIPLE
 
 # One more block costs about as much as this many slots, in calls to the attention kernel.
 CPU_BLOCK_COST = 40
@@ -104,6 +105,8 @@ def _lay_out(
         first_slots[rows], widths[rows] = start + length * np.arange(len(rows)), width
         sizes.append((len(rows), length, width))
         start += len(rows) * length
+    if ONEDNN_IS_FASTER and start > 32 * ROW_MULTIPLE and (filler := -start % ROW_MULTIPLE):
+        sizes.append((filler, 1, 1))  # rounding up once here saves every layer a copy
     return sizes, first_slots, widths
 
 

@@ -1,32 +1,10 @@
 """The pretraining heads: one that predicts tokens, and two that classify a pair."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from study.model.encoder import Shape
-
-
-class _FusedLoss(torch.autograd.Function):
-    """Summed cross-entropy of a linear layer, in one [targets, vocabulary] tensor instead of four."""
-
-    @staticmethod
-    def forward(context: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-        logits = (features @ weight.T).add_(bias)
-        errors = torch.softmax(logits, 1, out=logits)
-        rows = torch.arange(len(targets), device=targets.device)
-        likelihoods = errors[rows, targets]
-        errors[rows, targets] = likelihoods - 1
-        context.save_for_backward(features, weight, errors)
-        return -likelihoods.clamp(min=torch.finfo(errors.dtype).tiny).log().sum()
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        features, weight, errors = context.saved_tensors
-        scale = gradients[0]
-        return errors @ weight * scale, ((features * scale).T @ errors).T, errors.sum(0) * scale, None
 
 
 class TokenHead(nn.Module):
@@ -40,14 +18,9 @@ class TokenHead(nn.Module):
         self.bias = nn.Parameter(torch.zeros(shape.vocab_size))
 
     def forward(self, states: Tensor, words: Tensor) -> Tensor:
-        return functional.linear(self._features(states), words, self.bias).float()
+        return functional.linear(self.features(states), words, self.bias).float()
 
-    def summed_loss(self, states: Tensor, words: Tensor, targets: Tensor) -> Tensor:
-        if torch.is_autocast_enabled(states.device.type):
-            return functional.cross_entropy(self(states, words), targets, reduction="sum")
-        return _FusedLoss.apply(self._features(states), words, self.bias, targets)
-
-    def _features(self, states: Tensor) -> Tensor:
+    def features(self, states: Tensor) -> Tensor:
         return self.norm(self.activation(self.dense(states)))
 
 

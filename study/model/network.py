@@ -8,6 +8,7 @@ from study.config.schema import Config
 from study.formats.randomness import stream_seed
 from study.model.encoder import Encoder, Shape
 from study.model.heads import PAIR_HEADS, SegmentsHead, TokenHead
+from study.model.products import use_fast_products
 from study.model.sizes import shape_fields
 
 BERT_SCALE = 0.02
@@ -20,6 +21,7 @@ class Network(nn.Module):
         self.encoder = Encoder(shape)
         self.token_head = TokenHead(shape)
         self.pair_head = PAIR_HEADS[pair_head](shape.hidden_size) if pair_head else None
+        use_fast_products(self)
 
     @property
     def words(self) -> Tensor:

@@ -17,6 +17,7 @@ from study.formats.examples import Examples
 from study.formats.packing import Packed
 from study.formats.randomness import stream_seed
 from study.formats.views import View
+from study.model.fused_loss import summed_loss
 from study.model.network import Network
 from study.training.optimizer import Optimizer, schedule
 
@@ -46,7 +47,7 @@ class Objective(lightning.LightningModule, ABC):
         else:
             states = self(packed)
             predicted = states.index_select(0, packed.target_slots)
-        token_loss = network.token_head.summed_loss(predicted, network.words, packed.target_ids)
+        token_loss = summed_loss(network.token_head, predicted, network.words, packed.target_ids)
         loss = token_loss / max(batch.totals["predicted_tokens"], 1)
         pair_loss = correct = torch.zeros_like(token_loss)
         if network.pair_head is not None:

@@ -9,13 +9,15 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1]
 _ONLY_FOR_DISPLAY = ("formats/samples.py",)
 _PAIRS = ("formats/controlled.py", "formats/negatives.py", "formats/neighbours.py", "formats/rows.py")
-_LOADING = ("model/encoder.py", "model/loading.py", "model/checkpoints.py", "model/stock.py")
+_ENCODER = tuple(f"model/{name}.py" for name in ("encoder", "products", "checkpoints", "stock"))
+_LOADING = (*_ENCODER, "model/loading.py")
 # The corpus code is absent because a run names the content of its corpus instead.
 USED_BY = {
     "pretrain": (
         "formats/*.py",
         "objectives/*.py",
-        *(f"model/{name}.py" for name in ("encoder", "heads", "network", "sizes", "checkpoints", "stock")),
+        *_ENCODER,
+        *(f"model/{name}.py" for name in ("heads", "fused_loss", "network", "sizes")),
         *(f"training/{name}.py" for name in ("optimizer", "evaluation", "pretrain")),
     ),
     "probe": (

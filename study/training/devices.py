@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import logging
 import sys
 
 import torch
@@ -11,6 +12,7 @@ from study.errors import StudyError
 from study.model.encoder import Encoder
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+log = logging.getLogger(__name__)
 
 
 def pick_device(config: Config) -> torch.device:
@@ -48,8 +50,19 @@ def compile_blocks(encoder: Encoder, config: Config) -> None:
     torch keeps compiled kernels in a cache that all runs share. If compiling fails, as it does without a C++
     compiler, the blocks run as they are.
     """
-    wanted = config.runtime.compile
-    if wanted == "on" or (wanted == "auto" and pick_device(config).type == "cuda"):
+    wanted, device = config.runtime.compile, pick_device(config)
+    if (wanted == "on" or (wanted == "auto" and device.type == "cuda")) and _can_compile(device):
         importlib.import_module("torch._dynamo").config.suppress_errors = True
         for block in encoder.feed_forwards:
             block.compile(dynamic=True)
+
+
+def _can_compile(device: torch.device) -> bool:
+    """Tried beforehand, since a backward pass compiles late, where torch no longer falls back."""
+    sample = torch.ones(8, device=device, requires_grad=True)
+    try:
+        torch.compile(lambda values: values.sin().sum())(sample).backward()
+    except RuntimeError as error:
+        log.warning("Running without torch.compile: %s", str(error).strip().splitlines()[0])
+        return False
+    return True

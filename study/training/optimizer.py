@@ -8,9 +8,11 @@ from torch import Tensor, nn
 
 from study.config.pretraining import TrainSettings
 from study.model.network import Network
+from study.model.products import product, suits_onednn
 
 MUON_MOMENTUM = 0.95
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # the quintic of Jordan et al. (2024)
+_ITERATIONS = 5
 
 
 def schedule(step: int, steps: int, settings: TrainSettings) -> float:
@@ -24,10 +26,22 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     """Push the singular values of [count, rows, columns], rows <= columns, towards 1."""
     a, b, c = _NEWTON_SCHULZ
     matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
-    for _ in range(5):
+    if suits_onednn(matrices[0], matrices[0]):
+        return torch.stack([_orthogonalise_alone(matrix) for matrix in matrices])
+    for _ in range(_ITERATIONS):
         gram = matrices @ matrices.mT
         matrices = torch.baddbmm(matrices, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), matrices, beta=a)
     return matrices
+
+
+def _orthogonalise_alone(matrix: Tensor) -> Tensor:
+    a, b, c = _NEWTON_SCHULZ
+    for _ in range(_ITERATIONS):
+        gram = product(matrix, matrix)
+        polynomial = product(gram, gram).mul_(c).add_(gram, alpha=b)
+        polynomial.diagonal().add_(a)
+        matrix = product(polynomial, matrix.T)
+    return matrix
 
 
 class Optimizer(torch.optim.AdamW):

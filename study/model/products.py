@@ -1,0 +1,82 @@
+"""Matrix products through oneDNN on AMD processors, where torch's default, MKL, runs at half the speed.
+
+The choice follows the maker and not a timing, so that one machine always rounds the same way.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_PROCESSOR = Path("/proc/cpuinfo")
+ONEDNN_IS_FASTER = (
+    torch.backends.mkldnn.is_available()
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    and _PROCESSOR.exists()
+    and "AuthenticAMD" in _PROCESSOR.read_text()
+)
+# oneDNN builds a kernel for each new shape, which takes longer than a product, so rows come in multiples.
+ROW_MULTIPLE = 64
+_LEAST_MULTIPLICATIONS = 2**22
+
+
+def suits_onednn(left: Tensor, right: Tensor) -> bool:
+    return (
+        ONEDNN_IS_FASTER
+        and not torch.compiler.is_compiling()
+        and bool(torch.backends.mkldnn.enabled)
+        and left.is_cpu
+        and left.dtype == torch.float32
+        and left.ndim == 2
+        and left.numel() * len(right) >= _LEAST_MULTIPLICATIONS
+        and not torch.is_autocast_enabled("cpu")
+    )
+
+
+def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`left @ right.T + bias`, for use where no gradient is recorded."""
+    if suits_onednn(left, right):
+        return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+    return functional.linear(left, right, bias)
+
+
+def weight_gradient(errors: Tensor, inputs: Tensor) -> Tensor:
+    """`errors.T @ inputs`. oneDNN copies a transposed left side, so the narrower one goes there."""
+    if errors.shape[1] > inputs.shape[1]:
+        return product(inputs.T, errors.T).T
+    return product(errors.T, inputs.T)
+
+
+def with_round_rows(matrix: Tensor, multiple: int = ROW_MULTIPLE) -> Tensor:
+    missing = -len(matrix) % multiple
+    return torch.cat([matrix, matrix.new_zeros(missing, matrix.shape[1])]) if missing else matrix
+
+
+def use_fast_products(module: nn.Module) -> None:
+    """Done from outside, since the encoder's own file ships in exports and keeps to torch's public parts."""
+    for layer in module.modules():
+        if type(layer) is nn.Linear and layer.bias is not None:
+            layer.__class__ = _Linear
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        padded = with_round_rows(inputs)
+        context.save_for_backward(padded, weight)
+        # A slice would be a view, which an in-place activation may not change.
+        return product(padded, weight, bias).resize_(len(inputs), len(weight))
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        (inputs, weight), errors = context.saved_tensors, with_round_rows(gradients[0])
+        return product(errors, weight.T)[: len(gradients[0])], weight_gradient(errors, inputs), errors.sum(0)
+
+
+class _Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        if suits_onednn(input, self.weight):
+            return _Product.apply(input, self.weight, self.bias)
+        return super().forward(input)
