@@ -10,12 +10,14 @@ from tests.pipeline import ENVIRONMENT, dvc, fill_workspace, tables, write_param
 from tests.tiny import run_json
 
 CHECKOUT = Path(__file__).parents[1]
+NOT_SOURCE = shutil.ignore_patterns(
+    ".*", "runs", "corpora", "manifests", "dvc.lock", "build", "*.egg-info", "__pycache__"
+)
 
 
 def install_wheel(folder):
     """Into a folder that comes first on the path; the dependencies are this environment's."""
-    ignored = shutil.ignore_patterns(".*", "runs", "corpora", "build", "*.egg-info", "__pycache__")
-    source = shutil.copytree(CHECKOUT, folder / "source", symlinks=True, ignore=ignored)
+    source = shutil.copytree(CHECKOUT, folder / "source", symlinks=True, ignore=NOT_SOURCE)
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", folder, source], check=True)
     subprocess.run(
@@ -48,6 +50,19 @@ def test_an_installed_copy_goes_from_text_to_tables_and_reruns_only_what_changed
     dvc(folder, "repro", environment=environment)
     assert (records(folder, "pretrain.json"), records(folder, "task-*")) == (pretrained, tuned)
     assert len(records(folder, "probe-*")) == 2 * len(probed) and tables(folder) != first_tables
+
+
+def test_the_pipeline_runs_in_a_git_clone(workspace):
+    """There DVC also reads .gitignore, and meets the packaged copy of dvc.yaml."""
+    folder = shutil.copytree(CHECKOUT, workspace / "clone", symlinks=True, ignore=NOT_SOURCE)
+    for name in (".gitignore", ".dvcignore", ".dvc/config"):
+        (folder / name).parent.mkdir(exist_ok=True)
+        shutil.copy(CHECKOUT / name, folder / name)
+    subprocess.run(["git", "init", "--quiet", folder], check=True)
+    fill_workspace(folder, {"finetune.tasks": []})
+    dvc(folder, "repro")
+    assert "pair-objective_scores.md" in tables(folder)
+    assert "up to date" in dvc(folder, "repro")
 
 
 def test_init_keeps_the_files_that_are_there(capsys):

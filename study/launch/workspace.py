@@ -9,7 +9,7 @@ from study.errors import StudyError
 from study.files.atomic import write_bytes
 from study.launch.sweep_file import BUILT_IN_WORKSPACE
 
-IGNORED_BY_GIT = ("/corpora/", "/runs/", "/manifests/", "/report/", "/dvc.lock", "/.*.json", "__pycache__/")
+IGNORED_BY_GIT = ("/corpora/", "/runs/", "/manifests/", "/report/", "/.*.json", "__pycache__/")
 
 
 def write_workspace(folder: Path) -> list[Path]:
