@@ -75,7 +75,7 @@ def _collect(rows: Iterable[tuple[str, Mapping[str, Any]]]) -> dict[str, _Task]:
                 f"scored at {sheet[example][0]}. Average repeats into one row."
             )
         sheet[example] = place, numbers.read(place, name, values["score"])
-        cluster = "" if values.get("cluster") is None else str(values["cluster"]).strip()
+        cluster = _text(values.get("cluster"))
         first_place, first = task.clusters.setdefault(example, (place, cluster))
         if cluster != first:
             raise AnalysisError(
@@ -86,8 +86,12 @@ def _collect(rows: Iterable[tuple[str, Mapping[str, Any]]]) -> dict[str, _Task]:
     return tasks
 
 
+def _text(value: Any) -> str:
+    return "" if value is None else unicodedata.normalize("NFC", str(value).strip())
+
+
 def _label(place: str, column: str, value: Any) -> str:
-    text = "" if value is None else str(value).strip()
+    text = _text(value)
     if not text:
         raise AnalysisError(f"{place}: the {column} is empty.")
     return text

@@ -50,7 +50,8 @@ def read_rows(
 ) -> Iterator[Row]:
     """Stream a table. Delimited cells stay text, without outer spaces; JSON and Parquet keep their types.
 
-    `quoting=False` reads a quotation mark as an ordinary character, as GLUE's TSV files need.
+    `quoting=False` reads a quotation mark as an ordinary character, as GLUE's TSV files need, unless
+    the header is quoted too.
     """
     path = Path(path)
     kind = table_format(path, encoding)
@@ -120,6 +121,7 @@ def _delimited_rows(
     header_line, delimiter, header = _find_header(path, head, required)
     positions = match_columns(f"{path}, line {header_line}", header, required, optional)
     named = max(index for index, name in enumerate(header) if name) + 1
+    quoting = quoting or head[header_line - 1].startswith('"')
     body = itertools.chain(head[header_line:], lines)
     for place, cells in _records(path, body, header_line, delimiter, quoting):
         if not any(cells) or (cells == header and named > 1):  # joined files repeat their header

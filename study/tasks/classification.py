@@ -22,9 +22,9 @@ MAX_LABELS = 10_000
 
 
 def plain_label(given: Any) -> str:
-    """`Positive ` is `positive`, and a spreadsheet's `1.0` or `1,0` is `1`."""
+    """`Positive ` is `positive`, and a spreadsheet's `1.0`, `1,0` or `1E+00` is `1`."""
     words = unicodedata.normalize("NFKC", str(given)).lower().split()
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(words))
+    return re.sub(r"^(-?\d+)(?:[.,]0{1,2})?(?:e\+00)?$", r"\1", " ".join(words))
 
 
 class Classification(Task):

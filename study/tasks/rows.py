@@ -1,5 +1,6 @@
 """Token rows in BERT's layout: `[CLS] first [SEP]` or `[CLS] first [SEP] second [SEP]`."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -30,7 +31,8 @@ class Layout:
     def tokens(self, texts: Iterable[str]) -> dict[str, list[int]]:
         """The ids of each distinct text, so that a shared passage is tokenized once."""
         distinct = list(dict.fromkeys(texts))
-        encodings = self.tokenizer.encode_batch_fast(distinct, add_special_tokens=False)
+        composed = [unicodedata.normalize("NFC", text) for text in distinct]  # as the corpus is
+        encodings = self.tokenizer.encode_batch_fast(composed, add_special_tokens=False)
         return {text: encoding.ids for text, encoding in zip(distinct, encodings, strict=True)}
 
     def single(self, text: Sequence[int]) -> Row:

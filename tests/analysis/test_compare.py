@@ -1,4 +1,8 @@
+import itertools
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -31,6 +35,15 @@ def test_it_gives_the_paired_interval_and_a_verdict(compare):
     (row,), _ = compare(LINES)
     assert (row["task"], row["arm"], row["difference"], row["verdict"]) == ("qa", "new", 5.25, "better")
     assert (row["low"], row["high"]) == pytest.approx(tuple(stats.ttest_1samp(GAPS, 0).confidence_interval()))
+
+
+def test_an_accented_arm_is_one_arm_and_prints_in_an_ascii_locale():
+    spellings = itertools.cycle(["caf\u00e9", "cafe\u0301"])
+    lines = [HEADER, *(line.replace("new", next(spellings)) for line in LINES)]
+    Path("scores.csv").write_text("\n".join(lines), encoding="utf-8")
+    command = [sys.executable, "-m", "study", "compare", "scores.csv", "--control", "base", "--json"]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert [row["arm"] for row in json.loads(printed)] == ["caf\u00e9"]
 
 
 @pytest.mark.parametrize(

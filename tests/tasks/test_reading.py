@@ -26,6 +26,11 @@ def refused(message):
     return pytest.raises(StudyError, match=re.escape(message))
 
 
+def test_a_glue_file_saved_again_with_every_cell_quoted():
+    rows = read("sst2", "dev.tsv", '"sentence"\t"label"\n"a ""fine"" film"\t"1E+00"\n')
+    assert rows == [("0", ('a "fine" film',), ("1",), 0)]
+
+
 def test_glue_quotes_and_words_like_nan_stay_text():
     rows = read("sst2", "dev.tsv", 'sentence\tlabel\n" an opening quote \t1\nnan\t0\nNA\tPositive\n')
     assert rows == [

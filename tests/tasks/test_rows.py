@@ -2,13 +2,14 @@ import itertools
 
 import numpy as np
 import torch
+from tokenizers import Tokenizer, models
 
 from study.config.finetune import TaskSettings
 from study.tasks.base import Example
 from study.tasks.batches import collate, shuffled_batches
 from study.tasks.heads import SpanHead
 from study.tasks.race import Race
-from study.tasks.rows import Item, Row
+from study.tasks.rows import Item, Layout, Row
 from tests.tasks.builders import CLS, SEP, layout, words
 
 
@@ -19,6 +20,12 @@ def test_a_pair_is_trimmed_as_bert_trims_it():
         while len(a) + len(b) > max_length - 3:
             (a if len(a) > len(b) else b).pop()
         assert row == ([CLS, *a, SEP, *b, SEP], len(a) + 2)
+
+
+def test_an_accent_gives_the_same_tokens_composed_or_not():
+    tokenizer = Tokenizer(models.WordLevel({"[UNK]": 0, "caf\u00e9": 7}, "[UNK]"))
+    tokens = Layout(tokenizer, CLS, SEP, 8, 4).tokens(["caf\u00e9", "cafe\u0301"])
+    assert list(tokens.values()) == [[7], [7]]
 
 
 def test_race_fills_every_blank_and_keeps_the_end_of_a_long_question():
