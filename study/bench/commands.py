@@ -6,19 +6,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from study.config.resolve import resolve
-from study.corpus.prepare import prepare
+from study.bench.scratch import Given, scratch_workspace
 from study.errors import StudyError
 from study.files.atomic import write_json
 from study.launch.manifest import MANIFESTS
 from study.tracking.store import RUNS, read_record
 
-Given = dict[str, Any]
 REPORT_SWEEPS = 10
 REPORT_RUNS = 1000
 _PRETRAINING_ALONE = {"probe.boundaries": 0, "finetune.tasks": []}
@@ -34,7 +30,7 @@ def workers(given: Given, seconds: float) -> dict[str, Any]:
     """A sweep of six runs on one and on two workers, and what each further run of a single step costs."""
 
     def sweep(seeds: int, count: int, settings: Given) -> float:
-        with _workspace(given | _PRETRAINING_ALONE | settings) as folder:
+        with scratch_workspace(given | _PRETRAINING_ALONE | settings) as folder:
             parameters = {
                 "objective.pair": {"values": ["nsp", "sop"]},
                 "seed": {"values": list(range(seeds))},
@@ -92,17 +88,6 @@ def _copy_sweep(source: dict[str, Any], folder: Path, number: int, seeds: range)
     write_json(
         folder / MANIFESTS / f"{name}.json", source | {"name": name, "seeds": list(seeds), "arms": arms}
     )
-
-
-@contextmanager
-def _workspace(given: Given) -> Iterator[Path]:
-    """An empty folder that shares the prepared corpus."""
-    corpus, source = prepare(resolve(given).corpus), Path(given.get("corpus.source", "movie-reviews"))
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, corpus.folder.parent.name).symlink_to(corpus.folder.parent)
-        moved = {"corpus.source": str(source.absolute())} if source.exists() else {}
-        write_json(Path(scratch, "params.yaml"), given | moved)
-        yield Path(scratch)
 
 
 def _time(words: list[str], folder: Path) -> float:

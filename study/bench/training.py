@@ -1,7 +1,7 @@
 """Benchmarks of the training step, each a ratio from one run."""
 
 import contextlib
-import tempfile
+import importlib
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from study.bench.peers import PeerStep
+from study.bench.scratch import Given, scratch_workspace
 from study.bench.timing import OurStep, autocast, clock, race
-from study.config.resolve import resolve
+from study.config.resolve import read_params, resolve
 from study.corpus.prepare import prepare
 from study.formats.batches import step_count
 from study.launch.jobs import Job
@@ -26,7 +27,6 @@ from study.training.devices import pick_device, tune_process
 from study.training.pretrain import fit
 from study.training.progress import CURVE_POINTS
 
-Given = dict[str, Any]
 PEERS = ("bert", "modernbert")
 MATRIX_SIZE = 1024
 
@@ -106,11 +106,12 @@ def permutation(given: Given, seconds: float) -> dict[str, Any]:
 
 def overhead(given: Given, seconds: float) -> dict[str, Any]:
     """One real run, paused at each curve point while a bare loop does the same steps on ready batches."""
-    bare = _ours(given)
-    config, corpus = bare.config, bare.data.batches.corpus
-    stretch = max(1, step_count(config) // CURVE_POINTS)
+    importlib.import_module("study.launch.preload")  # as a sweep does, once for all of its runs
     spent = Counter[str]()
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+    with scratch_workspace(given) as folder, contextlib.chdir(folder):
+        bare = _ours(read_params())
+        config, corpus = bare.config, bare.data.batches.corpus
+        stretch = max(1, step_count(config) // CURVE_POINTS)
         job = Job("benchmark", [plan_run(config, corpus)])
         job.folder.mkdir(parents=True)
         start = clock()

@@ -1,4 +1,4 @@
-"""Matrix products through oneDNN on AMD processors, where torch's default, MKL, runs at half the speed.
+"""Matrix products through oneDNN on AMD processors, where torch's default, MKL, can run at half the speed.
 
 The choice follows the maker and not a timing, so that one machine always rounds the same way.
 """
@@ -20,6 +20,7 @@ ONEDNN_IS_FASTER = (
 # oneDNN builds a kernel for each new shape, which takes longer than a product, so rows come in multiples.
 ROW_MULTIPLE = 64
 _LEAST_MULTIPLICATIONS = 2**22
+_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def suits_onednn(left: Tensor, right: Tensor) -> bool:
@@ -44,9 +45,10 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def weight_gradient(errors: Tensor, inputs: Tensor) -> Tensor:
     """`errors.T @ inputs`. oneDNN copies a transposed left side, so the narrower one goes there."""
+    multiply = product if _HAS_AVX512 else functional.linear  # otherwise the copy costs more than it gains
     if errors.shape[1] > inputs.shape[1]:
-        return product(inputs.T, errors.T).T
-    return product(errors.T, inputs.T)
+        return multiply(inputs.T, errors.T).T
+    return multiply(errors.T, inputs.T)
 
 
 def with_round_rows(matrix: Tensor, multiple: int = ROW_MULTIPLE) -> Tensor:
