@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections import defaultdict
 
 import numpy as np
 from tokenizers import Tokenizer, normalizers, pre_tokenizers
@@ -10,6 +11,7 @@ from study.corpus.store import token_type
 from study.corpus.vocabulary import Vocabulary
 
 CACHED_CHARACTERS = 8_000_000
+Encoded = tuple[np.ndarray, np.ndarray]  # all the ids, and how many belong to each text
 
 
 class SentenceEncoder:
@@ -19,34 +21,43 @@ class SentenceEncoder:
         self._type = token_type(vocabulary.size)
         self._unknown = vocabulary.special.unk
         self._reserved = set(dataclasses.astuple(vocabulary.special)) - {self._unknown}
-        self._words: dict[str, bytes] = {}
-        self._cached_characters = 0
         self._by_word = _words_are_independent(self._tokenizer)
+        self._forget_words()
 
-    def __call__(self, sentences: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """All the ids, and how many belong to each sentence."""
-        encoded = self._encode_by_word(sentences) if self._by_word else self._encode(sentences)
+    def __call__(self, sentences: list[str]) -> Encoded:
+        ids, lengths = self._encode_by_word(sentences) if self._by_word else self._encode(sentences)
         # A sentence that the tokenizer erases stays as one unknown token, so that numbering is the same
         # under every tokenizer.
-        unknown = np.array([self._unknown], self._type).tobytes()
-        encoded = [ids or unknown for ids in encoded]
-        lengths = np.fromiter(map(len, encoded), np.int64, len(encoded)) // self._type.itemsize
-        return np.frombuffer(b"".join(encoded), self._type), lengths
+        return np.insert(ids, _starts(lengths)[lengths == 0], self._unknown), np.maximum(lengths, 1)
 
-    def _encode_by_word(self, sentences: list[str]) -> list[bytes]:
+    def _forget_words(self) -> None:
+        self._word_numbers: dict[str, int] = defaultdict(itertools.count().__next__)
+        self._word_ids, self._word_lengths = self._encode([])
+        self._cached_characters = 0
+
+    def _encode_by_word(self, sentences: list[str]) -> Encoded:
         """Most words have been seen before, and looking one up is several times quicker than encoding it."""
         if self._cached_characters > CACHED_CHARACTERS:
-            self._words, self._cached_characters = {}, 0
-        words = [sentence.split(" ") for sentence in sentences]
-        new = list(set(itertools.chain.from_iterable(words)).difference(self._words))
-        self._words.update(zip(new, self._encode(new), strict=True))
-        self._cached_characters += sum(map(len, new))
-        look_up = self._words.__getitem__
-        return [b"".join(map(look_up, sentence)) for sentence in words]
+            self._forget_words()
+        words = itertools.chain.from_iterable(sentence.split(" ") for sentence in sentences)
+        numbers = np.fromiter(map(self._word_numbers.__getitem__, words), np.int64)
+        self._learn(list(itertools.islice(self._word_numbers, len(self._word_lengths), None)))
+        lengths = self._word_lengths[numbers]
+        shifts = np.repeat(_starts(self._word_lengths)[numbers] - _starts(lengths), lengths)
+        first_words = _starts(np.array([sentence.count(" ") + 1 for sentence in sentences], np.int64))
+        return self._word_ids[shifts + np.arange(len(shifts))], np.add.reduceat(lengths, first_words)
 
-    def _encode(self, texts: list[str]) -> list[bytes]:
+    def _learn(self, words: list[str]) -> None:
+        ids, lengths = self._encode(words)
+        self._word_ids = np.concatenate([self._word_ids, ids])
+        self._word_lengths = np.concatenate([self._word_lengths, lengths])
+        self._cached_characters += sum(map(len, words))
+
+    def _encode(self, texts: list[str]) -> Encoded:
         encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
-        return [np.array(self._as_text(each.ids), self._type).tobytes() for each in encodings]
+        rows = [self._as_text(each.ids) for each in encodings]
+        ids = np.fromiter(itertools.chain.from_iterable(rows), self._type)
+        return ids, np.fromiter(map(len, rows), np.int64)
 
     def _as_text(self, ids: list[int]) -> list[int]:
         """SentencePiece models match `<pad>` as an ordinary piece; spell it out instead."""
@@ -57,6 +68,10 @@ class SentenceEncoder:
     def _spell(self, index: int) -> list[int]:
         letters = map(self._tokenizer.token_to_id, self._tokenizer.id_to_token(index) or "")
         return [self._unknown if each is None or each in self._reserved else each for each in letters]
+
+
+def _starts(lengths: np.ndarray) -> np.ndarray:
+    return np.cumsum(lengths) - lengths
 
 
 def _words_are_independent(tokenizer: Tokenizer) -> bool:
