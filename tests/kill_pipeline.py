@@ -6,6 +6,7 @@ Whenever the pipeline gets to its end between two kills, it is checked and a new
 """
 
 import argparse
+import json
 import os
 import random
 import signal
@@ -27,7 +28,11 @@ BLOWS = {
 
 def outcome(folder):
     weights = {path.parts[-3]: path.read_bytes() for path in folder.glob("runs/*/model/weights.safetensors")}
-    return tables(folder), weights
+    found = tables(folder)
+    for link in folder.glob("runs/*/wandb.json"):  # a W&B id is random, so two workspaces never share one
+        run_id = json.loads(link.read_text())["id"].encode()
+        found = {name: content.replace(run_id, b"ID") for name, content in found.items()}
+    return found, weights
 
 
 def survives(folder, seconds, blow):
