@@ -36,7 +36,7 @@ def outcome(folder):
 
 
 def survives(folder, seconds, blow):
-    """Whether the pipeline ends before the blow falls."""
+    """Whether the pipeline gets to its end. A blow that does not stop it is no kill."""
     with (folder / "dvc.log").open("a") as log:
         process = subprocess.Popen(
             ["dvc", "repro"], cwd=folder, env=ENVIRONMENT, stdout=log, stderr=log, start_new_session=True
@@ -46,12 +46,12 @@ def survives(folder, seconds, blow):
     except subprocess.TimeoutExpired:
         send, number = BLOWS[blow]
         send(process.pid, number)
-        process.wait()
-        return False
+        return process.wait() == 0
     return True
 
 
 def main(kills, seed, root):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # or a background job's dvc ignores Ctrl-C
     chance, start = random.Random(seed), time.monotonic()
     dvc(make_workspace(root / "undisturbed", SETTINGS), "repro")
     expected, duration = outcome(root / "undisturbed"), time.monotonic() - start
