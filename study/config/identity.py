@@ -29,6 +29,7 @@ def canonical(config: Config) -> dict[str, Any]:
         "input.negatives": paired,
         "input.construction": paired,
         "input.boundaries": paired,
+        "input.paragraphs": paired and config.input.construction == "controlled",
         "input.sop_fallback": paired
         and (config.input.construction, config.input.negatives) == ("faithful", "swapped"),
         "masking.copies": config.masking.schedule == "static",

@@ -23,6 +23,11 @@ class InputSettings:
         "A sweep that has such an arm sets it for every arm.",
         choices=("all", "distant"),
     )
+    paragraphs: str = setting(
+        "ignored",
+        "In `controlled` pairs, `within` keeps A and B in one paragraph, and `between` cuts where one ends.",
+        choices=("ignored", "within", "between"),
+    )
     sop_fallback: bool = setting(
         True, "In `faithful` pairs, give a one-sentence chunk a random-document B, as ALBERT's code does."
     )
@@ -103,4 +108,4 @@ class TrainSettings:
         0.4, "Last share of the run, over which the rate falls to 0.", minimum=0, maximum=1
     )
     clip: float = setting(1.0, "Largest global gradient norm. 0 does not clip.", minimum=0)
-    cloze_rows: int = setting(4000, "Rows of the held-out cloze set.", minimum=8)
+    cloze_rows: int = setting(4000, "Rows of the held-out cloze set, and validation pairs.", minimum=8)

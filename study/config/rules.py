@@ -83,6 +83,10 @@ def check(config: Config) -> None:
         f"model.pair_head=segments standardises over train.pair_groups={train.pair_groups} fixed parts of a "
         f"step, which {parts} devices and accumulation steps cannot share. Set train.pair_groups={parts} "
         "for every arm, or use model.pair_head=cls.": grouped and train.pair_groups % parts,
+        f"input.paragraphs={config.input.paragraphs} needs input.construction=controlled, since the papers' "
+        "code ignores paragraphs.": (
+            config.input.paragraphs != "ignored" and config.input.construction == "faithful"
+        ),
         f"train.warmup={train.warmup} and train.decay={train.decay} add up to more than the run.": (
             train.warmup + train.decay > 1 + 1e-9
         ),

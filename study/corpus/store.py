@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from study.errors import StudyError
+from study.files.text import file_digest
 
 FORMAT_VERSION = 1
 MANIFEST = "corpus.json"
@@ -93,6 +94,11 @@ class Corpus:
     def token_counts(self) -> np.ndarray:
         """How often each piece occurs in the training split."""
         return np.fromfile(self.folder / "token_counts.bin", "<i8")
+
+    @cached_property
+    def paragraph_digest(self) -> str:
+        """`digest` leaves paragraphs out, since some layouts cannot show them."""
+        return "".join(file_digest(self.folder / name / "paragraph_starts.bin")[:8] for name in SPLITS)
 
     def decode(self, ids: Iterable[int]) -> str:
         text = self._tokenizer.decode([int(each) for each in ids], skip_special_tokens=False)

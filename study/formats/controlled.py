@@ -3,6 +3,7 @@
 A unit is a sentence boundary. Whole sentences fill half the room on each side of it. A false B is filled by
 the same rule, and is the closest in length to the true B among a few draws. The price: rows are about 70%
 full, and a sentence longer than half the room loses its end, on whichever side it stands.
+With `input.paragraphs`, only some boundaries are units, and no segment runs past the end of its paragraph.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from study.config.pretraining import InputSettings
 from study.corpus.store import Split
 from study.formats.negatives import Negatives
-from study.formats.rows import Draw, Rows, documents_of, long_sentence_notes, pair_rows
+from study.formats.rows import Draw, Rows, long_sentence_notes, pair_rows
 
 LENGTH_MATCHING_TRIES = 8
 
@@ -26,8 +27,13 @@ class ControlledPairs:
     def __init__(self, split: Split, settings: InputSettings, *, single_sentences: bool = False) -> None:
         self.split, self.kind, self.single_sentences = split, settings.negatives, single_sentences
         self.half = (settings.max_length - 3) // 2
-        self.negatives = Negatives(split, controlled=True, gap=self.half, longest_b=self.half)
-        self.boundaries = sentence_boundaries(split)
+        self.boundaries, self._walls = sentence_boundaries(split), split.document_starts
+        if settings.paragraphs != "ignored":
+            assert split.paragraph_starts is not None
+            between = split.paragraph_starts[self.boundaries]
+            self._walls = np.union1d(self._walls, self.boundaries[between])
+            self.boundaries = self.boundaries[between == (settings.paragraphs == "between")]
+        self.negatives = Negatives(split, self.boundaries, gap=self.half, longest_b=self.half)
         if settings.boundaries == "distant":
             self.boundaries = self.boundaries[self.has_distant(self.boundaries)]
 
@@ -63,16 +69,16 @@ class ControlledPairs:
         if self.single_sentences:
             return stops - 1
         offsets = self.split.sentence_starts
-        document_start = self.split.document_starts[documents_of(self.split, stops)]
-        return np.clip(np.searchsorted(offsets, offsets[stops] - self.half), document_start, stops - 1)
+        wall = self._walls[np.searchsorted(self._walls, stops) - 1]
+        return np.clip(np.searchsorted(offsets, offsets[stops] - self.half), wall, stops - 1)
 
     def _fill_on(self, firsts: np.ndarray) -> np.ndarray:
         if self.single_sentences:
             return firsts + 1
         offsets = self.split.sentence_starts
-        document_stop = self.split.document_starts[documents_of(self.split, firsts) + 1]
+        wall = self._walls[np.searchsorted(self._walls, firsts, "right")]
         fitting = np.searchsorted(offsets, offsets[firsts] + self.half, "right") - 1
-        return np.clip(fitting, firsts + 1, document_stop)
+        return np.clip(fitting, firsts + 1, wall)
 
     def _segment(self, firsts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         start, stop = self.split.sentence_starts[firsts], self.split.sentence_starts[stops]

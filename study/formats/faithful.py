@@ -38,7 +38,7 @@ class FaithfulPairs:
     ) -> None:
         self.split, self.settings, self.seed, self.single_sentences = split, settings, seed, single_sentences
         self.room = settings.max_length - 3
-        self.negatives = Negatives(split, controlled=False, gap=self.room // 2, longest_b=self.room)
+        self.negatives = Negatives(split, None, gap=self.room // 2, longest_b=self.room)
         self.chunks = lru_cache(maxsize=2)(self._chunks)
         self._units = len(self.chunks(0).first)
 

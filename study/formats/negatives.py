@@ -16,15 +16,15 @@ if TYPE_CHECKING:
 class Negatives:
     """Draws the first sentence of a false B for an A that holds the sentences `first` up to `cut`.
 
-    In the controlled construction a false B starts, like a true one, at a boundary inside a document, and
-    every boundary is equally likely. The papers' code draws a document first, then any of its sentences.
+    In the controlled construction a false B starts, like a true one, at one of the `boundaries`, and each is
+    equally likely. Without them it follows the papers' code: a document first, then any of its sentences.
     """
 
-    def __init__(self, split: Split, *, controlled: bool, gap: int, longest_b: int) -> None:
-        self.split, self.controlled, self.gap, self.longest_b = split, controlled, gap, longest_b
-        self._firsts = split.document_starts[:-1] + controlled
-        self._counts = split.document_starts[1:] - self._firsts
-        self._before = np.concatenate([[0], np.cumsum(self._counts)])
+    def __init__(self, split: Split, boundaries: np.ndarray | None, *, gap: int, longest_b: int) -> None:
+        self.split, self.controlled, self.gap, self.longest_b = split, boundaries is not None, gap, longest_b
+        self._starts = np.arange(split.document_starts[-1]) if boundaries is None else boundaries
+        self._before = np.searchsorted(self._starts, split.document_starts)
+        self._counts = np.diff(self._before)
         self._documents = np.flatnonzero(self._counts)
 
     def draw(
@@ -36,7 +36,7 @@ class Negatives:
         if kind == "same-document":
             early, early_count, late, late_count = (part[:, None] for part in self._distant(first, cut))
             place = (where * (early_count + late_count)).astype(np.int64)
-            return np.where(place < early_count, early + place, late + place - early_count)
+            return self._starts[np.where(place < early_count, early + place, late + place - early_count)]
         if len(self._documents) < 2:
             raise StudyError(f"input.negatives={kind} needs at least two documents to draw pairs from.")
         if kind == "similar-document":
@@ -49,19 +49,19 @@ class Negatives:
         else:
             others = (which * (len(self._counts) - 1)).astype(np.int64)
             others += others >= documents
-        return self._firsts[others] + (where * self._counts[others]).astype(np.int64)
+        return self._starts[self._before[others] + (where * self._counts[others]).astype(np.int64)]
 
     def has_distant(self, first: np.ndarray, cut: np.ndarray) -> np.ndarray:
         _, early_count, _, late_count = self._distant(first, cut)
         return early_count + late_count > 0
 
     def _distant(self, first: np.ndarray, cut: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The runs of sentences before and after A at which a B stays `gap` tokens clear of it."""
+        """The runs of starts before and after A at which a B stays `gap` tokens clear of it."""
         offsets, documents = self.split.sentence_starts, documents_of(self.split, first)
-        early = self._firsts[documents]
-        early_stop = np.searchsorted(offsets, offsets[first] - self.gap - self.longest_b, "right")
-        late = np.searchsorted(offsets, offsets[cut] + self.gap)
-        late_stop = self.split.document_starts[documents + 1]
+        too_near = np.searchsorted(offsets, offsets[first] - self.gap - self.longest_b, "right")
+        clear_again = np.searchsorted(offsets, offsets[cut] + self.gap)
+        early_stop, late = np.searchsorted(self._starts, [too_near, clear_again])
+        early, late_stop = self._before[documents], self._before[documents + 1]
         return early, np.maximum(early_stop - early, 0), late, np.maximum(late_stop - late, 0)
 
     @cached_property

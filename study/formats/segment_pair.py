@@ -25,6 +25,11 @@ class SegmentPair(Format):
             if settings.construction == "controlled"
             else FaithfulPairs(split, settings, seed, single_sentences=self.single_sentences)
         )
+        if not len(self.pairs) and settings.paragraphs != "ignored":
+            raise StudyError(
+                f"No document gives a pair with input.paragraphs={settings.paragraphs}. Check how the corpus "
+                "marks the end of a paragraph, or use input.paragraphs=ignored."
+            )
         if not len(self.pairs):
             raise StudyError(
                 f"No document gives a pair at input.max_length={settings.max_length} with input.boundaries="

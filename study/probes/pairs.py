@@ -75,7 +75,7 @@ class _ManyTries(Negatives):
 
 def probe_pairs(split: Split, max_length: int, kind: str, count: int) -> Pairs:
     builder = ControlledPairs(split, InputSettings(max_length=max_length))
-    builder.negatives = _ManyTries(split, controlled=True, gap=builder.half, longest_b=builder.half)
+    builder.negatives = _ManyTries(split, builder.boundaries, gap=builder.half, longest_b=builder.half)
     boundaries = builder.boundaries[sample(len(builder), count)]
     if not len(boundaries):
         raise StudyError("No held-out document has two sentences.")

@@ -45,7 +45,9 @@ def training_documents(corpus: Corpus, kind: str) -> Split:
         count = max(len(corpus.split("test").document_starts), 100)
     documents = train.document_starts[: count + 1]
     sentences = train.sentence_starts[: documents[-1] + 1]
-    return Split(train.tokens[: sentences[-1]], sentences, documents)
+    return dataclasses.replace(
+        train, tokens=train.tokens[: sentences[-1]], sentence_starts=sentences, document_starts=documents
+    )
 
 
 def shortcut_calls(cues: Cues, train: Pairs, validation: Pairs, test: Pairs) -> dict[str, np.ndarray]:

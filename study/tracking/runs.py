@@ -47,6 +47,8 @@ def plan_run(config: Config, corpus: Corpus) -> Run:
         "corpus.tokenizer_digest": corpus.tokenizer_digest,
         "model.init": _by_content(config.model.init),
     }
+    if settings["input.paragraphs"] not in (None, "ignored"):
+        settings["corpus.paragraph_digest"] = corpus.paragraph_digest
     for key, kind in (("objective.token", "objectives"), ("input.format", "formats")):
         settings[key] = _with_plugin_code(kind, settings[key])
     pretrain = _step(

@@ -1,3 +1,4 @@
+import dataclasses
 from collections import Counter
 
 import numpy as np
@@ -149,3 +150,40 @@ def test_neighbours_are_those_of_scikit_learn():
 def test_a_corpus_that_cannot_give_pairs_is_refused(documents, settings, words):
     with pytest.raises(StudyError, match=words):
         pairs(split_of(documents), **settings)
+
+
+def with_paragraphs(split, share=0.3):
+    starts = np.random.default_rng(1).random(len(split.sentence_starts) - 1) < share
+    starts[split.document_starts[:-1]] = True
+    return dataclasses.replace(split, paragraph_starts=starts)
+
+
+@pytest.mark.parametrize(
+    ("paragraphs", "expected"),
+    [("within", [(0, 2, 2, 4), (4, 6, 6, 10), (4, 8, 8, 10)]), ("between", [(0, 4, 4, 10), (4, 10, 10, 12)])],
+)
+def test_paragraph_pairs_on_a_worked_example(paragraphs, expected):
+    split = dataclasses.replace(split_of([[2] * 6]), paragraph_starts=np.array([1, 0, 1, 0, 0, 1], bool))
+    built = SegmentPair(split, InputSettings(max_length=64, paragraphs=paragraphs), 0)
+    rows = built.rows(Draw(np.arange(len(built)), np.zeros(len(built), bool), np.random.default_rng(0)))
+    assert list(zip(*sides(rows), strict=True)) == expected
+
+
+@pytest.mark.parametrize("paragraphs", ["within", "between"])
+@pytest.mark.parametrize("negatives", ["random-document", "similar-document", "same-document"])
+def test_a_false_b_opens_a_paragraph_only_if_a_true_one_does(paragraphs, negatives):
+    split = with_paragraphs(random_split())
+    rows = pairs(split, paragraphs=paragraphs, negatives=negatives)
+    a_start, a_stop, b_start, b_stop = sides(rows)
+    openings, false = split.sentence_starts[:-1][split.paragraph_starts], rows.labels == 1
+    assert (np.isin(b_start, openings) == (paragraphs == "between")).all()
+    first, last = (np.searchsorted(openings, place, "right") for place in (rows.starts, rows.stops - 1))
+    assert (first == last).all()
+    same = documents_at(split, a_start) == documents_at(split, b_start)
+    assert (same[false] == (negatives == "same-document")).all()
+    assert (np.maximum(b_start - a_stop, a_start - b_stop)[false] >= 30).all() or not same[false].any()
+
+
+def test_pairs_between_paragraphs_need_paragraphs():
+    with pytest.raises(StudyError, match="input.paragraphs=between"):
+        pairs(with_paragraphs(random_split(), share=0), paragraphs="between")
