@@ -89,7 +89,7 @@ def _summary(search: "Search") -> dict[str, Any]:
         "at_edge": at_edge(search),
         "trials": [
             {"settings": search.recorded(each.params), "state": each.state.name.lower(), "score": each.value}
-            | ({} if each.state == best.state else {"score": None})
+            | ({"scores": each.user_attrs.get("scores", {})} if each.state == best.state else {"score": None})
             for each in search.trials()
         ],
     }

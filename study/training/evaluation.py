@@ -21,7 +21,7 @@ from study.tracking.results import Measure, digest
 # One segment of this length is within what every format has trained on at length 128, so it favours none.
 CLOZE_TOKENS = 62
 CLOZE_ROWS_AT_ONCE = 128
-PAIR_ROWS = 1000
+CALIBRATION_PAIRS = 1000
 
 
 def cloze_rows(corpus: Corpus, split_name: str, count: int, max_length: int) -> tuple[Rows, np.ndarray]:
@@ -59,14 +59,16 @@ def cloze_loss(objective: Objective, corpus: Corpus, split_name: str, count: int
 def calibrate_pair_head(objective: Objective, training: Batches) -> None:
     """Take the head's statistics from training pairs as evaluation presents them: unmasked, final weights."""
     if isinstance(head := objective.network.pair_head, SegmentsHead):
-        head.calibrate(torch.cat([means for _, means, _ in _pair_states(objective, training)]))
+        count = min(CALIBRATION_PAIRS, objective.config.train.cloze_rows)
+        head.calibrate(torch.cat([means for _, means, _ in _pair_states(objective, training, count)]))
 
 
 @torch.no_grad()
 def pair_scores(objective: Objective, batches: Batches) -> dict[str, float]:
     head = objective.network.pair_head
     assert head is not None
-    first, means, labels = map(torch.cat, zip(*_pair_states(objective, batches), strict=True))
+    states = _pair_states(objective, batches, objective.config.train.cloze_rows)
+    first, means, labels = map(torch.cat, zip(*states, strict=True))
     logits = head(first, means)
     return {
         "pair_loss": functional.cross_entropy(logits, labels).item(),
@@ -74,10 +76,11 @@ def pair_scores(objective: Objective, batches: Batches) -> dict[str, float]:
     }
 
 
-def _pair_states(objective: Objective, batches: Batches) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+def _pair_states(
+    objective: Objective, batches: Batches, wanted: int
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """[CLS] states, segment means and labels of the first steps' pairs, unmasked."""
-    config, special = objective.config, batches.corpus.special
-    wanted, step = min(PAIR_ROWS, config.train.cloze_rows), 0
+    config, special, step = objective.config, batches.corpus.special, 0
     while wanted > 0:
         rows = batches.rows(step)
         rows = rows.select(np.cumsum(rows.lengths) <= 32 * config.input.max_length)

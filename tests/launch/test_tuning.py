@@ -69,6 +69,8 @@ def test_both_stages_are_tuned_on_validation_data_and_the_report_accepts_the_res
     assert found[0]["trials"][0]["settings"] == {"objective.pair_weight": 3.0, "train.learning_rate": 0.003}
     for each, best in zip(found, (min, max, min, max), strict=True):
         assert each["score"] == best(trial["score"] for trial in each["trials"])
+        assert all(trial["scores"][each["metric"]] == trial["score"] for trial in each["trials"])
+    assert "validation_pair_accuracy" in found[0]["trials"][0]["scores"]
 
     run_json(capsys, "sweep", "two.yaml", "--tuned")
     manifest = json.loads(Path("manifests/two-tuned.json").read_text())

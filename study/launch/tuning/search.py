@@ -50,6 +50,11 @@ class Search:
     def label(self) -> str:
         return f"{self.sweep}: {self.arm}"
 
+    @property
+    def at_once(self) -> int:
+        """How many trials can run together. Where no score guides or prunes another, rounds are needless."""
+        return ROUND if self.space.method == "bayes" or self.space.rungs else self.budget
+
     @cached_property
     def description(self) -> dict[str, Any]:
         """What all arms share. The budget is no part of it, so raising that continues a search."""
@@ -120,7 +125,8 @@ class Search:
             for trial in trials:
                 if trial.state == TrialState.RUNNING and self._hold(trial.number, holding):
                     return trial
-            waiting = not all(trial.state.is_finished() for trial in _earlier_rounds(trials, len(trials)))
+            earlier = trials[: len(trials) // self.at_once * self.at_once]
+            waiting = not all(trial.state.is_finished() for trial in earlier)
             if len(trials) == self.budget or waiting or (point := self._propose(trials)) is None:
                 return None
             self._hold(len(trials), holding)

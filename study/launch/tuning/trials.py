@@ -18,6 +18,7 @@ from study.errors import StudyError
 from study.formats.batches import step_count
 from study.launch.locks import locked
 from study.launch.tuning.search import TUNING, Search
+from study.launch.tuning.space import TASK_METRIC
 from study.model.loading import LoadedModel, load_run
 from study.model.storage import DESCRIPTION
 from study.tasks.finetune import finetune
@@ -30,42 +31,51 @@ _VALIDATIONS = CURVE_POINTS // POINTS_BETWEEN_VALIDATIONS
 log = logging.getLogger(__name__)
 
 Report = Callable[[int, float], None]  # a validation's number, counted from 1, and its score
+Scores = dict[str, float]
 
 
 def run_trial(search: Search, trial: FrozenTrial) -> None:
     """After any error that is not the point's own fault, the trial stays open for the next command."""
-    score, state = None, TrialState.COMPLETE
+    score, state, scores = None, TrialState.COMPLETE, {}
     try:
-        score = _score(search, trial)
+        scores = _scores(search, trial)
+        score = scores[search.space.metric]
         outcome = f"{search.space.metric} {score:.4g}"
     except optuna.TrialPruned:
         state, outcome = TrialState.PRUNED, "pruned"
     except (Diverged, torch.OutOfMemoryError) as error:
         state, outcome = TrialState.FAIL, f"failed: {error}"
     with search.study() as study:
+        optuna.Trial(study, trial._trial_id).set_user_attr("scores", scores)
         study.tell(trial.number, score, state)
     shutil.rmtree(search.trial_folder(trial.number), ignore_errors=True)
     point = ", ".join(f"{key}={value}" for key, value in search.recorded(trial.params).items())
     log.info("%s, trial %d of %d (%s): %s", search.label, trial.number + 1, search.budget, point, outcome)
 
 
-def _score(search: Search, trial: FrozenTrial) -> float:
+def _scores(search: Search, trial: FrozenTrial) -> Scores:
+    """The metric, and the other validation scores, which show what a gain in it costs."""
+
     def report(validation: int, score: float) -> None:
         if search.report(trial.number, validation, score):
             raise optuna.TrialPruned
 
     configs = [search.config(trial.params, seed) for seed in search.seeds]
     if search.space.finetunes:
-        return _finetuning_score(configs, report)
+        return _finetuning_scores(configs, report)
     folder, scores = search.trial_folder(trial.number), []
     for index, config in enumerate(configs):
         # Trials are compared along their first seed's curve.
         along = (lambda validation, score: None) if index else report
-        scores.append(_pretraining_score(config, folder / str(config.seed), search.space.metric, along))
-    return fmean(scores)
+        scores.append(_pretraining_scores(config, folder / str(config.seed), search.space.metric, along))
+    return _means(scores)
 
 
-def _pretraining_score(config: Config, folder: Path, metric: str, report: Report) -> float:
+def _means(by_seed: list[Scores]) -> Scores:
+    return {name: fmean(scores[name] for scores in by_seed) for name in by_seed[0]}
+
+
+def _pretraining_scores(config: Config, folder: Path, metric: str, report: Report) -> Scores:
     name, corpus, steps = metric.removeprefix("validation_"), prepare(config.corpus), step_count(config)
 
     def on_point(point: dict[str, float]) -> None:
@@ -80,10 +90,10 @@ def _pretraining_score(config: Config, folder: Path, metric: str, report: Report
         )
     if not math.isfinite(sum(scores.values())):
         raise Diverged("the validation loss is NaN or infinite")
-    return scores[name]
+    return {f"validation_{name}": score for name, score in scores.items()}
 
 
-def _finetuning_score(configs: list[Config], report: Report) -> float:
+def _finetuning_scores(configs: list[Config], report: Report) -> Scores:
     """The mean over seeds and tasks, whose validations are counted one after another."""
     settings, counter, scores = configs[0].finetune, itertools.count(1), []
     last = len(configs) * len(settings.tasks) * settings.repeats * settings.validations
@@ -93,13 +103,14 @@ def _finetuning_score(configs: list[Config], report: Report) -> float:
             report(number, score)
 
     for config in configs:
-        model = _pretrained(config)
+        model, by_task = _pretrained(config), {}
         for task in settings.tasks:
             result = finetune(model, config, task, on_validation=on_validation, score_dev=False)
             if result.status == "diverged":
                 raise Diverged(f"fine-tuning on {task} diverged")
-            scores.append(result.details["validation_score"])
-    return fmean(scores)
+            by_task[f"{TASK_METRIC}/{task}"] = result.details["validation_score"]
+        scores.append({TASK_METRIC: fmean(by_task.values()), **by_task})
+    return _means(scores)
 
 
 def _pretrained(config: Config) -> LoadedModel:

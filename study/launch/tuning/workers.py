@@ -11,7 +11,7 @@ from multiprocessing.process import BaseProcess
 
 from study.errors import StudyError
 from study.launch.machine import gpus, worker_environments
-from study.launch.tuning.search import ROUND, Search
+from study.launch.tuning.search import Search
 from study.launch.worker import (
     PRELOAD,
     become_worker,
@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 
 def run_searches(searches: Sequence[Search], workers: int | None) -> None:
     config = searches[0].config({}, 0)
-    environments = worker_environments(config, gpus(config), workers)[: ROUND * len(searches)]
+    useful = sum(search.at_once for search in searches)
+    environments = worker_environments(config, gpus(config), workers)[:useful]
     with exiting_on_sigterm():
         if len(environments) == 1:
             take_trials(searches)
