@@ -23,6 +23,9 @@ from study.formats.packing import CPU_BLOCK_COST, GPU_BLOCK_COST, Packed, pack
 from study.formats.rows import Rows, documents_at
 from study.formats.views import View
 
+# A smaller step is built in less time than it takes to pass it between processes.
+TOKENS_WORTH_A_LOADER = 32_768
+
 
 @dataclass
 class Batch:
@@ -55,7 +58,7 @@ class FormatDataModule(lightning.LightningDataModule, Dataset[Batch]):
         self.rank, self.world_size = self.trainer.global_rank, self.trainer.world_size
         on_gpu = self.trainer.strategy.root_device.type == "cuda"
         self.block_cost = GPU_BLOCK_COST if on_gpu else CPU_BLOCK_COST
-        if not on_gpu:
+        if not on_gpu or self.config.train.tokens_per_step < TOKENS_WORTH_A_LOADER:
             return DataLoader(self, batch_size=None, collate_fn=_unchanged)
         return DataLoader(
             self,

@@ -53,7 +53,8 @@ class Packed:
         bins = 2 * len(self.first_slots) + 1
         sums = states.new_zeros(bins, states.shape[1], dtype=torch.float32)
         sums = sums.index_add(0, self.segments, states.float())
-        counts = torch.bincount(self.segments, minlength=bins).clamp(min=1)
+        # bincount would wait for the GPU, to learn the size of its result.
+        counts = sums.new_zeros(bins).index_add(0, self.segments, sums.new_ones(len(states))).clamp(min=1)
         return (sums / counts[:, None])[:-1].unflatten(0, (-1, 2))
 
 
@@ -105,7 +106,8 @@ def _lay_out(
         first_slots[rows], widths[rows] = start + length * np.arange(len(rows)), width
         sizes.append((len(rows), length, width))
         start += len(rows) * length
-    if ONEDNN_IS_FASTER and start > 32 * ROW_MULTIPLE and (filler := -start % ROW_MULTIPLE):
+    through_onednn = ONEDNN_IS_FASTER and block_cost == CPU_BLOCK_COST
+    if through_onednn and start > 32 * ROW_MULTIPLE and (filler := -start % ROW_MULTIPLE):
         sizes.append((filler, 1, 1))  # rounding up once here saves every layer a copy
     return sizes, first_slots, widths
 
