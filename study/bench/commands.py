@@ -12,8 +12,7 @@ from typing import Any
 from study.bench.scratch import Given, scratch_workspace
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.launch.manifest import MANIFESTS
-from study.tracking.store import RUNS, read_record
+from study.tracking.store import MANIFESTS, RUNS, read_record
 
 REPORT_SWEEPS = 10
 REPORT_RUNS = 1000

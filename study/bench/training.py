@@ -17,11 +17,10 @@ from study.bench.timing import OurStep, autocast, clock, race
 from study.config.resolve import read_params, resolve
 from study.corpus.prepare import prepare
 from study.formats.batches import step_count
-from study.launch.jobs import Job
 from study.model.products import product, suits_onednn
 from study.model.sizes import training_flops
 from study.registry import BUILT_IN
-from study.tracking.runs import plan_run
+from study.tracking.runs import Job, plan_run
 from study.tracking.wandb_view import open_view
 from study.training.devices import pick_device, tune_process
 from study.training.pretrain import fit

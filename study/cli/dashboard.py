@@ -3,9 +3,8 @@ import sys
 
 from study.cli.common import Output, add_settings, config_from
 from study.errors import StudyError
-from study.launch.manifest import MANIFESTS
 from study.launch.sweep_file import find_sweep, read_sweep
-from study.tracking.store import read_record
+from study.tracking.store import MANIFESTS, read_record
 from study.tracking.wandb_account import check_destination, mode
 from study.tracking.wandb_dashboard import GATHERED, gather_offline_runs, open_viewer, save_workspace
 

@@ -10,7 +10,7 @@ from study.cli.score import measure_table
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.tracking.results import StepResult
+from study.results import StepResult
 
 EXAMPLE = "study finetune google/bert_uncased_L-2_H-128_A-2 --task rotten-tomatoes"
 
@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> Output:
         raise StudyError(f"--predictions: {arguments.predictions} is a folder; name a file.")
     check_task(config, name)
 
-    from study.model.loading import load_model
+    from study.tracking.models import load_model
 
     model = load_model(arguments.model, trust_remote_code=arguments.trust_remote_code)
     if not find_run(arguments.model):

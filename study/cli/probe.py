@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Output:
     from study.corpus.prepare import prepare
-    from study.probes.stored import ModelProbes, finished_shortcuts, require_pairs
+    from study.launch.probing import ModelProbes, finished_shortcuts, require_pairs
     from study.probes.summary import heads, scores_by_kind, shortcut_scores
     from study.tracking.runs import config_for_model
     from study.tracking.store import read_record

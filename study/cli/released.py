@@ -2,15 +2,15 @@
 
 import argparse
 import dataclasses
-from pathlib import Path
 
 from study.cli.common import Output, add_settings, config_from, table
 from study.config.schema import Config
 from study.errors import StudyError
 from study.files.atomic import write_json
+from study.tracking.store import FORMAT_VERSION, manifest_path, read_record
 
 EXAMPLE = "study released --set released.boundaries=100"
-MANIFEST = Path("manifests", "released.json")
+MANIFEST = manifest_path("released")
 CAUTION = (
     "Released checkpoints differ in more than their objective: in text, training length, tokenizer and "
     "architecture. A gap between them is no ablation."
@@ -40,17 +40,14 @@ def run(arguments: argparse.Namespace) -> Output:
 
 def _remove_manifest() -> None:
     """The records stay. So does a sweep's manifest of the same name."""
-    from study.tracking.store import read_record
-
     if MANIFEST.exists() and read_record(MANIFEST).get("kind") == "released":
         MANIFEST.unlink()
 
 
 def _probe_all(config: Config) -> Output:
     from study.corpus.prepare import prepare
-    from study.probes.stored import ModelProbes, finished_shortcuts, require_pairs
+    from study.launch.probing import ModelProbes, finished_shortcuts, require_pairs
     from study.probes.summary import heads, score_rows, shortcut_scores
-    from study.tracking.store import FORMAT_VERSION, read_record
 
     corpus = prepare(config.corpus)
     shortcuts = finished_shortcuts(corpus, config).path

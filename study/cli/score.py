@@ -4,12 +4,12 @@ import argparse
 from collections.abc import Mapping
 
 from study.cli.common import Output, add_settings, config_from, table
+from study.results import Measure
 from study.tasks.catalog import get_task
 from study.tasks.classification import Classification
 from study.tasks.scoring import measures_of, read_predictions, score_answers
 from study.tasks.sources import existing
 from study.tasks.splits import load_data, read_split
-from study.tracking.results import Measure
 
 EXAMPLE = "study score squad1 --gold dev-v1.1.json --predictions predictions.json"
 

@@ -4,11 +4,12 @@ import logging
 from study.cli.common import Output, add_settings, positive
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
-from study.launch.jobs import Job, SweepRuns, check_jobs, jobs_of, plan_sweeps
+from study.launch.jobs import SweepRuns, check_jobs, jobs_of, plan_sweeps
 from study.launch.local import run_locally
 from study.launch.manifest import write_manifest
 from study.launch.sweeps import Sweep, load_sweeps
 from study.launch.wandb_agent import run_with_wandb
+from study.tracking.runs import Job
 from study.tracking.wandb_publish import after_sweep
 from study.training.ranks import check_one_node
 
@@ -47,7 +48,7 @@ def run(arguments: argparse.Namespace) -> Output:
         write_manifest(each)
     failures = _launch(planned, waiting, arguments)
     manifests = [str(write_manifest(each)) for each in planned]
-    after_sweep(planned, jobs)
+    after_sweep([sweep.name for sweep in sweeps], jobs)
     for failure in failures:
         log.error("Failed: %s", failure)
     data = {

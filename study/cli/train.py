@@ -9,11 +9,11 @@ from study.config.resolve import parse_settings, read_overrides, read_params, re
 from study.config.schema import flatten
 from study.corpus.prepare import prepare
 from study.errors import StudyError
-from study.launch.jobs import Job, check_jobs, jobs_of, plan_sweeps
+from study.launch.jobs import check_jobs, jobs_of, plan_sweeps
 from study.launch.manifest import write_manifest
 from study.launch.progress import LaunchProgress
 from study.launch.sweeps import load_sweep
-from study.tracking.runs import Run, plan_run
+from study.tracking.runs import Job, Run, plan_run
 from study.tracking.store import read_record
 from study.tracking.wandb_publish import after_sweep
 from study.training.ranks import only_rank_zero
@@ -74,7 +74,7 @@ def _train_arm(name: str, params: dict[str, Any], overrides: dict[str, Any], poi
         output = _train(jobs, runs.trained[place])
     finally:
         write_manifest(planned)
-    after_sweep([planned], jobs)
+    after_sweep([planned.sweep.name], jobs)
     return output
 
 

@@ -17,7 +17,7 @@ from study.corpus.store import Corpus
 from study.errors import StudyError
 from study.files.atomic import PARTIAL_SUFFIX, write_json
 from study.files.text import file_digest, visible_files
-from study.tracking.fingerprint import PACKAGE, essence
+from study.fingerprint import PACKAGE, essence
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from transformers import AutoModel, AutoModelForMaskedLM, AutoModelForPreTrainin
 
 from study.errors import StudyError
 from study.export.convert import Converted
-from study.model.loading import LoadedModel, load_model
+from study.model.loading import LoadedModel, load_folder_or_hub
 from study.model.network import Network
 
 TOLERANCE = 1e-3  # float32 sums in another order; a misplaced weight shows as tenths
@@ -28,7 +28,7 @@ def verify(folder: Path, converted: Converted, network: Network, run: LoadedMode
     states = network.encoder(**inputs)
     loaded = AutoModel.from_pretrained(folder, **options)(**inputs).last_hidden_state
     logits = AutoModelForMaskedLM.from_pretrained(folder, **options)(**inputs).logits
-    reloaded = load_model(str(folder))
+    reloaded = load_folder_or_hub(str(folder))
     compared: dict[str, tuple[Tensor, Tensor]] = {
         "hidden states": (states[real], loaded[real]),
         "token logits": (network.token_head(states, network.words)[real], logits[real]),

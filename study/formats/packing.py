@@ -10,8 +10,7 @@ from torch import Tensor
 from study.corpus.store import SpecialTokens
 from study.formats.examples import Examples
 from study.formats.views import View, places_within
-from study.model.encoder import Block
-from study.model.products import ONEDNN_IS_FASTER, ROW_MULTIPLE
+from study.processor import ONEDNN_IS_FASTER, ROW_MULTIPLE
 
 # One more block costs about as much as this many slots, in calls to the attention kernel.
 CPU_BLOCK_COST = 40
@@ -39,12 +38,13 @@ class Packed:
     def to(self, device: torch.device) -> "Packed":
         return apply_to_collection(self, Tensor, Tensor.to, device, non_blocking=True)
 
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[tuple[int, Tensor]]:
+        """Each block's row length, and who may attend to whom."""
         blocks, start = [], 0
         for rows, length, keys in self.sizes:
             part = slice(start, start + rows * length)
             reach = 0 if self.reach is None else self.reach[part].view(rows, length, 1)
-            blocks.append(Block(length, self.ranks[part].view(rows, 1, length)[:, :, :keys] <= reach))
+            blocks.append((length, self.ranks[part].view(rows, 1, length)[:, :, :keys] <= reach))
             start = part.stop
         return blocks
 

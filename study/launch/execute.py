@@ -6,15 +6,14 @@ import time
 from collections.abc import Callable
 
 from study.corpus.prepare import prepare
-from study.launch.jobs import Job
-from study.launch.locks import locked
+from study.files.locks import locked
 from study.model.loading import load_run
 from study.model.storage import DESCRIPTION
 from study.probes.probe import probe
 from study.probes.shortcuts import shortcuts
+from study.results import StepResult
 from study.tasks.finetune import finetune
-from study.tracking.results import StepResult
-from study.tracking.runs import Run, save_config
+from study.tracking.runs import Job, Run, save_config
 from study.tracking.store import Step, read_record
 from study.tracking.wandb_view import open_view
 from study.training.devices import tune_process

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from study.files.atomic import PARTIAL_SUFFIX
-from study.launch.locks import Busy, is_locked, locked
-from study.launch.manifest import MANIFESTS
+from study.files.locks import Busy, is_locked, locked
 from study.tracking.runs import current_code
-from study.tracking.store import PRETRAIN_RECORD, RUNS, read_record, record_status
+from study.tracking.store import MANIFESTS, PRETRAIN_RECORD, RUNS, read_record, record_status
 
 STATES = ("done", "running", "interrupted", "waiting", "failed", "stale")
 

@@ -1,8 +1,8 @@
-"""A job is all the work in one run's folder. Sweeps that ask for the same run share its job."""
+"""From sweeps to jobs. Sweeps that ask for the same run share its job."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from study.config.corpus import CorpusSettings
@@ -11,8 +11,7 @@ from study.corpus.prepare import prepare
 from study.corpus.store import Corpus
 from study.errors import StudyError
 from study.launch.sweeps import Sweep
-from study.tracking.runs import Run, plan_run
-from study.tracking.store import Step
+from study.tracking.runs import Job, Run, plan_run
 
 log = logging.getLogger(__name__)
 
@@ -29,28 +28,6 @@ class ArmRuns:
 class SweepRuns:
     sweep: Sweep
     arms: list[ArmRuns]
-
-
-@dataclass
-class Job:
-    name: str  # for messages
-    runs: list[Run]  # one pretraining; sweeps may ask for different probes and tasks on it
-    sweeps: list[str] = field(default_factory=list)
-
-    @property
-    def config(self) -> Config:
-        return self.runs[0].config
-
-    @property
-    def folder(self) -> Path:
-        return self.runs[0].folder
-
-    def steps(self) -> list[tuple[Run, Step]]:
-        """Each step once, the pretraining first."""
-        return list({step.path: (run, step) for run in self.runs for step in run.steps()}.values())
-
-    def missing(self) -> list[tuple[Run, Step]]:
-        return [(run, step) for run, step in self.steps() if not step.is_done()]
 
 
 def plan_sweeps(

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
-from study.launch.jobs import Job
 from study.launch.machine import gpus, worker_environments
 from study.launch.progress import LaunchProgress
 from study.launch.worker import BUSY, LOG_FILE, PRELOAD, exiting_on_sigterm, stop_workers, work
+from study.tracking.runs import Job
 
 
 @dataclass

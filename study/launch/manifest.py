@@ -7,17 +7,11 @@ from study.config.schema import Config
 from study.corpus.prepare import prepare
 from study.files.atomic import write_json
 from study.launch.jobs import SweepRuns
-from study.launch.sweep_file import file_name
-from study.tracking.results import digest
+from study.results import digest
 from study.tracking.runs import Run
-from study.tracking.store import FORMAT_VERSION, RUNS, read_record
+from study.tracking.store import FORMAT_VERSION, MANIFESTS, RUNS, manifest_path, read_record
 
-MANIFESTS = Path("manifests")
 REPORTED = RUNS / "reported.json"
-
-
-def manifest_path(sweep_name: str) -> Path:
-    return MANIFESTS / f"{file_name(sweep_name)}.json"
 
 
 def manifest_of(planned: SweepRuns) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Sequence
 
-from study.launch.jobs import Job
+from study.tracking.runs import Job
 
 # Probes and tasks follow a pretraining; until a job has ended, this is the guess at their share of its time.
 SHARE_AFTER_PRETRAINING = 0.3

@@ -15,12 +15,11 @@ from submitit.core.utils import FailedJobError
 from study.config.schema import Config
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.launch.jobs import Job
 from study.launch.progress import LaunchProgress
 from study.launch.slurm_task import SLURM_FOLDER, error_file, run_task
-from study.launch.sweep_file import file_name
 from study.launch.worker import LOG_FILE, exiting_on_sigterm
-from study.tracking.store import FORMAT_VERSION, read_record
+from study.tracking.runs import Job
+from study.tracking.store import FORMAT_VERSION, file_name, read_record
 
 SUBMISSION_FILE = "slurm.json"
 LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize

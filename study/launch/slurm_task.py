@@ -14,8 +14,8 @@ from pathlib import Path
 import submitit
 
 from study.errors import StudyError
-from study.launch.jobs import Job
 from study.launch.worker import exiting_on_sigterm, log_into
+from study.tracking.runs import Job
 from study.tracking.store import RUNS
 from study.training.ranks import only_rank_zero
 

@@ -1,6 +1,5 @@
 """Reads a W&B grid sweep file into its fixed settings, factors and seeds."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -114,8 +113,3 @@ def _check_factors(factors: list[str], design: str) -> None:
         )
     if len(factors) == 1 and design == "factorial":
         raise StudyError(f"a factorial design needs two factors, and only {factors[0]} varies.")
-
-
-def file_name(name: str) -> str:
-    """A sweep's name is the user's text, which may hold anything."""
-    return re.sub(r"[^\w.-]+", "-", name).strip("-.")[:100] or "sweep"

@@ -11,7 +11,8 @@ from study.config.identity import canonical, differences
 from study.config.resolve import resolve
 from study.config.schema import Config, values_of
 from study.errors import StudyError
-from study.launch.sweep_file import SweepFile, file_name, find_sweep, read_sweep
+from study.launch.sweep_file import SweepFile, find_sweep, read_sweep
+from study.tracking.store import file_name
 
 MAX_RUNS = 10_000
 _RECORDED_AS = {"corpus": ["corpus.digest", "corpus.tokenizer_digest"]}

@@ -19,11 +19,12 @@ import yaml
 
 from study.errors import StudyError
 from study.files.atomic import write_bytes
-from study.launch.jobs import Job, SweepRuns, jobs_of
+from study.launch.jobs import SweepRuns, jobs_of
 from study.launch.local import run_locally
 from study.launch.machine import gpus, worker_environments
 from study.launch.sweep_file import BUILT_IN_WORKSPACE
 from study.launch.sweeps import Sweep
+from study.tracking.runs import Job
 from study.tracking.store import read_record, record_status
 from study.tracking.wandb_account import (
     check_destination,

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
-from study.launch.jobs import Job
-from study.launch.locks import Busy
+from study.files.locks import Busy
+from study.tracking.runs import Job
 
 BUSY = 75
 LOG_FILE = "log.txt"

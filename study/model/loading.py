@@ -15,7 +15,6 @@ from study.model.checkpoints import loading, read_checkpoint, read_stock_config,
 from study.model.exported import pretraining_facts, read_config_values, read_pair_head, read_shipped
 from study.model.network import Network
 from study.model.storage import DESCRIPTION, load_network
-from study.tracking.store import find_run
 
 
 @dataclass(frozen=True)
@@ -47,11 +46,6 @@ class StockEncoder(nn.Module):
         ).last_hidden_state
 
 
-def load_model(name: str, *, trust_remote_code: bool = False) -> LoadedModel:
-    run = find_run(name)
-    return load_run(run) if run else _load_folder_or_hub(name, trust_remote_code)
-
-
 def load_run(run: Path) -> LoadedModel:
     folder = run / "model"
     if not (folder / DESCRIPTION).exists():
@@ -73,7 +67,7 @@ def load_run(run: Path) -> LoadedModel:
     )
 
 
-def _load_folder_or_hub(name: str, trust_remote_code: bool) -> LoadedModel:
+def load_folder_or_hub(name: str, trust_remote_code: bool = False) -> LoadedModel:
     values = read_config_values(name)
     shipped = read_shipped(name, values)
     config = shipped.config if shipped else read_stock_config(name, trust_remote_code)

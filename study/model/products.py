@@ -1,24 +1,13 @@
-"""Matrix products through oneDNN on AMD processors, where torch's default, MKL, can run at half the speed.
+"""Matrix products through oneDNN on AMD processors, where torch's default, MKL, can be half as fast."""
 
-The choice follows the maker and not a timing, so that one machine always rounds the same way.
-"""
-
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_PROCESSOR = Path("/proc/cpuinfo")
-ONEDNN_IS_FASTER = (
-    torch.backends.mkldnn.is_available()
-    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    and _PROCESSOR.exists()
-    and "AuthenticAMD" in _PROCESSOR.read_text()
-)
-# oneDNN builds a kernel for each new shape, which takes longer than a product, so rows come in multiples.
-ROW_MULTIPLE = 64
+from study.processor import ONEDNN_IS_FASTER, ROW_MULTIPLE
+
 _LEAST_MULTIPLICATIONS = 2**22
 _HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 

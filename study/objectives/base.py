@@ -17,9 +17,10 @@ from study.formats.examples import Examples
 from study.formats.packing import Packed
 from study.formats.randomness import stream_seed
 from study.formats.views import View
+from study.model.encoder import Block
 from study.model.fused_loss import summed_loss
 from study.model.network import Network
-from study.training.optimizer import Optimizer, schedule
+from study.objectives.optimizer import Optimizer, schedule
 
 
 class Objective(lightning.LightningModule, ABC):
@@ -33,9 +34,8 @@ class Objective(lightning.LightningModule, ABC):
         """What the encoder is shown, and who may see whom."""
 
     def forward(self, packed: Packed, wanted: Tensor | None = None) -> Tensor:
-        return self.network.encoder.encode(
-            packed.ids, packed.types, packed.positions, packed.blocks(), wanted
-        )
+        blocks = [Block(*block) for block in packed.blocks()]
+        return self.network.encoder.encode(packed.ids, packed.types, packed.positions, blocks, wanted)
 
     def training_step(self, batch: Batch, index: int) -> dict[str, Tensor]:
         """`sums` holds this part's summed token loss, summed pair loss, and pairs classified correctly."""

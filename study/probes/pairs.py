@@ -14,7 +14,7 @@ from study.formats.controlled import ControlledPairs
 from study.formats.negatives import Negatives
 from study.formats.randomness import stream
 from study.formats.rows import Rows, documents_at
-from study.tracking.results import Measure, digest
+from study.results import Measure, digest
 
 # The closest in length of only a few draws is too seldom very short or very long, which tells the label.
 LENGTH_MATCHING_TRIES = 64

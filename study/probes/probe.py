@@ -15,7 +15,7 @@ from study.probes.interventions import Row, function_words, hide_shared, shuffle
 from study.probes.pairs import Pairs, distinct, probe_set
 from study.probes.refit import fit_head
 from study.probes.segments import is_corpus_tokenizer, retokenized, stored_ids
-from study.tracking.results import Measure, StepResult
+from study.results import Measure, StepResult
 from study.training.devices import pick_device
 
 FEWEST_FITTED = 100  # boundaries

@@ -13,7 +13,7 @@ from study.corpus.store import Corpus, Split
 from study.errors import StudyError
 from study.probes.cues import Cues
 from study.probes.pairs import Pairs, probe_pairs, probe_set
-from study.tracking.results import Measure, StepResult
+from study.results import Measure, StepResult
 
 SHORTCUTS = ("majority", "length", "overlap", "bag-of-words")
 TRAINING_UNITS = 16_000  # each gives two pairs

@@ -5,9 +5,9 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from study.config.schema import Config
+from study.results import StepResult
 from study.tasks.scoring import Scores, answers_at, measures_of, score_answers
 from study.tasks.splits import TaskData, load_data
-from study.tracking.results import StepResult
 
 if TYPE_CHECKING:
     from study.model.loading import LoadedModel

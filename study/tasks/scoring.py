@@ -9,10 +9,10 @@ from pathlib import Path
 from statistics import fmean
 
 from study.errors import StudyError
+from study.results import Measure, digest
 from study.tasks.base import Example, Guess, Task
 from study.tasks.sources import read_json
 from study.tasks.splits import Split
-from study.tracking.results import Measure, digest
 
 logger = logging.getLogger(__name__)
 _CONSTANTS_TRIED = 10

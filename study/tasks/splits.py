@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from study.config.schema import Config
 from study.errors import StudyError
+from study.results import digest
 from study.tasks.base import Example, Task, fingerprint
 from study.tasks.catalog import get_task, locate
 from study.tasks.identity import task_settings
 from study.tasks.recipe import recipe_for
 from study.tasks.sources import Source
-from study.tracking.results import digest
 
 VALIDATION_SHARE = 0.1
 HELD_OUT_SHARE = 0.2

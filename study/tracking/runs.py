@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,10 @@ from study.config.schema import Config, values_of
 from study.corpus.store import Corpus
 from study.files.atomic import write_json
 from study.files.text import file_digest
+from study.fingerprint import fingerprint, hash_sources
 from study.probes.identity import probe_settings
+from study.results import StepResult
 from study.tasks.identity import task_settings
-from study.tracking.fingerprint import fingerprint, hash_sources
-from study.tracking.results import StepResult
 from study.tracking.store import FORMAT_VERSION, PRETRAIN_RECORD, RUNS, Step, find_run, read_record
 
 CONFIG_FILE = "config.json"
@@ -39,6 +39,30 @@ class Run:
     def is_stale(self) -> bool:
         """Whether `runtime.keep_stale` kept a record that older code made."""
         return any(step.code != current_code(step.kind, step.name) for step in self.steps())
+
+
+@dataclass
+class Job:
+    """All the work in one run's folder."""
+
+    name: str  # for messages
+    runs: list[Run]  # one pretraining; sweeps may ask for different probes and tasks on it
+    sweeps: list[str] = field(default_factory=list)
+
+    @property
+    def config(self) -> Config:
+        return self.runs[0].config
+
+    @property
+    def folder(self) -> Path:
+        return self.runs[0].folder
+
+    def steps(self) -> list[tuple[Run, Step]]:
+        """Each step once, the pretraining first."""
+        return list({step.path: (run, step) for run in self.runs for step in run.steps()}.values())
+
+    def missing(self) -> list[tuple[Run, Step]]:
+        return [(run, step) for run, step in self.steps() if not step.is_done()]
 
 
 def plan_run(config: Config, corpus: Corpus) -> Run:

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,10 +14,10 @@ from typing import Any
 
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.tracking.results import StepResult
+from study.results import StepResult
 
 FORMAT_VERSION = 1
-RUNS = Path("runs")
+RUNS, MANIFESTS = Path("runs"), Path("manifests")
 PRETRAIN_RECORD = "pretrain.json"
 _LIBRARIES = ("torch", "pytorch-lightning", "transformers", "tokenizers", "numpy")
 
@@ -97,6 +98,15 @@ def find_run(name: str) -> Path | None:
     if len(found) > 1:
         raise StudyError(f"'{name}' could be any of the runs {', '.join(run.name for run in found)}.")
     return found[0] if found else None
+
+
+def file_name(name: str) -> str:
+    """A sweep's name is the user's text, which may hold anything."""
+    return re.sub(r"[^\w.-]+", "-", name).strip("-.")[:100] or "sweep"
+
+
+def manifest_path(sweep_name: str) -> Path:
+    return MANIFESTS / f"{file_name(sweep_name)}.json"
 
 
 def _provenance(seconds: float) -> dict[str, Any]:

@@ -14,10 +14,15 @@ from typing import Any
 
 from study.errors import StudyError
 from study.files.atomic import write_bytes
-from study.launch.manifest import MANIFESTS
-from study.launch.sweep_file import file_name
-from study.tracking.results import digest
-from study.tracking.store import FORMAT_VERSION, PRETRAIN_RECORD, read_record, record_status
+from study.results import digest
+from study.tracking.store import (
+    FORMAT_VERSION,
+    MANIFESTS,
+    PRETRAIN_RECORD,
+    file_name,
+    read_record,
+    record_status,
+)
 from study.tracking.wandb_account import TRACKING
 from study.tracking.wandb_link import LINK_FILE, PUBLIC_FIELDS, Link, editing_link, read_link
 

@@ -11,7 +11,7 @@ from typing import Any
 from study.config.tracking import WandbSettings
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.launch.locks import Busy, locked
+from study.files.locks import Busy, locked
 from study.tracking.store import FORMAT_VERSION, read_record
 from study.tracking.wandb_account import (
     TRACKING,

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from study.config.tracking import WandbSettings
-from study.launch.jobs import Job, SweepRuns
-from study.launch.locks import Busy, locked
-from study.launch.manifest import MANIFESTS, manifest_path
-from study.tracking.store import RUNS, read_record
+from study.files.locks import Busy, locked
+from study.tracking.runs import Job
+from study.tracking.store import MANIFESTS, RUNS, manifest_path, read_record
 from study.tracking.wandb_account import agent_run_id, mode, reason
 from study.tracking.wandb_client import rewrite_offline_run
 from study.tracking.wandb_content import SWEEP_FOLDERS, content_digest, named_records
@@ -30,11 +29,11 @@ class Synced:
     failed: dict[str, str]
 
 
-def after_sweep(planned: Sequence[SweepRuns], jobs: Sequence[Job]) -> None:
+def after_sweep(sweeps: Sequence[str], jobs: Sequence[Job]) -> None:
     """Never fails: the records are safe by now, and `study sync` can do all of this later."""
     try:
         if jobs and mode() != "disabled":
-            _publish(planned, jobs)
+            _publish(sweeps, jobs)
     except Exception as error:
         log.warning("W&B was not brought up to date: %s.", reason(error))
 
@@ -62,7 +61,7 @@ def logged_runs() -> list[Path]:
     return [path.parent for path in sorted(RUNS.glob(f"*/{LINK_FILE}")) if read_link(path.parent).name]
 
 
-def _publish(planned: Sequence[SweepRuns], jobs: Sequence[Job]) -> None:
+def _publish(sweeps: Sequence[str], jobs: Sequence[Job]) -> None:
     started = [job for job in jobs if job.runs[0].pretrain.path.exists()]
     for job in started:
         _relabel(job)
@@ -74,7 +73,7 @@ def _publish(planned: Sequence[SweepRuns], jobs: Sequence[Job]) -> None:
         if read_link(job.folder).id != agent_run_id() or _behind([job.folder]):
             _warn(_send([job.folder], settings, for_agent=True))
     folders = [job.folder for job in started]
-    folders += [_sweep_folder(manifest_path(each.sweep.name), settings) for each in planned]
+    folders += [_sweep_folder(manifest_path(name), settings) for name in sweeps]
     behind = _behind(folders)
     if behind and had_an_outage():
         log.warning("W&B failed a moment ago, so %d uploads wait for `study sync`.", len(behind))

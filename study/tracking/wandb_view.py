@@ -8,7 +8,7 @@ from typing import Any
 
 from study.corpus.prepare import prepare
 from study.files.atomic import write_json
-from study.launch.jobs import Job
+from study.tracking.runs import Job
 from study.tracking.store import FORMAT_VERSION
 from study.tracking.wandb_account import agent_run_id, mode, reason
 from study.tracking.wandb_client import log_missing_rows, offline_run

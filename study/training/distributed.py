@@ -29,7 +29,6 @@ from torch import distributed
 from study.config.schema import Config, build, values_of
 from study.corpus.store import Corpus
 from study.errors import StudyError
-from study.launch.worker import PRELOAD
 from study.training.devices import pick_device
 from study.training.progress import Diverged
 from study.training.ranks import LOOPBACK, Place, check_one_node
@@ -158,7 +157,7 @@ def _own_peers(config: Config) -> Iterator[None]:
     place = Place(0, 0, config.runtime.devices, LOOPBACK, port=0)
     store = _open_store(place)
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(PRELOAD)
+    context.set_forkserver_preload(["study.training.pretrain"])
     children: list[BaseProcess] = []
     try:
         for rank in range(1, place.size):

@@ -16,7 +16,7 @@ from study.formats.rows import Rows, documents_at, documents_of
 from study.formats.views import masked_view
 from study.model.heads import SegmentsHead
 from study.objectives.base import Objective
-from study.tracking.results import Measure, digest
+from study.results import Measure, digest
 
 # One segment of this length is within what every format has trained on at length 128, so it favours none.
 CLOZE_TOKENS = 62

@@ -18,7 +18,7 @@ from study.model.network import Network, initialise, shape_of
 from study.model.sizes import training_flops
 from study.model.storage import save_network
 from study.objectives.base import Objective
-from study.tracking.results import StepResult
+from study.results import StepResult
 from study.training.devices import compile_blocks, pick_device, pick_precision, tune_process
 from study.training.distributed import joined
 from study.training.evaluation import calibrate_pair_head, cloze_loss, pair_scores

@@ -9,8 +9,8 @@ from safetensors.torch import load_file, save_file
 
 from study.errors import StudyError
 from study.model.checkpoints import trained_on
-from study.model.loading import load_model
 from study.probes.untrained import untrained
+from study.tracking.models import load_model
 from tests.probes.builders import make_run, make_stock, padded_inputs, prepared
 
 

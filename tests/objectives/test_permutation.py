@@ -20,7 +20,7 @@ def in_order_3_2_4_1(targets):
 
 def masks_given_to_the_encoder(examples):
     packed = pack(examples, permuted_view(examples), SPECIAL)
-    allowed = packed.blocks()[0].allowed[0].int()
+    allowed = packed.blocks()[0][1][0].int()
     return allowed[packed.target_slots].tolist(), allowed[:4].tolist()
 
 

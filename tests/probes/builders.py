@@ -11,7 +11,7 @@ from study.config.resolve import make_config
 from study.corpus.prepare import prepare
 from study.model.network import Network, initialise, shape_of
 from study.model.storage import save_network
-from study.tracking.results import Measure, StepResult
+from study.results import Measure, StepResult
 from study.tracking.runs import plan_run, save_config
 from tests.synthetic import write_corpus
 

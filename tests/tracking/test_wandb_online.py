@@ -11,8 +11,8 @@ import pytest
 
 from study.cli.main import main
 from study.errors import StudyError
+from study.files.locks import locked
 from study.launch.execute import execute
-from study.launch.locks import locked
 from study.tracking.wandb_account import client_environment
 from study.tracking.wandb_download import download_records
 from study.tracking.wandb_upload import OUTAGE

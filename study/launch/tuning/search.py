@@ -21,14 +21,13 @@ from study.config.resolve import resolve
 from study.config.schema import Config
 from study.corpus.prepare import prepare
 from study.errors import StudyError
-from study.launch.locks import Busy, locked
-from study.launch.sweep_file import file_name
+from study.files.locks import Busy, locked
+from study.fingerprint import fingerprint
 from study.launch.tuning.journal import open_study
 from study.launch.tuning.space import Space
 from study.tasks.recipe import recipe_for
-from study.tracking.fingerprint import fingerprint
 from study.tracking.runs import plan_run
-from study.tracking.store import RUNS
+from study.tracking.store import RUNS, file_name
 
 TUNING = RUNS / "tuning"
 ROUND = 4

@@ -15,8 +15,8 @@ from optuna.trial import FrozenTrial, TrialState
 from study.config.schema import Config
 from study.corpus.prepare import prepare
 from study.errors import StudyError
+from study.files.locks import locked
 from study.formats.batches import step_count
-from study.launch.locks import locked
 from study.launch.tuning.search import TUNING, Search
 from study.launch.tuning.space import TASK_METRIC
 from study.model.loading import LoadedModel, load_run

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
-PACKAGE = Path(__file__).parents[1]
+PACKAGE = Path(__file__).parent
 _ONLY_FOR_DISPLAY = ("formats/samples.py",)
 _PAIRS = ("formats/controlled.py", "formats/negatives.py", "formats/neighbours.py", "formats/rows.py")
-_ENCODER = tuple(f"model/{name}.py" for name in ("encoder", "products", "checkpoints", "stock"))
+_ENCODER = ("processor.py", *(f"model/{name}.py" for name in ("encoder", "products", "checkpoints", "stock")))
 _LOADING = (*_ENCODER, "model/loading.py")
 # The corpus code is absent because a run names the content of its corpus instead.
 USED_BY = {
@@ -18,7 +18,7 @@ USED_BY = {
         "objectives/*.py",
         *_ENCODER,
         *(f"model/{name}.py" for name in ("heads", "fused_loss", "network", "sizes")),
-        *(f"training/{name}.py" for name in ("optimizer", "evaluation", "pretrain")),
+        *(f"training/{name}.py" for name in ("evaluation", "pretrain")),
     ),
     "probe": (
         *(

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from study.tracking import fingerprint
+from study import fingerprint
 
 
 def test_comments_docstrings_and_layout_are_no_part_of_the_code():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from study.config.schema import Config
 from study.corpus.store import Corpus
 from study.errors import StudyError
-from study.tracking.results import StepResult
+from study.results import StepResult
 from study.tracking.runs import model_folder, probe_step, shortcuts_step
 from study.tracking.store import Step
 
@@ -39,7 +39,7 @@ class ModelProbes:
 
     @cached_property
     def _model(self) -> "LoadedModel":
-        from study.model.loading import load_model
+        from study.tracking.models import load_model
 
         return load_model(self.name, trust_remote_code=self.trust_remote_code)
 
