@@ -1,6 +1,8 @@
 """One step's record, read and checked. docs/records.md describes the format."""
 
+import gzip
 import json
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -54,10 +56,20 @@ def reading(source: object, what: str) -> Iterator[None]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    content = parse_json(path)
+    check_version(path, content)
+    return dict(content)
+
+
+def parse_json(path: Path) -> Any:
     try:
-        content = json.loads(path.read_bytes(), parse_constant=_refuse_constant)
-    except (ValueError, RecursionError) as error:
+        stored = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        return json.loads(stored, parse_constant=_refuse_constant)
+    except (ValueError, RecursionError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise AnalysisError(f"{path}: not valid JSON: {error}.") from None
+
+
+def check_version(path: Path, content: Any) -> None:
     version = content.get("format_version") if isinstance(content, dict) else None
     if not isinstance(version, int):
         raise AnalysisError(f"{path}: has no format_version, so it is not a record or a manifest.")
@@ -66,7 +78,6 @@ def read_json(path: Path) -> dict[str, Any]:
             f"{path}: has format version {version}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade it."
         )
-    return dict(content)
 
 
 def _refuse_constant(name: str) -> None:
@@ -84,6 +95,7 @@ class Store:
         """None for a run that is missing."""
         if path not in self._records:
             file = self._inside(path)
+            file = file if file.is_file() else self._inside(f"{path}.gz")  # as `study publish` leaves it
             with reading(file, "record"):
                 self._records[path] = _record(path, read_json(file)) if file.is_file() else None
         return self._records[path]

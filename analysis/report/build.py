@@ -14,6 +14,7 @@ from analysis.report.data_files import csv_table, dvc_files, json_table
 from analysis.report.document import Figure, Report, Section, Table, slug
 from analysis.report.latex import latex_document, latex_table
 from analysis.report.markdown import markdown_report, markdown_table
+from analysis.report.notes import note_sections
 from analysis.report.output import write_files
 from analysis.report.page import html_page
 from analysis.report.probe_tables import Matrix, matrix_table, probe_matrix, released_table
@@ -60,18 +61,21 @@ def _compose(study: Study, results: Sequence[Results], pool: Pool) -> Report:
     matrix, evidence = probe_matrix(pool), weigh_claims(pool)
     lead = "Each claim beside the gap that its paper printed, and the same comparison made here."
     runs = "Under an arm's name stands how its recorded settings differ from the control's."
+    notes = note_sections(study.store.root)
     sections = [
         Section("claims", "Claims", [lead], [claims_table(evidence)]),
         _cues(matrix, study),
         _formats(pool),
         _objectives(pool),
         _parameters(pool),
+        *notes,
         *(_sweep_section(*pair) for pair in sweeps),
         Section("method", "Method", METHOD),
         Section("runs", "Runs", [runs], [runs_table(found, study.store) for found in results]),
     ]
     opening = [*findings.cue_finding(matrix), findings.claims_finding(evidence)]
     opening += [findings.sweep_finding(*pair) for pair in sweeps]
+    opening += [findings.note_finding(section) for section in notes if section.paragraphs]
     return Report(TITLE, _scope(study), opening, _cautions(results), sections)
 
 

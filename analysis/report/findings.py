@@ -1,4 +1,4 @@
-"""The report's opening sentences. Every word of judgement in them is a verdict from a table."""
+"""The report's opening sentences. Outside the authors' notes, every judgement is a verdict from a table."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from analysis.contrasts import INTERACTION, Contrast, mean_of
 from analysis.measures import HEADS, KINDS, NSP, ORDER
 from analysis.report.cells import counted, interval, listed, number
 from analysis.report.claims import CLAIMS, Evidence
-from analysis.report.document import Finding, slug
+from analysis.report.document import Finding, Section, slug
 from analysis.report.probe_tables import Matrix
 from analysis.report.sweep_tables import holds, paired_verdicts
 from analysis.results import Results
@@ -135,6 +135,10 @@ def claims_finding(evidence: Sequence[Evidence]) -> Finding:
                 sentences.append(f"{lead} on {listed(where)}: {claim.says[:-1]} ({claim.source.paper}).")
     warnings = [warning for item in evidence for warning in item.lineup.warnings]
     return Finding("Do the papers' claims hold at this scale?", _warned(sentences, warnings), "claims")
+
+
+def note_finding(note: Section) -> Finding:
+    return Finding(f"From the authors: {note.title}", note.paragraphs[:1], note.name)
 
 
 def _where(item: Evidence, row: Contrast) -> str:

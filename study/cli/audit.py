@@ -9,6 +9,7 @@ from study.config.probe import ProbeSettings
 from study.config.resolve import read_overrides
 from study.config.rules import is_paired
 from study.errors import StudyError
+from study.tracking.store import FORMAT_VERSION
 
 EXAMPLE = "study audit --set input.construction=faithful --set input.format=sentence-pair"
 
@@ -29,7 +30,8 @@ def run(arguments: argparse.Namespace) -> Output:
         raise StudyError(
             f"input.format={config.input.format} has no pairs to audit. Use --set input.format=segment-pair."
         )
-    constructions = [config.input.construction] if "input.construction" in given else CONSTRUCTIONS
+    one_construction = "input.construction" in given or config.input.paragraphs != "ignored"
+    constructions = [config.input.construction] if one_construction else CONSTRUCTIONS
     one_kind = "input.negatives" in given or given.get("objective.pair") in ("nsp", "sop")
     kinds = [config.input.negatives] if one_kind else NEGATIVES
     corpus = prepare(config.corpus)
@@ -37,7 +39,8 @@ def run(arguments: argparse.Namespace) -> Output:
     entries = list(audit(corpus, config, constructions, kinds, count))
     if all("note" in entry for entry in entries):
         raise StudyError(f"The corpus gives no pairs to audit. {entries[0]['note']}")
-    data = {"corpus": corpus.name, "format": config.input.format, "max_length": config.input.max_length}
+    data = {"format_version": FORMAT_VERSION, "kind": "audit", "corpus": corpus.name}
+    data |= {name: getattr(config.input, name) for name in ("format", "max_length", "paragraphs")}
     return Output(_text(data, entries), data | {"results": entries})
 
 

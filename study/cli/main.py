@@ -33,6 +33,7 @@ COMMANDS = {
     "sync": "Upload offline runs to W&B",
     "compare": "Run the study's statistics on any file of scores",
     "report": "Write tables, figures and the page from run records",
+    "publish": "Copy the records, without weights or text, to a folder that can be shared",
     "export": "Write a folder that transformers loads",
     "bench": "Measure speed and memory beside the peers",
 }

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from study.cli.common import Output, add_settings, positive, table
 from study.config.resolve import read_overrides, read_params
+from study.corpus.prepare import prepare
 from study.errors import StudyError
 from study.launch.sweeps import Sweep, load_sweeps
+from study.tracking.store import FORMAT_VERSION
 
 if TYPE_CHECKING:
     from study.launch.tuning.search import Search
@@ -79,6 +81,10 @@ def _summary(search: "Search") -> dict[str, Any]:
 
     best = search.best()
     return {
+        "format_version": FORMAT_VERSION,
+        "kind": "search",
+        "corpus": prepare(search.config({}, 0).corpus).name,
+        "seeds": len(search.seeds),
         "sweep": search.sweep,
         "arm": search.arm,
         "space": search.space.path.stem,

@@ -9,9 +9,7 @@ from study.files.atomic import write_json
 from study.launch.jobs import SweepRuns
 from study.results import digest
 from study.tracking.runs import Run
-from study.tracking.store import FORMAT_VERSION, MANIFESTS, RUNS, manifest_path, read_record
-
-REPORTED = RUNS / "reported.json"
+from study.tracking.store import FORMAT_VERSION, MANIFESTS, REPORTED, manifest_path, read_record
 
 
 def manifest_of(planned: SweepRuns) -> dict[str, Any]:

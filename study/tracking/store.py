@@ -1,9 +1,11 @@
 """The run store: where records lie, and how they are read and written. See docs/records.md."""
 
+import gzip
 import json
 import platform
 import re
 import subprocess
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -19,6 +21,9 @@ from study.results import StepResult
 FORMAT_VERSION = 1
 RUNS, MANIFESTS = Path("runs"), Path("manifests")
 PRETRAIN_RECORD = "pretrain.json"
+REPORTED = RUNS / "reported.json"
+RECORD_NAME = r"pretrain\.json|(?:probe|task|shortcuts)-\w[\w.-]*\.json"
+RECORD_PATH = re.compile(rf"runs/\w[\w.-]*/(?:{RECORD_NAME})")
 _LIBRARIES = ("torch", "pytorch-lightning", "transformers", "tokenizers", "numpy")
 
 
@@ -58,14 +63,28 @@ class Step:
             self.record(StepResult({}, {"error": reason}, status="failed"), 0.0)
 
 
+def compressed(path: Path) -> Path:
+    """Where `study publish` puts a record."""
+    return path.with_name(f"{path.name}.gz")
+
+
+def _stored(path: Path) -> Path:
+    return path if path.exists() or not compressed(path).exists() else compressed(path)
+
+
+def stored_bytes(path: Path) -> bytes:
+    file = _stored(path)
+    return file.read_bytes() if file == path else gzip.decompress(file.read_bytes())
+
+
 def read_record(path: Path) -> dict[str, Any]:
     """Any of our versioned JSON files."""
     try:
-        record = json.loads(path.read_bytes())
+        record = json.loads(stored_bytes(path))
         version = int(record["format_version"])
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise StudyError(
-            f"{path} is damaged ({error!r}). Restore it, or remove it to redo its step."
+            f"{_stored(path)} is damaged ({error!r}). Restore it, or remove it to redo its step."
         ) from error
     if version > FORMAT_VERSION:
         raise StudyError(f"{path} has format version {version}, from a newer release. Upgrade to open it.")
@@ -74,9 +93,9 @@ def read_record(path: Path) -> dict[str, Any]:
 
 def record_status(path: Path) -> str:
     """The record's status, or "missing"."""
-    if not path.exists():
+    if not (file := _stored(path)).exists():
         return "missing"
-    stat = path.stat()
+    stat = file.stat()
     return _status(path.absolute(), stat.st_mtime_ns, stat.st_size)
 
 
@@ -107,6 +126,16 @@ def file_name(name: str) -> str:
 
 def manifest_path(sweep_name: str) -> Path:
     return MANIFESTS / f"{file_name(sweep_name)}.json"
+
+
+def named_records(manifest: Any) -> list[str]:
+    """The paths of records in a manifest of any kind. Nothing else is taken for a path."""
+    if isinstance(manifest, str):
+        return [manifest] if RECORD_PATH.fullmatch(manifest) else []
+    parts = (
+        manifest.values() if isinstance(manifest, dict) else manifest if isinstance(manifest, list) else ()
+    )
+    return sorted({path for part in parts for path in named_records(part)})
 
 
 def _provenance(seconds: float) -> dict[str, Any]:

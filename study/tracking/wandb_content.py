@@ -19,7 +19,9 @@ from study.tracking.store import (
     FORMAT_VERSION,
     MANIFESTS,
     PRETRAIN_RECORD,
+    RECORD_NAME,
     file_name,
+    named_records,
     read_record,
     record_status,
 )
@@ -30,8 +32,6 @@ POINTS = Path("wandb/points.jsonl")  # the curve of a pretraining that has no re
 EXAMPLES = Path("wandb/examples.json")
 SWEEP_FOLDERS = TRACKING / "sweeps"
 RECORD_TYPE, SWEEP_TYPE = "record", "sweep-manifest"
-RECORD_NAME = r"pretrain\.json|(?:probe|task|shortcuts)-\w[\w.-]*\.json"
-RECORD_PATH = re.compile(rf"runs/\w[\w.-]*/(?:{RECORD_NAME})")
 SWEEP_CURVES = ("token_loss", "validation_token_loss", "pair_accuracy")
 
 Row = dict[str, float]
@@ -93,16 +93,6 @@ def save_points(folder: Path, points: Iterable[Row]) -> None:
 def pretraining_row(point: Row, link: Link) -> Row:
     curves = {f"train/{name}": value for name, value in point.items() if name != "tokens"}
     return curves | _sweep_row(point, link.first_sweeps)
-
-
-def named_records(manifest: Any) -> list[str]:
-    """The paths of records in a manifest of any kind. Nothing else is taken for a path."""
-    if isinstance(manifest, str):
-        return [manifest] if RECORD_PATH.fullmatch(manifest) else []
-    parts = (
-        manifest.values() if isinstance(manifest, dict) else manifest if isinstance(manifest, list) else ()
-    )
-    return sorted({path for part in parts for path in named_records(part)})
 
 
 def artifact_name(kind: str, name: str) -> str:

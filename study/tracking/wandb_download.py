@@ -10,9 +10,9 @@ from typing import Any
 from study.errors import StudyError
 from study.files.atomic import write_bytes, write_json
 from study.results import digest
-from study.tracking.store import FORMAT_VERSION, MANIFESTS, read_record
+from study.tracking.store import FORMAT_VERSION, MANIFESTS, named_records, read_record
 from study.tracking.wandb_account import client_session, reason, require_login, scratch_folder
-from study.tracking.wandb_content import RECORD_TYPE, SWEEP_TYPE, artifact_name, named_records
+from study.tracking.wandb_content import RECORD_TYPE, SWEEP_TYPE, artifact_name
 from study.tracking.wandb_link import LINK_FILE
 
 _MANIFEST_PATH = re.compile(rf"{MANIFESTS}/\w[\w.-]{{0,120}}\.json")

@@ -10,10 +10,10 @@ from pathlib import Path
 from study.config.tracking import WandbSettings
 from study.files.locks import Busy, locked
 from study.tracking.runs import Job
-from study.tracking.store import MANIFESTS, RUNS, manifest_path, read_record
+from study.tracking.store import MANIFESTS, RUNS, manifest_path, named_records, read_record
 from study.tracking.wandb_account import agent_run_id, mode, reason
 from study.tracking.wandb_client import rewrite_offline_run
-from study.tracking.wandb_content import SWEEP_FOLDERS, content_digest, named_records
+from study.tracking.wandb_content import SWEEP_FOLDERS, content_digest
 from study.tracking.wandb_link import LINK_FILE, Link, editing_link, read_link
 from study.tracking.wandb_upload import OUTAGE, had_an_outage, note_outage, upload
 from study.tracking.wandb_view import belongs_to_agent, link_job

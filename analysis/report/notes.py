@@ -1,0 +1,126 @@
+"""The authors' own sections: text, and the saved `--json` output of `study audit` and `study tune`."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from analysis import guard
+from analysis.errors import AnalysisError
+from analysis.measures import SHORTCUTS
+from analysis.records import check_version, parse_json, reading
+from analysis.report import cells
+from analysis.report.document import Cell, Section, Table, slug
+
+_METRICS = {
+    "validation_pair_accuracy": ("Pair accuracy", "points"),
+    "validation_pair_loss": ("Pair loss", "nats"),
+    "validation_token_loss": ("Cloze loss", "nats"),
+    "validation_score": ("Mean of tasks", "points"),
+}
+
+
+def note_sections(root: Path) -> list[Section]:
+    """In the order of their names. A table joins the text that comes before it."""
+    sections: list[Section] = []
+    for path in sorted((root / "notes").glob("[!.]*"), key=lambda path: (path.stem, path.suffix != ".txt")):
+        if path.suffix.lower() == ".txt":
+            sections.append(_section(path))
+        elif path.suffix.lower() == ".json":
+            sections = sections or [Section("notes", "Audits and searches", [])]
+            sections[-1].blocks.extend(_tables(path))
+    return sections
+
+
+def _section(path: Path) -> Section:
+    title, _, body = "\n".join(_decoded(path).strip().splitlines()).partition("\n")
+    paragraphs = [" ".join(part.split()) for part in re.split(r"\n\s*\n", body) if part.strip()]
+    if not paragraphs:
+        raise AnalysisError(f"{path}: a note needs a title on its first line, and text below it.")
+    return Section(f"note_{slug(path.stem)}", title.strip(), paragraphs)
+
+
+def _decoded(path: Path) -> str:
+    content = path.read_bytes()
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def _tables(path: Path) -> Iterator[Table]:
+    content = parse_json(path)
+    entries = content if isinstance(content, list) else [content]
+    for number, entry in enumerate(entries, 1):
+        draw = {"audit": _audit, "search": _search}.get(str(isinstance(entry, dict) and entry.get("kind")))
+        if draw is None:
+            raise AnalysisError(f"{path}: not the output of `study audit --json` or `study tune --json`.")
+        check_version(path, entry)
+        with reading(path, entry["kind"]):
+            yield draw(f"note_{slug(path.stem)}" + f"_{number}" * (len(entries) > 1), entry)
+
+
+def _audit(name: str, audit: Mapping[str, Any]) -> Table:
+    scored = [entry for entry in audit["results"] if "note" not in entry]
+    shortcuts = [key for key in SHORTCUTS if all(key in entry["shortcuts"] for entry in scored)]
+    rows = [
+        [
+            *(cells.label(str(entry[key])) for key in ("construction", "negatives")),
+            cells.count_cell(entry["pairs"]),
+            cells.value_cell(entry["false_share"]),
+            *(_accuracy(entry["shortcuts"][key]) for key in shortcuts),
+        ]
+        for entry in scored
+    ]
+    columns = [
+        "Construction",
+        "Negatives",
+        "Pairs",
+        "False, %",
+        *(SHORTCUTS[k].capitalize() for k in shortcuts),
+    ]
+    title = f"Shortcuts on {audit['format']} rows of {audit['corpus']}, at length {audit['max_length']}"
+    notes = [
+        f"Accuracy on held-out pairs, with 95% intervals over documents. Paragraphs: {audit['paragraphs']}.",
+        *(
+            f"No {e['construction']} {e['negatives']} pairs: {e['note']}"
+            for e in audit["results"]
+            if "note" in e
+        ),
+    ]
+    return Table(name, title, columns, rows, notes, grouped=1)
+
+
+def _accuracy(score: Mapping[str, float]) -> Cell:
+    mean, low, high = (float(score[key]) for key in ("accuracy", "low", "high"))
+    return Cell(
+        f"{mean:.1f}", f"[{low:.1f}, {high:.1f}]", {"": mean, "low": low, "high": high}, tone="number"
+    )
+
+
+def _search(name: str, search: Mapping[str, Any]) -> Table:
+    trials = search["trials"]
+    keys = list(dict.fromkeys(key for trial in trials for key in trial["settings"]))
+    varied = [key for key in keys if len({repr(trial["settings"].get(key)) for trial in trials}) > 1]
+    scored = dict.fromkeys([search["metric"], *(key for trial in trials for key in trial.get("scores", ()))])
+    metrics = {key: _METRICS.get(key, (key.partition("/")[2], "points")) for key in scored}
+    rows = [
+        [cells.label(guard.show(trial["settings"].get(key, ""))) for key in varied]
+        + [
+            cells.value_cell(trial["scores"][key], unit)
+            if trial.get("scores")
+            else cells.blank(trial["state"])
+            for key, (_, unit) in metrics.items()
+        ]
+        for trial in trials
+    ]
+    fixed = [f"{key} {guard.show(trials[0]['settings'][key])}" for key in keys if key not in varied]
+    notes = [
+        f"Validation scores on {search['corpus']}, with {cells.counted(search['seeds'], 'seed')} a trial. "
+        "The best of several noisy trials is optimistic.",
+        *([f"In every trial: {cells.listed(fixed)}."] if fixed else []),
+    ]
+    title = f"Search {search['space']}, for the arm {search['arm']}"
+    columns = [*varied, *(title for title, _ in metrics.values())]
+    return Table(name, title, columns, rows, notes, folded=len(rows) > 8)

@@ -1,0 +1,50 @@
+"""Copies a study's records to a folder that can be shared: without weights, logs, paths or text."""
+
+import gzip
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from study.errors import StudyError
+from study.files.atomic import write_bytes
+from study.tracking.store import (
+    FORMAT_VERSION,
+    MANIFESTS,
+    REPORTED,
+    compressed,
+    named_records,
+    read_record,
+    record_status,
+    stored_bytes,
+)
+from study.tracking.wandb_link import LINK_FILE, PUBLIC_FIELDS
+
+NOTES = Path("notes")
+
+
+def publish(target: Path) -> dict[str, int]:
+    """Adds to the folder and removes nothing, so it can be repeated while a study is under way."""
+    if target.resolve() == Path.cwd().resolve():
+        raise StudyError(f"{target} is this workspace. Name another folder.")
+    if target.exists() and not target.is_dir():
+        raise StudyError(f"{target} is a file, not a folder.")
+    manifests = sorted(MANIFESTS.glob("[!.]*.json"))
+    if not manifests:
+        raise StudyError("There are no records here (no manifests/*.json). Run `study sweep` first.")
+    named = {Path(path) for manifest in manifests for path in named_records(read_record(manifest))}
+    records = sorted(path for path in named if record_status(path) != "missing")
+    plain = [*manifests, *filter(Path.is_file, [REPORTED, *NOTES.glob("[!.]*")])]
+    files = {compressed(path): gzip.compress(stored_bytes(path), mtime=0) for path in records}
+    files |= dict(_links({path.parent for path in records})) | {path: path.read_bytes() for path in plain}
+    for path, content in files.items():
+        write_bytes(target / path, content)
+    size = sum(map(len, files.values()))
+    return {"records": len(records), "missing": len(named) - len(records), "bytes": size}
+
+
+def _links(folders: set[Path]) -> Iterator[tuple[Path, bytes]]:
+    """Only uploaded runs have an address to link to."""
+    for path in (folder / LINK_FILE for folder in sorted(folders)):
+        if path.exists() and (link := read_record(path)).get("url"):
+            public = {"format_version": FORMAT_VERSION} | {name: link.get(name) for name in PUBLIC_FIELDS}
+            yield path, json.dumps(public).encode()
