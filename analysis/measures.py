@@ -13,6 +13,7 @@ SHORTCUTS = {
     "length": "lengths",
     "overlap": "word overlap",
     "bag-of-words": "bag of words",
+    "openings": "opening words",
 }
 GROUPS = {"loss": "cloze loss", "own": "own pair head", "refit": "refitted pair head", "tasks": "tasks"}
 _METRICS = {"f1": "F1", "exact": "exact match"}

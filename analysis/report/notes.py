@@ -50,14 +50,21 @@ def _decoded(path: Path) -> str:
 
 
 def _tables(path: Path) -> Iterator[Table]:
+    """A file's searches share a table if they have one arm and one metric."""
     content = parse_json(path)
-    entries = content if isinstance(content, list) else [content]
-    for number, entry in enumerate(entries, 1):
-        draw = {"audit": _audit, "search": _search}.get(str(isinstance(entry, dict) and entry.get("kind")))
-        if draw is None:
+    entries: dict[str, dict[str, Any]] = {}
+    for number, entry in enumerate(content if isinstance(content, list) else [content]):
+        if not isinstance(entry, dict) or entry.get("kind") not in ("audit", "search"):
             raise AnalysisError(f"{path}: not the output of `study audit --json` or `study tune --json`.")
         check_version(path, entry)
+        shared = repr([entry.get(name) for name in ("corpus", "arm", "metric", "seeds")])
+        first = entries.setdefault(shared if entry["kind"] == "search" else str(number), entry)
+        if first is not entry:
+            with reading(path, "search"):
+                first["trials"] += entry["trials"]
+    for number, entry in enumerate(entries.values(), 1):
         with reading(path, entry["kind"]):
+            draw = _audit if entry["kind"] == "audit" else _search
             yield draw(f"note_{slug(path.stem)}" + f"_{number}" * (len(entries) > 1), entry)
 
 
@@ -121,6 +128,6 @@ def _search(name: str, search: Mapping[str, Any]) -> Table:
         "The best of several noisy trials is optimistic.",
         *([f"In every trial: {cells.listed(fixed)}."] if fixed else []),
     ]
-    title = f"Search {search['space']}, for the arm {search['arm']}"
+    title = f"Every trial of the search, for the arm {search['arm']}"
     columns = [*varied, *(title for title, _ in metrics.values())]
-    return Table(name, title, columns, rows, notes, folded=len(rows) > 8)
+    return Table(name, title, columns, rows, notes, folded=len(rows) > 16)

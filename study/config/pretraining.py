@@ -6,6 +6,7 @@ from study.config.fields import setting
 
 NEGATIVES = ("random-document", "similar-document", "same-document", "swapped")
 CONSTRUCTIONS = ("controlled", "faithful")
+PARAGRAPHS = ("ignored", "within", "between")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class InputSettings:
     paragraphs: str = setting(
         "ignored",
         "In `controlled` pairs, `within` keeps A and B in one paragraph, and `between` cuts where one ends.",
-        choices=("ignored", "within", "between"),
+        choices=PARAGRAPHS,
     )
     sop_fallback: bool = setting(
         True, "In `faithful` pairs, give a one-sentence chunk a random-document B, as ALBERT's code does."

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from study.config.fields import setting
-from study.config.pretraining import NEGATIVES
+from study.config.pretraining import NEGATIVES, PARAGRAPHS
 
 INTERVENTIONS = ("shuffle-words", "hide-shared")
 
@@ -15,6 +15,9 @@ class ProbeSettings:
     )
     negatives: tuple[str, ...] = setting(
         NEGATIVES, "The kinds of false pair that are scored. Fewer take less time.", choices=NEGATIVES
+    )
+    paragraphs: str = setting(
+        "ignored", "As `input.paragraphs`, for the pairs that every arm is probed on.", choices=PARAGRAPHS
     )
     interventions: tuple[str, ...] = setting(
         (), "Changes to the probe's text that remove one cue.", choices=INTERVENTIONS

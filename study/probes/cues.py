@@ -11,6 +11,7 @@ from study.probes.pairs import Pairs
 
 WORD_BUCKETS = 1 << 20
 STEPS = 24
+OPENING_PIECES = 3
 
 
 class Cues:
@@ -44,6 +45,13 @@ class Cues:
         vocabulary = self.corpus.vocab_size
         bags = _unit_rows(_presence(tokens, bounds, vocabulary), np.ones(vocabulary, np.float32))
         return sparse.hstack([bags[0::2], bags[1::2]], format="csr")
+
+    def openings(self, pairs: Pairs) -> sparse.csr_array:
+        """The bags of words, and each segment's first pieces: few paragraphs open with "However"."""
+        starts, stops = pairs.spans[..., :1], pairs.spans[..., 1:]
+        places = np.minimum(starts + np.arange(OPENING_PIECES), stops - 1).reshape(len(pairs), -1)
+        firsts = _one_hot(np.asarray(pairs.split.tokens)[places], self.corpus.vocab_size)
+        return sparse.hstack([self.words(pairs), firsts * OPENING_PIECES**-0.5], format="csr")
 
     def _terms(self, pairs: Pairs) -> tuple[sparse.csr_array, sparse.csr_array]:
         return self._pieces_and_words(*_gather(pairs.split.tokens, pairs.spans.reshape(-1, 2)))

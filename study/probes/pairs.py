@@ -73,12 +73,17 @@ class _ManyTries(Negatives):
         return super().draw(kind, first, cut, rng, LENGTH_MATCHING_TRIES)
 
 
-def probe_pairs(split: Split, max_length: int, kind: str, count: int) -> Pairs:
-    builder = ControlledPairs(split, InputSettings(max_length=max_length))
+def probe_pairs(split: Split, max_length: int, kind: str, count: int, paragraphs: str = "ignored") -> Pairs:
+    builder = ControlledPairs(split, InputSettings(max_length=max_length, paragraphs=paragraphs))
     builder.negatives = _ManyTries(split, builder.boundaries, gap=builder.half, longest_b=builder.half)
     boundaries = builder.boundaries[sample(len(builder), count)]
     if not len(boundaries):
-        raise StudyError("No held-out document has two sentences.")
+        needed = {
+            "ignored": "two sentences",
+            "within": "a paragraph of two sentences",
+            "between": "two paragraphs",
+        }
+        raise StudyError(f"No held-out document has {needed[paragraphs]}.")
     if kind == "same-document":
         boundaries = boundaries[builder.has_distant(boundaries)]
         if not len(boundaries):
@@ -100,7 +105,7 @@ def probe_set(corpus: Corpus, config: Config, fitting_count: int) -> ProbeSet:
     for kind in sorted(set(config.probe.negatives)):
         try:
             found.validation[kind], found.test[kind] = (
-                probe_pairs(corpus.split(name), config.input.max_length, kind, count)
+                probe_pairs(corpus.split(name), config.input.max_length, kind, count, config.probe.paragraphs)
                 for name, count in counts.items()
             )
         except StudyError as error:

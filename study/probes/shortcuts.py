@@ -15,7 +15,7 @@ from study.probes.cues import Cues
 from study.probes.pairs import Pairs, probe_pairs, probe_set
 from study.results import Measure, StepResult
 
-SHORTCUTS = ("majority", "length", "overlap", "bag-of-words")
+SHORTCUTS = ("majority", "length", "overlap", "bag-of-words", "openings")
 TRAINING_UNITS = 16_000  # each gives two pairs
 VALIDATION_UNITS = 4000
 TRAINING_DOCUMENTS = 50_000
@@ -27,7 +27,13 @@ def shortcuts(corpus: Corpus, config: Config) -> StepResult:
     cues, length = Cues(corpus, config.input.max_length), config.input.max_length
     measures: dict[str, Measure] = {}
     for kind, test in pairs.test.items():
-        draw = partial(probe_pairs, max_length=length, kind=kind, count=TRAINING_UNITS)
+        draw = partial(
+            probe_pairs,
+            max_length=length,
+            kind=kind,
+            count=TRAINING_UNITS,
+            paragraphs=config.probe.paragraphs,
+        )
         try:
             train = draw(training_documents(corpus, kind))
         except StudyError as error:
@@ -61,6 +67,7 @@ def shortcut_calls(cues: Cues, train: Pairs, validation: Pairs, test: Pairs) -> 
         "length": _calls(cues.lengths, train, validation, test),
         "overlap": _calls(cues.overlap, fewer, validation, test),
         "bag-of-words": _calls(cues.words, train, validation, test),
+        "openings": _calls(cues.openings, train, validation, test),
     }
 
 

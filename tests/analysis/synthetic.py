@@ -31,7 +31,13 @@ PAIR = {
     "sop": {"input.negatives": "swapped"},
 }
 ODD_NAMES = ["<b>a_b|c</b> & 5%", "=1+1", "[x](y) $\\frac{ #~^ 한글 é"]
-SHORTCUTS = {"majority": (50, 50), "length": (50, 50), "overlap": (68, 50), "bag-of-words": (51, 56)}
+SHORTCUTS = {
+    "majority": (50, 50),
+    "length": (50, 50),
+    "overlap": (68, 50),
+    "bag-of-words": (51, 56),
+    "openings": (51, 54),
+}
 
 
 def digest(*parts):

@@ -34,7 +34,7 @@ def test_saved_audits_and_searches_become_tables_under_their_note(tiny_workspace
     )
     Path("notes/a.txt").write_text(NOTE)
     Path("notes/a-audit.json").write_text(json.dumps(audit), "utf-16")
-    Path("notes/a-search.json").write_text(json.dumps(search))
+    Path("notes/a-search.json").write_text(json.dumps(search * 2))
     assert run_json(capsys, "report")["findings"][-1]["sentences"] == ["One line wrapped."]
     assert [len(section.blocks) for section in note_sections(Path())] == [2]
     audited, searched = (
@@ -44,7 +44,9 @@ def test_saved_audits_and_searches_become_tables_under_their_note(tiny_workspace
     assert [row["Word overlap"] for row in audited] == [
         entry["shortcuts"]["overlap"]["accuracy"] for entry in audit["results"]
     ]
-    assert [row["Cloze loss"] for row in searched] == pytest.approx([t["score"] for t in search[0]["trials"]])
+    assert [row["Cloze loss"] for row in searched] == pytest.approx(
+        [t["score"] for t in search[0]["trials"]] * 2
+    )
     assert "<b>notes" not in Path("report/index.html").read_text()
 
 

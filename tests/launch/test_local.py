@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 
 from study.cli.main import main
+from study.corpus.prepare import prepare
 from study.launch.manifest import mark_reported
 from study.tracking import runs
+from tests.synthetic import documents
 from tests.tiny import refusal, run_json, write_sweep
 
 pytestmark = pytest.mark.usefixtures("tiny_workspace")
@@ -117,3 +119,16 @@ def test_a_users_own_objective_and_format_join_a_sweep_and_its_report(workspace,
     assert main(["report"]) == 0
     report = Path("report/report.md").read_text()
     assert "left-to-right" in report and "single-sentence" in report
+
+
+def test_paragraph_breaks_name_only_the_runs_that_use_them(tiny_config, workspace):
+    def names(separator, paragraphs):
+        texts = (json.dumps({"text": text.replace("\n\n", separator)}) for text in documents())
+        Path("text.jsonl").write_text("\n".join(texts))
+        settings = {"input.paragraphs": paragraphs, "probe.paragraphs": paragraphs}
+        config = tiny_config(settings | {"corpus.source": "text.jsonl"})
+        run = runs.plan_run(config, prepare(config.corpus))
+        return {run.pretrain.identity, run.probe.identity}
+
+    assert names("\n\n", "ignored") == names(" ", "ignored")
+    assert not names("\n\n", "within") & names(" ", "within")

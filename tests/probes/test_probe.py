@@ -150,3 +150,16 @@ def test_a_model_that_gives_nan_is_not_scored_at_fifty():
     model.encoder.norm.bias.data[0] = torch.nan
     with pytest.raises(StudyError, match="NaN"):
         probe(model, *prepared())
+
+
+def test_paragraph_openers_are_a_shortcut_that_a_bag_of_words_misses():
+    """Every sentence holds the same words, and a paragraph's first has them in an order of its own."""
+    paragraph = "Now we go there. We go there now. We go there now."
+    texts = ["\n\n".join([paragraph] * 4 + [f"Now we go {number}."]) for number in range(100)]
+    settings = {"input.max_length": 16, "probe.negatives": ["swapped"], "probe.boundaries": 80}
+    anywhere, between = (
+        shortcuts(*prepared(settings | {"probe.paragraphs": choice}, texts)).measures
+        for choice in ("ignored", "between")
+    )
+    assert between["openings/swapped"].value == 100 and between["bag-of-words/swapped"].value < 70
+    assert anywhere["openings/swapped"].value < 70
