@@ -17,9 +17,14 @@ def scope_of(sweep: Sweep) -> str:
     budgets = {mean_detail(arm, "tokens") for arm in sweep.arms}
     sizes = list(dict.fromkeys(rounded_count(tokens) for tokens in sorted(filter(None, budgets))))
     budget = [f"{' to '.join(dict.fromkeys((sizes[0], sizes[-1])))} tokens a run"] if sizes else []
-    return ", ".join(
-        [f"{sweep.scale} scale", *budget, f"corpus {sweep.corpus}", counted(len(sweep.seeds), "seed")]
-    )
+    text = [f"corpus {sweep.corpus}", *pair_cuts(sweep.arms)]
+    return ", ".join([f"{sweep.scale} scale", *budget, *text, counted(len(sweep.seeds), "seed")])
+
+
+def pair_cuts(arms: Sequence[Arm]) -> list[str]:
+    """A phrase if all arms trained on pairs that heed paragraphs, which makes order a different task."""
+    cuts = {arm.settings.get("input.paragraphs") or "ignored" for arm in arms if arm.settings}
+    return [f"pairs cut {cut} paragraphs" for cut in cuts if len(cuts) == 1 and cut != "ignored"]
 
 
 def sweep_cautions(sweep: Sweep) -> list[str]:

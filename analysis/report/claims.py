@@ -9,7 +9,7 @@ from analysis.measures import NSP, ORDER, Spec, probe_spec, task_specs
 from analysis.published import TASKS, Source
 from analysis.report import cells
 from analysis.report import paper_layout as layout
-from analysis.report.cautions import arm_cautions, confound_warnings
+from analysis.report.cautions import arm_cautions, confound_warnings, pair_cuts
 from analysis.report.document import Cell, Table
 from analysis.report.sweep_tables import CORRECTED, task_notes
 from analysis.stats.verdicts import BETTER, EQUIVALENT, SETTLED, WORSE
@@ -166,9 +166,8 @@ def _row(item: Evidence) -> list[Cell]:
             cells.blank(),
         ]
     tokens = cells.mean_detail(row.arm, "tokens") or 0
-    size = cells.label(
-        sweep.scale, f"{cells.rounded_count(tokens)} tokens, {cells.counted(row.estimate.seeds, 'seed')}"
-    )
+    facts = [f"{cells.rounded_count(tokens)} tokens", cells.counted(row.estimate.seeds, "seed")]
+    size = cells.label(sweep.scale, ", ".join([*facts, *pair_cuts(item.lineup.found)]))
     reading = replace(
         cells.label(item.reading, "on another task" * (not item.on_its_measure)), tone=item.reading
     )

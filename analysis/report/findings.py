@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from analysis.contrasts import INTERACTION, Contrast, mean_of
 from analysis.measures import HEADS, KINDS, NSP, ORDER
+from analysis.report.cautions import pair_cuts
 from analysis.report.cells import counted, interval, listed, number
 from analysis.report.claims import CLAIMS, Evidence
 from analysis.report.document import Finding, Section, slug
@@ -16,6 +17,7 @@ from analysis.sweeps import Arm
 
 MOST_NAMED = 6  # a finding names this many comparisons and counts the rest
 ARM_NAMES = ("NSP", "similar-document negatives", "same-document negatives", "SOP", "no pair loss")
+_ABOUT_PAIRS = ("input.negatives", "input.paragraphs", "input.construction")
 
 
 def cue_finding(matrix: Matrix) -> list[Finding]:
@@ -27,6 +29,7 @@ def cue_finding(matrix: Matrix) -> list[Finding]:
     ]
     if not sentences:
         return []
+    sentences[:0] = [f"These runs have {cut}." for cut in pair_cuts(matrix.lineup.found)]
     nsp, order = matrix.best_shortcut(NSP), matrix.best_shortcut(ORDER)
     if nsp is not None and order is not None:
         sentences.append(f"With no encoder at all, the best shortcuts score {nsp:.1f} and {order:.1f}.")
@@ -63,6 +66,7 @@ def sweep_finding(results: Results, shared: Results | None) -> Finding:
         sentences[MOST_NAMED:] = [f"The tables have verdicts for {len(sentences) - MOST_NAMED} more."]
     sentences.append(_tally([row for row in effects if row.estimate] or rows))
     sentences += _interactions(effects)
+    sentences += _over_shortcuts(results)
     sentences += [
         f"{spec.title} is uninformative: {results.uninformative[spec.name]}."
         for spec in results.specs
@@ -73,6 +77,17 @@ def sweep_finding(results: Results, shared: Results | None) -> Finding:
     title = sweep.description or f"What does {listed(factor.name for factor in sweep.factors)} change?"
     title = f"With tuned settings: {title}" if sweep.variant_of else title
     return Finding(title, _warned(sentences, results.confounds), f"sweep_{slug(sweep.name)}")
+
+
+def _over_shortcuts(results: Results) -> list[str]:
+    """Only where the sweep is about pairs: elsewhere it would repeat the first finding."""
+    if not any(key in _ABOUT_PAIRS for factor in results.sweep.factors for key in factor.settings):
+        return []
+    tested = [row for head in HEADS for row in results.floors.get(head, ()) if row.word != NO_VERDICT]
+    wins = [f"{row.label} on {_named(row)} {_size(row)}" for row in tested if row.word == BETTER]
+    if wins:
+        return [f"Above the best shortcut: {_some(wins)}."]
+    return ["No arm is shown to beat the best shortcut on any probe."] if tested else []
 
 
 def _verdicts(rows: Sequence[Contrast]) -> str:
@@ -142,7 +157,9 @@ def note_finding(note: Section) -> Finding:
 
 
 def _where(item: Evidence, row: Contrast) -> str:
-    return _named(row) if item.on_its_measure else f"{_named(row)} (not the paper's task)"
+    remarks = pair_cuts(item.lineup.found) if item.claim.probe else []
+    remarks += [] if item.on_its_measure else ["not the paper's task"]
+    return _named(row) + "".join(f" ({remark})" for remark in remarks)
 
 
 def _size(row: Contrast) -> str:

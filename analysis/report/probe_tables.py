@@ -103,12 +103,16 @@ def released_table(released: Released, index: int) -> Table:
     rows += [[*row, cells.blank(), cells.blank()] for row in _albert_rows([NSP, ORDER])]
     recorded = {name: record for name, record in released.models.items() if record}
     sizes = sorted({found.scores.size for record in recorded.values() for found in record.measures.values()})
+    cuts = {record.settings.get("probe.paragraphs") or "ignored" for record in recorded.values()} - {
+        "ignored"
+    }
     notes = [
         "These checkpoints differ in more than their objective: in architecture, tokenizer, masking, "
         "optimizer and amount of training. A gap between them cannot be put down to NSP or SOP, so "
         "they get no verdict.",
         f"Brackets hold 95% intervals over examples alone. Text: {released.corpus}"
         + (f", {cells.listed(sizes)} sentence boundaries." if sizes else "."),
+        *(f"The pairs are cut {cut} paragraphs." for cut in sorted(cuts)),
         *(
             f"{name} had been trained on {str(record.details['trained_on']).rstrip('.')}."
             for name, record in recorded.items()

@@ -3,16 +3,19 @@ from typing import Any
 
 from study.cli.common import Output, add_settings, positive, table
 from study.config.resolve import read_overrides, read_params
+from study.errors import StudyError
 from study.launch.estimate import measure_speed
-from study.launch.plan import plan
+from study.launch.plan import cost, plan
 from study.launch.progress import duration
-from study.launch.sweeps import load_sweep
+from study.launch.sweeps import load_sweeps
 
 EXAMPLE = "study plan pair-objective --set scale=small --seeds 5"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sweep", metavar="SWEEP", help="a sweep file, or the name of one")
+    parser.add_argument(
+        "sweeps", nargs="*", metavar="SWEEP", help="files or names; default: those in params.yaml"
+    )
     parser.add_argument("--seeds", type=positive, metavar="N", help="say what this many seeds could detect")
     parser.add_argument(
         "--workers", type=positive, metavar="N", help="runs at once; default: fill the machine"
@@ -21,9 +24,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Output:
-    sweep = load_sweep(arguments.sweep, read_params(), read_overrides(arguments.set))
-    result = plan(sweep, measure_speed(sweep.control), arguments.seeds, arguments.workers)
-    return Output(_describe(result), result)
+    sweeps = load_sweeps(arguments.sweeps, read_params(), read_overrides(arguments.set))
+    if not sweeps:
+        raise StudyError("params.yaml lists no sweeps. Name one, as in `study plan pair-objective`.")
+    speed = measure_speed(sweeps[0].control)
+    plans = [plan(sweep, speed, arguments.seeds, arguments.workers) for sweep in sweeps]
+    if len(arguments.sweeps) == 1:
+        return Output(_describe(plans[0]), plans[0])
+    total = cost(sweeps, speed, arguments.workers)
+    together = (
+        f"Together, with shared runs counted once: {total['flops']:.1e} FLOPs of pretraining and about "
+        f"{duration(total['seconds'])} with {total['workers']} at once."
+    )
+    return Output("\n\n".join([*map(_describe, plans), together]), {"sweeps": plans, **total})
 
 
 def _describe(result: dict[str, Any]) -> str:

@@ -132,3 +132,14 @@ def test_paragraph_breaks_name_only_the_runs_that_use_them(tiny_config, workspac
 
     assert names("\n\n", "ignored") == names(" ", "ignored")
     assert not names("\n\n", "within") & names(" ", "within")
+
+
+@pytest.mark.parametrize("prepared", [True, False])
+def test_a_plan_of_several_sweeps_counts_shared_runs_once(prepared, capsys):
+    if not prepared:
+        shutil.rmtree("corpora")
+    both = run_json(capsys, "plan", "pair-objective", "token-objective")
+    pairs, tokens = ([arm["flops"] for arm in sweep["arms"]] for sweep in both["sweeps"])
+    assert both["corpus_prepared"] == prepared
+    assert both["flops"] == 3 * (sum(pairs) + tokens[1])  # masked LM is the arm without a pair loss
+    assert len(run_json(capsys, "plan")["sweeps"]) == 4
