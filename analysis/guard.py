@@ -14,6 +14,7 @@ TOKEN_TOLERANCE = 0.01
 _WORDS = {"corpus.digest": "the corpus", "corpus.tokenizer_digest": "the tokenizer"}
 # A factor among these changes what is scored, so its arms rightly have different examples.
 _CHANGE_EXAMPLES = ("corpus.", "probe.", "tasks.", "finetune.", "input.max_length", "train.cloze_rows")
+_NO_CONFOUND = ("seed", "probe.interventions")  # an intervention adds measures, and changes none
 _CHANGE_TOKENS = ("train.tokens", "train.tokens_per_step")
 
 Place = str  # an arm and a seed, as printed
@@ -51,9 +52,9 @@ def confounds(arms: Sequence[Arm], factors: Sequence[Factor]) -> list[str]:
 
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
-    """The settings, apart from the seed, that apply to both and differ."""
+    """The settings that apply to both, differ, and could confound."""
     both = (key for key in sorted(first) if None not in (first[key], second.get(key)))
-    return [key for key in both if key != "seed" and first[key] != second[key]]
+    return [key for key in both if key not in _NO_CONFOUND and first[key] != second[key]]
 
 
 def show(value: Any) -> str:
@@ -99,7 +100,7 @@ def _setting_confounds(
     return [
         problem
         for (key, _), values in sorted(groups.items())
-        if key != "seed"
+        if key not in _NO_CONFOUND
         for problem in _disagreement(f"{_WORDS[key]} ({key})" if key in _WORDS else key + where, values)
     ]
 

@@ -71,7 +71,7 @@ class Pool:
         fitting = [arm for arm in arms if arm and not _strays(anchor, arm, free)]
         uses = max(self._uses[arm.runs[0].folder] for arm in fitting)
         homes = len({self.sweeps[arm] for arm in fitting})
-        return len(fitting), uses, sum(map(_size, fitting)), -homes, -len(self.sweeps[anchor].factors)
+        return len(fitting), uses, min(map(_size, fitting)), -homes, -len(self.sweeps[anchor].factors)
 
     def _guarded(self, anchor: Arm, arms: Sequence[Arm | None], factor: Factor) -> Lineup:
         lineup = Lineup([], [], [], self.sweeps[anchor])
@@ -92,7 +92,11 @@ def _matches(arm: Arm, wanted: Wanted) -> bool:
 
 
 def _strays(anchor: Arm, arm: Arm, free: set[str]) -> int:
-    return len(set(guard.differences(anchor.settings, arm.settings)) - free)
+    """How many other settings differ, in the pretraining or in a later step that both arms have."""
+    ours, theirs = anchor.runs[0].records, arm.runs[0].records
+    steps = [(ours[step].settings, theirs[step].settings) for step in ours.keys() & theirs.keys()]
+    found = {key for pair in [(anchor.settings, arm.settings), *steps] for key in guard.differences(*pair)}
+    return len(found - free)
 
 
 def _size(arm: Arm) -> int:

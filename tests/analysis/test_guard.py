@@ -1,8 +1,10 @@
+import shutil
 from pathlib import Path
 
 import pytest
 
 from analysis.errors import AnalysisError
+from analysis.lineup import Pool
 from analysis.results import analyse
 from analysis.summary import comparison_rows
 from analysis.sweeps import load_sweep
@@ -135,3 +137,17 @@ def test_tuned_settings_must_come_from_one_search(space, edited, named):
     edited(tuned["arms"][2])
     with pytest.raises(AnalysisError, match=named):
         check(tuned)
+
+
+@pytest.mark.parametrize("extra", [{"probe.interventions": ["hide-shared"]}, {"probe.boundaries": 5}])
+def test_a_control_that_another_sweep_probes_differently_still_lines_up(space, extra):
+    other, sharing = space.pair_objective(), space.sweep("sharing", "model.sharing", ["none", "all"])
+    for record in Path("runs").glob("*/probe-*.json"):
+        edit(record, setting("probe.interventions", []))
+    for run in (run for arm in other["arms"] for run in arm["runs"] + arm["untrained"]):
+        run["probe"] = shutil.copy(run["probe"], run["probe"].replace("probe-p", "probe-q"))
+        run["tasks"]["more"] = run["tasks"]["sst2"]
+        edit(Path(run["probe"]), lambda record: record["settings"].update(extra))
+    pool = Pool([analyse(load_sweep(Path(), manifest)) for manifest in (other, sharing)], False)
+    lineup = pool.line_up([{"model.sharing": "none"}, {"model.sharing": "all"}])
+    assert [arm.key for arm in lineup.found] == ["sharing/none", "sharing/all"]
