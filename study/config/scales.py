@@ -9,8 +9,9 @@ SCALES: dict[str, dict[str, Any]] = {
     "small": {
         "model.layers": 4,
         "train.tokens": 12_000_000,
+        "train.tokens_per_step": 6000,
         "train.warmup": 0.02,
-        "objective.pair_weight": 2.0,
+        "objective.pair_weight": 1.0,
         "finetune.tasks": PAPER_TASKS,
     },
     # BERT-base's recipe: 1M steps of 256 rows of 512 tokens.

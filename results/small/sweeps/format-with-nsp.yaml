@@ -1,0 +1,10 @@
+description: With NSP in both arms, do segments of several sentences beat single sentences?
+method: grid
+parameters:
+  # Packed rows know no paragraphs, so pairs are cut at any boundary here, and every arm draws on all the text.
+  input.paragraphs: {value: ignored}
+  probe.paragraphs: {value: ignored}
+  finetune.tasks: {value: [sst2, mnli, squad1, squad2-resplit, race]}
+  objective.pair: {value: nsp}
+  input.format: {values: [segment-pair, sentence-pair]}
+  seed: {values: [0, 1, 2]}

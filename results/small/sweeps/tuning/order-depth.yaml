@@ -1,0 +1,10 @@
+description: Depth.
+method: grid
+metric: {name: validation_pair_accuracy, goal: maximize}
+parameters:
+  input.paragraphs: {value: between}
+  input.max_length: {value: 128}
+  model.pair_head: {value: segments}
+  objective.pair_weight: {value: 1}
+  train.tokens_per_step: {value: 6000}
+  model.layers: {values: [2, 6]}
