@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from study.files.atomic import write_bytes
 from study.tracking.store import (
     FORMAT_VERSION,
     MANIFESTS,
+    PRETRAIN_RECORD,
+    RECORD_NAME,
     REPORTED,
     compressed,
     named_records,
@@ -32,14 +35,22 @@ def publish(target: Path) -> dict[str, int]:
     if not manifests:
         raise StudyError("There are no records here (no manifests/*.json). Run `study sweep` first.")
     named = {Path(path) for manifest in manifests for path in named_records(read_record(manifest))}
-    records = sorted(path for path in named if record_status(path) != "missing")
+    # A run's other probes and tasks go along, since a later sweep could not repeat them without the weights.
+    beside = {
+        path.with_name(path.name.removesuffix(".gz"))
+        for run in {path.parent for path in named if path.name == PRETRAIN_RECORD}
+        for path in run.glob("*")
+        if re.fullmatch(RECORD_NAME, path.name.removesuffix(".gz"))
+    }
+    missing = {path for path in named if record_status(path) == "missing"}
+    records = sorted((named | beside) - missing)
     plain = [*manifests, *filter(Path.is_file, [REPORTED, *NOTES.glob("[!.]*")])]
     files = {compressed(path): gzip.compress(stored_bytes(path), mtime=0) for path in records}
     files |= dict(_links({path.parent for path in records})) | {path: path.read_bytes() for path in plain}
     for path, content in files.items():
         write_bytes(target / path, content)
     size = sum(map(len, files.values()))
-    return {"records": len(records), "missing": len(named) - len(records), "bytes": size}
+    return {"records": len(records), "missing": len(missing), "bytes": size}
 
 
 def _links(folders: set[Path]) -> Iterator[tuple[Path, bytes]]:

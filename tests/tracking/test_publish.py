@@ -44,6 +44,13 @@ def test_a_published_folder_gives_the_same_report_and_counts_as_done(finished, w
     assert run_json(capsys, "status")["counts"]["done"] == 3
 
 
+def test_a_runs_further_probe_goes_along(finished, capsys):
+    run = next(Path("runs").glob("*/pretrain.json")).parent
+    run_json(capsys, "probe", str(run), "-n", "12")
+    run_json(capsys, "publish", "shared")
+    assert len(list(Path("shared", run).glob("probe-*.json.gz"))) == 2
+
+
 def test_unfinished_and_damaged_records(finished, capsys):
     next(Path("runs").glob("*/probe-*.json")).unlink()
     assert run_json(capsys, "publish", "shared")["missing"] == 1
