@@ -5,7 +5,12 @@ from collections.abc import Iterator, Sequence
 from analysis.report.cells import counted, listed, mean_detail, rounded_count
 from analysis.sweeps import Arm, Sweep, distinct_untrained
 
-_OUTCOMES = {"failed": "failed", "missing": "is missing", "diverged": "diverged, and keeps its scores,"}
+_OUTCOMES = {  # said of one step, and of several
+    "failed": ("failed", "failed"),
+    "missing": ("is missing", "are missing"),
+    "diverged": ("diverged, and keeps its scores,", "diverged, and keep their scores,"),
+}
+_MIXED = {"precision": "at different precisions", "device": "on different kinds of device"}
 
 
 def confound_warnings(problems: Sequence[str]) -> list[str]:
@@ -66,20 +71,22 @@ def arm_cautions(arms: Sequence[Arm]) -> list[str]:
         for init in (given.get("init") for given in details)
         if isinstance(init, dict)
     ]
-    if (
-        len(precisions := sorted({str(given["precision"]) for given in details if given.get("precision")}))
-        > 1
-    ):
-        found.append(f"The runs were trained at different precisions: {listed(precisions)}.")
+    for key, how in _MIXED.items():
+        if len(used := sorted({str(given[key]) for given in details if given.get(key)})) > 1:
+            found.append(f"The runs were trained {how}: {listed(used)}.")
     return list(dict.fromkeys(found))
 
 
 def _incomplete(arm: Arm) -> Iterator[str]:
-    """A step after a pretraining that gave nothing is not counted again."""
+    """A step after a pretraining that gave nothing is not counted again, and steps alike share a sentence."""
     trained = [run for run in arm.runs if "pretrain" in run.records]
+    alike: dict[tuple[bool, str, int], list[str]] = {}
     for step in dict.fromkeys(step for run in arm.runs for step in run.steps):
         runs = arm.runs if step == "pretrain" else trained
-        what = "Pretraining" if step == "pretrain" else f"The {step} step"
-        for status, verb in _OUTCOMES.items():
+        for status in _OUTCOMES:
             if count := sum(step in run.steps and run.status(step) == status for run in runs):
-                yield f"{what} {verb} in {count} of {counted(len(arm.runs), 'run')}"
+                alike.setdefault((step == "pretrain", status, count), []).append(step.removeprefix("task "))
+    for (pretraining, status, count), steps in alike.items():
+        several = len(steps) > 1
+        what = "Pretraining" if pretraining else f"The {listed(steps)} step{'s' * several}"
+        yield f"{what} {_OUTCOMES[status][several]} in {count} of {counted(len(arm.runs), 'run')}"

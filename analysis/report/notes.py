@@ -88,8 +88,9 @@ def _audit(name: str, audit: Mapping[str, Any]) -> Table:
         *(SHORTCUTS[k].capitalize() for k in shortcuts),
     ]
     title = f"Shortcuts on {audit['format']} rows of {audit['corpus']}, at length {audit['max_length']}"
+    title += "" if audit["paragraphs"] == "ignored" else f", cut {audit['paragraphs']} paragraphs"
     notes = [
-        f"Accuracy on held-out pairs, with 95% intervals over documents. Paragraphs: {audit['paragraphs']}.",
+        "Accuracy on held-out pairs, with 95% intervals over documents.",
         *(
             f"No {e['construction']} {e['negatives']} pairs: {e['note']}"
             for e in audit["results"]

@@ -72,6 +72,23 @@ def test_a_diverged_fine_tuning_keeps_its_score_and_is_counted():
     assert "sst2 step diverged, and keeps its scores, in 1 of 3 runs of sop." in cautions(manifest)
 
 
+def test_steps_that_are_missing_alike_share_a_sentence():
+    manifest = Workspace(examples=30).pair_objective()
+    for arm in manifest["arms"][:2]:
+        for path in (arm["runs"][0]["probe"], arm["runs"][0]["tasks"]["sst2"]):
+            Path(path).unlink()
+    assert cautions(manifest) == "The probe and sst2 steps are missing in 1 of 3 runs of nsp and none."
+
+
+def test_runs_from_different_kinds_of_device_are_said():
+    manifest = Workspace(examples=30).pair_objective()
+    first, second = (Path(arm["runs"][0]["pretrain"]) for arm in manifest["arms"][:2])
+    edit(first, lambda r: r["details"].update(device="cpu"))
+    assert not cautions(manifest)
+    edit(second, lambda r: r["details"].update(device="cuda"))
+    assert cautions(manifest) == "The runs were trained on different kinds of device: cpu and cuda."
+
+
 def test_stale_runs_late_seeds_and_a_starting_checkpoint_are_said():
     manifest = Workspace(examples=30).pair_objective(late_seeds=[2])
     run = manifest["arms"][0]["runs"][0]
