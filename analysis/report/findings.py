@@ -67,16 +67,23 @@ def sweep_finding(results: Results, shared: Results | None) -> Finding:
     sentences.append(_tally([row for row in effects if row.estimate] or rows))
     sentences += _interactions(effects)
     sentences += _over_shortcuts(results)
-    sentences += [
-        f"{spec.title} is uninformative: {results.uninformative[spec.name]}."
-        for spec in results.specs
-        if spec.name in results.uninformative
-    ]
+    sentences += _uninformative(results)
     if shared:
         sentences.append(_under_tuning(shared, results))
     title = sweep.description or f"What does {listed(factor.name for factor in sweep.factors)} change?"
     title = f"With tuned settings: {title}" if sweep.variant_of else title
     return Finding(title, _warned(sentences, results.confounds), f"sweep_{slug(sweep.name)}")
+
+
+def _uninformative(results: Results) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for spec in results.specs:
+        if spec.name in results.uninformative:
+            by_reason.setdefault(results.uninformative[spec.name], []).append(spec.title)
+    return [
+        f"{listed(titles)} {'is' if len(titles) == 1 else 'are'} uninformative: {reason}."
+        for reason, titles in by_reason.items()
+    ]
 
 
 def _over_shortcuts(results: Results) -> list[str]:

@@ -10,6 +10,7 @@ from analysis.power import smallest_detectable
 from analysis.report import paper_layout as layout
 from analysis.report.cautions import sweep_cautions
 from analysis.report.claims import CLAIMS, weigh_claims
+from analysis.report.findings import sweep_finding
 from analysis.results import analyse
 from analysis.summary import comparison_rows
 from analysis.sweeps import load_study, load_sweep
@@ -111,6 +112,15 @@ def test_a_task_counts_only_if_some_arm_beats_both_floors(untrained, control, ar
 
     manifest = Workspace(task_score=score).sweep("s", "objective.token", ["mlm", "plm"])
     assert rows(manifest)["sst2/accuracy", "plm"]["verdict"] == verdict
+
+
+def test_tasks_that_are_uninformative_for_one_reason_share_a_sentence():
+    manifest = Workspace(tasks=("sst2", "mnli"), task_score=lambda settings: 80).pair_objective()
+    said = sweep_finding(analyse(load_sweep(Path(), manifest)), None).sentences
+    assert [sentence for sentence in said if "uninformative:" in sentence] == [
+        "SST2 accuracy and MNLI accuracy are uninformative: "
+        "no arm is shown to beat the control without pretraining."
+    ]
 
 
 def test_a_factorial_gives_main_effects_and_the_interaction():
