@@ -66,3 +66,13 @@ def test_probes_match_the_cpus(tiny_config, tiny_corpus):
     assert found.keys() == expected.keys()
     for name, measure in expected.items():
         assert found[name].value == pytest.approx(measure.value, abs=2.6)  # one pair of forty may tip over
+
+
+def test_a_run_with_the_gpus_defaults_ends_near_the_cpus(tiny_config, tiny_corpus):
+    """Those are bf16 and compiled blocks."""
+    expected = pretrain(tiny_config(), tiny_corpus, Path("cpu"))
+    found = pretrain(tiny_config({"runtime.accelerator": "auto"}), tiny_corpus, Path("gpu"))
+    assert found.details["device"] == "cuda"
+    assert found.measures["token_loss"].value == pytest.approx(
+        expected.measures["token_loss"].value, abs=0.02
+    )
