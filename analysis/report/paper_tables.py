@@ -88,7 +88,7 @@ def _joined(first: Cell, second: Cell) -> Cell:
         f"{name} {key}".strip(): v for name, cell in parts.items() for key, v in (cell.data or {}).items()
     }
     present = second if first.tone == "absent" else first
-    detail = " / ".join(cell.detail for cell in parts.values() if cell.detail)
+    detail = f"{first.detail or '–'} / {second.detail or '–'}" if first.detail or second.detail else ""
     return Cell(f"{first.text or '–'} / {second.text or '–'}", detail, data, present.link, tone=present.tone)
 
 
