@@ -88,8 +88,11 @@ def _joined(first: Cell, second: Cell) -> Cell:
         f"{name} {key}".strip(): v for name, cell in parts.items() for key, v in (cell.data or {}).items()
     }
     present = second if first.tone == "absent" else first
-    detail = f"{first.detail or '–'} / {second.detail or '–'}" if first.detail or second.detail else ""
-    return Cell(f"{first.text or '–'} / {second.text or '–'}", detail, data, present.link, tone=present.tone)
+    if first.detail and second.detail:
+        text, detail = f"{first.text} / {second.text}", f"{first.detail} / {second.detail}"
+    else:  # a lone interval stays beside its own score
+        text, detail = " / ".join(f"{cell.text} {cell.detail}".strip() or "–" for cell in parts.values()), ""
+    return Cell(text, detail, data, present.link, tone=present.tone)
 
 
 def objective_tables(pool: Pool) -> list[Table]:
