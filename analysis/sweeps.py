@@ -106,12 +106,14 @@ class Study:
     released: list[Released]
 
 
-def distinct_untrained(arms: Sequence[Arm]) -> list[tuple[str, Arm]]:
+def distinct_untrained(arms: Sequence[Arm], unshown_step: str = "") -> list[tuple[str, Arm]]:
     """Arms of one shape share their control without pretraining, which is then shown once."""
     found: dict[tuple[str, ...], Arm] = {}
     for untrained in (arm.untrained for arm in arms if arm.untrained):
-        paths = tuple(record.path for run in untrained.runs for record in run.records.values())
-        found.setdefault(paths, untrained)
+        shown = (
+            record for run in untrained.runs for step, record in run.records.items() if step != unshown_step
+        )
+        found.setdefault(tuple(record.path for record in shown), untrained)
     return [("No pretraining" if len(found) == 1 else arm.name, arm) for arm in found.values()]
 
 

@@ -64,3 +64,8 @@ def test_its_sweeps_and_searches_load_and_match_the_manifests(monkeypatch):
         assert [arm["name"] for arm in manifest["arms"]] == [arm.name for arm in sweep.arms]
         assert manifest["seeds"] == list(sweep.seeds) and not manifest["late_seeds"]
         assert manifest["margins"]["points"] == pytest.approx(sweep.control.report.margin)
+
+
+def test_a_control_that_two_sweeps_probe_differently_has_one_row_of_task_scores():
+    rows = json.loads((STUDY / "report/tables/token-objective.json").read_bytes())["rows"]
+    assert [row["Arm"] for row in rows if "pretraining" in row["Arm"]] == ["No pretraining"]

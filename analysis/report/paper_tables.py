@@ -127,7 +127,7 @@ def _beside_paper(
 def _score_rows(
     lineup: Lineup, places: Sequence[str], specs: Sequence[Spec], facts: Sequence[str] = ()
 ) -> list[list[Cell]]:
-    floors = [(name, arm, "") for name, arm in distinct_untrained(lineup.found)]
+    floors = [(name, arm, "") for name, arm in distinct_untrained(lineup.found, unshown_step="probe")]
     return [
         [cells.label(place, arm=arm), *cells.fact_cells(arm, facts)]
         + [cells.blank("refused") if refusal else cells.score_cell(arm, spec) for spec in specs]
