@@ -41,6 +41,8 @@ def sweep_cautions(sweep: Sweep) -> list[str]:
         )
     if len(sweep.seeds) == 1:
         found.append("One seed gives no interval and no verdict.")
+    if any(len(arm.records("pretrain")) == 2 for arm in sweep.arms):
+        found.append("Two seeds can agree by chance, so an interval from two may be too narrow.")
     return found
 
 

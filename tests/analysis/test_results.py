@@ -10,7 +10,7 @@ from analysis.power import smallest_detectable
 from analysis.report import paper_layout as layout
 from analysis.report.cautions import sweep_cautions
 from analysis.report.claims import CLAIMS, weigh_claims
-from analysis.report.findings import sweep_finding
+from analysis.report.findings import claims_finding, sweep_finding
 from analysis.results import analyse
 from analysis.summary import comparison_rows
 from analysis.sweeps import load_study, load_sweep
@@ -63,6 +63,14 @@ def test_a_missing_run_leaves_the_other_seeds_paired():
     Path(manifest["arms"][1]["runs"][1]["pretrain"]).unlink()
     assert rows(manifest)["token_loss", "none"] == two_seeds["token_loss", "none"]
     assert "Pretraining is missing in 1 of 3 runs of none." in cautions(manifest)
+
+
+@pytest.mark.parametrize(("seeds", "warned"), [([0, 1], True), ([0, 1, 2], False)])
+def test_findings_from_two_seeds_say_so(seeds, warned):
+    manifest = Workspace().pair_objective(seeds=seeds)
+    claims = " ".join(claims_finding(weigh_claims(pool())).sentences)
+    assert "Borne out" in claims and ("(two seeds only)" in claims) == warned
+    assert ("Two seeds can agree by chance" in cautions(manifest)) == warned
 
 
 def test_a_diverged_fine_tuning_keeps_its_score_and_is_counted():
