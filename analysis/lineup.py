@@ -51,8 +51,17 @@ class Pool:
 
     def line_up(self, places: Sequence[Wanted]) -> Lineup:
         """The fullest set of arms that differ only in the settings by which the places differ."""
+        return self._line_up(places, list(self.sweeps))
+
+    def line_up_by_cut(self, places: Sequence[Wanted]) -> list[Lineup]:
+        """One lineup for each way of cutting pairs that fills every place, since the cut changes the task."""
+        cuts = sorted({arm.pair_cut for arm in self.sweeps})
+        lineups = (self._line_up(places, [arm for arm in self.sweeps if arm.pair_cut == cut]) for cut in cuts)
+        return [lineup for lineup in lineups if all(lineup.arms)] or [self.line_up(places)]
+
+    def _line_up(self, places: Sequence[Wanted], among: Sequence[Arm]) -> Lineup:
         free = {key for place in places for key in place if any(p.get(key) != place[key] for p in places)}
-        candidates = [[arm for arm in self.sweeps if _matches(arm, place)] for place in places]
+        candidates = [[arm for arm in among if _matches(arm, place)] for place in places]
         anchors = [arm for arms in candidates for arm in arms]
         if not anchors:
             return Lineup([None] * len(places), [""] * len(places), [], None)

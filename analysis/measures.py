@@ -16,7 +16,14 @@ SHORTCUTS = {
     "openings": "opening words",
 }
 GROUPS = {"loss": "cloze loss", "own": "own pair head", "refit": "refitted pair head", "tasks": "tasks"}
-_METRICS = {"f1": "F1", "exact": "exact match"}
+_METRICS = {
+    "f1": "F1",
+    "exact": "exact match",
+    "f1-answerable": "F1 on answerable questions",
+    "exact-answerable": "exact match on answerable questions",
+    "f1-unanswerable": "F1 on unanswerable questions",
+    "f1-at-zero": "F1 at a threshold of zero",
+}
 
 
 @dataclass(frozen=True)

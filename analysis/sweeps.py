@@ -65,6 +65,10 @@ class Arm:
         recorded = (run.steps["pretrain"] for run in self.runs)
         return next((record.settings for record in recorded if record), {})
 
+    @property
+    def pair_cut(self) -> str:
+        return str(self.settings.get("input.paragraphs") or "ignored")
+
 
 @dataclass(frozen=True)
 class Factor:

@@ -28,7 +28,7 @@ def scope_of(sweep: Sweep) -> str:
 
 def pair_cuts(arms: Sequence[Arm]) -> list[str]:
     """A phrase if all arms trained on pairs that heed paragraphs, which makes order a different task."""
-    cuts = {arm.settings.get("input.paragraphs") or "ignored" for arm in arms if arm.settings}
+    cuts = {arm.pair_cut for arm in arms if arm.settings}
     return [f"pairs cut {cut} paragraphs" for cut in cuts if len(cuts) == 1 and cut != "ignored"]
 
 

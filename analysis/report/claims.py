@@ -104,7 +104,8 @@ class Evidence:
 
 
 def weigh_claims(pool: Pool) -> list[Evidence]:
-    found = [evidence for claim in CLAIMS for evidence in _evidence(claim, pool.line_up(claim.ours))]
+    lineups = [(claim, lineup) for claim in CLAIMS for lineup in pool.line_up_by_cut(claim.ours)]
+    found = [evidence for claim, lineup in lineups for evidence in _evidence(claim, lineup)]
     verdicts = iter(judged([evidence.contrast for evidence in found if evidence.contrast]))
     return [
         replace(evidence, contrast=next(verdicts)) if evidence.contrast else evidence for evidence in found

@@ -191,6 +191,30 @@ def test_a_claim_follows_the_numbers(bonus, reading):
     assert readings["Permutation LM beats masked LM."] == "not tested"
 
 
+def test_a_claim_is_weighed_under_each_way_of_cutting_pairs():
+    def score(settings):
+        bonus = -12 if settings.get("input.paragraphs") == "between" else 12
+        return expected_task(settings) + bonus * bool(settings["objective.pair_loss"])
+
+    space = Workspace(task_score=score)
+    for cut in ("between", "ignored"):
+        space.sweep(cut, "objective.pair", ["nsp", "none"], {"input.paragraphs": cut})
+    evidence = weigh_claims(pool())
+    found = claims_finding(evidence).sentences
+    says = "NSP helps downstream tasks (BERT)."
+    assert f"Borne out on SST2 accuracy: {says}" in found
+    assert f"Not borne out on SST2 accuracy (pairs cut between paragraphs): {says}" in found
+    assert [item.reading for item in evidence if item.claim.says == "SOP teaches order."] == ["not tested"]
+
+
+def test_arms_under_different_cuts_are_refused_as_evidence_for_a_claim():
+    space = Workspace(examples=30)
+    space.sweep("a", "objective.pair", ["nsp"], {"input.paragraphs": "between"})
+    space.sweep("b", "objective.pair", ["none"], {"input.paragraphs": "ignored"})
+    [lineup] = pool().line_up_by_cut([layout.WITH_NSP, layout.NO_PAIR_LOSS])
+    assert "input.paragraphs differs" in "".join(lineup.refusals)
+
+
 def test_published_gaps():
     gaps = {claim.says: claim.published() for claim in CLAIMS}
     assert all(gaps.values())
