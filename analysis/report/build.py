@@ -85,7 +85,7 @@ def _scope(study: Study) -> str:
     runs = {
         run.folder for s in study.sweeps for arm in s.arms for run in arm.runs if "pretrain" in run.records
     }
-    scopes = "; ".join(dict.fromkeys(scope_of(sweep) for sweep in study.sweeps))
+    scopes = scope_of(*study.sweeps)
     return (
         f"{counted(len(runs), 'pretraining run')} in {counted(len(study.sweeps), 'sweep')} ({scopes}). "
         "Brackets hold 95% intervals, and every score in a table leads to its runs."

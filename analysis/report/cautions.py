@@ -17,13 +17,24 @@ def confound_warnings(problems: Sequence[str]) -> list[str]:
     return [f"Confounded: {problem}." for problem in problems]
 
 
-def scope_of(sweep: Sweep) -> str:
+def scope_of(*sweeps: Sweep) -> str:
+    """What all the sweeps share, and then what holds only in some."""
+    where: dict[str, list[str]] = {}
+    for sweep in sweeps:
+        for fact in _facts(sweep):
+            where.setdefault(fact, []).append(sweep.name)
+    shared = [fact for fact, names in where.items() if len(names) == len(sweeps)]
+    partial = [f"{fact} in {listed(names)}" for fact, names in where.items() if fact not in shared]
+    return "; ".join(filter(None, [", ".join(shared), *partial]))
+
+
+def _facts(sweep: Sweep) -> list[str]:
     """With the budget, since a scale's defaults can be overridden."""
     budgets = {mean_detail(arm, "tokens") for arm in sweep.arms}
     sizes = list(dict.fromkeys(rounded_count(tokens) for tokens in sorted(filter(None, budgets))))
     budget = [f"{' to '.join(dict.fromkeys((sizes[0], sizes[-1])))} tokens a run"] if sizes else []
     text = [f"corpus {sweep.corpus}", *pair_cuts(sweep.arms)]
-    return ", ".join([f"{sweep.scale} scale", *budget, *text, counted(len(sweep.seeds), "seed")])
+    return [f"{sweep.scale} scale", *budget, *text, counted(len(sweep.seeds), "seed")]
 
 
 def pair_cuts(arms: Sequence[Arm]) -> list[str]:

@@ -29,7 +29,8 @@ def cue_finding(matrix: Matrix) -> list[Finding]:
     ]
     if not sentences:
         return []
-    sentences[:0] = [f"These runs have {cut}." for cut in pair_cuts(matrix.lineup.found)]
+    cuts = "".join(f", with {cut}" for cut in pair_cuts(matrix.lineup.found))
+    sentences.insert(0, f"These are the runs of {listed(matrix.sources)}{cuts}.")
     nsp, order = matrix.best_shortcut(NSP), matrix.best_shortcut(ORDER)
     if nsp is not None and order is not None:
         sentences.append(f"With no encoder at all, the best shortcuts score {nsp:.1f} and {order:.1f}.")

@@ -29,6 +29,8 @@ _ALBERT_ARMS = {"nsp": "NSP", "sop": "SOP", "no-pair-loss": "no pair loss"}
 class Matrix:
     lineup: Lineup  # one place for each of ROWS
     wins: dict[str, list[Contrast]]  # by head: each score against its best shortcut
+    sources: list[str]  # the sweeps that its arms ran in
+    unpaired_elsewhere: bool  # an arm without a pair loss ran, but under other settings
 
     def best_shortcut(self, kind: str) -> float | None:
         means = (mean_of(arm.scores(f"{name}/{kind}")) for arm in self.lineup.found[:1] for name in SHORTCUTS)
@@ -38,8 +40,9 @@ class Matrix:
 def probe_matrix(pool: Pool) -> Matrix:
     trained = [MLM_SEGMENTS | {"objective.pair_loss": True, "input.negatives": kind} for kind in TRAINED_ON]
     lineup = pool.line_up([*trained, NO_PAIR_LOSS])
-    if lineup.refusals[-1]:  # the sweep over negatives draws from fewer boundaries, and has no such arm
-        lineup = replace(lineup, refusals=[*lineup.refusals[:-1], ""])
+    # No refusal: the sweep over negatives draws from fewer boundaries, and has no such arm.
+    unpaired_elsewhere = bool(lineup.refusals[-1])
+    lineup = replace(lineup, refusals=[*lineup.refusals[:-1], ""])
     margins = lineup.sweep.margins if lineup.sweep else {}
     wins = {}
     for head in HEADS:
@@ -47,7 +50,8 @@ def probe_matrix(pool: Pool) -> Matrix:
             over_shortcut(probe_spec(head, kind), arm, margins) for arm in lineup.found for kind in KINDS
         )
         wins[head] = judged([row for row in found if row])
-    return Matrix(lineup, wins)
+    sources = list(dict.fromkeys(pool.sweeps[arm].name for arm in lineup.found))
+    return Matrix(lineup, wins, sources, unpaired_elsewhere)
 
 
 def matrix_table(matrix: Matrix, head: str) -> Table:
@@ -69,6 +73,10 @@ def matrix_table(matrix: Matrix, head: str) -> Table:
         INTERVALS,
         "* beats the best shortcut on the same pairs, after Holm's correction within the table.",
     ]
+    if matrix.sources:
+        notes.append(f"The runs are those of {cells.listed(matrix.sources)}.")
+    if matrix.unpaired_elsewhere:
+        notes.append("The arm without a pair loss ran only under other settings; see its own sweep.")
     if head == "own":
         rows += _albert_rows(list(KINDS))
         notes.append("ALBERT scored other text, and how it scored its arm without a pair loss is not known.")

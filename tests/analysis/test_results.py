@@ -8,13 +8,14 @@ from analysis.errors import AnalysisError
 from analysis.lineup import Pool
 from analysis.power import smallest_detectable
 from analysis.report import paper_layout as layout
-from analysis.report.cautions import sweep_cautions
+from analysis.report.cautions import scope_of, sweep_cautions
 from analysis.report.claims import CLAIMS, weigh_claims
 from analysis.report.findings import claims_finding, sweep_finding
+from analysis.report.probe_tables import matrix_table, probe_matrix
 from analysis.results import analyse
 from analysis.summary import comparison_rows
 from analysis.sweeps import load_study, load_sweep
-from tests.analysis.synthetic import Workspace, edit, expected_task
+from tests.analysis.synthetic import KINDS, Workspace, edit, expected_task
 
 
 def rows(manifest):
@@ -213,6 +214,27 @@ def test_arms_under_different_cuts_are_refused_as_evidence_for_a_claim():
     space.sweep("b", "objective.pair", ["none"], {"input.paragraphs": "ignored"})
     [lineup] = pool().line_up_by_cut([layout.WITH_NSP, layout.NO_PAIR_LOSS])
     assert "input.paragraphs differs" in "".join(lineup.refusals)
+
+
+def test_the_matrix_names_its_sweep_and_the_arm_that_it_leaves_out():
+    space = Workspace(examples=30)
+    space.pair_objective()
+    before = " ".join(matrix_table(probe_matrix(pool()), "refit").notes)
+    assert "those of pair-objective." in before and "other settings" not in before
+    space.sweep("negatives", "input.negatives", list(KINDS), {"input.boundaries": "distant"})
+    after = " ".join(matrix_table(probe_matrix(pool()), "refit").notes)
+    assert "those of negatives." in after and "without a pair loss ran only under other settings" in after
+
+
+def test_the_scope_of_several_sweeps_says_where_they_differ():
+    space = Workspace(examples=30)
+    manifests = [
+        space.sweep("a", "objective.pair", ["nsp", "sop"], {"input.paragraphs": "between"}),
+        space.sweep("b", "objective.pair", ["nsp", "sop"], seeds=[0, 1]),
+    ]
+    shared, *partial = scope_of(*(load_sweep(Path(), manifest) for manifest in manifests)).split("; ")
+    assert shared == "demo scale, 1.5M tokens a run, corpus movie-reviews"
+    assert partial == ["pairs cut between paragraphs in a", "3 seeds in a", "2 seeds in b"]
 
 
 def test_published_gaps():
