@@ -36,7 +36,7 @@ def test_the_records_give_the_committed_tables(capsys):
 
 
 def test_the_readme_quotes_the_committed_table():
-    rows = (STUDY / "report/tables/pair-objective_scores.md").read_text("utf-8")
+    rows = (STUDY / "report/tables/probe-matrix-own.md").read_text("utf-8")
     quoted = re.findall(r"\d+\.\d(?:\*\*)? \[[\d., ]+\]", (ROOT / "README.md").read_text("utf-8"))
     assert len(quoted) >= 4
     assert all(score.replace("*", "") in re.sub(r"[\\*]", "", rows) for score in quoted)
