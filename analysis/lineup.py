@@ -53,11 +53,20 @@ class Pool:
         """The fullest set of arms that differ only in the settings by which the places differ."""
         return self._line_up(places, list(self.sweeps))
 
-    def line_up_by_cut(self, places: Sequence[Wanted]) -> list[Lineup]:
-        """One lineup for each way of cutting pairs that fills every place, since the cut changes the task."""
-        cuts = sorted({arm.pair_cut for arm in self.sweeps})
-        lineups = (self._line_up(places, [arm for arm in self.sweeps if arm.pair_cut == cut]) for cut in cuts)
+    def line_up_by_text(self, places: Sequence[Wanted]) -> list[Lineup]:
+        """One lineup for each corpus and cut of its pairs that fills every place: both change the task."""
+        texts: dict[tuple[str, str], list[Arm]] = {}
+        for arm in self.sweeps:
+            digest = str(arm.settings.get("corpus.digest"))
+            texts.setdefault((digest, arm.pair_cut), []).append(arm)
+        groups = sorted(texts.values(), key=lambda arms: (self.corpus_of(arms[0]), arms[0].pair_cut))
+        lineups = (self._line_up(places, arms) for arms in groups)
         return [lineup for lineup in lineups if all(lineup.arms)] or [self.line_up(places)]
+
+    def corpus_of(self, arm: Arm) -> str:
+        """Its records know best, since the corpus may be its sweep's factor."""
+        named = (record.details.get("corpus") for record in arm.records("pretrain"))
+        return str(next(named, None) or self.sweeps[arm].corpus)
 
     def _line_up(self, places: Sequence[Wanted], among: Sequence[Arm]) -> Lineup:
         free = {key for place in places for key in place if any(p.get(key) != place[key] for p in places)}

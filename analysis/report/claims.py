@@ -91,6 +91,12 @@ class Evidence:
     claim: Claim
     lineup: Lineup
     contrast: Contrast | None  # None where the claim was not tested
+    corpus: str = ""  # named only where the claims were tested on several
+
+    @property
+    def text(self) -> list[str]:
+        """What tells this evidence from that for the same claim on other text."""
+        return [*filter(None, [self.corpus]), *pair_cuts(self.lineup.found)]
 
     @property
     def on_its_measure(self) -> bool:
@@ -104,11 +110,15 @@ class Evidence:
 
 
 def weigh_claims(pool: Pool) -> list[Evidence]:
-    lineups = [(claim, lineup) for claim in CLAIMS for lineup in pool.line_up_by_cut(claim.ours)]
+    lineups = [(claim, lineup) for claim in CLAIMS for lineup in pool.line_up_by_text(claim.ours)]
     found = [evidence for claim, lineup in lineups for evidence in _evidence(claim, lineup)]
-    verdicts = iter(judged([evidence.contrast for evidence in found if evidence.contrast]))
+    tested = [item.contrast for item in found if item.contrast]
+    verdicts, several = iter(judged(tested)), len({pool.corpus_of(row.arm) for row in tested}) > 1
     return [
-        replace(evidence, contrast=next(verdicts)) if evidence.contrast else evidence for evidence in found
+        replace(item, contrast=next(verdicts), corpus=pool.corpus_of(item.contrast.arm) if several else "")
+        if item.contrast
+        else item
+        for item in found
     ]
 
 
@@ -168,7 +178,7 @@ def _row(item: Evidence) -> list[Cell]:
         ]
     tokens = cells.mean_detail(row.arm, "tokens") or 0
     facts = [f"{cells.rounded_count(tokens)} tokens", cells.counted(row.estimate.seeds, "seed")]
-    size = cells.label(sweep.scale, ", ".join([*facts, *pair_cuts(item.lineup.found)]))
+    size = cells.label(sweep.scale, ", ".join([*facts, *item.text]))
     reading = replace(
         cells.label(item.reading, "on another task" * (not item.on_its_measure)), tone=item.reading
     )

@@ -165,7 +165,7 @@ def note_finding(note: Section) -> Finding:
 
 
 def _where(item: Evidence, row: Contrast) -> str:
-    remarks = pair_cuts(item.lineup.found)
+    remarks = item.text
     remarks += [] if item.on_its_measure else ["not the paper's task"]
     remarks += ["two seeds only"] if row.estimate and row.estimate.seeds == 2 else []
     return _named(row) + "".join(f" ({remark})" for remark in remarks)

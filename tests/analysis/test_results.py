@@ -9,7 +9,7 @@ from analysis.lineup import Pool
 from analysis.power import smallest_detectable
 from analysis.report import paper_layout as layout
 from analysis.report.cautions import scope_of, sweep_cautions
-from analysis.report.claims import CLAIMS, weigh_claims
+from analysis.report.claims import CLAIMS, claims_table, weigh_claims
 from analysis.report.findings import claims_finding, sweep_finding
 from analysis.report.probe_tables import matrix_table, probe_matrix
 from analysis.results import analyse
@@ -208,11 +208,28 @@ def test_a_claim_is_weighed_under_each_way_of_cutting_pairs():
     assert [item.reading for item in evidence if item.claim.says == "SOP teaches order."] == ["not tested"]
 
 
+def test_a_second_corpus_adds_to_the_evidence_for_a_claim_and_is_named():
+    def score(settings):
+        bonus = -12 if settings["corpus.digest"] == "wiki" else 12
+        return expected_task(settings) + bonus * bool(settings["objective.pair_loss"])
+
+    space = Workspace(task_score=score)
+    space.sweep("a", "objective.pair", ["nsp", "none"])
+    space.sweep("b", "objective.pair", ["nsp", "none"], {"corpus.digest": "wiki"}, corpus="wikipedia")
+    evidence = weigh_claims(pool())
+    found = claims_finding(evidence).sentences
+    says = "NSP helps downstream tasks (BERT)."
+    assert f"Borne out on SST2 accuracy (movie-reviews): {says}" in found
+    assert f"Not borne out on SST2 accuracy (wikipedia): {says}" in found
+    scales = [row[-1].detail for row in claims_table(evidence).rows[:2]]
+    assert [scale.split(", ")[-1] for scale in scales] == ["movie-reviews", "wikipedia"]
+
+
 def test_arms_under_different_cuts_are_refused_as_evidence_for_a_claim():
     space = Workspace(examples=30)
     space.sweep("a", "objective.pair", ["nsp"], {"input.paragraphs": "between"})
     space.sweep("b", "objective.pair", ["none"], {"input.paragraphs": "ignored"})
-    [lineup] = pool().line_up_by_cut([layout.WITH_NSP, layout.NO_PAIR_LOSS])
+    [lineup] = pool().line_up_by_text([layout.WITH_NSP, layout.NO_PAIR_LOSS])
     assert "input.paragraphs differs" in "".join(lineup.refusals)
 
 
