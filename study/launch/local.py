@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
 from study.launch.machine import gpus, worker_environments
-from study.launch.progress import LaunchProgress
+from study.launch.progress import SECONDS_BETWEEN_LOGGED_LINES, LaunchProgress
 from study.launch.worker import BUSY, LOG_FILE, PRELOAD, exiting_on_sigterm, stop_workers, work
 from study.tracking.runs import Job
 
@@ -38,7 +38,9 @@ def run_locally(jobs: Sequence[Job], workers: int | None = None) -> list[str]:
         while queue or running:
             while queue and free:
                 running.append(_start(*queue.popleft(), free.pop()))
-            wait([handle for worker in running for handle in _handles(worker)])
+            handles = [handle for worker in running for handle in _handles(worker)]
+            if not wait(handles, SECONDS_BETWEEN_LOGGED_LINES):
+                progress.waited()
             for worker in list(running):
                 ended = not worker.process.is_alive()
                 _read_messages(worker, progress)

@@ -31,6 +31,10 @@ class LaunchProgress:
         if self._live or not self._first or time.monotonic() - self._shown > SECONDS_BETWEEN_LOGGED_LINES:
             self._show("running", final=not self._live)
 
+    def waited(self) -> None:
+        """Probes and tasks send no news, and an estimate without news would only grow."""
+        self._print("running", "", final=not self._live)
+
     def ended(self, job: Job, outcome: str) -> None:
         self._done[job.folder] = self._weights[job.folder]
         self._ended += 1
@@ -42,13 +46,18 @@ class LaunchProgress:
         return 1.0 if pretraining else SHARE_AFTER_PRETRAINING
 
     def _show(self, news: str, *, final: bool) -> None:
-        self._shown = time.monotonic()
-        share, elapsed = sum(self._done.values()) / sum(self._weights.values()), self._shown - self._start
+        share = sum(self._done.values()) / sum(self._weights.values())
+        elapsed = time.monotonic() - self._start
         # The pace is taken from the first news on, since the imports before it are paid once.
         self._first = first_share, first_elapsed = self._first or (share, elapsed)
         remaining = ""
         if first_share < share < 1:
             pace = (elapsed - first_elapsed) / (share - first_share)
             remaining = f", about {duration(pace * (1 - share))} remaining"
-        line = f"[{self._ended}/{len(self._weights)} runs, {duration(elapsed)}{remaining}] {news}"
+        self._print(news, remaining, final=final)
+
+    def _print(self, news: str, remaining: str, *, final: bool) -> None:
+        self._shown = time.monotonic()
+        elapsed = duration(self._shown - self._start)
+        line = f"[{self._ended}/{len(self._weights)} runs, {elapsed}{remaining}] {news}"
         print("\r\033[K" * self._live + line, end="\n" * final, file=sys.stderr, flush=True)

@@ -142,18 +142,28 @@ def _provenance(seconds: float) -> dict[str, Any]:
     return {
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "seconds": round(seconds, 2),
-        **_software(),
+        **_environment(),
     }
 
 
 @cache
-def _software() -> dict[str, Any]:
+def _environment() -> dict[str, Any]:
     return {
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.machine()}",
+        "processor": _processor(),
         "libraries": {name: metadata.version(name) for name in _LIBRARIES},
         "commit": _commit(),
     }
+
+
+def _processor() -> str | None:
+    """Its kernels decide how a run rounds. On Linux, `platform` gives no more than the architecture."""
+    listing = Path("/proc/cpuinfo")
+    named = (
+        re.search(r"^model name\s*: (.+)", listing.read_text(), re.MULTILINE) if listing.exists() else None
+    )
+    return named[1].strip() if named else platform.processor() or None
 
 
 def _commit() -> str | None:

@@ -1,11 +1,16 @@
 import json
+import os
+import platform
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from study.cli.main import main
 from study.corpus.prepare import prepare
+from study.launch import local
 from study.launch.manifest import mark_reported
 from study.tracking import runs
 from tests.synthetic import documents
@@ -52,6 +57,21 @@ def test_a_run_gives_the_same_weights_from_train_and_from_a_worker(capsys):
     shutil.rmtree(folder)
     run_json(capsys, "sweep", "format-with-nsp", *ONE_SEED)
     assert (folder / "model" / "weights.safetensors").read_bytes() == alone
+
+
+def test_a_sweep_shows_that_it_is_running_when_no_worker_pretrains(capsys, monkeypatch):
+    run_json(capsys, "sweep", "format-with-nsp", *ONE_SEED)
+    monkeypatch.setattr(local, "SECONDS_BETWEEN_LOGGED_LINES", 0.001)
+    assert main(["sweep", "format-with-nsp", *ONE_SEED, "--set", "probe.boundaries=30"]) == 0
+    assert re.search(r"\[0/3 runs, [^,]+\] running", capsys.readouterr().err)
+
+
+def test_a_record_names_the_processor_as_lscpu_does(capsys):
+    if not shutil.which("lscpu") or platform.machine() != "x86_64":
+        pytest.skip("needs lscpu on x86, where it and the kernel use the same name")
+    record = json.loads(Path(run_json(capsys, "train")["run_dir"], "pretrain.json").read_text())
+    listing = subprocess.check_output(["lscpu"], text=True, env=os.environ | {"LC_ALL": "C"})
+    assert record["provenance"]["processor"] == re.search(r"^\s*Model name:\s*(.*\S)", listing, re.M)[1]
 
 
 def test_a_nan_run_is_named_and_does_not_stop_the_others(workspace, capsys):
