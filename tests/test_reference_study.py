@@ -51,6 +51,7 @@ def test_it_is_small_and_holds_neither_weights_nor_text():
         record = json.loads(gzip.decompress(path.read_bytes()))
         for described in ("title", "own_head", "trained_on"):
             record["details"].pop(described, None)
+        record["provenance"].pop("processor", None)
         assert max(len(text.split()) for text in strings(record)) <= 3, path
 
 

@@ -23,7 +23,7 @@ runtime: # so that a GPU computes as a CPU does
   precision: fp32
   compile: "off"
 
-sweeps: # negatives, sharing and embedding-size are the shipped files
+sweeps: # negatives is the shipped file
   - pair-objective
   - pair-objective-any-boundary
   - paragraph-transfer
