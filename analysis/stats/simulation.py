@@ -2,7 +2,7 @@
 
 A score is a threshold (accuracy) or a clipped line (F1) of a normal ability. An arm's ability on an example
 sums the example's hardness, which both arms share, and the arm's own luck with the seed, with the example,
-and with both together.
+and with both together. A run may also take off, which adds a fixed step to its ability.
 """
 
 import itertools
@@ -26,6 +26,8 @@ NOISE = {
     "examples": (0.005, 0.6, 0.1),
     "residual": (0.002, 0.02, 0.5),
 }
+TAKE_OFF_STEP = 0.4  # about ten points of accuracy
+TAKE_OFF_CHANCES = ((0.5, 0.0), (0.2, 0.0), (0.5, 0.5))
 
 
 @dataclass(frozen=True)
@@ -33,17 +35,22 @@ class Scenario:
     noise: str
     scores: str
     seeds: int
+    take_off: tuple[float, float] = (0.0, 0.0)  # the chance that a run of the arm, and of the control, does
 
-    def expected(self, ability: float) -> float:
-        """The mean score over all seeds and all examples."""
+    def expected(self, ability: float, chance: float) -> float:
+        """The mean score over all seeds and all examples, where a run takes off with this chance."""
+        return (1 - chance) * self._mean_score(ability) + chance * self._mean_score(ability + TAKE_OFF_STEP)
+
+    def _mean_score(self, ability: float) -> float:
         spread = math.hypot(1, *NOISE[self.noise])
         if not self.scores.startswith("F1"):
             return 100 * float(special.ndtr(ability / spread))
         return 100 * spread * (_ramp((ability + 0.5) / spread) - _ramp((ability - 0.5) / spread))
 
     def ability_for(self, gap: float) -> float:
-        target = self.expected(CONTROL_ABILITY) + gap
-        return float(optimize.brentq(lambda ability: self.expected(ability) - target, -5, 5))
+        arm, control = self.take_off
+        target = self.expected(CONTROL_ABILITY, control) + gap
+        return float(optimize.brentq(lambda ability: self.expected(ability, arm) - target, -5, 5))
 
     def draw(self, ability: float, random: np.random.Generator) -> tuple[Array, np.ndarray]:
         """One study: the paired differences, seeds by examples, and the examples' clusters."""
@@ -56,8 +63,10 @@ class Scenario:
 
         seed, example, both = NOISE[self.noise]
         hardness, scores = by_example(), []
-        for level in (ability, CONTROL_ABILITY):
+        for level, chance in zip((ability, CONTROL_ABILITY), self.take_off, strict=True):
             luck = random.normal(0, seed, (self.seeds, 1)) + random.normal(0, both, (self.seeds, EXAMPLES))
+            if chance:
+                luck += TAKE_OFF_STEP * (random.random((self.seeds, 1)) < chance)
             latent = level + hardness + example * by_example() + luck
             scores.append(
                 100.0 * (np.clip(latent + 0.5, 0, 1) if self.scores.startswith("F1") else latent > 0)
@@ -78,13 +87,26 @@ def _ramp(z: float) -> float:
     return z * float(special.ndtr(z)) + math.exp(-z * z / 2) / math.sqrt(2 * math.pi)
 
 
-def main(trials: int = 2000) -> None:
-    print("| Main noise | Scores | Seeds | Coverage, no gap | Coverage, gap of 4 | Power, gap of 4 |")
+def _print_table(labels: str, rows: list[tuple[str, Scenario]], trials: int) -> None:
+    print(f"| {labels} | Seeds | Coverage, no gap | Coverage, gap of 4 | Power, gap of 4 |")
     print("|---|---|--:|--:|--:|--:|")
-    for noise, scores, seeds in itertools.product(NOISE, SCORES, SEED_COUNTS):
-        scenario = Scenario(noise, scores, seeds)
+    for label, scenario in rows:
         (null, _), (coverage, power) = scenario.measure(0, trials), scenario.measure(4, trials)
-        print(f"| {noise} | {scores} | {seeds} | {null:.1f} | {coverage:.1f} | {power:.0f} |", flush=True)
+        print(f"| {label} | {scenario.seeds} | {null:.1f} | {coverage:.1f} | {power:.0f} |", flush=True)
+
+
+def main(trials: int = 2000) -> None:
+    one_kind = [
+        (f"{noise} | {scores}", Scenario(noise, scores, seeds))
+        for noise, scores, seeds in itertools.product(NOISE, SCORES, SEED_COUNTS)
+    ]
+    two_kinds = [
+        (f"{arm:.0%} | {control:.0%}", Scenario("both", "accuracy", seeds, (arm, control)))
+        for (arm, control), seeds in itertools.product(TAKE_OFF_CHANCES, SEED_COUNTS)
+    ]
+    _print_table("Main noise | Scores", one_kind, trials)
+    print()
+    _print_table("Arm takes off | Control takes off", two_kinds, trials)
 
 
 if __name__ == "__main__":

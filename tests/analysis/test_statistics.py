@@ -57,9 +57,16 @@ def test_intervals_cover_the_truth(noise, scores, seeds):
     assert 93 <= coverage <= 98
 
 
+def test_three_runs_of_one_kind_hide_the_other_kind():
+    # Three fair coins agree once in four, and only then is the interval narrow enough to miss.
+    coverage, _ = Scenario("residual", "accuracy", 3, take_off=(0.5, 0)).measure(gap=4, trials=1500)
+    assert coverage == pytest.approx(75, abs=5)
+
+
+@pytest.mark.parametrize("take_off", [(0, 0), (0.5, 0.2)])
 @pytest.mark.parametrize("scores", ["accuracy", "F1, clustered"])
-def test_the_simulated_gap_is_the_stated_one(scores):
-    scenario, random = Scenario("both", scores, 10), np.random.default_rng(0)
+def test_the_simulated_gap_is_the_stated_one(scores, take_off):
+    scenario, random = Scenario("both", scores, 10, take_off), np.random.default_rng(0)
     ability = scenario.ability_for(4)
     assert np.mean([scenario.draw(ability, random)[0].mean() for _ in range(400)]) == pytest.approx(
         4, abs=0.2
