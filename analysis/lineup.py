@@ -32,7 +32,11 @@ class Lineup:
         arm, control = self.arms[place], self.arms[control_place]
         if not (arm and control and self.sweep):
             return None
-        return withheld(difference(spec, arm, control, self.sweep.margins), self.uninformative)
+        row = difference(spec, arm, control, self.sweep.margins)
+        # A name tells an arm only from the others of its own sweep.
+        if arm.key.partition("/")[0] != control.key.partition("/")[0]:
+            row = replace(row, label=arm.key, against=control.key)
+        return withheld(row, self.uninformative)
 
     @cached_property
     def uninformative(self) -> dict[str, str]:

@@ -28,6 +28,7 @@ class Claim:
     probe: str = ""  # a kind of negative; otherwise the claim is about tasks
     shortcuts: tuple[str, ...] = ()  # the probe's floor, if not the best shortcut
     leaves_out: tuple[str, ...] = ()  # tasks that the claim does not cover
+    also_changed: str = ""  # what the paper's comparison varies, and ours does not
 
     def published(self) -> dict[str, float]:
         """The published gap on each of its measures; for a probe, the gap over chance."""
@@ -49,7 +50,7 @@ CLAIMS = (
           (layout.WITH_NSP, layout.NO_PAIR_LOSS), ("bert-base", "no-nsp"), "NSP minus no pair loss"),
     Claim(Source("RoBERTa", 2), "Dropping NSP does no harm.", (BETTER, EQUIVALENT),
           (layout.NO_PAIR_LOSS, layout.WITH_NSP), ("full-sentences", "segment-pair-nsp"),
-          "No pair loss minus NSP; the paper also changes the format"),
+          "No pair loss minus NSP", also_changed="the format"),
     Claim(Source("RoBERTa", 2), "Pairs of single sentences hurt.", (WORSE,),
           (layout.SENTENCE_PAIR, layout.WITH_NSP), ("sentence-pair-nsp", "segment-pair-nsp"),
           "Sentence-pair minus segment-pair"),
@@ -78,7 +79,7 @@ CLAIMS = (
           ("not-shared-e128", "not-shared-e768"), "Factorized minus full width"),
     Claim(Source("XLNet", 6), "Permutation LM beats masked LM.", (BETTER,),
           (layout.PERMUTED, layout.MASKED), ("xlnet-base-k6", "dae-transformer-xl"),
-          "Permutation minus masked LM; the paper also changes the masking"),
+          "Permutation minus masked LM", also_changed="the masking"),
     Claim(Source("XLNet", 6), "NSP does not help permutation LM.", (WORSE, EQUIVALENT),
           (layout.PERMUTED_WITH_NSP, layout.PERMUTED), ("k6-with-nsp", "xlnet-base-k6"),
           "NSP minus no pair loss"),
@@ -92,11 +93,13 @@ class Evidence:
     lineup: Lineup
     contrast: Contrast | None  # None where the claim was not tested
     corpus: str = ""  # named only where the claims were tested on several
+    other_cuts: bool = False  # whether its claim was also tested under another way of cutting pairs
 
     @property
     def text(self) -> list[str]:
         """What tells this evidence from that for the same claim on other text."""
-        return [*filter(None, [self.corpus]), *pair_cuts(self.lineup.found)]
+        cuts = pair_cuts(self.lineup.found) or ["pairs cut at any boundary"] * self.other_cuts
+        return [*filter(None, [self.corpus]), *cuts]
 
     @property
     def on_its_measure(self) -> bool:
@@ -110,8 +113,7 @@ class Evidence:
 
 
 def weigh_claims(pool: Pool) -> list[Evidence]:
-    lineups = [(claim, lineup) for claim in CLAIMS for lineup in pool.line_up_by_text(claim.ours)]
-    found = [evidence for claim, lineup in lineups for evidence in _evidence(claim, lineup)]
+    found = [evidence for claim in CLAIMS for evidence in _on_every_text(claim, pool)]
     tested = [item.contrast for item in found if item.contrast]
     verdicts, several = iter(judged(tested)), len({pool.corpus_of(row.arm) for row in tested}) > 1
     return [
@@ -120,6 +122,12 @@ def weigh_claims(pool: Pool) -> list[Evidence]:
         else item
         for item in found
     ]
+
+
+def _on_every_text(claim: Claim, pool: Pool) -> list[Evidence]:
+    found = [item for lineup in pool.line_up_by_text(claim.ours) for item in _evidence(claim, lineup)]
+    cuts = {item.contrast.arm.pair_cut for item in found if item.contrast}
+    return [replace(item, other_cuts=len(cuts) > 1) for item in found]
 
 
 def _evidence(claim: Claim, lineup: Lineup) -> list[Evidence]:
@@ -163,7 +171,8 @@ def claims_table(evidence: Sequence[Evidence]) -> Table:
 
 def _row(item: Evidence) -> list[Cell]:
     claim, row, sweep = item.claim, item.contrast, item.lineup.sweep
-    says = cells.label(claim.says, f"{claim.source}. {claim.compared}.")
+    unlike = f"; the paper also changes {claim.also_changed}" * bool(claim.also_changed)
+    says = cells.label(claim.says, f"{claim.source}. {claim.compared}{unlike}.")
     if row is None or row.estimate is None or sweep is None:
         refusal = "; ".join(filter(None, item.lineup.refusals))
         verdict = cells.label("refused", refusal) if refusal else cells.blank("not run")

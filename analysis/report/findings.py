@@ -155,7 +155,10 @@ def claims_finding(evidence: Sequence[Evidence]) -> Finding:
         for claim in CLAIMS:
             found = [item for item in evidence if item.claim is claim and item.reading == reading]
             if where := [_where(item, item.contrast) for item in found if item.contrast]:
-                sentences.append(f"{lead} on {listed(where)}: {claim.says[:-1]} ({claim.source.paper}).")
+                paper = claim.source.paper + f", which also changes {claim.also_changed}" * bool(
+                    claim.also_changed
+                )
+                sentences.append(f"{lead} on {listed(where)}: {claim.says[:-1]} ({paper}).")
     warnings = [warning for item in evidence for warning in item.lineup.warnings]
     return Finding("Do the papers' claims hold at this scale?", _warned(sentences, warnings), "claims")
 

@@ -203,7 +203,7 @@ def test_a_claim_is_weighed_under_each_way_of_cutting_pairs():
     evidence = weigh_claims(pool())
     found = claims_finding(evidence).sentences
     says = "NSP helps downstream tasks (BERT)."
-    assert f"Borne out on SST2 accuracy: {says}" in found
+    assert f"Borne out on SST2 accuracy (pairs cut at any boundary): {says}" in found
     assert f"Not borne out on SST2 accuracy (pairs cut between paragraphs): {says}" in found
     assert [item.reading for item in evidence if item.claim.says == "SOP teaches order."] == ["not tested"]
 
@@ -223,6 +223,20 @@ def test_a_second_corpus_adds_to_the_evidence_for_a_claim_and_is_named():
     assert f"Not borne out on SST2 accuracy (wikipedia): {says}" in found
     scales = [row[-1].detail for row in claims_table(evidence).rows[:2]]
     assert [scale.split(", ")[-1] for scale in scales] == ["movie-reviews", "wikipedia"]
+
+
+def test_a_claim_that_spans_two_sweeps_tells_its_arms_apart_and_says_how_the_paper_differs():
+    space = Workspace(task_score=lambda s: expected_task(s) + 12 * bool(s["objective.pair_loss"]))
+    space.sweep("with", "input.format", ["segment-pair", "sentence-pair"], {"objective.pair": "nsp"})
+    space.sweep("without", "input.format", ["segment-pair", "full-sentences"], {"objective.pair": "none"})
+    evidence = weigh_claims(pool())
+    assert [row[2].detail for row in claims_table(evidence).rows[:3]] == [
+        "with/segment-pair minus without/segment-pair",
+        "without/segment-pair minus with/segment-pair",
+        "sentence-pair minus segment-pair",
+    ]
+    says = "Dropping NSP does no harm (RoBERTa, which also changes the format)."
+    assert f"Not borne out on SST2 accuracy: {says}" in claims_finding(evidence).sentences
 
 
 def test_arms_under_different_cuts_are_refused_as_evidence_for_a_claim():
