@@ -8,13 +8,12 @@ from collections.abc import Callable
 from study.corpus.prepare import prepare
 from study.files.locks import locked
 from study.model.loading import load_run
-from study.model.storage import DESCRIPTION
 from study.probes.probe import probe
 from study.probes.shortcuts import shortcuts
 from study.results import StepResult
 from study.tasks.finetune import finetune
 from study.tracking.runs import Job, Run, save_config
-from study.tracking.store import Step, read_record
+from study.tracking.store import Step, has_weights, read_record
 from study.tracking.wandb_view import open_view
 from study.training.devices import tune_process
 from study.training.pretrain import pretrain
@@ -38,10 +37,10 @@ def execute(job: Job, *, wait: bool = True, on_tokens: Callable[[float], None] =
                 on_tokens(point["tokens"])
 
             for run, step in missing:
-                _carry_out(run, step, on_point)
+                _carry_out(run, step, on_point, on_tokens)
 
 
-def _carry_out(run: Run, step: Step, on_point: OnPoint) -> None:
+def _carry_out(run: Run, step: Step, on_point: OnPoint, on_tokens: Callable[[float], None]) -> None:
     try:
         if step.kind == "shortcuts":  # every run on a corpus shares them
             with locked(step.path.parent):
@@ -51,7 +50,8 @@ def _carry_out(run: Run, step: Step, on_point: OnPoint) -> None:
             _record(step, lambda: pretrain(run.config, prepare(run.config.corpus), run.folder, on_point))
             shutil.rmtree(run.folder / "checkpoints", ignore_errors=True)
         else:
-            _restore_weights(run)
+            # Its curve is in W&B already, so only the launcher hears of it.
+            _restore_weights(run, lambda point: on_tokens(point["tokens"]))
             _record(step, lambda: _evaluate(run, step))
     except OSError:
         raise  # the machine's fault, as with a full disk, and no fact about the run
@@ -76,12 +76,14 @@ def _evaluate(run: Run, step: Step) -> StepResult:
     return finetune(model, run.config, step.name)
 
 
-def _restore_weights(run: Run) -> None:
+def _restore_weights(run: Run, on_point: OnPoint) -> None:
     """A record counts without its weights, until a new probe or task needs them."""
-    if (run.folder / "model" / DESCRIPTION).exists():
+    if has_weights(run.folder):
         return
     log.info("%s has no weights, so it is pretrained again. Its record is kept.", run.folder)
-    again = pretrain(run.config, prepare(run.config.corpus), run.folder).measures["token_loss"].value
+    again = (
+        pretrain(run.config, prepare(run.config.corpus), run.folder, on_point).measures["token_loss"].value
+    )
     recorded = read_record(run.pretrain.path)["measures"]["token_loss"]["value"]
     if abs(again - recorded) > 1e-3:
         log.warning("The new weights give a token loss of %.4f, where the record has %.4f.", again, recorded)

@@ -70,7 +70,8 @@ def _arm(sweep: Sweep, index: int, planned: SweepRuns | None) -> dict[str, Any]:
 
 
 def _missing_steps(sweeps: Sequence[Sweep]) -> list[Steps]:
-    return [[(run.config, step.name) for run, step in job.missing()] for job in jobs_of(plan_sweeps(sweeps))]
+    jobs = jobs_of(plan_sweeps(sweeps))
+    return [[(run.config, step.name) for run, step in job.work_left()] for job in jobs]
 
 
 def _every_step(sweeps: Sequence[Sweep]) -> list[Steps]:

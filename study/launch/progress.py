@@ -42,7 +42,7 @@ class LaunchProgress:
 
     @staticmethod
     def _weight(job: Job) -> float:
-        pretraining = job.config.train.tokens and not job.runs[0].pretrain.is_done()
+        pretraining = job.config.train.tokens and any(step.kind == "pretrain" for _, step in job.work_left())
         return 1.0 if pretraining else SHARE_AFTER_PRETRAINING
 
     def _show(self, news: str, *, final: bool) -> None:

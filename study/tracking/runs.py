@@ -18,7 +18,15 @@ from study.fingerprint import fingerprint, hash_sources
 from study.probes.identity import probe_settings
 from study.results import StepResult
 from study.tasks.identity import task_settings
-from study.tracking.store import FORMAT_VERSION, PRETRAIN_RECORD, RUNS, Step, find_run, read_record
+from study.tracking.store import (
+    FORMAT_VERSION,
+    PRETRAIN_RECORD,
+    RUNS,
+    Step,
+    find_run,
+    has_weights,
+    read_record,
+)
 
 CONFIG_FILE = "config.json"
 SHORTCUTS = RUNS / "shortcuts"
@@ -63,6 +71,14 @@ class Job:
 
     def missing(self) -> list[tuple[Run, Step]]:
         return [(run, step) for run, step in self.steps() if not step.is_done()]
+
+    def work_left(self) -> list[tuple[Run, Step]]:
+        """The missing steps, after a finished pretraining if they need its weights and those are gone."""
+        missing, first = self.missing(), self.runs[0]
+        needs_weights = any(step.kind in ("probe", "task") for _, step in missing)
+        if needs_weights and first.pretrain.is_done() and not has_weights(self.folder):
+            return [(first, first.pretrain), *missing]
+        return missing
 
 
 def plan_run(config: Config, corpus: Corpus) -> Run:

@@ -119,6 +119,11 @@ def find_run(name: str) -> Path | None:
     return found[0] if found else None
 
 
+def has_weights(folder: Path) -> bool:
+    """A model's description is written last and removed first, so it marks the weights as whole."""
+    return (folder / "model" / "network.json").exists()
+
+
 def file_name(name: str) -> str:
     """A sweep's name is the user's text, which may hold anything."""
     return re.sub(r"[^\w.-]+", "-", name).strip("-.")[:100] or "sweep"

@@ -93,6 +93,19 @@ def test_a_record_counts_without_its_weights_until_a_new_step_needs_them(capsys)
     assert (folder / "model" / "weights.safetensors").read_bytes() == weights and finished_at() == before
 
 
+def test_pretraining_again_for_lost_weights_is_planned_and_shown(capsys):
+    sweep = write_sweep(Path("one.yaml"), objective__pair=["nsp", "sop"], seed=0)
+    more = ("--set", "probe.boundaries=30")
+    whole = run_json(capsys, "plan", sweep)["flops"]
+    assert main(["sweep", sweep]) == 0
+    assert run_json(capsys, "plan", sweep, *more)["flops"] == 0
+    run_json(capsys, "clean", "--weights", "--yes")
+    assert run_json(capsys, "plan", sweep)["flops"] == 0
+    assert run_json(capsys, "plan", sweep, *more)["flops"] == whole > 0
+    assert main(["sweep", sweep, *more]) == 0
+    assert re.search(r"\[0/\d runs, [^,]+\] running", capsys.readouterr().err)
+
+
 def test_stale_runs_are_redone_beside_the_old_ones_unless_kept(capsys, monkeypatch):
     old = run_json(capsys, "train")["run_dir"]
     real = runs.fingerprint

@@ -20,9 +20,9 @@ from study.formats.batches import step_count
 from study.launch.tuning.search import TUNING, Search
 from study.launch.tuning.space import TASK_METRIC
 from study.model.loading import LoadedModel, load_run
-from study.model.storage import DESCRIPTION
 from study.tasks.finetune import finetune
 from study.tracking.runs import plan_run
+from study.tracking.store import has_weights
 from study.training.pretrain import fit, save_model, validate
 from study.training.progress import CURVE_POINTS, POINTS_BETWEEN_VALIDATIONS, Diverged
 
@@ -118,7 +118,7 @@ def _pretrained(config: Config) -> LoadedModel:
     corpus = prepare(config.corpus)
     folder = MODELS / plan_run(config, corpus).folder.name
     with locked(folder):
-        if not (folder / "model" / DESCRIPTION).exists():
+        if not has_weights(folder):
             try:
                 save_model(fit(config, corpus, folder, lambda point: None)[0], corpus, folder)
             except Diverged as error:
