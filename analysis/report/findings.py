@@ -171,7 +171,7 @@ def _where(item: Evidence, row: Contrast) -> str:
     remarks = item.text
     remarks += [] if item.on_its_measure else ["not the paper's task"]
     remarks += ["two seeds only"] if row.estimate and row.estimate.seeds == 2 else []
-    return _named(row) + "".join(f" ({remark})" for remark in remarks)
+    return f"{_named(row)} ({'; '.join(remarks)})" if remarks else _named(row)
 
 
 def _size(row: Contrast) -> str:
