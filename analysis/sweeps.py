@@ -117,7 +117,8 @@ def distinct_untrained(arms: Sequence[Arm], unshown_step: str = "") -> list[tupl
         shown = (
             record for run in untrained.runs for step, record in run.records.items() if step != unshown_step
         )
-        found.setdefault(tuple(record.path for record in shown), untrained)
+        folders = (run.folder for run in untrained.runs)  # tell apart those that have not run yet
+        found.setdefault((*folders, *(record.path for record in shown)), untrained)
     return [("No pretraining" if len(found) == 1 else arm.name, arm) for arm in found.values()]
 
 
@@ -174,6 +175,7 @@ def _arm(store: Store, sweep: str, given: dict[str, Any], factors: list[Factor])
     untrained_runs = _runs(store, given.get("untrained") or [])
     # Arms of one shape share these runs, and then their key.
     paths = [record.path for run in untrained_runs for record in run.records.values()]
+    paths += [run.folder for run in untrained_runs if "pretrain" not in run.records]
     untrained_key = f"{sweep}/untrained/{hashlib.sha256(repr(paths).encode()).hexdigest()[:8]}"
     untrained = Arm(f"{name}, no pretraining", untrained_key, levels, untrained_runs)
     tuning = _tuning(given["tuning"]) if given.get("tuning") else None

@@ -1,5 +1,5 @@
 name: embedding-size
-description: What does a factorized embedding cost?
+description: What does a factorized embedding cost, against the full width (size 0)?
 method: grid
 parameters:
   # 0 is the encoder's own width, with no projection. At the base scale, ALBERT's are 256, 128 and 64.

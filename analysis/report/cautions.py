@@ -59,10 +59,7 @@ def sweep_cautions(sweep: Sweep) -> list[str]:
 
 def arm_cautions(arms: Sequence[Arm]) -> list[str]:
     every = [(arm.name, arm) for arm in arms]
-    every += [
-        (name.replace("No pretraining", "the untrained control"), arm)
-        for name, arm in distinct_untrained(arms)
-    ]
+    every += [(_in_a_list(name), arm) for name, arm in distinct_untrained(arms)]
     affected: dict[str, list[str]] = {}
     for name, arm in every:
         for problem in _incomplete(arm):
@@ -88,6 +85,13 @@ def arm_cautions(arms: Sequence[Arm]) -> list[str]:
         if len(used := sorted({str(given[key]) for given in details if given.get(key)})) > 1:
             found.append(f"The runs were trained {how}: {listed(used)}.")
     return list(dict.fromkeys(found))
+
+
+def _in_a_list(control: str) -> str:
+    """The comma in a control's name would read as the list's own."""
+    if control == "No pretraining":
+        return "the untrained control"
+    return f"{control.removesuffix(', no pretraining')} without pretraining"
 
 
 def _incomplete(arm: Arm) -> Iterator[str]:

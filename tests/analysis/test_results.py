@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -64,6 +65,13 @@ def test_a_missing_run_leaves_the_other_seeds_paired():
     Path(manifest["arms"][1]["runs"][1]["pretrain"]).unlink()
     assert rows(manifest)["token_loss", "none"] == two_seeds["token_loss", "none"]
     assert "Pretraining is missing in 1 of 3 runs of none." in cautions(manifest)
+
+
+def test_missing_controls_of_different_shapes_are_each_named():
+    manifest = Workspace().sweep("sharing", "model.sharing", ["none", "ffn", "all"])
+    for run in (run for arm in manifest["arms"][1:] for run in arm["untrained"]):
+        shutil.rmtree(Path(run["pretrain"]).parent)
+    assert "3 of 3 runs of ffn without pretraining and all without pretraining." in cautions(manifest)
 
 
 @pytest.mark.parametrize(("seeds", "warned"), [([0, 1], True), ([0, 1, 2], False)])

@@ -1,4 +1,4 @@
-description: What does a factorized embedding cost?
+description: What does a factorized embedding cost, against the full width (size 0)?
 method: grid
 parameters:
   # As in pair-objective, whose NSP runs are then this sweep's control without being probed again.
