@@ -143,13 +143,18 @@ def task_floors(specs: Sequence[Spec], arms: Sequence[Arm], margins: Margins) ->
 def uninformative_tasks(floors: Sequence[Contrast]) -> dict[str, str]:
     """The tasks on which some arm could be tested against its floor, and none beat it."""
     tested = [row for row in floors if row.verdict and row.verdict.p is not None]
-    beaten = {row.spec.name for row in tested if row.word == BETTER}
+    beaten = {row.spec.name for row in tested if row.word == BETTER and not _awaits_control(row)}
     floor = {"no pretraining": "the control without pretraining", "trivial answer": "the trivial answer"}
     return {
-        r.spec.name: f"no arm is shown to beat {floor[r.against]}"
+        r.spec.name: f"no arm is shown to beat {floor['no pretraining' if r.word == BETTER else r.against]}"
         for r in tested
         if r.spec.name not in beaten
     }
+
+
+def _awaits_control(row: Contrast) -> bool:
+    """Controls run last. Until an arm's has scores, beating the trivial answer is not enough."""
+    return bool(row.arm.untrained and not row.arm.untrained.scores(row.spec.name))
 
 
 def effects(sweep: Sweep, spec: Spec) -> list[Contrast]:

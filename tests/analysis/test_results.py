@@ -131,6 +131,16 @@ def test_a_task_counts_only_if_some_arm_beats_both_floors(untrained, control, ar
     assert rows(manifest)["sst2/accuracy", "plm"]["verdict"] == verdict
 
 
+def test_a_control_that_has_yet_to_run_does_not_make_a_task_count():
+    def score(settings):
+        return 65 if settings["model.sharing"] == "all" else 80
+
+    manifest = Workspace(task_score=score).sweep("s", "model.sharing", ["none", "all"])
+    for run in manifest["arms"][1]["untrained"]:
+        shutil.rmtree(Path(run["pretrain"]).parent)
+    assert rows(manifest)["sst2/accuracy", "all"]["verdict"] == "uninformative"
+
+
 def test_tasks_that_are_uninformative_for_one_reason_share_a_sentence():
     manifest = Workspace(tasks=("sst2", "mnli"), task_score=lambda settings: 80).pair_objective()
     said = sweep_finding(analyse(load_sweep(Path(), manifest)), None).sentences
