@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from study.tracking.runs import Job
 
@@ -22,12 +23,15 @@ class LaunchProgress:
         self._start = self._shown = time.monotonic()
         self._weights = {job.folder: self._weight(job) for job in jobs}
         self._done = dict.fromkeys(self._weights, 0.0)
+        # A resumed job's first news includes an earlier launch's work, which says nothing of the pace.
+        self._done_at_first_news: dict[Path, float] = {}
         self._ended = 0
         self._first: tuple[float, float] | None = None
         self._live = sys.stderr.isatty()
 
     def trained(self, job: Job, tokens: float) -> None:
         self._done[job.folder] = (1 - SHARE_AFTER_PRETRAINING) * min(1, tokens / job.config.train.tokens)
+        self._done_at_first_news.setdefault(job.folder, self._done[job.folder])
         if self._live or not self._first or time.monotonic() - self._shown > SECONDS_BETWEEN_LOGGED_LINES:
             self._show("running", final=not self._live)
 
@@ -46,14 +50,15 @@ class LaunchProgress:
         return 1.0 if pretraining else SHARE_AFTER_PRETRAINING
 
     def _show(self, news: str, *, final: bool) -> None:
-        share = sum(self._done.values()) / sum(self._weights.values())
+        left = sum(self._weights.values()) - sum(self._done.values())
+        gained = sum(done - self._done_at_first_news.get(folder, 0) for folder, done in self._done.items())
         elapsed = time.monotonic() - self._start
         # The pace is taken from the first news on, since the imports before it are paid once.
-        self._first = first_share, first_elapsed = self._first or (share, elapsed)
+        self._first = first_gained, first_elapsed = self._first or (gained, elapsed)
         remaining = ""
-        if first_share < share < 1:
-            pace = (elapsed - first_elapsed) / (share - first_share)
-            remaining = f", about {duration(pace * (1 - share))} remaining"
+        if gained > first_gained and left > 0:
+            pace = (elapsed - first_elapsed) / (gained - first_gained)
+            remaining = f", about {duration(pace * left)} remaining"
         self._print(news, remaining, final=final)
 
     def _print(self, news: str, remaining: str, *, final: bool) -> None:
