@@ -44,13 +44,18 @@ def workers(given: Given, seconds: float) -> dict[str, Any]:
     return {"seconds": {"one": one, "two": two}, "speedup": one / two, "start_up_seconds": start_up}
 
 
-def report(given: Given, seconds: float) -> dict[str, Any]:
-    """A finished sweep of this workspace, copied under new seeds and names until there are 1,000 runs."""
+def sweep_to_copy() -> dict[str, Any]:
+    """The manifest of this workspace's widest finished sweep."""
     manifests = (read_record(path) for path in sorted(MANIFESTS.glob("*.json")))
     finished = [each for each in manifests if each.get("finished_steps")]
     if not finished:
         raise StudyError("The report benchmark copies real records, so run `study sweep` first.")
-    source = max(finished, key=lambda each: len(each["arms"]))
+    return max(finished, key=lambda each: len(each["arms"]))
+
+
+def report(given: Given, seconds: float) -> dict[str, Any]:
+    """A finished sweep of this workspace, copied under new seeds and names until there are 1,000 runs."""
+    source = sweep_to_copy()
     seeds = -(-REPORT_RUNS // (REPORT_SWEEPS * len(source["arms"])))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

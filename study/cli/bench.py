@@ -41,6 +41,10 @@ def run(arguments: argparse.Namespace) -> Output:
         raise StudyError(f"'{name}' is not a benchmark.{suggestion(name, BENCHMARKS)}")
     given = read_params() | read_overrides(arguments.set)
     config = resolve(given)
+    if "report" in names:
+        from study.bench.commands import sweep_to_copy
+
+        sweep_to_copy()  # refuse now, and not after the minutes that the others take
     os.environ["WANDB_MODE"] = "offline"  # a benchmark's runs do not belong in anyone's project
     results: dict[str, Any] = {}
     for name in names:

@@ -2,7 +2,7 @@ import pytest
 
 from study.bench.peers import PeerStep
 from study.bench.timing import OurStep
-from tests.tiny import run_json
+from tests.tiny import refusal, run_json
 
 
 @pytest.mark.parametrize("name", ["bert", "modernbert"])
@@ -21,3 +21,8 @@ def test_the_speedup_is_the_ratio_of_the_rates(tiny_workspace, capsys):
     rates = result["tokens_per_second"]
     assert result["speedup"] == {name: rates["ours"] / rates[name] for name in ("bert", "modernbert")}
     assert max(result["formats"]["share_of_fastest"].values()) == 1
+
+
+def test_a_missing_sweep_is_refused_before_anything_is_measured(tiny_workspace, capsys):
+    message = refusal(capsys, "bench", "formats", "report", "--seconds", "1")
+    assert "run `study sweep` first" in message and "Measuring" not in message
