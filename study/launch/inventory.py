@@ -7,6 +7,7 @@ from pathlib import Path
 
 from study.files.atomic import PARTIAL_SUFFIX
 from study.files.locks import Busy, is_locked, locked
+from study.launch.labels import control_name, run_label
 from study.tracking.runs import current_code
 from study.tracking.store import MANIFESTS, PRETRAIN_RECORD, RUNS, read_record, record_status
 
@@ -78,11 +79,14 @@ def remove(item: Removable) -> bool:
 
 def _listed_runs() -> Iterator[tuple[str, list[Path]]]:
     for manifest in map(read_record, sorted(MANIFESTS.glob("*.json"))):
-        for arm in manifest.get("arms", []):
-            for name, entries in ((arm["name"], arm["runs"]), ("no pretraining", arm["untrained"])):
+        arms = manifest.get("arms", [])
+        shared = len({entry["pretrain"] for arm in arms for entry in arm["untrained"][:1]}) == 1
+        for arm in arms:
+            control = control_name(arm["name"], shared)
+            for name, entries in ((arm["name"], arm["runs"]), (control, arm["untrained"])):
                 for entry in entries:
                     paths = filter(None, [entry["pretrain"], entry["probe"], *entry["tasks"].values()])
-                    yield f"{manifest['name']}: {name}, seed {entry['seed']}", list(map(Path, paths))
+                    yield run_label(manifest["name"], name, entry["seed"]), list(map(Path, paths))
 
 
 def _state(folder: Path, listed: list[Path] | None, used_by: list[str]) -> RunState:

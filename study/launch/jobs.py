@@ -10,6 +10,7 @@ from study.config.schema import Config
 from study.corpus.prepare import prepare
 from study.corpus.store import Corpus
 from study.errors import StudyError
+from study.launch.labels import control_name, run_label
 from study.launch.sweeps import Sweep
 from study.tracking.runs import Job, Run, plan_run
 
@@ -58,12 +59,11 @@ def jobs_of(planned: Sequence[SweepRuns]) -> list[Job]:
     """Seed after seed, so that an interrupted sweep has whole comparisons; the short untrained runs last."""
     jobs: dict[Path, Job] = {}
     for entry in planned:
+        shared = len({runs.untrained[0].folder for runs in entry.arms}) == 1
         for arm, runs in zip(entry.sweep.arms, entry.arms, strict=True):
             for run in (*runs.trained, *runs.untrained):
-                label = arm.name if run.config.train.tokens else "no pretraining"
-                job = jobs.setdefault(
-                    run.folder, Job(f"{entry.sweep.name}: {label}, seed {run.config.seed}", [])
-                )
+                name = arm.name if run.config.train.tokens else control_name(arm.name, shared)
+                job = jobs.setdefault(run.folder, Job(run_label(entry.sweep.name, name, run.config.seed), []))
                 job.runs.append(run)
                 if entry.sweep.name not in job.sweeps:
                     job.sweeps.append(entry.sweep.name)

@@ -66,6 +66,16 @@ def test_a_sweep_shows_that_it_is_running_when_no_worker_pretrains(capsys, monke
     assert re.search(r"\[0/3 runs, [^,]+\] running", capsys.readouterr().err)
 
 
+def test_controls_of_different_encoders_are_named_after_their_arms(workspace, capsys):
+    shapes = write_sweep(workspace / "shapes.yaml", model__sharing=["none", "all"], seed=[0])
+    assert main(["sweep", shapes, "format-with-nsp", *ONE_SEED]) == 0
+    done = re.findall(r"done: (.*pretraining), seed 0", capsys.readouterr().err)
+    assert sorted(done) == ["shapes: all without pretraining", "shapes: none without pretraining"]
+    uses = [run["used_by"] for run in run_json(capsys, "status")["runs"]]
+    assert ["shapes: all without pretraining, seed 0"] in uses
+    assert ["format-with-nsp: no pretraining, seed 0", "shapes: none without pretraining, seed 0"] in uses
+
+
 def test_a_record_names_the_processor_as_lscpu_does(capsys):
     if not shutil.which("lscpu") or platform.machine() != "x86_64":
         pytest.skip("needs lscpu on x86, where it and the kernel use the same name")
