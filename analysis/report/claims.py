@@ -126,6 +126,8 @@ def weigh_claims(pool: Pool) -> list[Evidence]:
 
 def _on_every_text(claim: Claim, pool: Pool) -> list[Evidence]:
     found = [item for lineup in pool.line_up_by_text(claim.ours) for item in _evidence(claim, lineup)]
+    # A corpus that lacks the claim's tasks does not make a claim untested that another corpus tests.
+    found = [item for item in found if item.contrast] or found[:1]
     cuts = {item.contrast.arm.pair_cut for item in found if item.contrast}
     return [replace(item, other_cuts=len(cuts) > 1) for item in found]
 

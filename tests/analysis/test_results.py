@@ -243,6 +243,18 @@ def test_a_second_corpus_adds_to_the_evidence_for_a_claim_and_is_named():
     assert [scale.split(", ")[-1] for scale in scales] == ["movie-reviews", "wikipedia"]
 
 
+def test_a_claim_is_listed_as_not_tested_only_where_no_corpus_tests_it():
+    def readings():
+        return [item.reading for item in weigh_claims(pool()) if item.claim.says.startswith("SOP beats NSP")]
+
+    arms = ("objective.pair", ["nsp", "sop"])
+    Workspace(examples=30).sweep("a", *arms)
+    Workspace(examples=30).sweep("b", *arms, {"corpus.digest": "news"}, corpus="news")
+    assert readings() == ["not tested"]  # SST-2 has single sentences
+    Workspace(examples=30, tasks=("race",)).sweep("c", *arms, {"corpus.digest": "wiki"}, corpus="wikipedia")
+    assert readings() == ["open"]
+
+
 def test_a_claim_that_spans_two_sweeps_tells_its_arms_apart_and_says_how_the_paper_differs():
     space = Workspace(task_score=lambda s: expected_task(s) + 12 * bool(s["objective.pair_loss"]))
     space.sweep("with", "input.format", ["segment-pair", "sentence-pair"], {"objective.pair": "nsp"})
