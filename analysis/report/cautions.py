@@ -24,8 +24,13 @@ def scope_of(*sweeps: Sweep) -> str:
         for fact in _facts(sweep):
             where.setdefault(fact, []).append(sweep.name)
     shared = [fact for fact, names in where.items() if len(names) == len(sweeps)]
-    partial = [f"{fact} in {listed(names)}" for fact, names in where.items() if fact not in shared]
+    partial = [f"{fact} in {_some_of(sweeps, names)}" for fact, names in where.items() if fact not in shared]
     return "; ".join(filter(None, [", ".join(shared), *partial]))
+
+
+def _some_of(sweeps: Sequence[Sweep], names: list[str]) -> str:
+    others = [sweep.name for sweep in sweeps if sweep.name not in names]
+    return f"all but {listed(others)}" if 2 * len(others) < len(names) else listed(names)
 
 
 def _facts(sweep: Sweep) -> list[str]:

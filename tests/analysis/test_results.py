@@ -296,6 +296,8 @@ def test_the_scope_of_several_sweeps_says_where_they_differ():
     shared, *partial = scope_of(*(load_sweep(Path(), manifest) for manifest in manifests)).split("; ")
     assert shared == "demo scale, 1.5M tokens a run, corpus movie-reviews"
     assert partial == ["pairs cut between paragraphs in a", "3 seeds in a", "2 seeds in b"]
+    manifests += [space.sweep(name, "objective.pair", ["nsp", "sop"]) for name in "cd"]
+    assert "; 3 seeds in all but b;" in scope_of(*(load_sweep(Path(), manifest) for manifest in manifests))
 
 
 def test_published_gaps():
