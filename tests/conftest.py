@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from study.config.resolve import make_config
 from study.corpus.prepare import prepare
 from tests.synthetic import write_corpus
-from tests.tiny import TINY
+from tests.tiny import TINY, make_config
 
 os.environ.update(
     WANDB_ERROR_REPORTING="false",

@@ -5,6 +5,7 @@ import json
 import numpy as np
 
 from study.cli.main import main
+from study.config.resolve import parse_settings, resolve
 from study.corpus.store import SpecialTokens, Split
 
 TINY = {
@@ -20,6 +21,10 @@ TINY = {
     "runtime.accelerator": "cpu",
 }
 SPECIAL = SpecialTokens(pad=0, unk=1, cls=2, sep=3, mask=4)
+
+
+def make_config(settings=None):
+    return resolve(parse_settings((settings or {}).items(), "settings"))
 
 
 def split_of(documents):

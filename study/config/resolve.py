@@ -83,8 +83,3 @@ def resolve(*layers: Mapping[str, Any]) -> Config:
     config = build(complete(SCALES[given.get("scale", "demo")], given))
     check(config)
     return config
-
-
-def make_config(settings: Mapping[str, Any] | None = None) -> Config:
-    """A config from dotted settings alone, as in `make_config({"objective.pair": "sop"})`."""
-    return resolve(parse_settings((settings or {}).items(), "settings"))

@@ -4,8 +4,9 @@ import pytest
 
 from study.config.identity import canonical, differences, identity
 from study.config.reference import settings_page
-from study.config.resolve import make_config, read_overrides, read_params, resolve
+from study.config.resolve import read_overrides, read_params, resolve
 from study.errors import StudyError
+from tests.tiny import make_config
 
 
 def name_of(settings):

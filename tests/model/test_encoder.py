@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from study.config.resolve import make_config
 from study.model.encoder import Encoder
 from study.model.heads import ClsHead
 from study.model.network import shape_of
 from study.training.pretrain import build_objective
+from tests.tiny import make_config
 
 # By embedding size: all shared, attention shared, feed-forward shared, none shared. With the pooler.
 BASE_PARAMETERS = {

@@ -7,13 +7,13 @@ from pathlib import Path
 import torch
 
 from study.cli.main import main
-from study.config.resolve import make_config
 from study.corpus.prepare import prepare
 from study.model.network import Network, initialise, shape_of
 from study.model.storage import save_network
 from study.results import Measure, StepResult
 from study.tracking.runs import plan_run, save_config
 from tests.synthetic import write_corpus
+from tests.tiny import make_config
 
 CORPUS = {
     "corpus.source": "text.jsonl",

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
-from study.config.resolve import make_config
 from study.tasks.rows import Layout
+from tests.tiny import make_config
 
 FILLER = [f"w{number}" for number in range(40)]
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "gold", "where", "##s", *FILLER]

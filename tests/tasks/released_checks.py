@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
-from study.config.resolve import make_config
 from study.tasks.catalog import get_task, locate
 from study.tasks.heads import predict
 from study.tasks.rows import Layout
 from study.tasks.scoring import answers_at, measures_of, score_answers
 from study.tasks.splits import read_split, subset
+from tests.tiny import make_config
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 # Check: model, task, examples (0 is all) and the published score.

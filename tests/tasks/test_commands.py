@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 
 from study.cli.main import main
-from study.config.resolve import make_config
 from study.tasks.base import Example, Guess
 from study.tasks.catalog import get_task
 from study.tasks.scoring import answers_at, best_threshold, score_answers
 from tests.tasks import builders
 from tests.tasks.builders import sentiment_rows, squad_articles, write_json, write_table
+from tests.tiny import make_config
 
 
 def output(capsys, *arguments):

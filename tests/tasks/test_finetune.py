@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from study.config.resolve import make_config
 from study.config.runtime import RuntimeSettings
 from study.errors import StudyError
 from study.tasks.finetune import finetune
@@ -21,6 +20,7 @@ from tests.tasks.builders import (
     write_json,
     write_table,
 )
+from tests.tiny import make_config
 
 
 @pytest.fixture

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from study.config.resolve import make_config
 from study.errors import StudyError
 from study.tasks.catalog import get_task, locate
 from study.tasks.glue import containing_texts
 from study.tasks.splits import read_split
 from tests.tasks.builders import race_passages, squad_articles, write_json
+from tests.tiny import make_config
 
 
 def read(name, path, content=None, **settings):

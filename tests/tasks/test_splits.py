@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from study.config.resolve import make_config
 from study.errors import StudyError
 from study.tasks.finetune import check_task
 from study.tasks.identity import task_settings
 from study.tasks.recipe import fit_to_encoder, recipe_for
 from study.tasks.splits import load_data
 from tests.tasks.builders import config_for, sentiment_rows, squad_articles, write_json, write_table
+from tests.tiny import make_config
 
 
 def texts(split):
@@ -159,7 +159,7 @@ def test_checking_a_task_imports_no_heavy_library():
         rows = [(text, int(label == "good")) for text, label in sentiment_rows(20, seed)]
         write_table(f"data/SST-2/{name}.tsv", ("sentence", "label"), rows, "\t")
     code = (
-        "import sys; from study.config.resolve import make_config;"
+        "import sys; from study.config.resolve import resolve as make_config;"
         "from study.tasks import finetune, identity;"
         "config = make_config({'finetune.data': 'data'}); finetune.check_task(config, 'sst2');"
         "[identity.task_settings(make_config(), name) for name in ('rotten-tomatoes', 'race')];"
