@@ -6,6 +6,7 @@ stages:
     deps:
       - study/corpus # code
       - study/files # code
+      - study/versions.py # code
     params:
       - params.yaml:
     outs:

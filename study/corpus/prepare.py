@@ -1,7 +1,6 @@
 """Prepares a corpus once. A store's folder is named after everything that decides its bytes."""
 
 import dataclasses
-import functools
 import hashlib
 import json
 import logging
@@ -17,12 +16,11 @@ from study.corpus.store import Corpus
 from study.errors import StudyError
 from study.files.atomic import PARTIAL_SUFFIX, write_json
 from study.files.text import file_digest, visible_files
-from study.fingerprint import PACKAGE, essence
+from study.versions import VERSIONS
 
 logger = logging.getLogger(__name__)
 
 CORPORA = Path("corpora")
-CODE = ("corpus/*.py", "files/compression.py", "files/json_values.py", "files/tables.py", "files/text.py")
 TOKENIZER_SUFFIXES = (".json", ".txt", ".model")
 # Sources within both bounds are hashed on every look; larger ones only when a size or a time has changed.
 QUICK_BYTES, QUICK_FILES = 100_000_000, 2000
@@ -96,7 +94,7 @@ def _build(source: Source, settings: CorpusSettings, folder: Path) -> Corpus:
 
 
 def _folder(source: Source, settings: CorpusSettings, root: Path) -> Path:
-    recipe = dataclasses.asdict(settings) | {"code": _code()}
+    recipe = dataclasses.asdict(settings) | {"code": VERSIONS["corpus"]}
     if source.files:
         recipe["source"] = [
             _content(source.files, source.given, root),
@@ -108,12 +106,6 @@ def _folder(source: Source, settings: CorpusSettings, root: Path) -> Path:
             files = sorted(path for path in local.iterdir() if path.suffix in TOKENIZER_SUFFIXES)
             recipe["tokenizer"] = _content(files, settings.tokenizer, root)
     return root / f"{_label(source)}-{_hash(recipe)[:12]}"
-
-
-@functools.cache
-def _code() -> str:
-    """An edit to a reader prepares again. Runs stay valid if the same content comes out."""
-    return _hash([essence(path.read_bytes()) for pattern in CODE for path in sorted(PACKAGE.glob(pattern))])
 
 
 def _label(source: Source) -> str:

@@ -14,7 +14,6 @@ from study.config.schema import Config, values_of
 from study.corpus.store import Corpus
 from study.files.atomic import write_json
 from study.files.text import file_digest
-from study.fingerprint import fingerprint, hash_sources
 from study.probes.identity import probe_settings
 from study.results import StepResult
 from study.tasks.identity import task_settings
@@ -27,6 +26,7 @@ from study.tracking.store import (
     has_weights,
     read_record,
 )
+from study.versions import VERSIONS, plugin_hash, task_plugin_version
 
 CONFIG_FILE = "config.json"
 SHORTCUTS = RUNS / "shortcuts"
@@ -171,13 +171,13 @@ def _step(kind: str, name: str, settings: dict[str, Any], config: Config, folder
 
 def current_code(kind: str, name: str) -> str:
     plugin = registry.plugin_files("tasks").get(name) if kind == "task" else None
-    return fingerprint(kind, [plugin] if plugin else [])
+    return task_plugin_version(plugin) if plugin else VERSIONS[kind]
 
 
 def _with_plugin_code(kind: str, name: str | None) -> str | None:
     """A plugin's code counts as its arm's setting, so that adding or editing one leaves other arms alone."""
     path = registry.plugin_files(kind).get(name or "")
-    return f"{name}@{hash_sources([path])}" if path else name
+    return f"{name}@{plugin_hash(path)}" if path else name
 
 
 def _by_content(name: str) -> str:

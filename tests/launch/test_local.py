@@ -118,10 +118,7 @@ def test_pretraining_again_for_lost_weights_is_planned_and_shown(capsys):
 
 def test_stale_runs_are_redone_beside_the_old_ones_unless_kept(capsys, monkeypatch):
     old = run_json(capsys, "train")["run_dir"]
-    real = runs.fingerprint
-    monkeypatch.setattr(
-        runs, "fingerprint", lambda step, plugins: "edited00" if step == "pretrain" else real(step)
-    )
+    monkeypatch.setitem(runs.VERSIONS, "pretrain", "edited00")
     assert states(capsys) == {"stale": 1}
     assert run_json(capsys, "train", "--set", "runtime.keep_stale=true")["run_dir"] == old
     new = run_json(capsys, "train")["run_dir"]

@@ -22,12 +22,12 @@ from study.config.schema import Config
 from study.corpus.prepare import prepare
 from study.errors import StudyError
 from study.files.locks import Busy, locked
-from study.fingerprint import fingerprint
 from study.launch.tuning.journal import open_study
 from study.launch.tuning.space import Space
 from study.tasks.recipe import recipe_for
 from study.tracking.runs import plan_run
 from study.tracking.store import RUNS, file_name
+from study.versions import VERSIONS
 
 TUNING = RUNS / "tuning"
 ROUND = 4
@@ -65,7 +65,7 @@ class Search:
             "parameters": space.parameters(),
             "pruning": {"rungs": list(space.rungs), "eta": space.eta},
             "tuning_seeds": list(self.seeds),
-            "code": "".join(map(fingerprint, ("pretrain", "task")[: 1 + space.finetunes])),
+            "code": "".join(VERSIONS[step] for step in ("pretrain", "task")[: 1 + space.finetunes]),
         }
 
     @cached_property

@@ -1,0 +1,165 @@
+"""What decides whether finished work still counts: declared versions for our code, and hashes for plugins.
+
+Raise a step's version when the same settings would give another result. The goldens in tests/goldens fail
+when that is due. A plugin has no goldens, so it goes by its source and by what it imports from the workspace.
+"""
+
+import ast
+import contextlib
+import hashlib
+import importlib.util
+import logging
+import lzma
+import os
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+from pathlib import Path
+
+from study.errors import StudyError
+from study.files.atomic import write_json
+from study.tracking.store import FORMAT_VERSION, PRETRAIN_RECORD, RUNS, read_record, stored_bytes
+
+# Any new word will do as the next version. These began as hashes of the source.
+VERSIONS = {
+    "corpus": "756264c566a60f686c35f7d7e9e0917e6e645091e10c0dec59310400ec6006f0",
+    "pretrain": "d82c0dea",
+    "probe": "b4ef5298",
+    "shortcuts": "c4317884",
+    "task": "030fa956",
+}
+ADOPTED = RUNS / "plugins.json"
+_PACKAGE = Path(__file__).parent
+_NOT_SOURCE = ("runs", "corpora", "report", "site-packages")
+
+log = logging.getLogger(__name__)
+
+
+def plugin_hash(path: Path, start: bytes = b"") -> str:
+    """Comments, docstrings and layout are no part of it."""
+    alone, whole = _hash([path], start), _hash(workspace_sources(path), start)
+    return alone if whole == alone or _is_adopted(path, alone, whole) else whole
+
+
+def task_plugin_version(path: Path) -> str:
+    return plugin_hash(path, _task_start(VERSIONS["task"]))
+
+
+@cache
+def _task_start(version: str) -> bytes:
+    """Stored fine-tunings are named by a hash that ran over the first version's source, then the plugin's."""
+    source = _PACKAGE / f"task-{version}.xz"
+    return lzma.decompress(source.read_bytes()) if source.exists() else version.encode()
+
+
+@cache
+def source_hash() -> str:
+    """Of this package, for the provenance alone."""
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))).hexdigest()[
+        :12
+    ]
+
+
+def workspace_sources(plugin: Path) -> list[Path]:
+    """A plugin's file, then those of the workspace that its import statements reach."""
+    found = [plugin]
+    for path in found:
+        for module in _imports(_tree(path, path.read_bytes())):
+            found += [file for file in _files_of(module, path.parent) if not any(map(file.samefile, found))]
+    return found
+
+
+def _imports(tree: ast.AST) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            start = "." * node.level + (f"{node.module}." if node.module else "")
+            yield from (start + alias.name for alias in node.names)
+
+
+def _files_of(module: str, folder: Path) -> Iterator[Path]:
+    """`a.b.c` may be the module c, or a name in b. Either way the packages above it run too."""
+    parts, level = module.lstrip(".").split("."), len(module) - len(module.lstrip("."))
+    for root in [folder.joinpath(*[".."] * (level - 1))] if level else _roots(parts[0], folder):
+        for depth in range(1, len(parts) + 1):
+            stem = root.joinpath(*parts[:depth])
+            yield from filter(Path.is_file, (stem / "__init__.py", stem.with_name(f"{stem.name}.py")))
+
+
+def _roots(name: str, folder: Path) -> list[Path]:
+    """The folders that hold a module of this name. A plugin may put any of the workspace's on the path."""
+
+    def holds(root: Path) -> bool:
+        return (root / f"{name}.py").is_file() or any((root / name).glob("**/*.py"))
+
+    if name in ("study", "analysis") or _is_installed(name):
+        return []
+    return list(filter(holds, [folder, Path()]))[:1] or list(filter(holds, _workspace_folders()))
+
+
+def _is_installed(name: str) -> bool:
+    with contextlib.suppress(ImportError, ValueError):
+        if spec := importlib.util.find_spec(name):
+            place = Path(spec.origin if spec.has_location and spec.origin else "/")
+            return bool(spec.origin) and (
+                "site-packages" in place.parts or not place.is_relative_to(Path.cwd())
+            )
+    return False
+
+
+def _workspace_folders() -> Iterator[Path]:
+    for folder, below, _ in os.walk("."):
+        below[:] = sorted(name for name in below if name[0] != "." and name not in _NOT_SOURCE)
+        yield Path(folder)
+
+
+def _is_adopted(path: Path, alone: str, whole: str) -> bool:
+    """Version 1 named runs after the plugin's file alone. They stay done until what it imports changes."""
+    adopted = read_record(ADOPTED)["imports"] if ADOPTED.exists() else {}
+    if alone not in adopted and RUNS.is_dir():
+        adopted[alone] = whole if _names_runs(alone) else ""
+        if adopted[alone]:
+            log.warning("%s: its runs are taken to have imported the files that it does now.", path)
+        with contextlib.suppress(OSError):  # a copy that is only read needs no memory
+            write_json(ADOPTED, {"format_version": FORMAT_VERSION, "imports": adopted}, indent=1)
+    return bool(adopted.get(alone) == whole)
+
+
+def _names_runs(hashed: str) -> bool:
+    pretrainings = (path.with_name(PRETRAIN_RECORD) for path in RUNS.glob(f"*/{PRETRAIN_RECORD}*"))
+    mark = f'@{hashed}"'.encode()
+    return any(RUNS.glob(f"*/task-*-{hashed}.json*")) or any(mark in stored_bytes(p) for p in pretrainings)
+
+
+def _hash(files: Iterable[Path], start: bytes) -> str:
+    running = hashlib.sha256(start)
+    for path in files:
+        running.update(_spell(_tree(path, path.read_bytes())).encode())
+    return running.hexdigest()[:8]
+
+
+@lru_cache(maxsize=256)
+def _tree(path: Path, source: bytes) -> ast.AST:
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError) as error:
+        raise StudyError(f"{path}: cannot be imported: {type(error).__name__}: {error}") from None
+
+
+@lru_cache(maxsize=256)
+def _spell(tree: ast.AST) -> str:
+    """A syntax tree, spelled so that it is the same in every Python version that we support."""
+
+    def spell(node: object) -> str:
+        if isinstance(node, list):
+            return "".join(map(spell, node))
+        if not isinstance(node, ast.AST):
+            return "" if node is None else repr(node)
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            return ""  # a docstring
+        if isinstance(node, ast.Constant) and node.value == "":
+            return ""  # some versions leave empty pieces in f-strings
+        parts = (f"{name}={text}" for name, value in ast.iter_fields(node) if (text := spell(value)))
+        return f"{type(node).__name__}({','.join(parts)})"
+
+    return spell(tree)
