@@ -1,19 +1,24 @@
-"""Everything that is concluded from one sweep, before any of it is drawn."""
+"""Everything that is concluded from one sweep, before it is drawn, and what more seeds could detect."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 from analysis.contrasts import (
     Contrast,
     difference,
     effects,
     judged,
+    mean_of,
     over_shortcut,
     task_floors,
     uninformative_tasks,
 )
 from analysis.guard import check_sweep
 from analysis.measures import GROUPS, HEADS, Spec, headline
-from analysis.sweeps import Sweep
+from analysis.stats.crossed import Estimate
+from analysis.sweeps import Sweep, load_sweep
 
 
 @dataclass(frozen=True)
@@ -55,3 +60,42 @@ def analyse(sweep: Sweep, allow_confounded: bool = False) -> Results:
 def _probe_floors(sweep: Sweep, specs: list[Spec]) -> list[Contrast]:
     found = (over_shortcut(spec, arm, sweep.margins) for spec in specs for arm in sweep.arms)
     return judged([row for row in found if row])
+
+
+def comparison_rows(root: Path, manifest: dict[str, Any]) -> list[dict[str, Any]]:
+    """`measure, arm, mean, difference, low, high, verdict` for every arm. Refuses a confounded sweep."""
+    return flat_rows(analyse(load_sweep(root, manifest)))
+
+
+def flat_rows(results: Results) -> list[dict[str, Any]]:
+    compared = {(row.spec, row.arm): row for row in results.comparisons}
+    return [
+        {"measure": spec.name, "arm": arm.name, "mean": mean_of(arm.scores(spec.name))}
+        | _comparison(compared.get((spec, arm)))
+        for spec in results.specs
+        for arm in results.sweep.arms
+    ]
+
+
+def _comparison(row: Contrast | None) -> dict[str, Any]:
+    found = row.estimate if row else None
+    low, high = found.interval if found and found.seeds > 1 else (None, None)
+    verdict = row.word if row else "control"
+    return {"difference": found.mean if found else None, "low": low, "high": high, "verdict": verdict}
+
+
+def smallest_detectable(root: Path, manifest: dict[str, Any], seeds: int) -> dict[str, float]:
+    """By measure, the smallest difference from the control that `seeds` seeds find with 80% power.
+
+    It needs the control and one other arm on two seeds. The noise is averaged over the arms that have them.
+    """
+    sweep = load_sweep(root, manifest)
+    found = {}
+    for spec in headline(sweep.arms) if seeds > 1 else []:
+        estimates = (difference(spec, arm, sweep.control, sweep.margins).estimate for arm in sweep.arms[1:])
+        if usable := [estimate for estimate in estimates if estimate and estimate.seeds > 1]:
+            seed_variance = fmean(estimate.seed_variance for estimate in usable)
+            example_variance = fmean(estimate.example_variance for estimate in usable)
+            pooled = Estimate(0, seeds, usable[0].clusters, seed_variance, example_variance)
+            found[spec.name] = pooled.detectable()
+    return found

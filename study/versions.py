@@ -17,7 +17,7 @@ from pathlib import Path
 
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.tracking.store import FORMAT_VERSION, PRETRAIN_RECORD, RUNS, read_record, stored_bytes
+from study.records import FORMAT_VERSION, PRETRAIN_RECORD, RUNS, read_record, stored_bytes
 
 # Any new word will do as the next version. These began as hashes of the source.
 VERSIONS = {

@@ -3,23 +3,22 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from analysis.lineup import Pool
 from analysis.measures import HEADS
-from analysis.published import PAPERS
-from analysis.report import figures, findings, paper_tables
+from analysis.papers import tables as paper_tables
+from analysis.papers.claims import claims_table, weigh_claims
+from analysis.papers.lineup import Pool
+from analysis.papers.probes import Matrix, matrix_table, probe_matrix, released_table
+from analysis.papers.published import PAPERS
+from analysis.report import figures, findings
 from analysis.report.cautions import confound_warnings, scope_of, sweep_cautions
 from analysis.report.cells import counted, listed
-from analysis.report.claims import claims_table, weigh_claims
 from analysis.report.data_files import csv_table, dvc_files, json_table
 from analysis.report.document import Figure, Report, Section, Table, slug
 from analysis.report.latex import latex_document, latex_table
 from analysis.report.markdown import markdown_report, markdown_table
 from analysis.report.notes import note_sections
-from analysis.report.output import write_files
-from analysis.report.page import html_page
-from analysis.report.probe_tables import Matrix, matrix_table, probe_matrix, released_table
-from analysis.report.runs import runs_table
-from analysis.report.sweep_tables import CORRECTED, sweep_tables
+from analysis.report.output import html_page, write_files
+from analysis.report.sweep_tables import CORRECTED, runs_table, sweep_tables
 from analysis.results import Results, analyse
 from analysis.sweeps import Study, load_study
 

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from analysis.report.document import Table
-from analysis.results import Results
-from analysis.summary import flat_rows
+from analysis.results import Results, flat_rows
 
 FORMAT_VERSION = 1
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

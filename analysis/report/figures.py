@@ -15,10 +15,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from analysis.contrasts import Contrast, mean_of
-from analysis.lineup import Lineup
 from analysis.measures import HEADS, KINDS
+from analysis.papers.lineup import Lineup
+from analysis.papers.probes import ROWS, Matrix
 from analysis.report.cells import mean_detail
-from analysis.report.probe_tables import ROWS, Matrix
 from analysis.sweeps import Arm
 
 WIDTH = 7.2  # inches

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from analysis.contrasts import INTERACTION, Contrast, mean_of
 from analysis.measures import HEADS, KINDS, NSP, ORDER
+from analysis.papers.claims import CLAIMS, Evidence
+from analysis.papers.probes import Matrix
 from analysis.report.cautions import pair_cuts
 from analysis.report.cells import counted, interval, listed, number
-from analysis.report.claims import CLAIMS, Evidence
 from analysis.report.document import Finding, Section, slug
-from analysis.report.probe_tables import Matrix
 from analysis.report.sweep_tables import holds, paired_verdicts
 from analysis.results import Results
 from analysis.stats.verdicts import BETTER, EQUIVALENT, NO_VERDICT, SETTLED, UNINFORMATIVE, UNRESOLVED, WORSE

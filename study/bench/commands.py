@@ -1,4 +1,4 @@
-"""Benchmarks of whole commands, each started as a user would start it."""
+"""Benchmarks of whole commands, each started as a user would start it, in a workspace of its own."""
 
 import json
 import shutil
@@ -6,17 +6,32 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from study.bench.scratch import Given, scratch_workspace
+from study.config.resolve import resolve
+from study.corpus.prepare import prepare
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.tracking.store import MANIFESTS, RUNS, read_record
+from study.records import MANIFESTS, RUNS, read_record
 
+Given = dict[str, Any]
 REPORT_SWEEPS = 10
 REPORT_RUNS = 1000
 _PRETRAINING_ALONE = {"probe.boundaries": 0, "finetune.tasks": []}
+
+
+@contextmanager
+def scratch_workspace(given: Given) -> Iterator[Path]:
+    """An empty folder that shares the prepared corpus."""
+    corpus, source = prepare(resolve(given).corpus), Path(given.get("corpus.source", "movie-reviews"))
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, corpus.folder.parent.name).symlink_to(corpus.folder.parent)
+        moved = {"corpus.source": str(source.absolute())} if source.exists() else {}
+        write_json(Path(scratch, "params.yaml"), given | moved)
+        yield Path(scratch)
 
 
 def quick_commands(given: Given, seconds: float) -> dict[str, Any]:

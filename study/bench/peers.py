@@ -10,11 +10,11 @@ from study.bench.timing import autocast
 from study.config.schema import Config
 from study.corpus.store import Corpus
 from study.formats.batches import Batches
-from study.training.devices import pick_device
+from study.training.trainer import pick_device
 
 IGNORED = -100
 STEPS_IN_A_POOL = 4  # one round of a race, so that bucketing changes the order of its rows but not the rows
-Row = tuple[np.ndarray, np.ndarray, np.ndarray, int]  # ids, token types, token labels, pair label
+PeerRow = tuple[np.ndarray, np.ndarray, np.ndarray, int]  # ids, token types, token labels, pair label
 
 
 def peer_model(name: str, config: Config, corpus: Corpus) -> Any:
@@ -74,7 +74,7 @@ class PeerStep:
         self.optimizer.zero_grad()
         return sum(len(row[0]) for row in rows)
 
-    def _rows(self, step: int) -> list[Row]:
+    def _rows(self, step: int) -> list[PeerRow]:
         examples = self.batches.examples(step, self.batches.rows(step))
         tokens = examples.tokens
         columns = (examples.masked_ids, tokens.types, np.where(examples.is_target, tokens.ids, IGNORED))
@@ -82,12 +82,12 @@ class PeerStep:
         labels = [0] * len(ids) if examples.labels is None else examples.labels.tolist()
         return list(zip(ids, types, targets, labels, strict=True))
 
-    def _sorted_pool(self, pool: int) -> list[list[Row]]:
+    def _sorted_pool(self, pool: int) -> list[list[PeerRow]]:
         steps = range(pool * STEPS_IN_A_POOL, (pool + 1) * STEPS_IN_A_POOL)
         rows = sorted((row for step in steps for row in self._rows(step)), key=lambda row: len(row[0]))
         return _cut(rows, STEPS_IN_A_POOL)
 
-    def _collate(self, rows: list[Row]) -> dict[str, torch.Tensor]:
+    def _collate(self, rows: list[PeerRow]) -> dict[str, torch.Tensor]:
         ids, types, targets, labels = zip(*rows, strict=True)
         lengths = np.array([len(row) for row in ids])
         real = np.arange(lengths.max()) < lengths[:, None]
@@ -107,5 +107,5 @@ class PeerStep:
         return {key: torch.from_numpy(value).to(self.device) for key, value in inputs.items()}
 
 
-def _cut(rows: list[Row], parts: int) -> list[list[Row]]:
+def _cut(rows: list[PeerRow], parts: int) -> list[list[PeerRow]]:
     return [rows[len(rows) * part // parts : len(rows) * (part + 1) // parts] for part in range(parts)]

@@ -7,10 +7,10 @@ import torch
 
 from study.config.schema import Config
 from study.corpus.store import Corpus
-from study.formats.data_modules import Batch, FormatDataModule
-from study.formats.packing import CPU_BLOCK_COST, GPU_BLOCK_COST
-from study.training.devices import compile_blocks, pick_device, pick_precision
+from study.model.packed import CPU_BLOCK_COST, GPU_BLOCK_COST
+from study.training.data import Batch, FormatDataModule
 from study.training.pretrain import build_objective
+from study.training.trainer import compile_blocks, pick_device, pick_precision
 
 # Does the numbered step, and returns the amount of work in it, such as its non-padding tokens.
 Contender = Callable[[int], float]

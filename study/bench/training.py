@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from study.bench.commands import Given, scratch_workspace
 from study.bench.peers import PeerStep
-from study.bench.scratch import Given, scratch_workspace
 from study.bench.timing import OurStep, autocast, clock, race
 from study.config.resolve import read_params, resolve
 from study.corpus.prepare import prepare
@@ -20,11 +20,11 @@ from study.formats.batches import step_count
 from study.model.products import product, suits_onednn
 from study.model.sizes import training_flops
 from study.registry import BUILT_IN
-from study.tracking.runs import Job, plan_run
-from study.tracking.wandb_view import open_view
-from study.training.devices import pick_device, tune_process
+from study.runs import Job, plan_run
+from study.tracking.wandb.live import open_view
 from study.training.pretrain import fit
 from study.training.progress import CURVE_POINTS
+from study.training.trainer import pick_device, tune_process
 
 PEERS = ("bert", "modernbert")
 MATRIX_SIZE = 1024

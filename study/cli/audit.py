@@ -5,11 +5,11 @@ from typing import Any
 
 from study.cli.common import Output, add_settings, config_from, positive, table
 from study.config.pretraining import CONSTRUCTIONS, NEGATIVES
-from study.config.probe import ProbeSettings
 from study.config.resolve import read_overrides
 from study.config.rules import is_paired
+from study.config.schema import ProbeSettings
 from study.errors import StudyError
-from study.tracking.store import FORMAT_VERSION
+from study.records import FORMAT_VERSION
 
 EXAMPLE = "study audit --set input.construction=faithful --set input.format=sentence-pair"
 

@@ -3,10 +3,10 @@ import sys
 
 from study.cli.common import Output, add_settings, config_from
 from study.errors import StudyError
-from study.launch.sweep_file import find_sweep, read_sweep
-from study.tracking.store import MANIFESTS, read_record
-from study.tracking.wandb_account import check_destination, mode
-from study.tracking.wandb_dashboard import GATHERED, gather_offline_runs, open_viewer, save_workspace
+from study.launch.sweeps import find_sweep, read_sweep
+from study.records import MANIFESTS, read_record
+from study.tracking.wandb.account import check_destination, mode
+from study.tracking.wandb.dashboard import GATHERED, gather_offline_runs, open_viewer, save_workspace
 
 EXAMPLE = "study dashboard --set wandb.entity=my-team"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from study.cli.common import Output
 from study.errors import StudyError
-from study.tracking.store import find_run
+from study.records import find_run
 
 EXAMPLE = "study export runs/0123456789ab-01234567 my-encoder"
 

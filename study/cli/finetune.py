@@ -10,7 +10,7 @@ from study.cli.score import measure_table
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.results import StepResult
+from study.records import StepResult
 
 EXAMPLE = "study finetune google/bert_uncased_L-2_H-128_A-2 --task rotten-tomatoes"
 
@@ -30,11 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Output:
-    from study.tasks.catalog import task_name
+    from study.records import find_run
+    from study.runs import config_for_model, record_task
+    from study.tasks.catalog import fit_to_encoder, task_name
     from study.tasks.finetune import check_task, finetune
-    from study.tasks.recipe import fit_to_encoder
-    from study.tracking.runs import config_for_model, record_task
-    from study.tracking.store import find_run
 
     config = config_for_model(arguments.model, read_params(), read_overrides(arguments.set))
     name = task_name(config, arguments.task)
@@ -42,7 +41,7 @@ def run(arguments: argparse.Namespace) -> Output:
         raise StudyError(f"--predictions: {arguments.predictions} is a folder; name a file.")
     check_task(config, name)
 
-    from study.tracking.models import load_model
+    from study.model.loading import load_model
 
     model = load_model(arguments.model, trust_remote_code=arguments.trust_remote_code)
     if not find_run(arguments.model):

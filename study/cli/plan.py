@@ -4,8 +4,7 @@ from typing import Any
 from study.cli.common import Output, add_settings, positive, table
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
-from study.launch.estimate import measure_speed
-from study.launch.plan import cost, plan
+from study.launch.plan import cost, measure_speed, plan
 from study.launch.progress import duration
 from study.launch.sweeps import load_sweeps
 

@@ -4,8 +4,8 @@ import argparse
 from typing import Any
 
 from study.cli.common import Output, add_settings, positive, table
-from study.config.probe import INTERVENTIONS
 from study.config.resolve import read_overrides, read_params
+from study.config.schema import INTERVENTIONS
 from study.errors import StudyError
 
 EXAMPLE = "study probe google/bert_uncased_L-2_H-128_A-2 -n 300 --intervention shuffle-words"
@@ -37,8 +37,8 @@ def run(arguments: argparse.Namespace) -> Output:
     from study.corpus.prepare import prepare
     from study.launch.probing import ModelProbes, finished_shortcuts, require_pairs
     from study.probes.summary import heads, scores_by_kind, shortcut_scores
-    from study.tracking.runs import config_for_model
-    from study.tracking.store import read_record
+    from study.records import read_record
+    from study.runs import config_for_model
 
     config = config_for_model(arguments.model, read_params(), _overrides(arguments))
     if not config.probe.boundaries:

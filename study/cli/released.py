@@ -7,7 +7,7 @@ from study.cli.common import Output, add_settings, config_from, table
 from study.config.schema import Config
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.tracking.store import FORMAT_VERSION, manifest_path, read_record
+from study.records import FORMAT_VERSION, manifest_path, read_record
 
 EXAMPLE = "study released --set released.boundaries=100"
 MANIFEST = manifest_path("released")

@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> Output:
     records: Path = arguments.records
     out: Path = arguments.out or records / "report"
     if arguments.from_wandb:
-        from study.tracking.wandb_download import download_records
+        from study.tracking.wandb.download import download_records
 
         download_records(arguments.from_wandb, records)
     report = write_report(records, out, arguments.allow_confounded)

@@ -7,10 +7,10 @@ from study.errors import StudyError
 from study.launch.jobs import SweepRuns, check_jobs, jobs_of, plan_sweeps
 from study.launch.local import run_locally
 from study.launch.manifest import write_manifest
-from study.launch.sweeps import Sweep, load_sweeps
+from study.launch.sweeps import SweepDefinition, load_sweeps
 from study.launch.wandb_agent import run_with_wandb
-from study.tracking.runs import Job
-from study.tracking.wandb_publish import after_sweep
+from study.runs import Job
+from study.tracking.wandb.sync import after_sweep
 from study.training.ranks import check_one_node
 
 EXAMPLE = "study sweep pair-objective sharing --workers 2"
@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> Output:
     return Output(text, data, status=1 if failures else 0)
 
 
-def _tuned(sweep: Sweep) -> Sweep:
+def _tuned(sweep: SweepDefinition) -> SweepDefinition:
     from study.launch.tuning.plan import tuned_variant
 
     return tuned_variant(sweep)

@@ -3,8 +3,8 @@ import dataclasses
 import logging
 
 from study.cli.common import Output, add_settings, config_from
-from study.tracking.wandb_account import check_destination, require_login
-from study.tracking.wandb_publish import sync
+from study.tracking.wandb.account import check_destination, require_login
+from study.tracking.wandb.sync import sync
 
 EXAMPLE = "study sync --set wandb.entity=my-team"
 log = logging.getLogger(__name__)

@@ -13,9 +13,9 @@ from study.launch.jobs import check_jobs, jobs_of, plan_sweeps
 from study.launch.manifest import write_manifest
 from study.launch.progress import LaunchProgress
 from study.launch.sweeps import load_sweep
-from study.tracking.runs import Job, Run, plan_run
-from study.tracking.store import read_record
-from study.tracking.wandb_publish import after_sweep
+from study.records import read_record
+from study.runs import Job, PlannedRun, plan_run
+from study.tracking.wandb.sync import after_sweep
 from study.training.ranks import only_rank_zero
 
 EXAMPLE = "study train --set objective.pair=sop --set seed=1"
@@ -78,7 +78,7 @@ def _train_arm(name: str, params: dict[str, Any], overrides: dict[str, Any], poi
     return output
 
 
-def _train(jobs: list[Job], shown: Run) -> Output:
+def _train(jobs: list[Job], shown: PlannedRun) -> Output:
     waiting = [job for job in jobs if job.missing()]
     check_jobs(waiting)
     if waiting and not _execute(waiting):

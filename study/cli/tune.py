@@ -10,8 +10,8 @@ from study.cli.common import Output, add_settings, positive, table
 from study.config.resolve import read_overrides, read_params
 from study.corpus.prepare import prepare
 from study.errors import StudyError
-from study.launch.sweeps import Sweep, load_sweeps
-from study.tracking.store import FORMAT_VERSION
+from study.launch.sweeps import SweepDefinition, load_sweeps
+from study.records import FORMAT_VERSION
 
 if TYPE_CHECKING:
     from study.launch.tuning.search import Search
@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> Output:
     return _show([_summary(search) for search in _searches(sweeps, arguments.arm)])
 
 
-def _check(sweeps: Sequence[Sweep], chosen: Sequence[str]) -> None:
+def _check(sweeps: Sequence[SweepDefinition], chosen: Sequence[str]) -> None:
     """Before any training: the arms exist, and the tasks that will be tuned can be read."""
     from study.launch.tuning.space import load_space
     from study.tasks.finetune import check_task
@@ -65,7 +65,7 @@ def _check(sweeps: Sequence[Sweep], chosen: Sequence[str]) -> None:
                 check_task(config, task)
 
 
-def _searches(sweeps: Sequence[Sweep], chosen: Sequence[str]) -> list["Search"]:
+def _searches(sweeps: Sequence[SweepDefinition], chosen: Sequence[str]) -> list["Search"]:
     from study.launch.tuning.plan import searches_of
 
     return [

@@ -1,4 +1,8 @@
-"""Every setting, in one typed tree with dotted names."""
+"""Every setting, in one typed tree with dotted names.
+
+Those that define a corpus, a pretraining or a fine-tuning have files of their own. Of the rest, only the
+probe's are part of any identity.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -9,19 +13,115 @@ from study.config.corpus import CorpusSettings
 from study.config.fields import setting
 from study.config.finetune import FinetuneSettings, TaskSettings
 from study.config.pretraining import (
+    NEGATIVES,
+    PARAGRAPHS,
     InputSettings,
     MaskingSettings,
     ModelSettings,
     ObjectiveSettings,
     TrainSettings,
 )
-from study.config.probe import ProbeSettings
-from study.config.runtime import ReleasedSettings, ReportSettings, RuntimeSettings
-from study.config.slurm import SlurmSettings
-from study.config.tracking import WandbSettings
-from study.config.tuning import TuningSettings
 
+INTERVENTIONS = ("shuffle-words", "hide-shared")
 DEFAULT_SWEEPS = ("pair-objective", "format-with-nsp", "format-without-pair-loss", "token-objective")
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    boundaries: int = setting(
+        2000, "Held-out sentence boundaries; each gives a true and a false pair. 0 skips probing.", minimum=0
+    )
+    negatives: tuple[str, ...] = setting(
+        NEGATIVES, "The kinds of false pair that are scored. Fewer take less time.", choices=NEGATIVES
+    )
+    paragraphs: str = setting(
+        "ignored", "As `input.paragraphs`, for the pairs that every arm is probed on.", choices=PARAGRAPHS
+    )
+    interventions: tuple[str, ...] = setting(
+        (), "Changes to the probe's text that remove one cue.", choices=INTERVENTIONS
+    )
+
+
+@dataclass(frozen=True)
+class RuntimeSettings:
+    accelerator: str = setting("auto", "Where to train.", choices=("auto", "cpu", "cuda"))
+    devices: int = setting(1, "Processes for one run on each node.", minimum=1, maximum=64)
+    nodes: int = setting(1, "Nodes for one run.", minimum=1, maximum=1024)
+    accumulate: int = setting(
+        1, "Parts in which a device takes its share of a step.", minimum=1, maximum=4096
+    )
+    threads: int = setting(
+        1, "CPU threads for one process. Results are exact only at equal threads.", minimum=1
+    )
+    precision: str = setting("auto", "`auto` is bf16 on a GPU that has it.", choices=("auto", "fp32", "bf16"))
+    compile: str = setting(
+        "auto", "`torch.compile`; `auto` compiles on a GPU.", choices=("auto", "on", "off")
+    )
+    checkpoint_seconds: float = setting(20.0, "Time between checkpoints.", minimum=0)
+    keep_stale: bool = setting(
+        False, "Use runs made by older code instead of redoing them. The report says so."
+    )
+
+
+@dataclass(frozen=True)
+class ReportSettings:
+    margin: float = setting(1.0, "Scores within this many points are equivalent.", minimum=0)
+    loss_margin: float = setting(0.02, "Token losses within this many nats are equivalent.", minimum=0)
+
+
+@dataclass(frozen=True)
+class ReleasedSettings:
+    enabled: str = setting(
+        "auto", "Probe released checkpoints; `auto` does above the demo scale.", choices=("auto", "on", "off")
+    )
+    models: tuple[str, ...] = setting(
+        ("google-bert/bert-base-uncased", "albert/albert-base-v2"), "The checkpoints to probe."
+    )
+    boundaries: int = setting(300, "Sentence boundaries for each of them.", minimum=10)
+
+
+@dataclass(frozen=True)
+class SlurmSettings:
+    partition: str = setting("", "The partition. Empty takes the cluster's default.")
+    account: str = setting("", "The account that is charged.")
+    qos: str = setting("", "The quality of service.")
+    constraint: str = setting("", "Features that the nodes must have.")
+    exclude: str = setting("", "Nodes to keep away from.")
+    gpu_type: str = setting("", "With `runtime.accelerator=cuda`, the kind of GPU, such as h100.")
+    cpus: int = setting(
+        0, "CPUs for each process. 0 is `runtime.threads`, and one more beside a GPU.", minimum=0
+    )
+    memory_gb: int = setting(0, "Memory on each node. 0 takes the cluster's default.", minimum=0)
+    minutes: int = setting(240, "Time limit of a job. A run that needs longer is requeued.", minimum=5)
+    requeues: int = setting(100, "Restarts after which a job no longer requeues itself.", minimum=0)
+    wait: bool = setting(True, "Stay until the jobs end. If false, leave them in the queue.")
+
+
+@dataclass(frozen=True)
+class WandbSettings:
+    project: str = setting("encoder-ablation", "The W&B project.")
+    entity: str = setting("", "The W&B team or user. Empty takes the account's default.")
+    examples: int = setting(
+        8,
+        "Rows in each run's table of examples. They hold corpus text; 0 logs none.",
+        minimum=0,
+        maximum=1000,
+    )
+    upload_weights: bool = setting(False, "Also upload each run's weights.")
+    timeout_seconds: float = setting(
+        30.0, "How long to wait for W&B before leaving an upload to `study sync`.", minimum=1, maximum=86400
+    )
+
+
+@dataclass(frozen=True)
+class TuningSettings:
+    enabled: bool = setting(False, "Whether `dvc repro` tunes, and repeats each sweep under tuned settings.")
+    spaces: tuple[str, ...] = setting(
+        ("pretraining", "finetuning"),
+        "Files in sweeps/tuning/, searched in turn, each from the last one's best.",
+    )
+    trials: int = setting(0, "Trials for each arm and space. 0 takes the space's `run_cap`.", minimum=0)
+    seeds: int = setting(1, "Seeds that a trial's score is the mean of.", minimum=1, maximum=100)
 
 
 @dataclass(frozen=True)

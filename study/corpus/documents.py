@@ -1,8 +1,13 @@
-"""Gathers a source's cleaned documents in a `datasets` table on disk, from which any order can be read."""
+"""A source's distinct documents, in a `datasets` table on disk from which any order can be read.
 
+Duplicates are removed and splits are drawn by content alone: order and file names play no part.
+"""
+
+import hashlib
 import itertools
 import logging
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,30 +15,30 @@ import datasets
 import numpy as np
 
 from study.config.corpus import CorpusSettings
-from study.corpus import splits
-from study.corpus.cleaning import clean
 from study.corpus.layouts import MAX_DOCUMENT_CHARACTERS, too_long
 from study.corpus.readers import Reader
-from study.corpus.sources import Source
+from study.corpus.sentences import clean
+from study.corpus.sources import MIN_DOCUMENTS, MIN_PER_SPLIT, CorpusSource
 from study.errors import StudyError
-
-logger = logging.getLogger(__name__)
 
 BATCH_CHARACTERS = 2_000_000
 PROGRESS_DOCUMENTS = 200_000
+KEY = np.dtype([("order", ">u8"), ("lot", ">u8"), ("spelling", ">u8")])
+
+log = logging.getLogger(__name__)
 
 
 class Documents:
     """The distinct documents of a source, in their splits. Memory holds a few numbers for each."""
 
-    def __init__(self, source: Source, settings: CorpusSettings, scratch: Path) -> None:
+    def __init__(self, source: CorpusSource, settings: CorpusSettings, scratch: Path) -> None:
         self._reader = Reader(source, settings)
         self._unwrap = settings.sentences == "auto"
         self._keys, self._lengths = bytearray(), bytearray()
         self._empty = 0
         self._table = self._gather(scratch)
-        keys = np.frombuffer(self._keys, splits.KEY)
-        selection = splits.select(keys, settings.max_documents)
+        keys = np.frombuffer(self._keys, KEY)
+        selection = select(keys, settings.max_documents)
         self.read = len(keys) + self._empty
         self.assumed = self._reader.assumed()
         self.dropped = {
@@ -41,9 +46,9 @@ class Documents:
             "duplicate": selection.duplicates,
             "beyond_max_documents": selection.surplus,
         }
-        if len(selection.rows) < splits.MIN_DOCUMENTS:
+        if len(selection.rows) < MIN_DOCUMENTS:
             raise StudyError(self._too_few(source, len(selection.rows)))
-        self._rows = splits.assign(keys, selection.rows, settings.held_out)
+        self._rows = assign(keys, selection.rows, settings.held_out)
 
     def batches(self, split: str) -> Iterator[list[str]]:
         rows = self._rows[split]
@@ -72,15 +77,15 @@ class Documents:
             if len(text) > MAX_DOCUMENT_CHARACTERS:
                 raise too_long(place)
             if number % PROGRESS_DOCUMENTS == 0:
-                logger.info("Read %s documents", f"{number:,}")
+                log.info("Read %s documents", f"{number:,}")
             if document := clean(text, unwrap=self._unwrap):
-                self._keys += splits.content_key(document)
+                self._keys += content_key(document)
                 self._lengths += len(document).to_bytes(4, "little")
                 yield {"text": document}
             else:
                 self._empty += 1
 
-    def _too_few(self, source: Source, count: int) -> str:
+    def _too_few(self, source: CorpusSource, count: int) -> str:
         if not count:
             return f"The corpus {source.given} is empty: it holds no text."
         cause = (
@@ -92,7 +97,41 @@ class Documents:
             cause = f"Another {self.dropped['duplicate']:,} were duplicates. {cause}"
         found = "only one document" if count == 1 else f"only {count} documents"
         return (
-            f"The corpus {source.given} has {found}, and needs at least {splits.MIN_DOCUMENTS}: "
-            f"{splits.MIN_PER_SPLIT} each for training, validation and test. {cause}"
+            f"The corpus {source.given} has {found}, and needs at least {MIN_DOCUMENTS}: "
+            f"{MIN_PER_SPLIT} each for training, validation and test. {cause}"
             + "".join(f"\nAssumed: {note}" for note in self.assumed)
         )
+
+
+@dataclass(frozen=True)
+class Selection:
+    rows: np.ndarray  # of the documents that are kept, in hash order
+    duplicates: int
+    surplus: int  # beyond corpus.max_documents
+
+
+def content_key(document: str) -> bytes:
+    """Two hashes that ignore case and spacing, and one that picks the same twin in any order of reading."""
+    folded = document.casefold().replace(" ", "").replace("\n", "")
+    exact = document.replace("\n", " ")
+    return hashlib.sha256(folded.encode()).digest()[:16] + hashlib.sha256(exact.encode()).digest()[:8]
+
+
+def select(keys: np.ndarray, limit: int) -> Selection:
+    order = np.lexsort((keys["spelling"], keys["lot"], keys["order"]))
+    content = keys[["order", "lot"]][order]
+    first = np.ones(len(order), bool)
+    first[1:] = content[1:] != content[:-1]
+    distinct = order[first]
+    rows = distinct[: limit or None]
+    return Selection(rows, len(keys) - len(distinct), len(distinct) - len(rows))
+
+
+def assign(keys: np.ndarray, rows: np.ndarray, held_out: float) -> dict[str, np.ndarray]:
+    """The rows of each split. A document's lot is its own, so it keeps its split as the corpus grows."""
+    lots = keys["lot"][rows] / 2.0**64
+    ranks = np.argsort(np.argsort(lots, kind="stable"))
+    most = (len(rows) - MIN_PER_SPLIT) // 2
+    test = ranks < np.clip(np.sum(lots < held_out), MIN_PER_SPLIT, most)
+    validation = ranks >= len(rows) - np.clip(np.sum(lots > 1 - held_out), MIN_PER_SPLIT, most)
+    return {"train": rows[~(test | validation)], "validation": rows[validation], "test": rows[test]}

@@ -5,8 +5,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from study.corpus.cleaning import clean, ends_sentence
-from study.corpus.sentences import split_sentences
+from study.corpus.sentences import clean, ends_sentence, split_sentences
 from study.errors import StudyError
 
 MAX_DOCUMENT_CHARACTERS = 20_000_000

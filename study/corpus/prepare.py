@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from study.config.corpus import CorpusSettings
-from study.corpus.sources import Source, locate
+from study.corpus.sources import CorpusSource, locate
 from study.corpus.store import Corpus
 from study.errors import StudyError
 from study.files.atomic import PARTIAL_SUFFIX, write_json
@@ -68,7 +68,7 @@ def _locked(root: Path) -> Iterator[None]:
         lock.release()
 
 
-def _build(source: Source, settings: CorpusSettings, folder: Path) -> Corpus:
+def _build(source: CorpusSource, settings: CorpusSettings, folder: Path) -> Corpus:
     from study.corpus.writer import write_store
 
     logger.info("Preparing the corpus %s", source.name)
@@ -93,7 +93,7 @@ def _build(source: Source, settings: CorpusSettings, folder: Path) -> Corpus:
     return corpus
 
 
-def _folder(source: Source, settings: CorpusSettings, root: Path) -> Path:
+def _folder(source: CorpusSource, settings: CorpusSettings, root: Path) -> Path:
     recipe = dataclasses.asdict(settings) | {"code": VERSIONS["corpus"]}
     if source.files:
         recipe["source"] = [
@@ -108,7 +108,7 @@ def _folder(source: Source, settings: CorpusSettings, root: Path) -> Path:
     return root / f"{_label(source)}-{_hash(recipe)[:12]}"
 
 
-def _label(source: Source) -> str:
+def _label(source: CorpusSource) -> str:
     return source.name.replace("/", "-")
 
 

@@ -1,4 +1,4 @@
-"""Streams the raw documents of a source, and notes whatever had to be assumed on the way."""
+"""Streams the raw documents of files, a Hub data set or a saved one, and notes whatever had to be assumed."""
 
 import functools
 import itertools
@@ -6,35 +6,33 @@ import re
 import statistics
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from study.config.corpus import CorpusSettings
-from study.corpus import layouts, movie_reviews
-from study.corpus.hub import open_data_set, stream_rows
-from study.corpus.sources import Source
-from study.corpus.splits import MIN_DOCUMENTS
+from study.corpus import layouts
+from study.corpus.sources import MIN_DOCUMENTS, CorpusSource, imdb_rows
 from study.errors import StudyError
-from study.files.compression import plain_suffix
-from study.files.tables import MissingColumn, Row, match_columns, read_rows, table_format
-from study.files.text import detect_encoding, read_lines
+from study.files.tables import MissingColumn, TableRow, match_columns, read_rows, table_format
+from study.files.text import detect_encoding, plain_suffix, read_lines
 
 TEXT_COLUMNS = ("text", "content", "document", "body", "article", "review", "sentences", "paragraphs")
 EXTRA_COLUMNS = ("title", "revid")  # WikiExtractor's JSON repeats the title in the text, and escapes it
 LARGEST_LONE_DOCUMENT = 5_000_000  # bytes; a folder of larger files is taken to hold shards
 HEAD_CHARACTERS = 2_000_000  # how much of a file decides its layout
 
-Documents = Iterator[tuple[str, str]]  # place and text
+PlacedTexts = Iterator[tuple[str, str]]  # place and text
 
 
 class Reader:
-    def __init__(self, source: Source, settings: CorpusSettings) -> None:
+    def __init__(self, source: CorpusSource, settings: CorpusSettings) -> None:
         self._source, self._settings = source, settings
         self._notes: Counter[str] = Counter()
 
-    def documents(self) -> Documents:
+    def documents(self) -> PlacedTexts:
         if self._source.kind == "movie-reviews":
-            yield from ((row.place, row.values["text"]) for row in movie_reviews.imdb_rows())
+            yield from ((row.place, row.values["text"]) for row in imdb_rows())
         elif self._source.kind == "files":
             for path in self._source.files:
                 yield from self._file(path)
@@ -54,7 +52,7 @@ class Reader:
             notes.append(f"Files that are not part of the text: {len(skipped):,} ({names}).")
         return notes
 
-    def _file(self, path: Path) -> Documents:
+    def _file(self, path: Path) -> PlacedTexts:
         kind = table_format(path, self._settings.encoding)
         if kind != "parquet" and not self._settings.encoding and detect_encoding(path) == "cp1252":
             self._notes["The encoding is Windows-1252; corpus.encoding changes that."] += 1
@@ -65,7 +63,7 @@ class Reader:
             return self._table(path)
         return self._plain_text(path, head, lines)
 
-    def _plain_text(self, path: Path, head: list[str], lines: Iterator[str]) -> Documents:
+    def _plain_text(self, path: Path, head: list[str], lines: Iterator[str]) -> PlacedTexts:
         layout = self._settings.layout
         if layout == "auto":
             layout = layouts.marked_layout(head)
@@ -82,7 +80,7 @@ class Reader:
         description = layouts.DESCRIPTIONS[layout]
         self._notes[f"{description[0].upper()}{description[1:]} ({layout}); corpus.layout changes that."] += 1
 
-    def _table(self, path: Path) -> Documents:
+    def _table(self, path: Path) -> PlacedTexts:
         read = functools.partial(read_rows, path, encoding=self._settings.encoding)
         column = self._settings.text_column or TEXT_COLUMNS[0]
         try:
@@ -97,7 +95,7 @@ class Reader:
             self._notes["Quotation marks in the TSV file are text, as they do not enclose cells."] += 1
         return self._rows(read([column], EXTRA_COLUMNS, quoting=not bare), column, f"{path}, row")
 
-    def _data_set(self) -> Documents:
+    def _data_set(self) -> PlacedTexts:
         data_set, columns = open_data_set(self._source, self._settings)
         column = self._text_column(self._source.given, columns)
         wanted = [column, *(name for name in EXTRA_COLUMNS if name in columns and name != column)]
@@ -113,9 +111,9 @@ class Reader:
             self._notes[f"The text is in the column '{name}'; corpus.text_column changes that."] += 1
         return found[position]
 
-    def _rows(self, rows: Iterable[Row], column: str, where: str) -> Documents:
+    def _rows(self, rows: Iterable[TableRow], column: str, where: str) -> PlacedTexts:
         """A row is a document, unless the rows are the lines of a text, as in the Hub's WikiText."""
-        documents: Documents = ((row.place, _text_of(row, column)) for row in rows)
+        documents: PlacedTexts = ((row.place, _text_of(row, column)) for row in rows)
         head = list(itertools.islice(documents, 5))
         documents = itertools.chain(head, documents)
         layout = self._settings.layout
@@ -143,7 +141,7 @@ def _has_header(head: Sequence[str], column: str) -> bool:
     )
 
 
-def _is_readable(rows: Iterator[Row]) -> bool:
+def _is_readable(rows: Iterator[TableRow]) -> bool:
     try:
         deque(rows, maxlen=0)
     except StudyError:
@@ -151,7 +149,7 @@ def _is_readable(rows: Iterator[Row]) -> bool:
     return True
 
 
-def _text_of(row: Row, column: str) -> str:
+def _text_of(row: TableRow, column: str) -> str:
     text: Any = row.values[column]
     if isinstance(text, list) and all(isinstance(part, str) for part in text):
         text = "\n\n".join(text)
@@ -166,3 +164,49 @@ def _text_of(row: Row, column: str) -> str:
     if rest and first_line == row.values.get("title"):
         text = rest
     return layouts.unescape_markup(text) if "revid" in row.values else text
+
+
+def open_data_set(source: CorpusSource, settings: CorpusSettings) -> tuple[Any, list[str]]:
+    """The chosen split and its columns. A Hub data set is streamed, so no cache can serve older text."""
+    import datasets
+    import huggingface_hub
+
+    with _explained(source):
+        if source.kind == "saved":
+            loaded = datasets.load_from_disk(source.given)
+        else:
+            # A mistyped path lands here too. Offline, this fails at once, while datasets retries.
+            huggingface_hub.dataset_info(source.given, revision=settings.revision or None, timeout=10)
+            loaded = datasets.load_dataset(
+                source.given, settings.subset or None, revision=settings.revision or None, streaming=True
+            )
+        if isinstance(loaded, dict):
+            if settings.split not in loaded:
+                splits = ", ".join(map(str, loaded))
+                raise StudyError(
+                    f"{source.given} has no split '{settings.split}'. Set corpus.split to: {splits}."
+                )
+            loaded = loaded[settings.split]
+        return loaded, list(loaded.column_names or next(iter(loaded), ()))
+
+
+def stream_rows(data_set: Any, columns: Sequence[str], source: CorpusSource) -> Iterator[TableRow]:
+    with _explained(source):
+        for number, values in enumerate(data_set.select_columns(list(columns)), 1):
+            yield TableRow(f"{source.given}, row {number}", values)
+
+
+@contextmanager
+def _explained(source: CorpusSource) -> Iterator[None]:
+    try:
+        yield
+    except StudyError:
+        raise
+    except Exception as error:  # datasets, the Hub client and their HTTP libraries share no base class
+        cause = " ".join(str(error).split())[:500].rstrip(".")
+        if source.kind == "saved":
+            raise StudyError(f"{source.given}: not a whole saved data set: {cause}.") from error
+        raise StudyError(
+            f"corpus.source: there is no file or folder {source.given}, and it cannot be read as a Hub data "
+            f"set: {cause}. corpus.subset, corpus.split and corpus.revision choose within a data set."
+        ) from error

@@ -13,7 +13,7 @@ import numpy as np
 from study.errors import StudyError
 from study.files.text import file_digest
 
-FORMAT_VERSION = 1
+CORPUS_VERSION = 1
 MANIFEST = "corpus.json"
 SPLITS = ("train", "validation", "test")
 
@@ -125,8 +125,8 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     advice = "Run `study prepare`."
     try:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
-        if (version := manifest["format_version"]) != FORMAT_VERSION:
-            raise StudyError(f"{folder}: stored in format {version}, not {FORMAT_VERSION}. {advice}")
+        if (version := manifest["format_version"]) != CORPUS_VERSION:
+            raise StudyError(f"{folder}: stored in format {version}, not {CORPUS_VERSION}. {advice}")
         for name, size in manifest["files"].items():
             if (folder / name).stat().st_size != size:
                 raise StudyError(f"{folder / name}: not the {size:,} bytes that were written. {advice}")

@@ -13,11 +13,10 @@ import numpy as np
 
 from study.config.corpus import CorpusSettings
 from study.corpus.documents import Documents
-from study.corpus.encoding import SentenceEncoder
 from study.corpus.sentences import split_sentences
-from study.corpus.sources import Source
-from study.corpus.store import FORMAT_VERSION, MANIFEST, SPLITS
-from study.corpus.vocabulary import Vocabulary, adopt, train_wordpiece
+from study.corpus.sources import CorpusSource
+from study.corpus.store import CORPUS_VERSION, MANIFEST, SPLITS
+from study.corpus.vocabulary import SentenceEncoder, Vocabulary, adopt, train_wordpiece
 from study.files.atomic import write_json
 from study.files.text import file_digest, visible_files
 
@@ -27,7 +26,7 @@ MANY_UNKNOWN = 0.01  # of the tokens
 PROGRESS_BATCHES = 100
 
 
-def write_store(source: Source, settings: CorpusSettings, folder: Path) -> None:
+def write_store(source: CorpusSource, settings: CorpusSettings, folder: Path) -> None:
     given = adopt(settings.tokenizer) if settings.tokenizer else None  # first, so that a bad name fails early
     documents = Documents(source, settings, folder / "scratch")
     vocabulary = given or _train(documents, settings)
@@ -45,7 +44,7 @@ def write_store(source: Source, settings: CorpusSettings, folder: Path) -> None:
     vocabulary.word_start().tofile(folder / "word_start.bin")
     writers["train"].token_counts.astype("<i8").tofile(folder / "token_counts.bin")
     manifest = {
-        "format_version": FORMAT_VERSION,
+        "format_version": CORPUS_VERSION,
         "name": source.name,
         "digest": hashlib.sha256(b"".join(each.content.digest() for each in writers.values())).hexdigest(),
         "tokenizer_digest": file_digest(folder / "tokenizer"),

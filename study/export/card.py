@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from study.export.convert import Converted
-from study.model.exported import PAIR_HEAD
-from study.model.loading import LoadedModel
+from study.model.loading import PAIR_HEAD, LoadedModel
 from study.model.network import Network
 from study.probes.summary import cell, score
-from study.tracking.runs import SHORTCUTS
-from study.tracking.store import PRETRAIN_RECORD, read_record
+from study.records import PRETRAIN_RECORD, read_record
+from study.runs import SHORTCUTS
 
 _TEMPLATE = """---
 library_name: transformers

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from study.model.encoder import Shape
-from study.model.exported import MODEL_TYPE
+from study.model.loading import MODEL_TYPE
 from study.model.network import Network
 from study.model.stock import HEADS, module_names
 

@@ -1,13 +1,21 @@
-"""Writes that leave either the old file or the whole new one, whenever the process dies."""
+"""Writes that survive a crash, and locks that keep two processes out of one folder.
+
+A write leaves the old file or the whole new one. The system frees a lock when its holder dies.
+"""
 
 import json
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 PARTIAL_SUFFIX = ".partial"
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -34,3 +42,34 @@ def write_json(path: Path, content: Any, *, indent: int | None = None) -> None:
     separators = None if indent else (",", ":")
     text = json.dumps(content, indent=indent, separators=separators, allow_nan=False, ensure_ascii=False)
     write_bytes(path, f"{text}\n".encode())
+
+
+class Busy(Exception):
+    """Another process holds the lock."""
+
+
+@contextmanager
+def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        if not wait:
+            raise Busy(folder) from None
+        log.info("Waiting for another process to finish with %s.", folder)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_locked(folder: Path) -> bool:
+    if not (folder / ".lock").exists():
+        return False
+    try:
+        with locked(folder, wait=False):
+            return False
+    except Busy:
+        return True

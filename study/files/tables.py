@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import json
 import re
 import shutil
 import tempfile
@@ -9,12 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TextIO
 
 from study.errors import StudyError, suggestion
-from study.files.compression import open_bytes, plain_suffix
-from study.files.json_values import read_json_values
-from study.files.text import MAX_RECORD_CHARACTERS, open_text, read_lines
+from study.files.text import MAX_RECORD_CHARACTERS, open_bytes, open_text, plain_suffix, read_lines
 
 DELIMITERS = ("\t", ",", ";", "|")
 NO_DELIMITER = "\0"  # in a table of one column, a comma is text
@@ -24,10 +23,12 @@ SUFFIX_FORMATS = {
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
     ".parquet": "parquet",
 }
+SPACE = re.compile(r"[\s\ufeff]*")
+READ_AHEAD = 1 << 18
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     place: str  # "file, line 12", to begin a message with
     values: dict[str, Any]  # by the names asked for; an optional column that the file lacks is absent
 
@@ -47,7 +48,7 @@ def read_rows(
     *,
     quoting: bool = True,
     encoding: str = "",
-) -> Iterator[Row]:
+) -> Iterator[TableRow]:
     """Stream a table. Delimited cells stay text, without outer spaces; JSON and Parquet keep their types.
 
     `quoting=False` reads a quotation mark as an ordinary character, as GLUE's TSV files need, unless
@@ -96,7 +97,9 @@ def _fold(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
-def _json_rows(path: Path, required: Sequence[str], optional: Sequence[str], encoding: str) -> Iterator[Row]:
+def _json_rows(
+    path: Path, required: Sequence[str], optional: Sequence[str], encoding: str
+) -> Iterator[TableRow]:
     keys: list[str] | None = None
     for line, value in read_json_values(path, encoding):
         place = f"{path}, line {line}"
@@ -109,12 +112,12 @@ def _json_rows(path: Path, required: Sequence[str], optional: Sequence[str], enc
         if list(value) != keys:
             keys = list(value)
             positions = match_columns(place, keys, required, optional)
-        yield Row(place, {name: value[keys[index]] for name, index in positions.items()})
+        yield TableRow(place, {name: value[keys[index]] for name, index in positions.items()})
 
 
 def _delimited_rows(
     path: Path, required: Sequence[str], optional: Sequence[str], quoting: bool, encoding: str
-) -> Iterator[Row]:
+) -> Iterator[TableRow]:
     csv.field_size_limit(MAX_RECORD_CHARACTERS)
     lines = read_lines(path, encoding)
     head = list(itertools.islice(lines, HEADER_LINES))
@@ -130,7 +133,7 @@ def _delimited_rows(
             hint = f" A cell that holds {delimiter!r} needs quotes." * (quoting and len(cells) > named)
             count = f"{len(cells)} cell" + "s" * (len(cells) > 1)
             raise StudyError(f"{place}: {count}, where the header has {named}.{hint}")
-        yield Row(place, {name: cells[index] for name, index in positions.items()})
+        yield TableRow(place, {name: cells[index] for name, index in positions.items()})
 
 
 def _find_header(path: Path, head: Sequence[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
@@ -190,7 +193,7 @@ def _records(
             ) from error
 
 
-def _parquet_rows(path: Path, required: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
+def _parquet_rows(path: Path, required: Sequence[str], optional: Sequence[str]) -> Iterator[TableRow]:
     import pyarrow
     import pyarrow.parquet
 
@@ -203,7 +206,9 @@ def _parquet_rows(path: Path, required: Sequence[str], optional: Sequence[str]) 
                 256, columns=[found[i] for i in positions.values()], use_threads=False
             )
             for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-                yield Row(f"{path}, row {number}", {name: row[found[i]] for name, i in positions.items()})
+                yield TableRow(
+                    f"{path}, row {number}", {name: row[found[i]] for name, i in positions.items()}
+                )
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise StudyError(f"{path}: cut off, damaged or not Parquet ({str(error).strip()}).") from error
 
@@ -217,3 +222,93 @@ def _seekable(path: Path) -> Iterator[IO[bytes]]:
         with tempfile.TemporaryFile() as copy:
             shutil.copyfileobj(raw, copy)
             yield copy
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook` that refuses a repeated key, where `json` would keep the last."""
+    content = dict(pairs)
+    if len(content) < len(pairs):
+        seen: set[str] = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise ValueError(f"the key '{key}' is given twice")
+            seen.add(key)
+    return content
+
+
+def read_json_values(path: Path, encoding: str = "") -> Iterator[tuple[int, Any]]:
+    """Each value with the line on which it starts. An outermost array gives its items."""
+    with open_text(path, encoding) as stream:
+        scanner = _Scanner(path, stream)
+        while scanner.peek():
+            if scanner.take("["):
+                yield from _items(scanner)
+            else:
+                yield scanner.value()
+                scanner.take(",")
+
+
+def _items(scanner: "_Scanner") -> Iterator[tuple[int, Any]]:
+    while not scanner.take("]"):
+        if not scanner.peek():
+            raise scanner.error("the array is never closed, so the file is cut off")
+        yield scanner.value()
+        if not scanner.take(",") and scanner.peek() not in ("]", ""):
+            raise scanner.error("expected a comma between two items")
+
+
+class _Scanner:
+    def __init__(self, path: Path, stream: TextIO) -> None:
+        self._path, self._stream = path, stream
+        self._decoder = json.JSONDecoder(object_pairs_hook=unique_keys)
+        self._text, self._at, self._line = "", 0, 1
+
+    def peek(self) -> str:
+        """The next character that is not white space, or nothing at the end."""
+        while True:
+            self._advance(SPACE.match(self._text, self._at).end())  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def take(self, character: str) -> bool:
+        found = self.peek() == character
+        self._at += found
+        return found
+
+    def value(self) -> tuple[int, Any]:
+        line = self._line
+        while True:
+            try:
+                value, end = self._decoder.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                # No token spans lines, so more text cannot mend an error that a whole line follows.
+                if self._text[error.pos :].strip().count("\n") or not self._read_more():
+                    raise self.error(self._describe(error)) from error
+            except RecursionError as error:
+                raise self.error("it is nested too deeply") from error
+            except ValueError as error:
+                raise self.error(str(error)) from error
+            else:
+                self._advance(end)
+                return line, value
+
+    def error(self, cause: str) -> StudyError:
+        return StudyError(f"{self._path}, line {self._line}: not valid JSON: {cause}.")
+
+    def _describe(self, error: json.JSONDecodeError) -> str:
+        line = self._line + self._text.count("\n", self._at, error.pos)
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        return f"{cause[0].lower()}{cause[1:]}" + f" (noticed on line {line})" * (line != self._line)
+
+    def _advance(self, to: int) -> None:
+        self._line += self._text.count("\n", self._at, to)
+        self._at = to
+
+    def _read_more(self) -> bool:
+        held = len(self._text) - self._at
+        if held > MAX_RECORD_CHARACTERS:
+            raise self.error(f"one value is longer than the limit of {MAX_RECORD_CHARACTERS:,} characters")
+        more = self._stream.read(min(max(READ_AHEAD, held), MAX_RECORD_CHARACTERS + 1 - held))
+        if more:
+            self._text, self._at = self._text[self._at :] + more, 0
+        return bool(more)

@@ -15,8 +15,8 @@ from study.config.schema import Config
 from study.corpus.store import Corpus
 from study.formats.examples import Examples, assemble
 from study.formats.masking import choose_targets, hide
-from study.formats.randomness import scramble, stream, stream_seed, uniform
 from study.formats.rows import Draw, Format, Rows
+from study.rng import scramble, stream, stream_seed, uniform
 
 _ROWS_TO_ESTIMATE_LENGTH = 512
 

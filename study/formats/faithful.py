@@ -13,8 +13,8 @@ from study.config.pretraining import InputSettings
 from study.corpus.store import Split
 from study.formats.controlled import sentence_boundaries
 from study.formats.negatives import Negatives
-from study.formats.randomness import stream
 from study.formats.rows import Draw, Rows, documents_of, long_sentence_notes, pair_rows
+from study.rng import stream
 
 SHORT_TARGET_PROBABILITY = 0.1
 

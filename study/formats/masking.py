@@ -6,7 +6,7 @@ Every draw is a function of a token's key. Loops run over the draws within a row
 import numpy as np
 
 from study.formats.examples import Tokens
-from study.formats.randomness import uniform
+from study.rng import uniform
 
 LONGEST_NGRAM = 3
 LONGEST_SPAN = 5

@@ -6,18 +6,17 @@ import time
 from collections.abc import Callable
 
 from study.corpus.prepare import prepare
-from study.files.locks import locked
+from study.files.atomic import locked
 from study.model.loading import load_run
 from study.probes.probe import probe
 from study.probes.shortcuts import shortcuts
-from study.results import StepResult
+from study.records import Step, StepResult, has_weights, read_record
+from study.runs import Job, PlannedRun, save_config
 from study.tasks.finetune import finetune
-from study.tracking.runs import Job, Run, save_config
-from study.tracking.store import Step, has_weights, read_record
-from study.tracking.wandb_view import open_view
-from study.training.devices import tune_process
+from study.tracking.wandb.live import open_view
 from study.training.pretrain import pretrain
 from study.training.progress import Diverged, OnPoint
+from study.training.trainer import tune_process
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +39,7 @@ def execute(job: Job, *, wait: bool = True, on_tokens: Callable[[float], None] =
                 _carry_out(run, step, on_point, on_tokens)
 
 
-def _carry_out(run: Run, step: Step, on_point: OnPoint, on_tokens: Callable[[float], None]) -> None:
+def _carry_out(run: PlannedRun, step: Step, on_point: OnPoint, on_tokens: Callable[[float], None]) -> None:
     try:
         if step.kind == "shortcuts":  # every run on a corpus shares them
             with locked(step.path.parent):
@@ -69,14 +68,14 @@ def _record(step: Step, work: Callable[[], StepResult]) -> None:
     step.record(result, time.monotonic() - start)
 
 
-def _evaluate(run: Run, step: Step) -> StepResult:
+def _evaluate(run: PlannedRun, step: Step) -> StepResult:
     model = load_run(run.folder)
     if step.kind == "probe":
         return probe(model, prepare(run.config.corpus), run.config)
     return finetune(model, run.config, step.name)
 
 
-def _restore_weights(run: Run, on_point: OnPoint) -> None:
+def _restore_weights(run: PlannedRun, on_point: OnPoint) -> None:
     """A record counts without its weights, until a new probe or task needs them."""
     if has_weights(run.folder):
         return

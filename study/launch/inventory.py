@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from study.files.atomic import PARTIAL_SUFFIX
-from study.files.locks import Busy, is_locked, locked
-from study.launch.labels import control_name, run_label
-from study.tracking.runs import current_code
-from study.tracking.store import MANIFESTS, PRETRAIN_RECORD, RUNS, read_record, record_status
+from study.files.atomic import PARTIAL_SUFFIX, Busy, is_locked, locked
+from study.launch.jobs import control_name, run_label
+from study.records import MANIFESTS, PRETRAIN_RECORD, RUNS, read_record, record_status
+from study.runs import current_code
 
 STATES = ("done", "running", "interrupted", "waiting", "failed", "stale")
 

@@ -10,9 +10,8 @@ from study.config.schema import Config
 from study.corpus.prepare import prepare
 from study.corpus.store import Corpus
 from study.errors import StudyError
-from study.launch.labels import control_name, run_label
-from study.launch.sweeps import Sweep
-from study.tracking.runs import Job, Run, plan_run
+from study.launch.sweeps import SweepDefinition
+from study.runs import Job, PlannedRun, plan_run
 
 log = logging.getLogger(__name__)
 
@@ -21,23 +20,23 @@ log = logging.getLogger(__name__)
 class ArmRuns:
     """One run for each seed."""
 
-    trained: list[Run]
-    untrained: list[Run]
+    trained: list[PlannedRun]
+    untrained: list[PlannedRun]
 
 
 @dataclass(frozen=True)
 class SweepRuns:
-    sweep: Sweep
+    sweep: SweepDefinition
     arms: list[ArmRuns]
 
 
 def plan_sweeps(
-    sweeps: Sequence[Sweep], corpus_for: Callable[[CorpusSettings], Corpus] = prepare
+    sweeps: Sequence[SweepDefinition], corpus_for: Callable[[CorpusSettings], Corpus] = prepare
 ) -> list[SweepRuns]:
     """The runs of each sweep. A run is named after its data, so this prepares any missing corpus."""
     corpora: dict[CorpusSettings, Corpus] = {}
 
-    def runs(configs: Iterable[Config]) -> Iterator[Run]:
+    def runs(configs: Iterable[Config]) -> Iterator[PlannedRun]:
         for config in configs:
             if config.corpus not in corpora:
                 corpora[config.corpus] = corpus_for(config.corpus)
@@ -95,3 +94,12 @@ def check_jobs(jobs: Sequence[Job]) -> None:
                     raise StudyError(f"{job.name}: {error}") from None
                 for note in filter(is_new, batches.format.notes()):
                     log.info("%s: %s", config.input.format, note)
+
+
+def control_name(arm: str, shared: bool) -> str:
+    """Arms with different encoders each have a control of their own, which takes the arm's name."""
+    return "no pretraining" if shared else f"{arm} without pretraining"
+
+
+def run_label(sweep: str, arm: str, seed: int) -> str:
+    return f"{sweep}: {arm}, seed {seed}"

@@ -9,10 +9,18 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
-from study.launch.machine import gpus, worker_environments
 from study.launch.progress import SECONDS_BETWEEN_LOGGED_LINES, LaunchProgress
-from study.launch.worker import BUSY, LOG_FILE, PRELOAD, exiting_on_sigterm, stop_workers, work
-from study.tracking.runs import Job
+from study.launch.worker import (
+    BUSY,
+    LOG_FILE,
+    PRELOAD,
+    exiting_on_sigterm,
+    gpus,
+    stop_workers,
+    work,
+    worker_environments,
+)
+from study.runs import Job
 
 
 @dataclass

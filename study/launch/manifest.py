@@ -7,9 +7,8 @@ from study.config.schema import Config
 from study.corpus.prepare import prepare
 from study.files.atomic import write_json
 from study.launch.jobs import SweepRuns
-from study.results import digest
-from study.tracking.runs import Run
-from study.tracking.store import FORMAT_VERSION, MANIFESTS, REPORTED, manifest_path, read_record
+from study.records import FORMAT_VERSION, MANIFESTS, REPORTED, digest, manifest_path, read_record
+from study.runs import PlannedRun
 
 
 def manifest_of(planned: SweepRuns) -> dict[str, Any]:
@@ -77,7 +76,7 @@ def _margins(config: Config) -> dict[str, float]:
     return {"points": config.report.margin, "nats": config.report.loss_margin}
 
 
-def _entry(run: Run) -> dict[str, Any]:
+def _entry(run: PlannedRun) -> dict[str, Any]:
     return {
         "seed": run.config.seed,
         "stale": run.is_stale(),

@@ -1,24 +1,129 @@
-"""What a sweep would do: its arms, what differs between them, its cost, and what it could detect."""
+"""What a sweep would do: its arms, what differs between them, its cost, and what it could detect.
+
+Times come from the runs made here, or else from this machine's matrix-multiply rate.
+"""
 
 import itertools
+import statistics
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from threadpoolctl import threadpool_limits
+
 from study.config.identity import canonical, differences, identity
+from study.config.rules import is_paired
 from study.config.schema import Config
 from study.corpus.prepare import find_prepared
-from study.launch.estimate import Speed, run_flops
 from study.launch.jobs import SweepRuns, jobs_of, plan_sweeps
-from study.launch.machine import gpus, worker_environments
 from study.launch.manifest import manifest_of
-from study.launch.sweeps import Sweep, compared_settings
+from study.launch.sweeps import SweepDefinition, compared_settings
+from study.launch.worker import gpus, worker_environments
+from study.model.sizes import shape_fields, training_flops
+from study.records import RUNS, read_record
+from study.runs import CONFIG_FILE
 
+RUNS_CONSULTED = 12
+# Until there are runs to go by: the share of the measured rate that training reaches, the share of a row that
+# pairs fill, and the tokens that a probe's boundary and a fine-tuning pass through the encoder.
+EFFICIENCY = 0.5
+PAIR_ROW_FILL = 0.72
+PROBE_ROWS_PER_BOUNDARY = 8
+TASK_TOKENS = 1_500_000
 Steps = list[tuple[Config, str]]  # what one job has yet to do, by name
 
 
-def plan(sweep: Sweep, speed: Speed, seeds: int | None = None, workers: int | None = None) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Speed:
+    flops_per_second: float  # of one worker
+    step_tokens: dict[
+        str, float
+    ]  # by step name: its work, in training passes of one token through the encoder
+    basis: str
+
+    def seconds(self, config: Config, step_name: str) -> float:
+        if step_name == "pretrain":
+            return run_flops(config) / self.flops_per_second
+        guess = {
+            "probe": config.probe.boundaries * PROBE_ROWS_PER_BOUNDARY * _row_length(config) / 3,
+            "shortcuts": 0,
+        }
+        tokens = self.step_tokens.get(step_name, guess.get(step_name, TASK_TOKENS))
+        return tokens * _encoder_flops(config.model.layers, config.model.hidden_size) / self.flops_per_second
+
+
+def run_flops(config: Config) -> int:
+    tokens = config.train.tokens
+    counts = {
+        "tokens": tokens,
+        "predicted_tokens": tokens * config.masking.rate,
+        "squared_lengths": tokens * _row_length(config),
+    }
+    return training_flops(
+        shape_fields(config, config.corpus.vocab_size),
+        counts,
+        two_streams=config.objective.token == "plm",
+        pair_head=config.objective.pair != "none",
+    )
+
+
+def measure_speed(config: Config) -> Speed:
+    runs = list(_recent_runs())
+    if not runs:
+        rate = matrix_multiply_rate() * config.runtime.threads * EFFICIENCY
+        return Speed(rate, {}, "this machine's CPU matrix-multiply rate; rough until there are runs")
+    rate = statistics.median(first["details"]["flops"] / first["provenance"]["seconds"] for first, _ in runs)
+    tokens = defaultdict(list)
+    for first, later in runs:
+        if layers := first["settings"]["model.layers"]:
+            for record in later:
+                per_token = _encoder_flops(layers, first["settings"]["model.hidden_size"])
+                tokens[record["name"]].append(record["provenance"]["seconds"] * rate / per_token)
+    typical = {name: statistics.median(values) for name, values in tokens.items()}
+    return Speed(rate, typical, f"the speed of {len(runs)} runs made here")
+
+
+def matrix_multiply_rate() -> float:
+    """FLOP/s on one core, at the best of a few tries."""
+    matrix = np.ones((512, 512), np.float32)
+    times = []
+    with threadpool_limits(1):
+        for _ in range(5):
+            start = time.perf_counter()
+            matrix @ matrix
+            times.append(time.perf_counter() - start)
+    return 2 * len(matrix) ** 3 / min(times)
+
+
+def _recent_runs() -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
+    """Pretraining records with their later steps. Records from elsewhere have no config beside them."""
+    configs = sorted(RUNS.glob(f"*/{CONFIG_FILE}"), key=lambda path: -path.stat().st_mtime)
+    folders = [path.parent for path in configs if path.with_name("pretrain.json").exists()]
+    found = 0
+    for folder in folders:
+        first = read_record(folder / "pretrain.json")
+        if first["details"].get("flops") and first["provenance"]["seconds"]:
+            later = map(read_record, [*folder.glob("probe-*.json"), *folder.glob("task-*.json")])
+            yield first, [record for record in later if record["status"] == "complete"]
+            if (found := found + 1) == RUNS_CONSULTED:
+                return
+
+
+def _row_length(config: Config) -> float:
+    return config.input.max_length * (PAIR_ROW_FILL if is_paired(config.input.format) else 1)
+
+
+def _encoder_flops(layers: int, width: int) -> float:
+    return 6 * 12 * layers * width**2
+
+
+def plan(
+    sweep: SweepDefinition, speed: Speed, seeds: int | None = None, workers: int | None = None
+) -> dict[str, Any]:
     """It prepares nothing: without its corpus, a sweep has no finished runs."""
     planned = plan_sweeps([sweep])[0] if _is_prepared(sweep) else None
     arms = [_arm(sweep, index, planned) for index in range(len(sweep.arms))]
@@ -37,7 +142,7 @@ def plan(sweep: Sweep, speed: Speed, seeds: int | None = None, workers: int | No
     }
 
 
-def cost(sweeps: Sequence[Sweep], speed: Speed, workers: int | None = None) -> dict[str, Any]:
+def cost(sweeps: Sequence[SweepDefinition], speed: Speed, workers: int | None = None) -> dict[str, Any]:
     """What is left to do. A run that sweeps share counts once."""
     prepared, control = all(map(_is_prepared, sweeps)), sweeps[0].control
     missing = _missing_steps(sweeps) if prepared else _every_step(sweeps)
@@ -52,11 +157,11 @@ def cost(sweeps: Sequence[Sweep], speed: Speed, workers: int | None = None) -> d
     }
 
 
-def _is_prepared(sweep: Sweep) -> bool:
+def _is_prepared(sweep: SweepDefinition) -> bool:
     return all(find_prepared(corpus) for corpus in {arm.config(0).corpus for arm in sweep.arms})
 
 
-def _arm(sweep: Sweep, index: int, planned: SweepRuns | None) -> dict[str, Any]:
+def _arm(sweep: SweepDefinition, index: int, planned: SweepRuns | None) -> dict[str, Any]:
     arm, seed = sweep.arms[index], sweep.seeds[0]
     control, own = compared_settings(sweep.arms[0], seed), compared_settings(arm, seed)
     runs = planned.arms[index].trained if planned else []
@@ -69,12 +174,12 @@ def _arm(sweep: Sweep, index: int, planned: SweepRuns | None) -> dict[str, Any]:
     }
 
 
-def _missing_steps(sweeps: Sequence[Sweep]) -> list[Steps]:
+def _missing_steps(sweeps: Sequence[SweepDefinition]) -> list[Steps]:
     jobs = jobs_of(plan_sweeps(sweeps))
     return [[(run.config, step.name) for run, step in job.work_left()] for job in jobs]
 
 
-def _every_step(sweeps: Sequence[Sweep]) -> list[Steps]:
+def _every_step(sweeps: Sequence[SweepDefinition]) -> list[Steps]:
     """Without their corpus runs have no names, so equal ones are told by their settings."""
     jobs: dict[object, dict[str, Config]] = defaultdict(dict)
     for sweep in sweeps:
@@ -88,6 +193,6 @@ def _every_step(sweeps: Sequence[Sweep]) -> list[Steps]:
 def _detectable(planned: SweepRuns | None, arms: list[dict[str, Any]], seeds: int) -> dict[str, float]:
     if planned is None or arms[0]["done"] < 2:
         return {}
-    from analysis.power import smallest_detectable
+    from analysis.results import smallest_detectable
 
     return smallest_detectable(Path(), manifest_of(planned), seeds)

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 from study.config.schema import Config
 from study.corpus.store import Corpus
 from study.errors import StudyError
-from study.results import StepResult
-from study.tracking.runs import model_folder, probe_step, shortcuts_step
-from study.tracking.store import Step
+from study.records import Step, StepResult
+from study.runs import model_folder, probe_step, shortcuts_step
 
 if TYPE_CHECKING:
     from study.model.loading import LoadedModel
@@ -31,7 +30,7 @@ class ModelProbes:
 
     def untrained(self) -> Step:
         def work() -> StepResult:
-            from study.probes.untrained import untrained
+            from study.probes.frozen import untrained
 
             return self._probe(untrained(self._model))
 
@@ -39,13 +38,13 @@ class ModelProbes:
 
     @cached_property
     def _model(self) -> "LoadedModel":
-        from study.tracking.models import load_model
+        from study.model.loading import load_model
 
         return load_model(self.name, trust_remote_code=self.trust_remote_code)
 
     def _probe(self, model: "LoadedModel") -> StepResult:
         from study.probes.probe import probe
-        from study.training.devices import tune_process
+        from study.training.trainer import tune_process
 
         tune_process(self.config.runtime.threads)
         log.info("Probing %s on up to %s boundaries.", model.name, f"{self.config.probe.boundaries:,}")

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from study.tracking.runs import Job
+from study.runs import Job
 
 # Probes and tasks follow a pretraining; until a job has ended, this is the guess at their share of its time.
 SHARE_AFTER_PRETRAINING = 0.3

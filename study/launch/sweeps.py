@@ -1,25 +1,129 @@
-"""Expands a sweep into arms of resolved configs, and refuses arms that differ in more than its factor."""
+"""From a W&B grid sweep file to its arms, refusing those that differ in more than its factor."""
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from study.config.fields import spelling
 from study.config.identity import canonical, differences
-from study.config.resolve import resolve
+from study.config.resolve import parse_key, parse_setting, resolve
 from study.config.schema import Config, values_of
-from study.errors import StudyError
-from study.launch.sweep_file import SweepFile, find_sweep, read_sweep
-from study.tracking.store import file_name
+from study.errors import StudyError, suggestion
+from study.files.yaml_files import read_yaml
+from study.records import file_name
 
+SWEEPS = Path("sweeps")
+BUILT_IN_WORKSPACE = Path(__file__).parents[1] / "workspace"
+DESIGNS = ("one-factor", "factorial")
+_KEYS = (
+    *("name", "description", "method", "parameters", "design", "command", "program"),
+    *("metric", "project", "entity", "run_cap", "early_terminate"),
+)
 MAX_RUNS = 10_000
 _RECORDED_AS = {"corpus": ["corpus.digest", "corpus.tokenizer_digest"]}
 
 
 @dataclass(frozen=True)
-class Arm:
+class SweepFile:
+    path: Path
+    name: str
+    description: str
+    design: str
+    fixed: dict[str, Any]
+    factors: dict[str, list[Any]]  # the first value is the control
+    seeds: list[int]
+
+
+def find_sweep(name: str) -> Path:
+    """A path, or the name of a file in the workspace's sweeps/ folder or among the built-in sweeps."""
+    known = {
+        path.stem: path
+        for folder in (BUILT_IN_WORKSPACE / SWEEPS, SWEEPS)
+        for path in sorted(folder.glob("*.y*ml"))
+    }
+    if Path(name).is_file():
+        return Path(name)
+    stem = Path(name).stem if Path(name).parent == SWEEPS else name
+    if found := known.get(stem) or known.get(spelling(stem)):
+        return found
+    raise StudyError(
+        f"'{name}' is neither a file nor a sweep.{suggestion(stem, known)} Sweeps: {', '.join(known)}."
+    )
+
+
+def read_sweep(path: Path) -> SweepFile:
+    content = {spelling(key).replace("-", "_"): value for key, value in read_yaml(path).items()}
+    try:
+        return _parse_file(path, content)
+    except StudyError as error:
+        raise StudyError(f"{path}: {error}") from None
+
+
+def _parse_file(path: Path, content: dict[str, Any]) -> SweepFile:
+    for key in sorted(content.keys() - set(_KEYS)):
+        raise StudyError(f"'{key}' is not a key of a sweep file.{suggestion(key, _KEYS)}")
+    if spelling(content.get("method", "grid")) != "grid":
+        raise StudyError(
+            f"method is '{content['method']}', but a comparison needs `grid`. For a search, see `study tune`."
+        )
+    design = spelling(content.get("design", DESIGNS[0]))
+    levels: dict[str, list[Any]] = {}
+    for given_key, given in _parameters(content.get("parameters")):
+        if spelling(given_key) == "design":  # W&B allows no keys of our own, except as parameters
+            design = spelling(given[0])
+            continue
+        key = parse_key(given_key)
+        if key in levels:
+            raise StudyError(f"{key} is given twice.")
+        levels[key] = [parse_setting(key, value)[1] for value in given]
+        if len(set(levels[key])) < len(given):
+            raise StudyError(f"{key} lists the same value twice: {given}.")
+    if design not in DESIGNS:
+        raise StudyError(f"design cannot be '{design}'; it takes {' or '.join(DESIGNS)}.")
+    seeds = levels.pop("seed", [])
+    factors = {key: values for key, values in levels.items() if len(values) > 1}
+    _check_factors(list(factors), design)
+    fixed = {key: values[0] for key, values in levels.items() if key not in factors}
+    name, description = str(content.get("name") or path.stem), str(content.get("description") or "").strip()
+    return SweepFile(path, name, description, design, fixed, factors, seeds)
+
+
+def _parameters(parameters: Any, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    if not isinstance(parameters, Mapping) or not parameters:
+        raise StudyError(
+            f"{prefix}parameters must hold lines such as `objective.pair: {{values: [nsp, sop]}}`."
+        )
+    for name, entry in parameters.items():
+        key = f"{prefix}{name}"
+        form = {spelling(word): value for word, value in entry.items()} if isinstance(entry, Mapping) else {}
+        if list(form) == ["parameters"]:
+            yield from _parameters(form["parameters"], f"{key}.")
+        elif list(form) == ["value"]:
+            yield key, [form["value"]]
+        elif list(form) == ["values"] and isinstance(form["values"], list) and form["values"]:
+            yield key, form["values"]
+        else:
+            raise StudyError(f"{key} must be `{{value: X}}` or `{{values: [X, Y]}}`, not {entry!r}.")
+
+
+def _check_factors(factors: list[str], design: str) -> None:
+    if not factors:
+        raise StudyError("no parameter besides seed has several `values`, so there is nothing to compare.")
+    if len(factors) > 1 and design != "factorial":
+        raise StudyError(
+            f"this sweep changes {' and '.join(factors)} together, so no difference could be put down to "
+            "one of them. Give all but one a single `value`, or cross them on purpose with "
+            "`design: factorial`."
+        )
+    if len(factors) == 1 and design == "factorial":
+        raise StudyError(f"a factorial design needs two factors, and only {factors[0]} varies.")
+
+
+@dataclass(frozen=True)
+class ArmDefinition:
     name: str
     levels: Mapping[str, Any]  # the value of each factor
     given: Mapping[str, Any]  # every setting that someone gave, before the scale's defaults
@@ -34,7 +138,7 @@ class Arm:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class SweepDefinition:
     path: Path
     name: str
     description: str
@@ -42,7 +146,7 @@ class Sweep:
     factors: Mapping[str, Sequence[Any]]
     changes: Mapping[str, Sequence[str]]  # the recorded settings that each factor changes
     seeds: Sequence[int]
-    arms: Sequence[Arm]  # the control first
+    arms: Sequence[ArmDefinition]  # the control first
     variant_of: str | None = None
 
     @property
@@ -50,10 +154,12 @@ class Sweep:
         return self.arms[0].config(self.seeds[0])
 
 
-def load_sweeps(names: Sequence[str], params: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Sweep]:
+def load_sweeps(
+    names: Sequence[str], params: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> list[SweepDefinition]:
     """The named sweeps, or else those that params.yaml lists."""
     names = names or resolve(params, overrides).sweeps
-    sweeps: dict[str, Sweep] = {}
+    sweeps: dict[str, SweepDefinition] = {}
     for sweep in (load_sweep(name, params, overrides) for name in names):
         other = sweeps.setdefault(file_name(sweep.name), sweep)
         if other.path.resolve() != sweep.path.resolve():
@@ -61,7 +167,7 @@ def load_sweeps(names: Sequence[str], params: Mapping[str, Any], overrides: Mapp
     return list(sweeps.values())
 
 
-def load_sweep(name: str, params: Mapping[str, Any], overrides: Mapping[str, Any]) -> Sweep:
+def load_sweep(name: str, params: Mapping[str, Any], overrides: Mapping[str, Any]) -> SweepDefinition:
     """Settings come from params.yaml, then the sweep file, then --set."""
     file = read_sweep(find_sweep(name))
     try:
@@ -80,7 +186,7 @@ def level_name(value: Any) -> str:
     )
 
 
-def _expand(file: SweepFile, params: Mapping[str, Any], overrides: Mapping[str, Any]) -> Sweep:
+def _expand(file: SweepFile, params: Mapping[str, Any], overrides: Mapping[str, Any]) -> SweepDefinition:
     for key in file.factors.keys() & overrides.keys():
         raise StudyError(f"{key} is this sweep's factor, so --set cannot fix it.")
     seeds = [overrides["seed"]] if "seed" in overrides else file.seeds or [params.get("seed", 0)]
@@ -93,13 +199,19 @@ def _expand(file: SweepFile, params: Mapping[str, Any], overrides: Mapping[str, 
     for values in itertools.product(*file.factors.values()):
         levels = dict(zip(file.factors, values, strict=True))
         arms.append(
-            Arm(" / ".join(level_name(value) or "default" for value in values), levels, shared | levels)
+            ArmDefinition(
+                " / ".join(level_name(value) or "default" for value in values), levels, shared | levels
+            )
         )
     changes = _check_arms(arms, file.factors, seeds[0])
-    return Sweep(file.path, file.name, file.description, file.design, file.factors, changes, seeds, arms)
+    return SweepDefinition(
+        file.path, file.name, file.description, file.design, file.factors, changes, seeds, arms
+    )
 
 
-def _check_arms(arms: Sequence[Arm], factors: Mapping[str, Sequence[Any]], seed: int) -> dict[str, list[str]]:
+def _check_arms(
+    arms: Sequence[ArmDefinition], factors: Mapping[str, Sequence[Any]], seed: int
+) -> dict[str, list[str]]:
     """Moving one factor from its control must change one resolved setting, wherever the others stand."""
     settings = {tuple(arm.levels.values()): compared_settings(arm, seed) for arm in arms}
     changes: dict[str, set[str]] = {factor: set() for factor in factors}
@@ -121,7 +233,7 @@ def _check_arms(arms: Sequence[Arm], factors: Mapping[str, Sequence[Any]], seed:
     return {factor: sorted(keys) for factor, keys in changes.items()}
 
 
-def compared_settings(arm: Arm, seed: int) -> dict[str, Any]:
+def compared_settings(arm: ArmDefinition, seed: int) -> dict[str, Any]:
     """Everything that can change a score."""
     try:
         config = arm.config(seed)

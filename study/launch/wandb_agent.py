@@ -1,6 +1,8 @@
 """The W&B launcher: `wandb sweep`, then one `wandb agent` for each worker.
 
-Whatever the agents leave undone, as in an outage, is run by the local launcher.
+Run as `python -m study.launch.wandb_agent SWEEP IDLE_SECONDS`, this file is the stock agent, made to stop
+when its launcher does or when the server stops giving it work. Whatever the agents leave undone, as in an
+outage, is run by the local launcher.
 """
 
 import contextlib
@@ -8,25 +10,29 @@ import json
 import logging
 import os
 import re
+import select
+import signal
 import subprocess
 import sys
 import sysconfig
+import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import psutil
 import yaml
 
 from study.errors import StudyError
 from study.files.atomic import write_bytes
 from study.launch.jobs import SweepRuns, jobs_of
 from study.launch.local import run_locally
-from study.launch.machine import gpus, worker_environments
-from study.launch.sweep_file import BUILT_IN_WORKSPACE
-from study.launch.sweeps import Sweep
-from study.tracking.runs import Job
-from study.tracking.store import read_record, record_status
-from study.tracking.wandb_account import (
+from study.launch.sweeps import BUILT_IN_WORKSPACE, SweepDefinition
+from study.launch.worker import SECONDS_TO_SAVE_A_CHECKPOINT, gpus, worker_environments
+from study.records import read_record, record_status
+from study.runs import Job
+from study.tracking.wandb.account import (
     check_destination,
     client_environment,
     destination,
@@ -35,7 +41,9 @@ from study.tracking.wandb_account import (
     require_login,
     scratch_folder,
 )
-from study.tracking.wandb_upload import NO_ANSWER, note_outage
+from study.tracking.wandb.upload import NO_ANSWER, note_outage
+
+SECONDS_BETWEEN_HEARTBEATS = 5  # the agent's own
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +71,7 @@ def run_with_wandb(
     return lines + run_locally(left, workers)
 
 
-def wandb_config(sweep: Sweep, assignments: Sequence[str]) -> dict[str, Any]:
+def wandb_config(sweep: SweepDefinition, assignments: Sequence[str]) -> dict[str, Any]:
     """Only W&B's own keys, whatever the file holds. Each run reads the fixed settings from the file."""
     built_in = sweep.path.is_relative_to(BUILT_IN_WORKSPACE)
     source = sweep.path.stem if built_in else os.path.relpath(sweep.path)
@@ -79,7 +87,7 @@ def wandb_config(sweep: Sweep, assignments: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _create(sweep: Sweep, assignments: Sequence[str], scratch: Path) -> str:
+def _create(sweep: SweepDefinition, assignments: Sequence[str], scratch: Path) -> str:
     """The sweep's name on the server, or nothing if the server cannot be reached."""
     settings, file = sweep.control.wandb, scratch / "sweep.yaml"
     check_destination(settings)
@@ -109,7 +117,7 @@ def _write_config(file: Path, config: dict[str, Any]) -> None:
     write_bytes(file, yaml.safe_dump(json.loads(json.dumps(config)), sort_keys=False).encode())
 
 
-def _run_agents(name: str, sweep: Sweep, workers: int | None, scratch: Path) -> None:
+def _run_agents(name: str, sweep: SweepDefinition, workers: int | None, scratch: Path) -> None:
     """However this ends, closing an agent's input tells it to checkpoint its run and stop."""
     config = sweep.control
     places = worker_environments(config, gpus(config), workers)[: len(sweep.arms) * len(sweep.seeds)]
@@ -117,7 +125,7 @@ def _run_agents(name: str, sweep: Sweep, workers: int | None, scratch: Path) -> 
         sys.executable,
         "-P",
         "-m",
-        "study.launch.wandb_watch",
+        "study.launch.wandb_agent",
         name,
         str(config.wandb.timeout_seconds),
     ]
@@ -138,7 +146,7 @@ def _run_agents(name: str, sweep: Sweep, workers: int | None, scratch: Path) -> 
             agent.wait()
 
 
-def _environment(sweep: Sweep, scratch: Path) -> dict[str, str]:
+def _environment(sweep: SweepDefinition, scratch: Path) -> dict[str, str]:
     entity, project = destination(sweep.control.wandb)
     return client_environment(scratch) | {
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]),
@@ -155,3 +163,36 @@ def _failures(job: Job) -> set[tuple[str, int]]:
     """With the time of each, to tell a new failure from one that an earlier launch left."""
     failed = [step.path for _, step in job.steps() if record_status(step.path) == "failed"]
     return {(read_record(path)["details"]["error"], path.stat().st_mtime_ns) for path in failed}
+
+
+def watch(idle_seconds: float) -> None:
+    last_busy = time.monotonic()
+    while time.monotonic() - last_busy < idle_seconds + 2 * SECONDS_BETWEEN_HEARTBEATS:
+        if select.select([sys.stdin], [], [], 0.5)[0]:  # the launcher closed it, or died
+            break
+        if _trainings():
+            last_busy = time.monotonic()
+    trainings = _trainings()
+    for training in trainings:
+        with contextlib.suppress(psutil.Error):
+            training.terminate()
+    _, alive = psutil.wait_procs(trainings, SECONDS_TO_SAVE_A_CHECKPOINT)
+    for training in (*alive, *_trainings()):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(training.pid, signal.SIGKILL)
+    os._exit(1)
+
+
+def _trainings() -> list[psutil.Process]:
+    found = []
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.Error):
+            found += [child] if "--parameters" in child.cmdline() else []
+    return found
+
+
+if __name__ == "__main__":
+    from wandb.cli.cli import cli
+
+    threading.Thread(target=watch, args=(float(sys.argv[2]),), daemon=True).start()
+    cli(["agent", sys.argv[1]])

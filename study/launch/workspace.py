@@ -7,7 +7,7 @@ from pathlib import Path
 
 from study.errors import StudyError
 from study.files.atomic import write_bytes
-from study.launch.sweep_file import BUILT_IN_WORKSPACE
+from study.launch.sweeps import BUILT_IN_WORKSPACE
 
 IGNORED_BY_GIT = ("/corpora/", "/runs/", "/manifests/", "/report/", "/.*.json", "__pycache__/")
 

@@ -1,17 +1,31 @@
-"""The encoder with its pretraining heads, and its weights at the start of a run."""
+"""The encoder with its pretraining heads: its weights at the start of a run, and its folder at the end.
+
+A run's model/ folder holds safetensors, a description in JSON and the tokenizer. Nothing in it is code.
+"""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from study.config.schema import Config
-from study.formats.randomness import stream_seed
+from study.errors import StudyError
+from study.files.atomic import write_bytes, write_json
 from study.model.encoder import Encoder, Shape
 from study.model.heads import PAIR_HEADS, SegmentsHead, TokenHead
 from study.model.products import use_fast_products
 from study.model.sizes import shape_fields
+from study.rng import stream_seed
 
 BERT_SCALE = 0.02
+MODEL_VERSION = 1
+DESCRIPTION = "network.json"
 
 
 class Network(nn.Module):
@@ -65,3 +79,29 @@ def _start_compact(network: Network, token_counts: np.ndarray) -> None:
         # With equal query and key weights, a head without positions starts by finding repeated words.
         query, key, _ = attention.get_parameter("qkv.weight").view(3, shape.heads, -1)
         key[shape.local_heads :] = query[shape.local_heads :]
+
+
+def save_network(network: Network, folder: Path, tokenizer_folder: Path, facts: dict[str, Any]) -> None:
+    for path in sorted(tokenizer_folder.iterdir()):
+        write_bytes(folder / "tokenizer" / path.name, path.read_bytes())
+    weights = {name: tensor.detach().cpu().contiguous() for name, tensor in network.state_dict().items()}
+    write_bytes(folder / "weights.safetensors", save(weights))
+    description = {
+        "format_version": MODEL_VERSION,
+        "shape": dataclasses.asdict(network.encoder.shape),
+        "pair_head": network.pair_head_name,
+        **facts,
+    }
+    write_json(folder / DESCRIPTION, description, indent=2)  # last, since it marks the folder as whole
+
+
+def load_network(folder: Path) -> tuple[Network, dict[str, Any]]:
+    try:
+        description = json.loads((folder / DESCRIPTION).read_bytes())
+        if description["format_version"] > MODEL_VERSION:
+            raise StudyError(f"{folder} was written by a newer release. Upgrade to open it.")
+        network = Network(Shape(**description["shape"]), description["pair_head"])
+        network.load_state_dict(load_file(folder / "weights.safetensors"))
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        raise StudyError(f"{folder}: the model is damaged or incomplete: {error}") from error
+    return network.eval(), description

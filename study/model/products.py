@@ -1,15 +1,30 @@
-"""Matrix products through oneDNN on AMD processors, where torch's default, MKL, can be half as fast."""
+"""Quicker arithmetic on a CPU: products through oneDNN, and the token loss in one tensor instead of four.
 
+On AMD processors torch's default, MKL, can be half as fast as oneDNN. The choice follows the maker and not a
+timing, so that one machine always rounds the same way.
+"""
+
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from study.processor import ONEDNN_IS_FASTER, ROW_MULTIPLE
+from study.model.heads import TokenHead
 
+_PROCESSOR = Path("/proc/cpuinfo")
+ONEDNN_IS_FASTER = (
+    torch.backends.mkldnn.is_available()
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    and _PROCESSOR.exists()
+    and "AuthenticAMD" in _PROCESSOR.read_text()
+)
+# oneDNN builds a kernel for each new shape, which takes longer than a product, so rows come in multiples.
+ROW_MULTIPLE = 64
 _LEAST_MULTIPLICATIONS = 2**22
 _HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+_TARGET_MULTIPLE = 16
 
 
 def suits_onednn(left: Tensor, right: Tensor) -> bool:
@@ -71,3 +86,30 @@ class _Linear(nn.Linear):
         if suits_onednn(input, self.weight):
             return _Product.apply(input, self.weight, self.bias)
         return super().forward(input)
+
+
+def summed_loss(head: TokenHead, states: Tensor, words: Tensor, targets: Tensor) -> Tensor:
+    if torch.is_autocast_enabled(states.device.type):
+        return functional.cross_entropy(head(states, words), targets, reduction="sum")
+    return _FusedLoss.apply(head.features(states), words, head.bias, targets)
+
+
+class _FusedLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
+        features, context.targets = with_round_rows(features, _TARGET_MULTIPLE), len(targets)
+        logits = product(features, weight, bias)
+        errors = torch.softmax(logits, 1, out=logits)
+        errors[len(targets) :] = 0
+        rows = torch.arange(len(targets), device=targets.device)
+        likelihoods = errors[rows, targets]
+        errors[rows, targets] = likelihoods - 1
+        context.save_for_backward(features, weight, errors)
+        return -likelihoods.clamp(min=torch.finfo(errors.dtype).tiny).log().sum()
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        features, weight, errors = context.saved_tensors
+        scale = gradients[0]
+        for_features = product(errors, weight.T)[: context.targets] * scale
+        return for_features, weight_gradient(errors, features * scale), errors.sum(0) * scale, None

@@ -12,15 +12,15 @@ from torch.nn import functional
 
 from study.config.schema import Config
 from study.formats.batches import step_count
-from study.formats.data_modules import Batch
 from study.formats.examples import Examples
-from study.formats.packing import Packed
-from study.formats.randomness import stream_seed
 from study.formats.views import View
 from study.model.encoder import Block
-from study.model.fused_loss import summed_loss
 from study.model.network import Network
-from study.objectives.optimizer import Optimizer, schedule
+from study.model.packed import Packed
+from study.model.products import summed_loss
+from study.rng import stream_seed
+from study.training.data import Batch
+from study.training.optimizer import Optimizer, schedule
 
 
 class Objective(lightning.LightningModule, ABC):

@@ -12,9 +12,8 @@ from study.config.schema import Config
 from study.corpus.store import Corpus, Split
 from study.errors import StudyError
 from study.formats.rows import Draw
-from study.probes.cues import Cues
 from study.probes.pairs import Pairs, negatives_stream, sample, true_then_false
-from study.probes.shortcuts import TRAINING_UNITS, VALIDATION_UNITS, shortcut_calls, training_documents
+from study.probes.shortcuts import TRAINING_UNITS, VALIDATION_UNITS, Cues, shortcut_calls, training_documents
 from study.probes.summary import score
 
 

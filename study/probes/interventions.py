@@ -1,20 +1,60 @@
-"""Changes to a probe's text that remove one cue and add none."""
+"""A probe's segments in a model's own tokens, and changes to them that remove one cue and add none."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from tokenizers import Tokenizer
 
-from study.corpus.store import Split
-from study.formats.randomness import stream
-from study.probes.segments import WORD, Segment
+from study.corpus.store import Corpus, Split
+from study.rng import stream
 
-Row = tuple[np.ndarray, np.ndarray]  # the token ids of A and of B
+WORD = re.compile(r"\w+|\S")
+PairIds = tuple[np.ndarray, np.ndarray]  # the token ids of A and of B
 FUNCTION_WORD_SHARE = 0.5
 _SENTENCES_COUNTED = 50_000
 
 
-def shuffle_words(segments: Sequence[Segment], pairs: np.ndarray) -> list[Row]:
+@dataclass(frozen=True)
+class Segment:
+    ids: np.ndarray
+    word_of: np.ndarray  # for each token, its place in `words`
+    words: list[str]  # in lower case, as far as the tokens reach; a punctuation mark is one too
+
+
+def is_corpus_tokenizer(tokenizer: Tokenizer, corpus: Corpus) -> bool:
+    stored = Tokenizer.from_file(str(corpus.tokenizer_folder / "tokenizer.json"))
+    return bool(stored.to_str() == tokenizer.to_str())
+
+
+def stored_ids(split: Split, spans: np.ndarray) -> list[np.ndarray]:
+    tokens = np.asarray(split.tokens)
+    return [tokens[start:stop] for start, stop in spans.tolist()]
+
+
+def retokenized(split: Split, spans: np.ndarray, tokenizer: Tokenizer, limit: int) -> list[Segment]:
+    """The sentences that each span touches, cut to `limit` of the model's tokens."""
+    assert split.texts is not None
+    sentences = np.searchsorted(split.sentence_starts, spans).tolist()
+    texts = [" ".join(split.texts[first:stop]) for first, stop in sentences]
+    encodings = tokenizer.encode_batch(texts, add_special_tokens=False)
+    return [
+        _segment(text, encoding.ids[:limit], encoding.offsets[:limit])
+        for text, encoding in zip(texts, encodings, strict=True)
+    ]
+
+
+def _segment(text: str, ids: list[int], offsets: list[tuple[int, int]]) -> Segment:
+    words = list(WORD.finditer(text))
+    # A token belongs to the first word that ends after the token starts, so a leading space goes with it.
+    word_of = np.searchsorted([word.end() for word in words[:-1]], [start for start, _ in offsets], "right")
+    reached = words[: word_of.max(initial=-1) + 1]
+    return Segment(np.array(ids, np.int64), word_of, [word.group().lower() for word in reached])
+
+
+def shuffle_words(segments: Sequence[Segment], pairs: np.ndarray) -> list[PairIds]:
     """Each word keeps its pieces together, and a segment reads the same in every pair that holds it."""
     shuffled = []
     for number, segment in enumerate(segments):
@@ -32,7 +72,7 @@ def function_words(split: Split) -> set[str]:
     return {word for word, _ in ranked[: np.searchsorted(running, running[-1] * FUNCTION_WORD_SHARE)]}
 
 
-def hide_shared(segments: Sequence[Segment], pairs: np.ndarray, common: set[str], mask: int) -> list[Row]:
+def hide_shared(segments: Sequence[Segment], pairs: np.ndarray, common: set[str], mask: int) -> list[PairIds]:
     """Mask the content words that A and B share.
 
     True pairs share more, so the number of masks would tell the label. Hence an A hides what it shares with

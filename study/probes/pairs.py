@@ -12,9 +12,9 @@ from study.corpus.store import Corpus, Split
 from study.errors import StudyError
 from study.formats.controlled import ControlledPairs
 from study.formats.negatives import Negatives
-from study.formats.randomness import stream
 from study.formats.rows import Rows, documents_at
-from study.results import Measure, digest
+from study.records import Measure, digest
+from study.rng import stream
 
 # The closest in length of only a few draws is too seldom very short or very long, which tells the label.
 LENGTH_MATCHING_TRIES = 64

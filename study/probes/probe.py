@@ -10,13 +10,19 @@ from study.corpus.store import Corpus
 from study.errors import StudyError
 from study.model.heads import SegmentsHead
 from study.model.loading import LoadedModel
-from study.probes.features import Features, encode
-from study.probes.interventions import Row, function_words, hide_shared, shuffle_words
+from study.probes.frozen import Features, encode, fit_head
+from study.probes.interventions import (
+    PairIds,
+    function_words,
+    hide_shared,
+    is_corpus_tokenizer,
+    retokenized,
+    shuffle_words,
+    stored_ids,
+)
 from study.probes.pairs import Pairs, distinct, probe_set
-from study.probes.refit import fit_head
-from study.probes.segments import is_corpus_tokenizer, retokenized, stored_ids
-from study.results import Measure, StepResult
-from study.training.devices import pick_device
+from study.records import Measure, StepResult
+from study.training.trainer import pick_device
 
 FEWEST_FITTED = 100  # boundaries
 
@@ -63,7 +69,7 @@ def _features(
     model: LoadedModel, corpus: Corpus, config: Config, sets: Mapping[str, Pairs], intervention: str | None
 ) -> Iterator[tuple[str, Features]]:
     split, once = next(iter(sets.values())).split, distinct(sets.values())
-    rows: list[Row]
+    rows: list[PairIds]
     if intervention is None and is_corpus_tokenizer(model.tokenizer, corpus):
         rows = _paired(stored_ids(split, once.spans), once.pairs)
     else:
@@ -78,7 +84,7 @@ def _features(
     return zip(sets, map(encode(model, rows, pick_device(config)).take, once.of_kind), strict=True)
 
 
-def _paired(ids: list[np.ndarray], pairs: np.ndarray) -> list[Row]:
+def _paired(ids: list[np.ndarray], pairs: np.ndarray) -> list[PairIds]:
     return [(ids[a], ids[b]) for a, b in pairs.tolist()]
 
 

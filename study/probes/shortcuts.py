@@ -1,8 +1,11 @@
-"""How far a pair task can be solved without understanding: the floor under every probe's score."""
+"""How far a pair task can be solved without understanding: the floor under every probe's score.
+
+Each shortcut is a ridge regression on one cue, a sparse matrix with a row for each pair.
+"""
 
 import dataclasses
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -11,15 +14,109 @@ from scipy.sparse.linalg import LinearOperator, cg
 from study.config.schema import Config
 from study.corpus.store import Corpus, Split
 from study.errors import StudyError
-from study.probes.cues import Cues
 from study.probes.pairs import Pairs, probe_pairs, probe_set
-from study.results import Measure, StepResult
+from study.records import Measure, StepResult
+from study.rng import scramble
 
+WORD_BUCKETS = 1 << 20
+STEPS = 24
+OPENING_PIECES = 3
 SHORTCUTS = ("majority", "length", "overlap", "bag-of-words", "openings")
 TRAINING_UNITS = 16_000  # each gives two pairs
 VALIDATION_UNITS = 4000
 TRAINING_DOCUMENTS = 50_000
 PENALTIES = (3000.0, 300.0, 30.0, 10.0, 3.0)
+
+
+class Cues:
+    def __init__(self, corpus: Corpus, max_length: int) -> None:
+        self.corpus, self.max_length = corpus, max_length
+
+    def lengths(self, pairs: Pairs) -> sparse.csr_array:
+        """Both lengths, their sum and their difference, exactly and in bands; and a coarse table of both."""
+        a, b = np.diff(pairs.spans)[..., 0].T
+        limit = self.max_length
+        values = [a, b, a + b, a - b + limit]
+        columns = [value // width for value in values for width in (1, 4, 16)]
+        columns += [np.sign(a - b) + 1, a * 16 // limit * 16 + b * 16 // limit]
+        return _one_hot(np.stack(columns, axis=1), max(2 * limit, 256))
+
+    def overlap(self, pairs: Pairs) -> sparse.csr_array:
+        """The cosine of A and B, weighted towards rare terms, over pieces and over whole words.
+
+        Each is coded as steps, so that a linear head can place its threshold anywhere.
+        """
+        thresholds = np.linspace(0, 0.75, STEPS) ** 2
+        steps = []
+        for terms, rarity in zip(self._terms(pairs), self._rarities, strict=True):
+            vectors = _unit_rows(terms, rarity)
+            steps.append((vectors[0::2] * vectors[1::2]).sum(axis=1)[:, None] > thresholds)
+        return sparse.csr_array(np.hstack(steps).astype(np.float32))
+
+    def words(self, pairs: Pairs) -> sparse.csr_array:
+        """Which pieces A holds, and which B holds. A linear head cannot compare the two."""
+        tokens, bounds = _gather(pairs.split.tokens, pairs.spans.reshape(-1, 2))
+        vocabulary = self.corpus.vocab_size
+        bags = _unit_rows(_presence(tokens, bounds, vocabulary), np.ones(vocabulary, np.float32))
+        return sparse.hstack([bags[0::2], bags[1::2]], format="csr")
+
+    def openings(self, pairs: Pairs) -> sparse.csr_array:
+        """The bags of words, and each segment's first pieces: few paragraphs open with "However"."""
+        starts, stops = pairs.spans[..., :1], pairs.spans[..., 1:]
+        places = np.minimum(starts + np.arange(OPENING_PIECES), stops - 1).reshape(len(pairs), -1)
+        firsts = _one_hot(np.asarray(pairs.split.tokens)[places], self.corpus.vocab_size)
+        return sparse.hstack([self.words(pairs), firsts * OPENING_PIECES**-0.5], format="csr")
+
+    def _terms(self, pairs: Pairs) -> tuple[sparse.csr_array, sparse.csr_array]:
+        return self._pieces_and_words(*_gather(pairs.split.tokens, pairs.spans.reshape(-1, 2)))
+
+    def _pieces_and_words(
+        self, tokens: np.ndarray, bounds: np.ndarray
+    ) -> tuple[sparse.csr_array, sparse.csr_array]:
+        begins = self.corpus.word_start[tokens]
+        begins[bounds[:-1]] = True
+        starts = np.flatnonzero(begins)
+        words = np.add.reduceat(scramble(tokens.astype(np.uint64)), starts) % np.uint64(WORD_BUCKETS)
+        return (
+            _presence(tokens, bounds, self.corpus.vocab_size),
+            _presence(words, np.searchsorted(starts, bounds), WORD_BUCKETS),
+        )
+
+    @cached_property
+    def _rarities(self) -> list[np.ndarray]:
+        """Inverse frequencies over the first sentences of the training split, whose order is random."""
+        train = self.corpus.split("train")
+        bounds = train.sentence_starts[:50_001]
+        return [
+            np.log(len(bounds) / (1 + np.bincount(terms.indices, minlength=terms.shape[1]))) ** 1.5 + 1e-6
+            for terms in self._pieces_and_words(np.asarray(train.tokens[: bounds[-1]]), bounds)
+        ]
+
+
+def _gather(tokens: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The spans' tokens end to end, and where each span begins among them."""
+    sizes = spans[:, 1] - spans[:, 0]
+    bounds = np.concatenate([[0], np.cumsum(sizes)])
+    return np.asarray(tokens)[np.arange(bounds[-1]) + np.repeat(spans[:, 0] - bounds[:-1], sizes)], bounds
+
+
+def _presence(terms: np.ndarray, bounds: np.ndarray, width: int) -> sparse.csr_array:
+    content = (np.ones(len(terms), np.float32), terms.astype(np.int32), bounds.astype(np.int32))
+    counts = sparse.csr_array(content, shape=(len(bounds) - 1, width))
+    counts.sum_duplicates()
+    return counts.sign()
+
+
+def _unit_rows(terms: sparse.csr_array, weights: np.ndarray) -> sparse.csr_array:
+    values = weights[terms.indices]
+    norms = np.sqrt(np.add.reduceat(values**2, terms.indptr[:-1]))
+    values = values / np.repeat(norms, np.diff(terms.indptr))
+    return sparse.csr_array((values, terms.indices, terms.indptr), shape=terms.shape)
+
+
+def _one_hot(columns: np.ndarray, width: int) -> sparse.csr_array:
+    rows, count = columns.shape
+    return _presence((columns + width * np.arange(count)).ravel(), count * np.arange(rows + 1), width * count)
 
 
 def shortcuts(corpus: Corpus, config: Config) -> StepResult:

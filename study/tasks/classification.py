@@ -12,7 +12,7 @@ from study.errors import StudyError, suggestion
 from study.files.tables import MissingColumn
 from study.tasks.base import Example, Guess, Task, fingerprint
 from study.tasks.rows import Item, Layout
-from study.tasks.sources import Record, Source, records
+from study.tasks.sources import PlacedValues, Source, records
 
 if TYPE_CHECKING:
     from study.tasks.heads import Head
@@ -59,7 +59,7 @@ class Classification(Task):
             )
         return examples
 
-    def rows(self, source: Source) -> list[Record]:
+    def rows(self, source: Source) -> list[PlacedValues]:
         """Each row's place, and its values by role."""
         try:
             found = records(source, list(self.columns.values()), self.id_columns, quoting=self.quoted_tsv)
@@ -77,7 +77,7 @@ class Classification(Task):
             raise StudyError(f"{place}: the label is empty.")
         return found
 
-    def _labels_found(self, rows: Sequence[Record], source: Source) -> list[str]:
+    def _labels_found(self, rows: Sequence[PlacedValues], source: Source) -> list[str]:
         counts = Counter(plain_label(values["label"]) for _, values in rows)
         if len(counts) > MAX_LABELS:
             raise StudyError(

@@ -5,8 +5,8 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from study.config.schema import Config
-from study.results import StepResult
-from study.tasks.scoring import Scores, answers_at, measures_of, score_answers
+from study.records import StepResult
+from study.tasks.scoring import MetricScores, answers_at, measures_of, score_answers
 from study.tasks.splits import TaskData, load_data
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _dev_answers(fitted: "Fitted") -> list[str]:
     return answers_at(fitted.guesses, fitted.validation.threshold)
 
 
-def _dev_scores(data: TaskData, fitted: "Fitted") -> Scores:
+def _dev_scores(data: TaskData, fitted: "Fitted") -> MetricScores:
     """A task that abstains is scored at the validation slice's threshold, and again at BERT's 0."""
     task, examples = data.task, data.dev.examples
     scores = score_answers(task, examples, _dev_answers(fitted))

@@ -8,7 +8,7 @@ from typing import Any
 
 from study.tasks.base import Example, fingerprint
 from study.tasks.classification import Classification, plain_label
-from study.tasks.sources import HubSplit, Record, Source
+from study.tasks.sources import HubSplit, PlacedValues, Source
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ class Mnli(Classification):
             found["label"] = Mnli.labels[int(label)]
         return found
 
-    def rows(self, source: Source) -> list[Record]:
+    def rows(self, source: Source) -> list[PlacedValues]:
         rows = super().rows(source)
         agreed = [(place, values) for place, values in rows if values["label"] != "-"]
         if len(agreed) < len(rows):

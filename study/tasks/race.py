@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from study.config.finetune import FinetuneSettings
 from study.errors import StudyError
-from study.files.compression import plain_suffix
+from study.files.text import plain_suffix
 from study.tasks.base import Example, Guess, Task, fingerprint
 from study.tasks.rows import Item, Layout
-from study.tasks.sources import HubSplit, Record, Source, field, parts_of, read_json, records
+from study.tasks.sources import HubSplit, PlacedValues, Source, field, parts_of, read_json, records
 
 if TYPE_CHECKING:
     from study.tasks.heads import Head
@@ -84,7 +84,7 @@ class Race(Task):
         return [Guess(LETTERS[int(row.argmax())]) for row in logits]
 
 
-def _records(source: Source) -> Iterator[Record]:
+def _records(source: Source) -> Iterator[PlacedValues]:
     """The official release has one JSON object in each .txt file."""
     for part in parts_of(source):
         if isinstance(part, Path) and plain_suffix(part) == ".txt":

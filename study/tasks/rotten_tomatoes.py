@@ -1,8 +1,8 @@
 """The demo's sentiment task: Pang and Lee's sentences from Rotten Tomatoes. It is not SST-2."""
 
-from study.corpus.movie_reviews import csv_path, rotten_tomatoes
+from study.corpus.sources import csv_path, rotten_tomatoes
 from study.tasks.classification import Classification
-from study.tasks.sources import Record, Source
+from study.tasks.sources import PlacedValues, Source
 
 
 class RottenTomatoes(Classification):
@@ -13,7 +13,7 @@ class RottenTomatoes(Classification):
     def default_source(self, split: str) -> Source | None:
         return csv_path() if split == "train" else None
 
-    def rows(self, source: Source) -> list[Record]:
+    def rows(self, source: Source) -> list[PlacedValues]:
         if source != csv_path():
             return super().rows(source)
         return [

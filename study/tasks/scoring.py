@@ -9,19 +9,19 @@ from pathlib import Path
 from statistics import fmean
 
 from study.errors import StudyError
-from study.results import Measure, digest
+from study.records import Measure, digest
 from study.tasks.base import Example, Guess, Task
 from study.tasks.sources import read_json
-from study.tasks.splits import Split
+from study.tasks.splits import TaskSplit
 
 logger = logging.getLogger(__name__)
 _CONSTANTS_TRIED = 10
 
-Scores = dict[str, dict[int, float]]  # by metric, then by the index of each example to which it applies
+MetricScores = dict[str, dict[int, float]]  # by metric, then by the index of each example to which it applies
 
 
-def score_answers(task: Task, examples: Sequence[Example], answers: Sequence[str]) -> Scores:
-    scores: Scores = defaultdict(dict)
+def score_answers(task: Task, examples: Sequence[Example], answers: Sequence[str]) -> MetricScores:
+    scores: MetricScores = defaultdict(dict)
     for index, (example, answer) in enumerate(zip(examples, answers, strict=True)):
         for metric, score in task.score(example, answer).items():
             scores[metric][index] = score
@@ -62,7 +62,7 @@ def trivial_scores(task: Task, examples: Sequence[Example]) -> dict[str, float]:
     return best
 
 
-def measures_of(task: Task, split: Split, repeats: Sequence[Scores]) -> dict[str, Measure]:
+def measures_of(task: Task, split: TaskSplit, repeats: Sequence[MetricScores]) -> dict[str, Measure]:
     """Measures by metric, with each example's score averaged over the repeats."""
     trivial = trivial_scores(task, split.examples)
     measures = {}

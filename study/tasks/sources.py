@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from study.errors import StudyError
-from study.files.compression import plain_suffix
-from study.files.json_values import unique_keys
-from study.files.tables import MissingColumn, match_columns, read_rows
-from study.files.text import file_digest, read_text, visible_files
+from study.files.tables import MissingColumn, match_columns, read_rows, unique_keys
+from study.files.text import file_digest, plain_suffix, read_text, visible_files
 
 
 class HubSplit(NamedTuple):
@@ -24,7 +22,7 @@ class HubSplit(NamedTuple):
 
 
 Source = Path | HubSplit
-Record = tuple[str, Mapping[str, Any]]  # the file and row, and the values
+PlacedValues = tuple[str, Mapping[str, Any]]  # the file and row, and the values
 
 
 def existing(given: str, setting: str) -> Path:
@@ -61,7 +59,7 @@ def _cached_digest(path: Path, modified: int, size: int) -> str:
 
 def records(
     source: Source, required: Sequence[Sequence[str]], optional: Sequence[str] = (), *, quoting: bool = True
-) -> Iterator[Record]:
+) -> Iterator[PlacedValues]:
     """Each row of a split. A required column is given as the names that it may have, the usual one first."""
     for part in parts_of(source):
         try:
@@ -76,7 +74,9 @@ def records(
             yield from _rows(part, chosen, optional, quoting)
 
 
-def _rows(part: Source, required: Sequence[str], optional: Sequence[str], quoting: bool) -> Iterator[Record]:
+def _rows(
+    part: Source, required: Sequence[str], optional: Sequence[str], quoting: bool
+) -> Iterator[PlacedValues]:
     if isinstance(part, Path) and plain_suffix(part) != ".parquet":
         quoting = quoting or plain_suffix(part) == ".csv"
         yield from ((row.place, row.values) for row in read_rows(part, required, optional, quoting=quoting))

@@ -9,11 +9,9 @@ from dataclasses import dataclass
 
 from study.config.schema import Config
 from study.errors import StudyError
-from study.results import digest
+from study.records import digest
 from study.tasks.base import Example, Task, fingerprint
-from study.tasks.catalog import get_task, locate
-from study.tasks.identity import task_settings
-from study.tasks.recipe import recipe_for
+from study.tasks.catalog import get_task, locate, recipe_for, task_settings
 from study.tasks.sources import Source
 
 VALIDATION_SHARE = 0.1
@@ -23,7 +21,7 @@ _KEPT_IN_MEMORY = 8
 
 
 @dataclass(frozen=True)
-class Split:
+class TaskSplit:
     name: str  # as it should be printed: "dev", "dev (subset)"
     examples: Sequence[Example]
 
@@ -31,9 +29,9 @@ class Split:
 @dataclass(frozen=True)
 class TaskData:
     task: Task
-    train: Split
-    validation: Split
-    dev: Split
+    train: TaskSplit
+    validation: TaskSplit
+    dev: TaskSplit
 
 
 _loaded: dict[str, TaskData] = {}
@@ -59,7 +57,7 @@ def _load(config: Config, task: Task, train_size: int, validation_size: int, dev
     train = read_split(task, train_source, "train")
     if dev_source is None:
         rest, held_out = cut_off(train.examples, HELD_OUT_SHARE * len(train.examples), "dev")
-        train, dev = Split(train.name, rest), Split("held-out", held_out)
+        train, dev = TaskSplit(train.name, rest), TaskSplit("held-out", held_out)
     else:
         dev = read_split(task, dev_source, "dev")
     task.check(train.examples, dev.examples)
@@ -67,13 +65,13 @@ def _load(config: Config, task: Task, train_size: int, validation_size: int, dev
     rest, validation = cut_off(train.examples, wanted, "validation")
     return TaskData(
         task,
-        subset(Split(train.name, rest), train_size),
-        Split("validation", subset(Split("", validation), validation_size).examples),
+        subset(TaskSplit(train.name, rest), train_size),
+        TaskSplit("validation", subset(TaskSplit("", validation), validation_size).examples),
         subset(dev, dev_size),
     )
 
 
-def read_split(task: Task, source: Source, split: str) -> Split:
+def read_split(task: Task, source: Source, split: str) -> TaskSplit:
     """A whole split, named as a subset or as unofficial when its size is not the official one."""
     examples = task.read(source, split)
     if not examples:
@@ -86,7 +84,7 @@ def read_split(task: Task, source: Source, split: str) -> Split:
             )
     official = task.official_sizes.get(split, len(examples))
     remark = " (subset)" if len(examples) < official else " (unofficial)" if len(examples) > official else ""
-    return Split(task.split_names[split] + remark, examples)
+    return TaskSplit(task.split_names[split] + remark, examples)
 
 
 def cut_off(examples: Sequence[Example], wanted: float, purpose: str) -> tuple[list[Example], list[Example]]:
@@ -110,11 +108,11 @@ def cut_off(examples: Sequence[Example], wanted: float, purpose: str) -> tuple[l
     return [example for example, unit in zip(examples, units, strict=True) if unit not in chosen], inside
 
 
-def subset(split: Split, size: int) -> Split:
+def subset(split: TaskSplit, size: int) -> TaskSplit:
     """A fixed random sample, in the file's order. A larger one holds every smaller one."""
     examples = split.examples
     if not 0 < size < len(examples):
         return split
     ranks = [fingerprint(example.passage, *(text[:200] for text in example.texts)) for example in examples]
     kept = sorted(sorted(range(len(examples)), key=ranks.__getitem__)[:size])
-    return Split(split.name.removesuffix(" (subset)") + " (subset)", [examples[index] for index in kept])
+    return TaskSplit(split.name.removesuffix(" (subset)") + " (subset)", [examples[index] for index in kept])

@@ -1,23 +1,33 @@
-"""SQuAD 1.1 and 2.0 with BERT's head, and an unofficial resplit of the 2.0 dev set."""
+"""Span extraction as SQuAD does it: its files, BERT's head, and the official scripts' exact match and F1.
 
+The files are nested JSON or the Hub's flat columns. An example's texts are (question, paragraph).
+"""
+
+import functools
 import logging
-from collections.abc import Sequence
+import re
+import string
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from study.config.finetune import FinetuneSettings
 from study.errors import StudyError
-from study.tasks.base import Example, Guess, Task
+from study.files.text import open_text, plain_suffix
+from study.tasks.base import Example, Guess, Task, fingerprint
 from study.tasks.rows import Layout
-from study.tasks.sources import HubSplit, Source
-from study.tasks.squad_files import read_squad
-from study.tasks.squad_metrics import score_v1, score_v2
+from study.tasks.sources import HubSplit, Source, field, read_json, records
 from study.tasks.windows import Window, decode_spans, make_windows
 
 if TYPE_CHECKING:
     from study.tasks.heads import Head
 
-logger = logging.getLogger(__name__)
 _TEACHES_ABSTAINING = 0.15
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ARTICLES = re.compile(r"\b(a|an|the)\b")
+
+log = logging.getLogger(__name__)
 
 
 class SpanExtraction(Task):
@@ -99,7 +109,7 @@ class Squad2(SpanExtraction):
                 "SQuAD 2.0's. Use the task squad2-resplit."
             )
         if (share := sum(not example.answers for example in train) / len(train)) < _TEACHES_ABSTAINING:
-            logger.warning(
+            log.warning(
                 f"{self.name}: only {share:.0%} of the training questions are unanswerable, against a third "
                 "of the official ones, so they can hardly teach abstaining. Consider the task squad2-resplit."
             )
@@ -126,3 +136,106 @@ class Squad2Resplit(SpanExtraction):
         if len(examples) != Squad2.official_sizes["dev"]:
             return examples
         return [each for each in examples if (each.document in self.reported_articles) == (split == "dev")]
+
+
+def read_squad(source: Source) -> list[Example]:
+    if isinstance(source, Path) and source.is_file() and _is_nested(source):
+        return list(_nested(source))
+    return [
+        _example(values, _flat_answers(values), field(values, "context", str, place), values, place)
+        for place, values in records(source, [["id"], ["context"], ["question"], ["answers"]], ["title"])
+    ]
+
+
+def _is_nested(path: Path) -> bool:
+    """`datasets` also gives its flat JSON Lines the ending .json."""
+    if plain_suffix(path) == ".parquet":
+        return False
+    with open_text(path) as stream:
+        return bool(re.search(r'"(data|paragraphs)"\s*:', stream.read(4096)))
+
+
+def _nested(path: Path) -> Iterator[Example]:
+    content = read_json(path)
+    articles = content if isinstance(content, list) else field(content, "data", list, str(path))
+    for article_number, article in enumerate(articles, 1):
+        in_article = f"{path}, article {article_number}"
+        for paragraph_number, paragraph in enumerate(field(article, "paragraphs", list, in_article), 1):
+            in_paragraph = f"{in_article}, paragraph {paragraph_number}"
+            context = field(paragraph, "context", str, in_paragraph)
+            for number, question in enumerate(field(paragraph, "qas", list, in_paragraph), 1):
+                place = f"{in_paragraph}, question {number}"
+                yield _example(question, field(question, "answers", list, place), context, article, place)
+
+
+def _flat_answers(values: Mapping[str, Any]) -> Any:
+    """The Hub has one list of texts and one of offsets; the official files have a list of pairs."""
+    answers = values.get("answers")
+    if not isinstance(answers, Mapping):
+        return answers
+    texts, starts = answers.get("text"), answers.get("answer_start")
+    if not (isinstance(texts, list) and isinstance(starts, list) and len(texts) == len(starts)):
+        return None
+    return [{"text": text, "answer_start": start} for text, start in zip(texts, starts, strict=True)]
+
+
+def _example(question: Any, answers: Any, context: str, article: Mapping[str, Any], place: str) -> Example:
+    name = str(field(question, "id", object, place))
+    place = f"{place} (id {name})"
+    if not isinstance(answers, list):
+        raise StudyError(f"{place}: 'answers' must give a 'text' and an 'answer_start' for each answer.")
+    spans = [_checked_span(answer, context, place) for answer in answers]
+    if spans and question.get("is_impossible") is True:
+        raise StudyError(f"{place}: is marked impossible, yet has an answer.")
+    return Example(
+        id=name,
+        place=place,
+        texts=(field(question, "question", str, place).strip(), context),
+        answers=tuple(text for text, _ in spans),
+        passage=fingerprint(context),
+        document=str(article.get("title") or ""),
+        start=spans[0][1] if spans else 0,
+    )
+
+
+def _checked_span(answer: Any, context: str, place: str) -> tuple[str, int]:
+    text, given = field(answer, "text", str, place), field(answer, "answer_start", object, place)
+    if not (whole := re.fullmatch(r"(\d{1,12})(\.0)?", str(given))):
+        raise StudyError(f"{place}: 'answer_start' must be a whole number from 0, not {given!r:.60}.")
+    start = int(whole[1])
+    if not text.strip():
+        raise StudyError(f"{place}: an answer is blank. A question without one has an empty list of answers.")
+    found = context[start : start + len(text)]
+    if found != text:
+        elsewhere = (
+            f"It occurs at {context.find(text)}." if text in context else "It is not in the paragraph."
+        )
+        raise StudyError(
+            f"{place}: the answer {text!r} is not at its offset {start}, where the paragraph has {found!r}. "
+            f"{elsewhere}"
+        )
+    return text, start
+
+
+@functools.lru_cache(maxsize=2**16)
+def normalised_words(answer: str) -> tuple[str, ...]:
+    return tuple(_ARTICLES.sub(" ", answer.lower().translate(_NO_PUNCTUATION)).split())
+
+
+def _f1(predicted: Sequence[str], gold: Sequence[str]) -> float:
+    if set(predicted).isdisjoint(gold):
+        return 0.0
+    return 200.0 * (Counter(predicted) & Counter(gold)).total() / (len(predicted) + len(gold))
+
+
+def score_v1(answer: str, golds: Sequence[str]) -> dict[str, float]:
+    """In 1.1, no shared word means an F1 of 0, even when both sides are empty."""
+    predicted, accepted = normalised_words(answer), [normalised_words(gold) for gold in golds]
+    return {"f1": max(_f1(predicted, gold) for gold in accepted), "exact": 100.0 * (predicted in accepted)}
+
+
+def score_v2(answer: str, golds: Sequence[str]) -> dict[str, float]:
+    """In 2.0, gold answers that normalise to nothing are dropped; with none left, only nothing is right."""
+    if kept := [gold for gold in golds if normalised_words(gold)]:
+        return score_v1(answer, kept)
+    return dict.fromkeys(("f1", "exact"), 100.0 * (not normalised_words(answer)))

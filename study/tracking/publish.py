@@ -8,7 +8,7 @@ from pathlib import Path
 
 from study.errors import StudyError
 from study.files.atomic import write_bytes
-from study.tracking.store import (
+from study.records import (
     FORMAT_VERSION,
     MANIFESTS,
     PRETRAIN_RECORD,
@@ -20,7 +20,7 @@ from study.tracking.store import (
     record_status,
     stored_bytes,
 )
-from study.tracking.wandb_link import LINK_FILE, PUBLIC_FIELDS
+from study.tracking.wandb.link import LINK_FILE, PUBLIC_FIELDS
 
 NOTES = Path("notes")
 

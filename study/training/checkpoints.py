@@ -15,14 +15,14 @@ import torch
 from study.errors import StudyError
 from study.files.atomic import write_bytes
 
-FORMAT_VERSION = 1
+CHECKPOINT_VERSION = 1
 _DIGEST_SIZE = 32
 log = logging.getLogger(__name__)
 
 
 def save_checkpoint(folder: Path, state: dict[str, Any]) -> None:
     buffer = io.BytesIO()
-    torch.save({"format_version": FORMAT_VERSION, **state}, buffer)
+    torch.save({"format_version": CHECKPOINT_VERSION, **state}, buffer)
     content = buffer.getvalue()
     path = folder / f"step-{state['step']:012d}.ckpt"
     write_bytes(path, hashlib.sha256(content).digest() + content)
@@ -35,7 +35,7 @@ def latest_checkpoint(folder: Path) -> dict[str, Any] | None:
         state = _read(path)
         if state is None:
             log.warning("%s is damaged; falling back to the checkpoint before it, or to the start.", path)
-        elif state["format_version"] > FORMAT_VERSION:
+        elif state["format_version"] > CHECKPOINT_VERSION:
             raise StudyError(f"{path} was written by a newer release. Upgrade to resume it.")
         else:
             return state

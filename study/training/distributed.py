@@ -29,9 +29,9 @@ from torch import distributed
 from study.config.schema import Config, build, values_of
 from study.corpus.store import Corpus
 from study.errors import StudyError
-from study.training.devices import pick_device
 from study.training.progress import Diverged
 from study.training.ranks import LOOPBACK, Place, check_one_node
+from study.training.trainer import pick_device
 
 PATIENCE = timedelta(minutes=10)  # with a rank that is silent; one that has died is noticed at once
 SECONDS_TO_LEAVE = 10

@@ -10,13 +10,13 @@ from torch.nn import functional
 from study.corpus.store import Corpus
 from study.formats.batches import Batches
 from study.formats.examples import Examples, assemble
-from study.formats.packing import pack
-from study.formats.randomness import stream
 from study.formats.rows import Rows, documents_at, documents_of
 from study.formats.views import masked_view
 from study.model.heads import SegmentsHead
+from study.model.packed import pack
 from study.objectives.base import Objective
-from study.results import Measure, digest
+from study.records import Measure, digest
+from study.rng import stream
 
 # One segment of this length is within what every format has trained on at length 128, so it favours none.
 CLOZE_TOKENS = 62

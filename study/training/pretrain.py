@@ -12,18 +12,23 @@ from study.config.schema import Config
 from study.corpus.store import Corpus
 from study.errors import StudyError
 from study.formats.batches import Batches
-from study.formats.data_modules import FormatDataModule
-from study.model.checkpoints import read_checkpoint, read_stock_config, trained_on
-from study.model.network import Network, initialise, shape_of
+from study.model.network import Network, initialise, save_network, shape_of
 from study.model.sizes import training_flops
-from study.model.storage import save_network
+from study.model.stock import read_checkpoint, read_stock_config, trained_on
 from study.objectives.base import Objective
-from study.results import StepResult
-from study.training.devices import compile_blocks, pick_device, pick_precision, tune_process
+from study.records import StepResult
+from study.training.data import FormatDataModule
 from study.training.distributed import joined
 from study.training.evaluation import calibrate_pair_head, cloze_loss, pair_scores
 from study.training.progress import Diverged, OnPoint, Progress
-from study.training.trainer import ddp_arguments, make_trainer
+from study.training.trainer import (
+    compile_blocks,
+    ddp_arguments,
+    make_trainer,
+    pick_device,
+    pick_precision,
+    tune_process,
+)
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ import torch
 
 from study.corpus.store import Corpus
 from study.formats.batches import step_count
-from study.formats.data_modules import Batch
 from study.objectives.base import Objective
 from study.training.checkpoints import latest_checkpoint, save_checkpoint
+from study.training.data import Batch
 from study.training.evaluation import cloze_loss
 
 CURVE_POINTS = 50

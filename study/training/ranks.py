@@ -5,7 +5,7 @@ import subprocess
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from study.config.runtime import RuntimeSettings
+from study.config.schema import RuntimeSettings
 from study.errors import StudyError
 
 LOOPBACK = "127.0.0.1"

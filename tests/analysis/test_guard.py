@@ -4,9 +4,8 @@ from pathlib import Path
 import pytest
 
 from analysis.errors import AnalysisError
-from analysis.lineup import Pool
-from analysis.results import analyse
-from analysis.summary import comparison_rows
+from analysis.papers.lineup import Pool
+from analysis.results import analyse, comparison_rows
 from analysis.sweeps import load_sweep
 from tests.analysis.synthetic import Workspace, edit
 

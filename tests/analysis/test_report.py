@@ -129,7 +129,7 @@ def test_records_from_wandb_are_downloaded_before_they_are_read(monkeypatch):
         Workspace(folder, examples=30).sweep(project, "masking.unit", ["token", "span"], seeds=[0])
 
     stand_in = types.SimpleNamespace(download_records=download_records)
-    monkeypatch.setitem(sys.modules, "study.tracking.wandb_download", stand_in)
+    monkeypatch.setitem(sys.modules, "study.tracking.wandb.download", stand_in)
     assert main(["report", "fetched", "--from-wandb", "team/study"]) == 0
     assert list(json.loads(Path("fetched/report/metrics.json").read_text())) == ["team/study"]
 

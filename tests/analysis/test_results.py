@@ -6,15 +6,13 @@ from pathlib import Path
 import pytest
 
 from analysis.errors import AnalysisError
-from analysis.lineup import Pool
-from analysis.power import smallest_detectable
-from analysis.report import paper_layout as layout
+from analysis.papers import layout
+from analysis.papers.claims import CLAIMS, claims_table, weigh_claims
+from analysis.papers.lineup import Pool
+from analysis.papers.probes import matrix_table, probe_matrix
 from analysis.report.cautions import scope_of, sweep_cautions
-from analysis.report.claims import CLAIMS, claims_table, weigh_claims
 from analysis.report.findings import claims_finding, sweep_finding
-from analysis.report.probe_tables import matrix_table, probe_matrix
-from analysis.results import analyse
-from analysis.summary import comparison_rows
+from analysis.results import analyse, comparison_rows, smallest_detectable
 from analysis.sweeps import load_study, load_sweep
 from tests.analysis.synthetic import KINDS, Workspace, edit, expected_task
 
@@ -173,7 +171,7 @@ def test_more_seeds_detect_smaller_differences():
 
 def test_the_analysis_stands_alone_and_planning_stays_light():
     code = (
-        "import sys, analysis.power; assert not {'scipy.stats', 'matplotlib'} & sys.modules.keys();"
+        "import sys, analysis.results; assert not {'scipy.stats', 'matplotlib'} & sys.modules.keys();"
         "import analysis.report.build; assert not {'torch', 'study'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

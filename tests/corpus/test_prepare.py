@@ -14,8 +14,8 @@ import pytest
 from study.cli.main import main
 from study.config.corpus import CorpusSettings
 from study.corpus import documents as gathering
-from study.corpus import movie_reviews
 from study.corpus import prepare as preparing
+from study.corpus import sources as movie_reviews
 from study.corpus.prepare import find_prepared
 from study.corpus.readers import Reader
 from study.corpus.sources import locate

@@ -2,8 +2,7 @@ import random
 
 import pytest
 
-from study.corpus.cleaning import clean
-from study.corpus.sentences import split_sentences
+from study.corpus.sentences import clean, split_sentences
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,7 @@ import pytest
 from tokenizers import ByteLevelBPETokenizer, Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from study.corpus.encoding import SentenceEncoder
-from study.corpus.vocabulary import train_wordpiece
+from study.corpus.vocabulary import SentenceEncoder, train_wordpiece
 from study.errors import StudyError
 from tests.corpus.builders import json_lines, prepared, stored_documents, write
 from tests.synthetic import documents
@@ -62,7 +61,7 @@ def test_every_kind_of_tokenizer(kind):
 
 
 def test_the_word_cache_gives_the_tokenizers_own_ids(monkeypatch):
-    monkeypatch.setattr("study.corpus.encoding.CACHED_CHARACTERS", 500)
+    monkeypatch.setattr("study.corpus.vocabulary.CACHED_CHARACTERS", 500)
     generator = random.Random(0)
     parts = [
         " ",

@@ -9,9 +9,8 @@ import transformers
 import yaml
 
 from study.export import convert
-from study.model.checkpoints import trained_on
-from study.model.loading import load_run
-from study.tracking.models import load_model
+from study.model.loading import load_model, load_run
+from study.model.stock import trained_on
 from tests.probes.builders import SET_CORPUS, make_run, padded_inputs, refusal, run_json
 
 CLASSIC = {"model.shape": "classic", "model.pair_head": "cls"}

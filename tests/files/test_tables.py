@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from study.errors import StudyError
-from study.files import json_values
+from study.files import tables as json_values
 from study.files.tables import read_rows
 
 ROWS = [{"text": "one, two", "label": "NA"}, {"text": "null", "label": "007"}]

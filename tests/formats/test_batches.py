@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from study.formats.batches import Batches
-from study.formats.data_modules import FormatDataModule
 from study.formats.views import masked_view
 from study.registry import BUILT_IN
+from study.training.data import FormatDataModule
 from tests.tiny import run_json
 
 

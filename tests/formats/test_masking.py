@@ -3,8 +3,8 @@ import pytest
 
 from study.formats.examples import assemble
 from study.formats.masking import choose_targets, hide
-from study.formats.randomness import uniform
 from study.formats.rows import pair_rows
+from study.rng import uniform
 from tests.tiny import SPECIAL
 
 WORD_START = np.arange(100) < 70

@@ -22,8 +22,8 @@ from study.model.loading import load_run
 from study.probes.pairs import probe_pairs
 from study.probes.probe import probe
 from study.probes.shortcuts import shortcuts
+from study.tasks.catalog import recipe_for
 from study.tasks.finetune import finetune
-from study.tasks.recipe import recipe_for
 from study.training.pretrain import build_objective, pretrain
 from tests.synthetic import documents, write_corpus
 from tests.tiny import TINY, make_config

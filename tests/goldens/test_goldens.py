@@ -66,7 +66,7 @@ def test_the_published_sweeps_still_name_their_published_runs(monkeypatch):
 
 
 def test_the_published_fine_tunings_still_count_as_done(shared_data, monkeypatch):
-    from study.tracking.runs import task_step
+    from study.runs import task_step
 
     monkeypatch.chdir(PUBLISHED)
     for sweep in load_sweeps([], read_params(), {"finetune.data": str(shared_data / "tasks")}):

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from study import runs
 from study.cli.main import main
 from study.corpus.prepare import prepare
 from study.launch import local
 from study.launch.manifest import mark_reported
-from study.tracking import runs
 from tests.synthetic import documents
 from tests.tiny import refusal, run_json, write_sweep
 

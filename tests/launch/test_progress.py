@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from study.launch import progress
-from study.tracking.runs import Job, plan_run
+from study.runs import Job, plan_run
 
 
 @pytest.mark.parametrize(("resumed_at", "minutes_left"), [(0.0, 86), (0.5, 51)])

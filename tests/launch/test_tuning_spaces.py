@@ -5,11 +5,9 @@ from pathlib import Path
 import pytest
 
 from study.errors import StudyError
-from study.launch.sweep_file import BUILT_IN_WORKSPACE
-from study.launch.sweeps import load_sweep
-from study.launch.tuning.dimensions import read_dimension
+from study.launch.sweeps import BUILT_IN_WORKSPACE, load_sweep
 from study.launch.tuning.plan import searches_of
-from study.launch.tuning.space import SPACES, load_space
+from study.launch.tuning.space import SPACES, load_space, read_dimension
 
 RATE = {"train.learning_rate": {"distribution": "log_uniform_values", "min": 1e-4, "max": 1e-2}}
 

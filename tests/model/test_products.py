@@ -6,10 +6,10 @@ import pytest
 import torch
 from torch import nn
 
-from study.formats import packing
-from study.formats.data_modules import FormatDataModule
+from study.model import packed as packing
 from study.model import products
-from study.objectives.optimizer import orthogonalise
+from study.training.data import FormatDataModule
+from study.training.optimizer import orthogonalise
 from study.training.pretrain import build_objective
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here")

@@ -11,10 +11,9 @@ from transformers import (
     BertModel,
 )
 
-from study.model.checkpoints import read_checkpoint
 from study.model.encoder import Encoder
 from study.model.network import Network
-from study.model.stock import encoder_weights, shape_from_stock
+from study.model.stock import encoder_weights, read_checkpoint, shape_from_stock
 from tests.probes.builders import jolt, padded_inputs
 
 SIZES = {

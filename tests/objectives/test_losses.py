@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from study.formats.data_modules import FormatDataModule
 from study.model.heads import SegmentsHead
+from study.training.data import FormatDataModule
 from study.training.pretrain import build_objective
 
 

@@ -6,8 +6,8 @@ import torch
 
 from study.formats.batches import Batches
 from study.formats.examples import Examples, Tokens
-from study.formats.packing import pack
 from study.formats.views import permuted_view, visibility
+from study.model.packed import pack
 from study.training.pretrain import build_objective
 from tests.tiny import SPECIAL
 

@@ -8,10 +8,9 @@ import torch
 
 from study.cli.main import main
 from study.corpus.prepare import prepare
-from study.model.network import Network, initialise, shape_of
-from study.model.storage import save_network
-from study.results import Measure, StepResult
-from study.tracking.runs import plan_run, save_config
+from study.model.network import Network, initialise, save_network, shape_of
+from study.records import Measure, StepResult
+from study.runs import plan_run, save_config
 from tests.synthetic import write_corpus
 from tests.tiny import make_config
 

@@ -4,9 +4,8 @@ from tokenizers import Tokenizer
 
 from study.corpus.store import Split
 from study.corpus.vocabulary import train_wordpiece
-from study.probes.interventions import function_words, hide_shared, shuffle_words
+from study.probes.interventions import function_words, hide_shared, retokenized, shuffle_words
 from study.probes.pairs import distinct, probe_set
-from study.probes.segments import retokenized
 from tests.probes.builders import prepared
 from tests.synthetic import COMMON
 

@@ -11,11 +11,10 @@ from study.corpus.vocabulary import train_wordpiece
 from study.errors import StudyError
 from study.formats.rows import documents_at
 from study.model.loading import load_run
-from study.probes.features import encode
+from study.probes.frozen import encode, fit_head
+from study.probes.interventions import is_corpus_tokenizer, retokenized, stored_ids
 from study.probes.pairs import distinct, probe_pairs, probe_set
 from study.probes.probe import probe
-from study.probes.refit import fit_head
-from study.probes.segments import is_corpus_tokenizer, retokenized, stored_ids
 from study.probes.shortcuts import SHORTCUTS, shortcuts
 from tests.probes.builders import make_run, prepared
 from tests.synthetic import OPENERS, documents

@@ -81,9 +81,9 @@ def check_trained_head(data, model_name, task_name, size, published):
 
 
 def check_finetuning(data, name):
+    from study.model.loading import load_model
+    from study.tasks.catalog import fit_to_encoder
     from study.tasks.finetune import finetune
-    from study.tasks.recipe import fit_to_encoder
-    from study.tracking.models import load_model
 
     model = load_model(TINY_BERT)
     settings = {f"finetune.{key}": value for key, value in (FINETUNINGS[name] | {"data": data}).items()}

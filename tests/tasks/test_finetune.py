@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from study.config.runtime import RuntimeSettings
+from study.config.schema import RuntimeSettings
 from study.errors import StudyError
 from study.tasks.finetune import finetune
-from study.tasks.module import rate_share
-from study.tasks.training import Finetuner
+from study.tasks.training import Finetuner, rate_share
 from tests.tasks import builders
 from tests.tasks.builders import (
     config_for,

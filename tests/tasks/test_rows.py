@@ -6,8 +6,7 @@ from tokenizers import Tokenizer, models
 
 from study.config.finetune import TaskSettings
 from study.tasks.base import Example
-from study.tasks.batches import collate, shuffled_batches
-from study.tasks.heads import SpanHead
+from study.tasks.heads import SpanHead, collate, shuffled_batches
 from study.tasks.race import Race
 from study.tasks.rows import Item, Layout, Row
 from tests.tasks.builders import CLS, SEP, layout, words

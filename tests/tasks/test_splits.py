@@ -6,9 +6,8 @@ from pathlib import Path
 import pytest
 
 from study.errors import StudyError
+from study.tasks.catalog import fit_to_encoder, recipe_for, task_settings
 from study.tasks.finetune import check_task
-from study.tasks.identity import task_settings
-from study.tasks.recipe import fit_to_encoder, recipe_for
 from study.tasks.splits import load_data
 from tests.tasks.builders import config_for, sentiment_rows, squad_articles, write_json, write_table
 from tests.tiny import make_config
@@ -160,9 +159,9 @@ def test_checking_a_task_imports_no_heavy_library():
         write_table(f"data/SST-2/{name}.tsv", ("sentence", "label"), rows, "\t")
     code = (
         "import sys; from study.config.resolve import resolve as make_config;"
-        "from study.tasks import finetune, identity;"
+        "from study.tasks import catalog, finetune;"
         "config = make_config({'finetune.data': 'data'}); finetune.check_task(config, 'sst2');"
-        "[identity.task_settings(make_config(), name) for name in ('rotten-tomatoes', 'race')];"
+        "[catalog.task_settings(make_config(), name) for name in ('rotten-tomatoes', 'race')];"
         "sys.exit(' '.join({'torch', 'datasets', 'transformers', 'pandas'} & set(sys.modules)) or 0)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -2,8 +2,7 @@ import random
 
 import pytest
 
-from study.tasks.squad_files import read_squad
-from study.tasks.squad_metrics import normalised_words, score_v1, score_v2
+from study.tasks.squad import normalised_words, read_squad, score_v1, score_v2
 
 
 def test_normalising_deletes_punctuation_before_articles():

@@ -14,9 +14,8 @@ import yaml
 from study.cli.main import main
 from study.launch import wandb_agent
 from study.launch.execute import execute
-from study.launch.sweep_file import find_sweep
-from study.launch.sweeps import load_sweep
-from study.tracking.wandb_account import client_environment
+from study.launch.sweeps import find_sweep, load_sweep
+from study.tracking.wandb.account import client_environment
 from tests.tracking import wandb_support
 from tests.tracking.wandb_support import job_of, read, train, write_sweep
 
@@ -141,7 +140,7 @@ def watched_agent(server, idle_seconds):
     )
     server.sweeps.append({"program": "", "command": [sys.executable, "-c", script, "--parameters"]})
     server.points.append({})
-    command = [sys.executable, "-m", "study.launch.wandb_watch", "team/p/sweep1", str(idle_seconds)]
+    command = [sys.executable, "-m", "study.launch.wandb_agent", "team/p/sweep1", str(idle_seconds)]
     return subprocess.Popen(command, env=client_environment(Path("scratch")), stdin=subprocess.PIPE)
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from study.cli.main import main
-from study.config.tracking import WandbSettings
+from study.config.schema import WandbSettings
 from study.launch.execute import execute
-from study.tracking.wandb_account import destination, mode
-from study.tracking.wandb_link import arm_label
-from study.tracking.wandb_view import open_view
+from study.tracking.wandb.account import destination, mode
+from study.tracking.wandb.link import arm_label
+from study.tracking.wandb.live import open_view
 from tests.tracking import wandb_support
 from tests.tracking.wandb_server import KEY
 from tests.tracking.wandb_support import (

@@ -11,11 +11,11 @@ import pytest
 
 from study.cli.main import main
 from study.errors import StudyError
-from study.files.locks import locked
+from study.files.atomic import locked
 from study.launch.execute import execute
-from study.tracking.wandb_account import client_environment
-from study.tracking.wandb_download import download_records
-from study.tracking.wandb_upload import OUTAGE
+from study.tracking.wandb.account import client_environment
+from study.tracking.wandb.download import download_records
+from study.tracking.wandb.upload import OUTAGE
 from tests.tracking import wandb_support
 from tests.tracking.wandb_server import KEY
 from tests.tracking.wandb_support import job_of, offline_curve, read, train, write_sweep

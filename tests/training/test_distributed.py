@@ -13,7 +13,7 @@ import psutil
 import pytest
 import torch
 
-from study.config.runtime import RuntimeSettings
+from study.config.schema import RuntimeSettings
 from study.errors import StudyError
 from study.training.distributed import PeerLost
 from study.training.pretrain import pretrain

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from study.model.network import Network
-from study.objectives.optimizer import Optimizer, orthogonalise, schedule
 from study.training.checkpoints import latest_checkpoint
 from study.training.evaluation import cloze_rows
+from study.training.optimizer import Optimizer, orthogonalise, schedule
 from study.training.pretrain import build_objective, pretrain
 from study.training.progress import Diverged
 

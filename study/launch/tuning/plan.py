@@ -8,7 +8,7 @@ from typing import Any
 from study.config.identity import identity
 from study.config.schema import values_of
 from study.errors import StudyError
-from study.launch.sweeps import Arm, Sweep
+from study.launch.sweeps import ArmDefinition, SweepDefinition
 from study.launch.tuning.search import Search
 from study.launch.tuning.space import Space, load_space
 
@@ -16,7 +16,7 @@ FIRST_SEED = 1_000_000
 DEFAULT_TRIALS = 12
 
 
-def searches_of(sweep: Sweep, arms: Sequence[Arm]) -> list[list[Search]]:
+def searches_of(sweep: SweepDefinition, arms: Sequence[ArmDefinition]) -> list[list[Search]]:
     """Each arm's searches so far. One starts from the best of the last, so they end at an unfinished one."""
     config = sweep.control
     spaces = [
@@ -40,7 +40,7 @@ def at_edge(search: Search) -> list[str]:
     return [key for key in search.recorded(best) if search.space.dimensions[key].at_edge(best[key])]
 
 
-def tuned_variant(sweep: Sweep) -> Sweep:
+def tuned_variant(sweep: SweepDefinition) -> SweepDefinition:
     by_arm = searches_of(sweep, sweep.arms)
     for searches in by_arm:
         if not searches[-1].is_finished():
@@ -58,7 +58,7 @@ def tuned_variant(sweep: Sweep) -> Sweep:
     return dataclasses.replace(sweep, name=f"{sweep.name}-tuned", arms=arms, variant_of=sweep.name)
 
 
-def _arm_searches(sweep: Sweep, arm: Arm, spaces: Sequence[Space]) -> list[Search]:
+def _arm_searches(sweep: SweepDefinition, arm: ArmDefinition, spaces: Sequence[Space]) -> list[Search]:
     tuning, given, searches = sweep.control.tuning, dict(arm.given), []
     unused = (seed for seed in itertools.count(FIRST_SEED) if seed not in sweep.seeds)
     seeds = list(itertools.islice(unused, tuning.seeds))
@@ -74,7 +74,7 @@ def _arm_searches(sweep: Sweep, arm: Arm, spaces: Sequence[Space]) -> list[Searc
     return searches
 
 
-def _problem(space: Space, sweep: Sweep, arm: Arm) -> str:
+def _problem(space: Space, sweep: SweepDefinition, arm: ArmDefinition) -> str:
     config = arm.config(0)
     for key in sorted(space.dimensions.keys() & sweep.factors.keys()):
         return f"{key} is the factor. Take it out of the space."
@@ -89,7 +89,7 @@ def _problem(space: Space, sweep: Sweep, arm: Arm) -> str:
     return ""
 
 
-def _tuned_arm(arm: Arm, searches: Sequence[Search]) -> Arm:
+def _tuned_arm(arm: ArmDefinition, searches: Sequence[Search]) -> ArmDefinition:
     settings: dict[str, Any] = {}
     edges: dict[str, bool] = {}
     for search in searches:

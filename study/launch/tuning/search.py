@@ -1,18 +1,24 @@
 """One arm's search of one space: which trial comes next, which is pruned, and which is best.
 
 Trials go in rounds. Proposing and pruning look at earlier rounds alone, so a search ends the same however
-many workers shared it and wherever it was interrupted.
+many workers shared it and wherever it was interrupted. Its folder holds a description, and an Optuna journal
+with one study for each arm.
 """
 
 import itertools
+import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import optuna
+from filelock import FileLock
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
@@ -21,19 +27,20 @@ from study.config.resolve import resolve
 from study.config.schema import Config
 from study.corpus.prepare import prepare
 from study.errors import StudyError
-from study.files.locks import Busy, locked
-from study.launch.tuning.journal import open_study
+from study.files.atomic import Busy, locked, write_json
 from study.launch.tuning.space import Space
-from study.tasks.recipe import recipe_for
-from study.tracking.runs import plan_run
-from study.tracking.store import RUNS, file_name
+from study.records import FORMAT_VERSION, RUNS, file_name, read_record
+from study.runs import plan_run
+from study.tasks.catalog import recipe_for
 from study.versions import VERSIONS
 
 TUNING = RUNS / "tuning"
 ROUND = 4
 _GUIDED_ATTEMPTS, _ATTEMPTS, _LISTED_ATTEMPTS = 5, 100, 20_000
 
-Point = dict[str, Any]
+Choices = dict[str, Any]
+DESCRIPTION = "search.json"
+JOURNAL = "journal.log"
 
 
 @dataclass(frozen=True)
@@ -79,11 +86,11 @@ class Search:
         steps = plan_run(config, prepare(config.corpus)).steps()
         return identity({step.name: step.identity + step.code for step in steps})
 
-    def config(self, point: Point, seed: int) -> Config:
+    def config(self, point: Choices, seed: int) -> Config:
         unused = {"probe.boundaries": 0} | ({} if self.space.finetunes else {"finetune.tasks": ()})
         return resolve(self.given, point, unused, {"seed": seed})
 
-    def recorded(self, point: Point) -> Point:
+    def recorded(self, point: Choices) -> Choices:
         """The searched settings as a record would hold them, without those that do not apply to this arm."""
         config = self.config(point, self.seeds[0])
         values = canonical(config)
@@ -161,7 +168,7 @@ class Search:
             return False
         return True
 
-    def _propose(self, trials: Sequence[FrozenTrial]) -> Point | None:
+    def _propose(self, trials: Sequence[FrozenTrial]) -> Choices | None:
         """The first candidate that makes a run, and a new one. None once the space is used up."""
         tried, problem = [self.recorded(trial.params) for trial in trials], None
         for point in self._candidates(trials):
@@ -174,7 +181,7 @@ class Search:
             raise StudyError(f"{self.space.path}: no point of it suits {self.label}: {problem}")
         return None
 
-    def _candidates(self, trials: Sequence[FrozenTrial]) -> Iterator[Point]:
+    def _candidates(self, trials: Sequence[FrozenTrial]) -> Iterator[Choices]:
         """The shared settings come first, if the space holds them. Every arm gets the same random draws."""
         dimensions, shared = self.space.dimensions, self.recorded({})
         earlier = _earlier_rounds(trials, len(trials)) if self.space.method == "bayes" else []
@@ -204,3 +211,44 @@ class Search:
 
 def _earlier_rounds(trials: Sequence[FrozenTrial], number: int) -> list[FrozenTrial]:
     return list(trials[: number // ROUND * ROUND])
+
+
+optuna.logging.set_verbosity(optuna.logging.WARNING)
+
+
+@contextmanager
+def open_study(folder: Path, name: str, description: dict[str, Any]) -> Iterator[optuna.Study]:
+    """Nobody else reads or writes the journal within the block.
+
+    The lock is one that the system frees, where Optuna's own would hold everyone up after a kill.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    lock: Any = FileLock(folder / ".lock")
+    with lock:
+        if (folder / DESCRIPTION).exists():
+            read_record(folder / DESCRIPTION)  # refuses a newer format
+        else:
+            write_json(folder / DESCRIPTION, {"format_version": FORMAT_VERSION, **description}, indent=2)
+        storage = _read(folder / JOURNAL, lock)
+        if name not in optuna.get_all_study_names(storage):
+            optuna.create_study(storage=storage, study_name=name, direction=description["goal"])
+        yield optuna.load_study(storage=storage, study_name=name, sampler=optuna.samplers.RandomSampler())
+
+
+def _read(path: Path, lock: Any) -> JournalStorage:
+    content = path.read_bytes() if path.exists() else b""
+    if content and not content.endswith(b"\n"):  # cut short by a kill or a full disk
+        os.truncate(path, content.rfind(b"\n") + 1)
+    try:
+        _check_last_line(content)
+        return JournalStorage(JournalFileBackend(str(path), lock))
+    except (ValueError, KeyError, TypeError, AssertionError) as error:
+        raise StudyError(
+            f"{path} is damaged ({error!r}). Restore it, or remove its folder to search again."
+        ) from error
+
+
+def _check_last_line(content: bytes) -> None:
+    """Optuna passes over a bad last line, and fails once another follows it."""
+    for line in content.split(b"\n")[-2:-1]:
+        json.loads(line)

@@ -15,14 +15,14 @@ from optuna.trial import FrozenTrial, TrialState
 from study.config.schema import Config
 from study.corpus.prepare import prepare
 from study.errors import StudyError
-from study.files.locks import locked
+from study.files.atomic import locked
 from study.formats.batches import step_count
 from study.launch.tuning.search import TUNING, Search
 from study.launch.tuning.space import TASK_METRIC
 from study.model.loading import LoadedModel, load_run
+from study.records import has_weights
+from study.runs import plan_run
 from study.tasks.finetune import finetune
-from study.tracking.runs import plan_run
-from study.tracking.store import has_weights
 from study.training.pretrain import fit, save_model, validate
 from study.training.progress import CURVE_POINTS, POINTS_BETWEEN_VALIDATIONS, Diverged
 
@@ -30,8 +30,8 @@ MODELS = TUNING / "models"
 _VALIDATIONS = CURVE_POINTS // POINTS_BETWEEN_VALIDATIONS
 log = logging.getLogger(__name__)
 
-Report = Callable[[int, float], None]  # a validation's number, counted from 1, and its score
-Scores = dict[str, float]
+OnValidation = Callable[[int, float], None]  # a validation's number, counted from 1, and its score
+TrialScores = dict[str, float]
 
 
 def run_trial(search: Search, trial: FrozenTrial) -> None:
@@ -53,7 +53,7 @@ def run_trial(search: Search, trial: FrozenTrial) -> None:
     log.info("%s, trial %d of %d (%s): %s", search.label, trial.number + 1, search.budget, point, outcome)
 
 
-def _scores(search: Search, trial: FrozenTrial) -> Scores:
+def _scores(search: Search, trial: FrozenTrial) -> TrialScores:
     """The metric, and the other validation scores, which show what a gain in it costs."""
 
     def report(validation: int, score: float) -> None:
@@ -71,11 +71,11 @@ def _scores(search: Search, trial: FrozenTrial) -> Scores:
     return _means(scores)
 
 
-def _means(by_seed: list[Scores]) -> Scores:
+def _means(by_seed: list[TrialScores]) -> TrialScores:
     return {name: fmean(scores[name] for scores in by_seed) for name in by_seed[0]}
 
 
-def _pretraining_scores(config: Config, folder: Path, metric: str, report: Report) -> Scores:
+def _pretraining_scores(config: Config, folder: Path, metric: str, report: OnValidation) -> TrialScores:
     name, corpus, steps = metric.removeprefix("validation_"), prepare(config.corpus), step_count(config)
 
     def on_point(point: dict[str, float]) -> None:
@@ -93,7 +93,7 @@ def _pretraining_scores(config: Config, folder: Path, metric: str, report: Repor
     return {f"validation_{name}": score for name, score in scores.items()}
 
 
-def _finetuning_scores(configs: list[Config], report: Report) -> Scores:
+def _finetuning_scores(configs: list[Config], report: OnValidation) -> TrialScores:
     """The mean over seeds and tasks, whose validations are counted one after another."""
     settings, counter, scores = configs[0].finetune, itertools.count(1), []
     last = len(configs) * len(settings.tasks) * settings.repeats * settings.validations

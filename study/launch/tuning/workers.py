@@ -10,14 +10,15 @@ from contextlib import ExitStack
 from multiprocessing.process import BaseProcess
 
 from study.errors import StudyError
-from study.launch.machine import gpus, worker_environments
 from study.launch.tuning.search import Search
 from study.launch.worker import (
     PRELOAD,
     become_worker,
     exiting_on_sigterm,
+    gpus,
     log_to_standard_error,
     stop_workers,
+    worker_environments,
 )
 
 POLL_SECONDS = 0.5

@@ -1,0 +1,1 @@
+"""The four papers' claims and tables, drawn only where some arms match theirs."""

@@ -1,0 +1,219 @@
+"""What each paper says, and what our runs make of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from analysis.contrasts import Contrast, judged, over_shortcut
+from analysis.measures import NSP, ORDER, Spec, probe_spec, task_specs
+from analysis.papers import layout
+from analysis.papers.lineup import Lineup, Pool, Wanted
+from analysis.papers.published import TASKS, PaperTable
+from analysis.report import cells
+from analysis.report.cautions import arm_cautions, confound_warnings, pair_cuts
+from analysis.report.document import Cell, Table
+from analysis.report.sweep_tables import CORRECTED, task_notes
+from analysis.stats.verdicts import BETTER, EQUIVALENT, SETTLED, WORSE
+
+CHANCE = 50.0
+
+
+@dataclass(frozen=True)
+class Claim:
+    source: PaperTable
+    says: str
+    agrees: tuple[str, ...]  # the verdicts that bear it out
+    ours: tuple[Wanted, ...]  # the arm and its control; for a probe, the arm alone
+    theirs: tuple[str, ...]  # the same, by their names in published.csv
+    compared: str
+    probe: str = ""  # a kind of negative; otherwise the claim is about tasks
+    shortcuts: tuple[str, ...] = ()  # the probe's floor, if not the best shortcut
+    leaves_out: tuple[str, ...] = ()  # tasks that the claim does not cover
+    also_changed: str = ""  # what the paper's comparison varies, and ours does not
+
+    def published(self) -> dict[str, float]:
+        """The published gap on each of its measures; for a probe, the gap over chance."""
+        gaps = {}
+        for measure in [f"own/{self.probe}"] if self.probe else TASKS:
+            arm, control = [*(self.source.figure(name, measure) for name in self.theirs), CHANCE][:2]
+            if arm is not None and control is not None and measure not in self.leaves_out:
+                gaps[measure] = round(arm - control, 2)
+        return gaps
+
+
+def _sharing(mode: str) -> tuple[Wanted, Wanted]:
+    return {"model.sharing": mode}, {"model.sharing": "none"}
+
+
+# fmt: off
+CLAIMS = (
+    Claim(PaperTable("BERT", 5), "NSP helps downstream tasks.", (BETTER,),
+          (layout.WITH_NSP, layout.NO_PAIR_LOSS), ("bert-base", "no-nsp"), "NSP minus no pair loss"),
+    Claim(PaperTable("RoBERTa", 2), "Dropping NSP does no harm.", (BETTER, EQUIVALENT),
+          (layout.NO_PAIR_LOSS, layout.WITH_NSP), ("full-sentences", "segment-pair-nsp"),
+          "No pair loss minus NSP", also_changed="the format"),
+    Claim(PaperTable("RoBERTa", 2), "Pairs of single sentences hurt.", (WORSE,),
+          (layout.SENTENCE_PAIR, layout.WITH_NSP), ("sentence-pair-nsp", "segment-pair-nsp"),
+          "Sentence-pair minus segment-pair"),
+    Claim(PaperTable("RoBERTa", 2), "Rows from one document do slightly better.", (BETTER,),
+          (layout.DOC_SENTENCES, layout.FULL_SENTENCES), ("doc-sentences", "full-sentences"),
+          "Doc-sentences minus full-sentences"),
+    Claim(PaperTable("RoBERTa", 1), "Dynamic masking matches or beats static.", (BETTER, EQUIVALENT),
+          ({"masking.schedule": "dynamic"}, {"masking.schedule": "static"}), ("dynamic", "static"),
+          "Dynamic minus static"),
+    Claim(PaperTable("ALBERT", 5), "NSP does not teach order.", (WORSE, EQUIVALENT),
+          (layout.WITH_NSP,), ("nsp",), "NSP arm minus the best shortcut", probe=ORDER),
+    Claim(PaperTable("ALBERT", 5), "SOP teaches order.", (BETTER,),
+          (layout.WITH_SOP,), ("sop",), "SOP arm minus the best shortcut", probe=ORDER),
+    Claim(PaperTable("ALBERT", 5), "SOP solves NSP in part.", (BETTER,),
+          (layout.WITH_SOP,), ("sop",), "SOP arm minus chance", probe=NSP, shortcuts=("majority",)),
+    Claim(PaperTable("ALBERT", 5), "SOP beats NSP on tasks with several sentences.", (BETTER,),
+          (layout.WITH_SOP, layout.WITH_NSP), ("sop", "nsp"), "SOP minus NSP",
+          leaves_out=("sst2/accuracy", "rotten-tomatoes/accuracy")),
+    Claim(PaperTable("ALBERT", 4), "Sharing all layers costs accuracy.", (WORSE,),
+          _sharing("all"), ("all-shared-e768", "not-shared-e768"), "All shared minus none"),
+    Claim(PaperTable("ALBERT", 4), "Sharing the feed-forward blocks alone costs accuracy.", (WORSE,),
+          _sharing("ffn"), ("shared-ffn-e768", "not-shared-e768"), "FFN shared minus none"),
+    Claim(PaperTable("ALBERT", 3), "Without sharing, smaller embeddings cost a little.", (WORSE,),
+          ({"model.sharing": "none", "model.embedding_size": bool},
+           {"model.sharing": "none", "model.embedding_size": 0}),
+          ("not-shared-e128", "not-shared-e768"), "Factorized minus full width"),
+    Claim(PaperTable("XLNet", 6), "Permutation LM beats masked LM.", (BETTER,),
+          (layout.PERMUTED, layout.MASKED), ("xlnet-base-k6", "dae-transformer-xl"),
+          "Permutation minus masked LM", also_changed="the masking"),
+    Claim(PaperTable("XLNet", 6), "NSP does not help permutation LM.", (WORSE, EQUIVALENT),
+          (layout.PERMUTED_WITH_NSP, layout.PERMUTED), ("k6-with-nsp", "xlnet-base-k6"),
+          "NSP minus no pair loss"),
+)
+# fmt: on
+
+
+@dataclass(frozen=True)
+class Evidence:
+    claim: Claim
+    lineup: Lineup
+    contrast: Contrast | None  # None where the claim was not tested
+    corpus: str = ""  # named only where the claims were tested on several
+    other_cuts: bool = False  # whether its claim was also tested under another way of cutting pairs
+
+    @property
+    def text(self) -> list[str]:
+        """What tells this evidence from that for the same claim on other text."""
+        cuts = pair_cuts(self.lineup.found) or ["pairs cut at any boundary"] * self.other_cuts
+        return [*filter(None, [self.corpus]), *cuts]
+
+    @property
+    def on_its_measure(self) -> bool:
+        return self.contrast is not None and self.contrast.spec.name in self.claim.published()
+
+    @property
+    def reading(self) -> str:
+        if self.contrast is None or self.contrast.word not in SETTLED:
+            return "open" if self.contrast else "not tested"
+        return "agrees" if self.contrast.word in self.claim.agrees else "disagrees"
+
+
+def weigh_claims(pool: Pool) -> list[Evidence]:
+    found = [evidence for claim in CLAIMS for evidence in _on_every_text(claim, pool)]
+    tested = [item.contrast for item in found if item.contrast]
+    verdicts, several = iter(judged(tested)), len({pool.corpus_of(row.arm) for row in tested}) > 1
+    return [
+        replace(item, contrast=next(verdicts), corpus=pool.corpus_of(item.contrast.arm) if several else "")
+        if item.contrast
+        else item
+        for item in found
+    ]
+
+
+def _on_every_text(claim: Claim, pool: Pool) -> list[Evidence]:
+    found = [item for lineup in pool.line_up_by_text(claim.ours) for item in _evidence(claim, lineup)]
+    # A corpus that lacks the claim's tasks does not make a claim untested that another corpus tests.
+    found = [item for item in found if item.contrast] or found[:1]
+    cuts = {item.contrast.arm.pair_cut for item in found if item.contrast}
+    return [replace(item, other_cuts=len(cuts) > 1) for item in found]
+
+
+def _evidence(claim: Claim, lineup: Lineup) -> list[Evidence]:
+    if not claim.probe:
+        specs = [spec for spec in task_specs(lineup.found) if spec.name not in claim.leaves_out]
+        rows = [lineup.difference(spec, 0, 1) for spec in specs]
+    elif lineup.found and lineup.sweep:
+        spec = probe_spec("own", claim.probe)
+        rows = [over_shortcut(spec, lineup.found[0], lineup.sweep.margins, claim.shortcuts)]
+    else:
+        rows = []
+    tested = [row for row in rows if row and row.estimate]
+    return [Evidence(claim, lineup, row) for row in tested] or [Evidence(claim, lineup, None)]
+
+
+def claims_table(evidence: Sequence[Evidence]) -> Table:
+    columns = [
+        "The paper says",
+        "Published gap",
+        "Our measure",
+        "Our gap",
+        "Verdict",
+        "The claim",
+        "Our scale",
+    ]
+    arms = list(dict.fromkeys(arm for item in evidence if item.contrast for arm in item.lineup.found))
+    specs: list[Spec] = list(dict.fromkeys(item.contrast.spec for item in evidence if item.contrast))
+    notes = [
+        "The claims are paraphrased. Published gaps are at base scale and have no error bars; for a "
+        "probe they are over chance.",
+        "Tasks are never averaged. A result on a task that the paper did not use is marked as such.",
+        f"{CORRECTED} This table is long, so a verdict may be more cautious here than in its own sweep.",
+        *task_notes(specs, arms),
+    ]
+    warnings = confound_warnings(list(dict.fromkeys(w for item in evidence for w in item.lineup.warnings)))
+    rows = [_row(item) for item in evidence]
+    return Table(
+        "claims", "The papers' claims", columns, rows, notes, warnings, arm_cautions(arms), grouped=1
+    )
+
+
+def _row(item: Evidence) -> list[Cell]:
+    claim, row, sweep = item.claim, item.contrast, item.lineup.sweep
+    unlike = f"; the paper also changes {claim.also_changed}" * bool(claim.also_changed)
+    says = cells.label(claim.says, f"{claim.source}. {claim.compared}{unlike}.")
+    if row is None or row.estimate is None or sweep is None:
+        refusal = "; ".join(filter(None, item.lineup.refusals))
+        verdict = cells.label("refused", refusal) if refusal else cells.blank("not run")
+        return [
+            says,
+            _published(item),
+            cells.blank(),
+            cells.blank(),
+            verdict,
+            cells.blank(item.reading),
+            cells.blank(),
+        ]
+    tokens = cells.mean_detail(row.arm, "tokens") or 0
+    facts = [f"{cells.rounded_count(tokens)} tokens", cells.counted(row.estimate.seeds, "seed")]
+    size = cells.label(sweep.scale, ", ".join([*facts, *item.text]))
+    reading = replace(
+        cells.label(item.reading, "on another task" * (not item.on_its_measure)), tone=item.reading
+    )
+    compared = f"shortcut: {row.against}" if claim.probe else f"{row.label} minus {row.against}"
+    measure = replace(cells.label(row.spec.title, compared), tone="prose")
+    return [
+        says,
+        _published(item),
+        measure,
+        cells.difference_cell(row),
+        cells.verdict_cell(row),
+        reading,
+        size,
+    ]
+
+
+def _published(item: Evidence) -> Cell:
+    gaps = item.claim.published()
+    if item.claim.probe or (item.contrast and item.on_its_measure):
+        gap = gaps[item.contrast.spec.name] if item.contrast else next(iter(gaps.values()))
+        detail = f"{gap + CHANCE:.1f} minus chance" if item.claim.probe else ""
+        return Cell(cells.number(gap, "points", signed=True), detail, {"": gap}, tone="published")
+    each = ", ".join(
+        f"{TASKS[name]}: {cells.number(gap, 'points', signed=True)}" for name, gap in gaps.items()
+    )
+    low, high = (cells.number(end(gaps.values()), "points", signed=True) for end in (min, max))
+    return Cell(f"{low} to {high}", each, {"": None, "by task": each}, tone="published")

@@ -1,0 +1,145 @@
+"""Which cue each encoder found: the trained-on by tested-on matrix, and the released checkpoints."""
+
+from dataclasses import dataclass, replace
+
+from analysis.contrasts import Contrast, judged, mean_of, over_shortcut
+from analysis.measures import HEADS, KINDS, NSP, ORDER, SHORTCUTS, probe_spec
+from analysis.papers.layout import MLM_SEGMENTS, NO_PAIR_LOSS, of_lineup
+from analysis.papers.lineup import Lineup, Pool
+from analysis.papers.published import PaperTable
+from analysis.records import Record
+from analysis.report import cells
+from analysis.report.document import Cell, Table
+from analysis.report.sweep_tables import INTERVALS
+from analysis.stats.verdicts import BETTER
+from analysis.sweeps import Released, distinct_untrained
+
+ALBERT = PaperTable("ALBERT", 5)
+TRAINED_ON = {
+    NSP: "random document (NSP)",
+    "similar-document": "similar document",
+    "same-document": "same document",
+    ORDER: "swapped (SOP)",
+}
+ROWS = [*TRAINED_ON.values(), "no pair loss"]
+_ALBERT_ARMS = {"nsp": "NSP", "sop": "SOP", "no-pair-loss": "no pair loss"}
+
+
+@dataclass(frozen=True)
+class Matrix:
+    lineup: Lineup  # one place for each of ROWS
+    wins: dict[str, list[Contrast]]  # by head: each score against its best shortcut
+    sources: list[str]  # the sweeps that its arms ran in
+    unpaired_elsewhere: bool  # an arm without a pair loss ran, but under other settings
+
+    def best_shortcut(self, kind: str) -> float | None:
+        means = (mean_of(arm.scores(f"{name}/{kind}")) for arm in self.lineup.found[:1] for name in SHORTCUTS)
+        return max((mean for mean in means if mean is not None), default=None)
+
+
+def probe_matrix(pool: Pool) -> Matrix:
+    trained = [MLM_SEGMENTS | {"objective.pair_loss": True, "input.negatives": kind} for kind in TRAINED_ON]
+    lineup = pool.line_up([*trained, NO_PAIR_LOSS])
+    # No refusal: the sweep over negatives draws from fewer boundaries, and has no such arm.
+    unpaired_elsewhere = bool(lineup.refusals[-1])
+    lineup = replace(lineup, refusals=[*lineup.refusals[:-1], ""])
+    margins = lineup.sweep.margins if lineup.sweep else {}
+    wins = {}
+    for head in HEADS:
+        found = (
+            over_shortcut(probe_spec(head, kind), arm, margins) for arm in lineup.found for kind in KINDS
+        )
+        wins[head] = judged([row for row in found if row])
+    sources = list(dict.fromkeys(pool.sweeps[arm].name for arm in lineup.found))
+    return Matrix(lineup, wins, sources, unpaired_elsewhere)
+
+
+def matrix_table(matrix: Matrix, head: str) -> Table:
+    lineup, specs = matrix.lineup, [probe_spec(head, kind) for kind in KINDS]
+    won = {(row.arm, row.spec) for row in matrix.wins[head] if row.word == BETTER}
+    rows = []
+    for title, arm, refusal in zip(ROWS, lineup.arms, lineup.refusals, strict=True):
+        scores = [cells.blank("refused") if refusal else cells.score_cell(arm, spec) for spec in specs]
+        marked = [_starred(c) if (arm, spec) in won else c for c, spec in zip(scores, specs, strict=True)]
+        rows.append([cells.label(title, arm=arm), *marked])
+    if head == "refit":
+        for name, untrained in distinct_untrained(lineup.found):
+            rows.append([cells.label(name, arm=untrained), *(cells.score_cell(untrained, s) for s in specs)])
+    for arm in lineup.found[:1]:
+        for name, title in SHORTCUTS.items():
+            means = [cells.value_cell(mean_of(arm.scores(f"{name}/{kind}")), arm=arm) for kind in KINDS]
+            rows.append([cells.label(f"Shortcut: {title}"), *means])
+    notes = [
+        INTERVALS,
+        "* beats the best shortcut on the same pairs, after Holm's correction within the table.",
+    ]
+    if matrix.sources:
+        notes.append(f"The runs are those of {cells.listed(matrix.sources)}.")
+    if matrix.unpaired_elsewhere:
+        notes.append("The arm without a pair loss ran only under other settings; see its own sweep.")
+    if head == "own":
+        rows += _albert_rows(list(KINDS))
+        notes.append("ALBERT scored other text, and how it scored its arm without a pair loss is not known.")
+    columns = ["Trained on", *(f"Tested on {title}" for title in TRAINED_ON.values())]
+    title = f"Pair accuracy by kind of negative: {HEADS[head]}"
+    return of_lineup(Table(f"probe-matrix-{head}", title, columns, rows, notes), lineup, ROWS)
+
+
+def _starred(cell: Cell) -> Cell:
+    return replace(cell, text=f"{cell.text}*", data={**(cell.data or {}), "beats best shortcut": True})
+
+
+def _albert_rows(kinds: list[str]) -> list[list[Cell]]:
+    return [
+        [
+            cells.label(f"Published: {title}", str(ALBERT)),
+            *(cells.published_cell(ALBERT.figure(arm, f"own/{kind}")) for kind in kinds),
+        ]
+        for arm, title in _ALBERT_ARMS.items()
+    ]
+
+
+def released_table(released: Released, index: int) -> Table:
+    specs = [probe_spec(head, kind) for head in HEADS for kind in (NSP, ORDER)]
+    rows = [
+        [_model_label(name, record), *(_released_cell(record, spec.name) for spec in specs)]
+        for name, record in released.models.items()
+    ]
+    for name, title in SHORTCUTS.items() if released.shortcuts else ():
+        scores = [_released_cell(released.shortcuts, f"{name}/{spec.kind}") for spec in specs]
+        rows.append([cells.label(f"Shortcut: {title}"), *scores])
+    rows += [[*row, cells.blank(), cells.blank()] for row in _albert_rows([NSP, ORDER])]
+    recorded = {name: record for name, record in released.models.items() if record}
+    sizes = sorted({found.scores.size for record in recorded.values() for found in record.measures.values()})
+    cuts = {record.settings.get("probe.paragraphs") or "ignored" for record in recorded.values()} - {
+        "ignored"
+    }
+    notes = [
+        "These checkpoints differ in more than their objective: in architecture, tokenizer, masking, "
+        "optimizer and amount of training. A gap between them cannot be put down to NSP or SOP, so "
+        "they get no verdict.",
+        f"Brackets hold 95% intervals over examples alone. Text: {released.corpus}"
+        + (f", {cells.listed(sizes)} sentence boundaries." if sizes else "."),
+        *(f"The pairs are cut {cut} paragraphs." for cut in sorted(cuts)),
+        *(
+            f"{name} had been trained on {str(record.details['trained_on']).rstrip('.')}."
+            for name, record in recorded.items()
+            if record.details.get("trained_on")
+        ),
+    ]
+    name = f"released-{index + 1}" if index else "released"
+    return Table(name, "Released checkpoints", ["Model", *(spec.title for spec in specs)], rows, notes)
+
+
+def _model_label(name: str, record: Record | None) -> Cell:
+    return cells.label(
+        name, f"own head: {record.details['own_head']}" if record and record.details.get("own_head") else ""
+    )
+
+
+def _released_cell(record: Record | None, name: str) -> Cell:
+    if record is None or record.status == "failed":
+        return cells.blank("failed" if record else "not run")
+    if name not in record.measures:
+        return cells.blank("no pair head" if name.startswith("own/") else "not run")
+    return cells.scores_cell({0: record.measures[name]}, fixed=True)

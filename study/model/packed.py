@@ -1,0 +1,121 @@
+"""Lays examples out for the encoder: rows sorted by length into a few blocks, so that padding stays small."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from lightning_utilities.core.apply_func import apply_to_collection
+from torch import Tensor
+
+from study.corpus.store import SpecialTokens
+from study.formats.examples import Examples
+from study.formats.views import View, places_within
+from study.model.products import ONEDNN_IS_FASTER, ROW_MULTIPLE
+
+# One more block costs about as much as this many slots, in calls to the attention kernel.
+CPU_BLOCK_COST = 40
+GPU_BLOCK_COST = 2048
+_NEVER_SEEN = 2**30
+
+
+@dataclass
+class Packed:
+    """Tensors over slots (tokens, padding and the query stream), and the slots that the heads read."""
+
+    ids: Tensor
+    types: Tensor
+    positions: Tensor
+    ranks: Tensor  # a slot is seen by those that reach its rank
+    reach: Tensor | None  # None: every token sees its whole row
+    sizes: list[tuple[int, int, int]]  # rows, slots in a row, and keys in a row, for each block
+    segments: Tensor  # 2 * row + token type for text; 2 * rows for any other slot
+    first_slots: Tensor  # [rows]
+    target_slots: Tensor  # [targets]
+    target_ids: Tensor
+    labels: Tensor | None
+    token_count: int
+
+    def to(self, device: torch.device) -> "Packed":
+        return apply_to_collection(self, Tensor, Tensor.to, device, non_blocking=True)
+
+    def blocks(self) -> list[tuple[int, Tensor]]:
+        """Each block's row length, and who may attend to whom."""
+        blocks, start = [], 0
+        for rows, length, keys in self.sizes:
+            part = slice(start, start + rows * length)
+            reach = 0 if self.reach is None else self.reach[part].view(rows, length, 1)
+            blocks.append((length, self.ranks[part].view(rows, 1, length)[:, :, :keys] <= reach))
+            start = part.stop
+        return blocks
+
+    def segment_means(self, states: Tensor) -> Tensor:
+        """[rows, 2, width]: the mean state of the text of A and of B."""
+        bins = 2 * len(self.first_slots) + 1
+        sums = states.new_zeros(bins, states.shape[1], dtype=torch.float32)
+        sums = sums.index_add(0, self.segments, states.float())
+        # bincount would wait for the GPU, to learn the size of its result.
+        counts = sums.new_zeros(bins).index_add(0, self.segments, sums.new_ones(len(states))).clamp(min=1)
+        return (sums / counts[:, None])[:-1].unflatten(0, (-1, 2))
+
+
+def pack(examples: Examples, view: View, special: SpecialTokens, block_cost: int = CPU_BLOCK_COST) -> Packed:
+    tokens = examples.tokens
+    targets = np.flatnonzero(examples.is_target)
+    queried = targets[:0] if view.ranks is None else targets
+    queries = np.bincount(tokens.row[queried], minlength=len(tokens.lengths))
+    sizes, first_slots, widths = _lay_out(tokens.lengths, queries, block_cost)
+    slots = first_slots[tokens.row] + tokens.positions
+    query_slots = (first_slots + widths)[tokens.row[queried]] + places_within(tokens.row[queried])
+
+    def spread(
+        padding: int, content: np.ndarray | int, query: np.ndarray | int, dtype: type = np.int64
+    ) -> Tensor:
+        values: np.ndarray = np.full(sum(rows * length for rows, length, _ in sizes), padding, dtype)
+        values[slots], values[query_slots] = content, query
+        return torch.from_numpy(values)
+
+    outside = 2 * len(tokens.lengths)
+    ranks = view.ranks
+    return Packed(
+        # The query stream starts from the [MASK] embedding, so both objectives have the same parameters.
+        ids=spread(special.pad, view.input_ids, special.mask),
+        types=spread(0, tokens.types, tokens.types[queried]),
+        positions=spread(0, tokens.positions, tokens.positions[queried]),
+        ranks=spread(_NEVER_SEEN, 0 if ranks is None else ranks, _NEVER_SEEN, np.int32),
+        reach=None if ranks is None else spread(0, ranks, ranks[queried] - 1, np.int32),
+        sizes=sizes,
+        segments=spread(outside, np.where(tokens.is_text, 2 * tokens.row + tokens.types, outside), outside),
+        first_slots=torch.from_numpy(first_slots),
+        target_slots=torch.from_numpy(slots[targets] if ranks is None else query_slots),
+        target_ids=torch.from_numpy(tokens.ids[targets]),
+        labels=None if examples.labels is None else torch.from_numpy(examples.labels),
+        token_count=len(tokens.ids),
+    )
+
+
+def _lay_out(
+    lengths: np.ndarray, queries: np.ndarray, block_cost: int
+) -> tuple[list[tuple[int, int, int]], np.ndarray, np.ndarray]:
+    """Each block's size, and each row's first slot and padded width."""
+    order = np.argsort(lengths, kind="stable")
+    first_slots, widths = np.empty_like(lengths), np.empty_like(lengths)
+    sizes, start = [], 0
+    for rows in np.split(order, _cuts(lengths[order], block_cost)):
+        width = int(lengths[rows[-1]])
+        length = width + int(queries[rows].max())
+        first_slots[rows], widths[rows] = start + length * np.arange(len(rows)), width
+        sizes.append((len(rows), length, width))
+        start += len(rows) * length
+    through_onednn = ONEDNN_IS_FASTER and block_cost == CPU_BLOCK_COST
+    if through_onednn and start > 32 * ROW_MULTIPLE and (filler := -start % ROW_MULTIPLE):
+        sizes.append((filler, 1, 1))  # rounding up once here saves every layer a copy
+    return sizes, first_slots, widths
+
+
+def _cuts(lengths: np.ndarray, block_cost: int) -> list[int]:
+    """Halve sorted lengths where that saves most padding, for as long as it pays for the extra block."""
+    savings = np.arange(1, len(lengths) + 1) * (lengths[-1] - lengths)
+    cut = int(savings.argmax()) + 1
+    if savings[cut - 1] <= block_cost:
+        return []
+    return [*_cuts(lengths[:cut], block_cost), cut, *(cut + at for at in _cuts(lengths[cut:], block_cost))]

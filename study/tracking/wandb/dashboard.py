@@ -1,0 +1,115 @@
+"""The W&B workspace, with a section for each sweep; and the terminal viewer for those without an account."""
+
+import contextlib
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from study.config.schema import WandbSettings
+from study.errors import StudyError
+from study.files.atomic import Busy, locked, write_json
+from study.records import FORMAT_VERSION, read_record
+from study.tracking.wandb.account import (
+    TRACKING,
+    client_environment,
+    client_session,
+    destination,
+    reason,
+    scratch_folder,
+)
+from study.tracking.wandb.client import rewrite_offline_run
+from study.tracking.wandb.content import sweep_key
+from study.tracking.wandb.sync import logged_runs
+
+SAVED_VIEWS = TRACKING / "workspaces.json"
+GATHERED = TRACKING / "offline"
+_CURVES = {
+    "validation_token_loss": "Token loss on the common cloze set (validation)",
+    "token_loss": "Training loss (not comparable between formats or objectives)",
+    "pair_accuracy": "Accuracy on the arm's own training pairs",
+}
+
+
+def build_workspace(entity: str, project: str, sweeps: Sequence[str]) -> Any:
+    import wandb_workspaces.workspaces as workspaces
+
+    return workspaces.Workspace(
+        entity=entity,
+        project=project,
+        name="Encoder ablation study",
+        sections=[workspaces.Section(name=name, panels=_panels(name), is_open=True) for name in sweeps],
+        settings=workspaces.WorkspaceSettings(max_runs=100),
+        runset_settings=workspaces.RunsetSettings(
+            groupby=[workspaces.Metric("Group")],
+            filters="Metric('JobType') != 'copy'",  # it would count its seed twice
+        ),
+    )
+
+
+def save_workspace(settings: WandbSettings, sweeps: Sequence[str]) -> str:
+    """Returns its address. Saving again replaces the view that was saved before."""
+    known = read_record(SAVED_VIEWS)["views"] if SAVED_VIEWS.exists() else {}
+    entity, project = destination(settings)
+    with scratch_folder() as scratch, client_session(Path(scratch), "online"):
+        import wandb
+
+        try:
+            entity = entity or wandb.Api().default_entity
+            workspace = build_workspace(entity, project, sweeps)
+            _reuse_view(workspace, known.get(f"{entity}/{project}"))
+            url = str(workspace.save().url)
+        except Exception as error:
+            raise StudyError(f"W&B did not save the workspace of {project}: {reason(error)}.") from None
+    write_json(SAVED_VIEWS, {"format_version": FORMAT_VERSION, "views": known | {f"{entity}/{project}": url}})
+    return url
+
+
+def gather_offline_runs() -> int:
+    """The viewer takes one folder of runs. Those that were cleaned away or killed are first written again."""
+    shutil.rmtree(GATHERED, ignore_errors=True)
+    count = 0
+    for folder in logged_runs():
+        if not _offline_files(folder):
+            with contextlib.suppress(Busy), locked(folder, wait=False):
+                rewrite_offline_run(folder)
+        for file in _offline_files(folder):
+            (GATHERED / file.parent.name).mkdir(parents=True)
+            (GATHERED / file.parent.name / file.name).symlink_to(file.resolve())
+            count += 1
+    return count
+
+
+def open_viewer() -> int:
+    command = [sys.executable, "-P", "-m", "wandb", "leet", "run", str(GATHERED)]
+    environment = client_environment(TRACKING) | {"WANDB_MODE": "offline"}
+    return subprocess.run(command, env=environment, check=False).returncode
+
+
+def _panels(sweep: str) -> list[Any]:
+    import wandb_workspaces.reports.v2 as panels
+
+    key = sweep_key(sweep)
+    by_arm = {"groupby": "arm", "groupby_aggfunc": "mean", "groupby_rangefunc": "minmax", "aggregate": True}
+    curves = [
+        panels.LinePlot(title=title, x="tokens", y=[f"{key}/{name}"], **by_arm)
+        for name, title in _CURVES.items()
+    ]
+    speed = panels.BarPlot(
+        title="Non-padding tokens a second", metrics=[f"{key}/tokens_per_second"], **by_arm
+    )
+    return [*curves, panels.WeavePanelSummaryTable(table_name=f"{key}/comparison"), speed]
+
+
+def _reuse_view(workspace: Any, url: str | None) -> None:
+    with contextlib.suppress(ValueError):  # it was deleted in the browser
+        if url:
+            saved = type(workspace).from_url(url)
+            workspace._internal_name, workspace._internal_id = saved._internal_name, saved._internal_id
+
+
+def _offline_files(folder: Path) -> list[Path]:
+    """A run that was killed before its first flush leaves only a header of 7 bytes."""
+    return [file for file in folder.glob("wandb/offline-run-*/*.wandb") if file.stat().st_size > 7]

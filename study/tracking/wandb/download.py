@@ -1,0 +1,104 @@
+"""Rebuilds manifests/ and runs/ from a W&B project. The server's names are never trusted as paths."""
+
+import json
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from study.errors import StudyError
+from study.files.atomic import write_bytes, write_json
+from study.records import FORMAT_VERSION, MANIFESTS, digest, named_records, read_record
+from study.tracking.wandb.account import client_session, reason, require_login, scratch_folder
+from study.tracking.wandb.content import RECORD_TYPE, SWEEP_TYPE, artifact_name
+from study.tracking.wandb.link import LINK_FILE
+
+_MANIFEST_PATH = re.compile(rf"{MANIFESTS}/\w[\w.-]{{0,120}}\.json")
+
+log = logging.getLogger(__name__)
+
+
+def download_records(project: str, folder: Path) -> None:
+    """Nothing is written until everything has arrived, and nothing that is already here is lost."""
+    if not re.fullmatch(r"[^/:]+/[^/:]+", project):
+        raise StudyError(f"--from-wandb takes ENTITY/PROJECT, not '{project}'.")
+    require_login("--from-wandb")
+    with scratch_folder() as scratch, client_session(Path(scratch), "online"):
+        try:
+            files = _Project(project, Path(scratch)).files()
+        except StudyError:
+            raise
+        except Exception as error:
+            raise StudyError(f"Could not read {project} from W&B: {reason(error)}.") from None
+    for name, file in sorted(files.items()):
+        if name.endswith(LINK_FILE):
+            _place_link(folder / name, json.loads(file), project)
+        else:
+            _place(folder / name, file)
+    log.info("Downloaded %d files from %s.", len(files), project)
+
+
+class _Project:
+    def __init__(self, name: str, scratch: Path) -> None:
+        import wandb
+
+        self._name, self._scratch, self._api = name, scratch, wandb.Api()
+
+    def files(self) -> dict[str, bytes]:
+        sweeps = [self._latest(name) for name in self._collections(SWEEP_TYPE)]
+        files: dict[str, bytes] = {}
+        for artifact in sweeps:
+            files |= self._read(artifact, set(filter(_MANIFEST_PATH.fullmatch, artifact.manifest.entries)))
+        if not files:
+            raise StudyError(f"{self._name} holds no sweeps. Run `study sync` where they were trained.")
+        records = {path for manifest in files.values() for path in named_records(json.loads(manifest))}
+        folders = {Path(path).parent for path in records}
+        wanted = records | {(folder / LINK_FILE).as_posix() for folder in folders}
+        runs = {artifact_name(RECORD_TYPE, folder.name) for folder in folders}
+        for artifact in (*sweeps, *map(self._latest, sorted(runs & set(self._collections(RECORD_TYPE))))):
+            files |= self._read(artifact, wanted)
+        return files
+
+    def _collections(self, kind: str) -> Iterator[str]:
+        if kind in (each.name for each in self._api.artifact_types(self._name)):
+            yield from (each.name for each in self._api.artifact_collections(self._name, kind))
+
+    def _latest(self, collection: str) -> Any:
+        return self._api.artifact(f"{self._name}/{collection}:latest")
+
+    def _read(self, artifact: Any, wanted: set[str]) -> dict[str, bytes]:
+        files = {}
+        for name in wanted & artifact.manifest.entries.keys():
+            entry = artifact.get_entry(name)
+            if entry.ref is None:  # a reference could point at any file or address
+                path = Path(entry.download(str(self._scratch / "files"), skip_cache=True))
+                try:
+                    read_record(path)
+                except StudyError as error:
+                    raise StudyError(str(error).replace(str(path), f"{name} in {self._name}")) from None
+                files[name] = path.read_bytes()
+        return files
+
+
+def _place(path: Path, content: bytes) -> None:
+    """A finished record stays. A manifest or a failed record gives way, and is kept beside the new one."""
+    before = path.read_bytes() if path.exists() else None
+    if before == content:
+        return
+    if before is not None:
+        if path.parent.name != MANIFESTS.name and read_record(path).get("status") != "failed":
+            log.warning("%s differs from the record in W&B. The local one is used.", path)
+            return
+        kept = path.with_suffix(f".{digest([before.hex()])[:8]}.replaced")
+        write_bytes(kept, before)
+        log.warning("%s is replaced by the one in W&B, and kept as %s.", path, kept.name)
+    write_bytes(path, content)
+
+
+def _place_link(path: Path, given: dict[str, Any], project: str) -> None:
+    """The project is the one that the user named, so that a download cannot redirect a later upload."""
+    if not path.exists() and re.fullmatch(r"[\w-]{1,64}", str(given.get("id"))):
+        entity, name = project.split("/")
+        link = {"id": given["id"], "project": name, "entity": entity, "url": given.get("url")}
+        write_json(path, {"format_version": FORMAT_VERSION, **link})

@@ -1,0 +1,110 @@
+"""wandb.json, which ties a folder to its W&B run and says how that run is labelled."""
+
+import dataclasses
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from study.config.identity import canonical, identity
+from study.config.resolve import resolve
+from study.config.schema import Config, WandbSettings
+from study.files.atomic import write_json
+from study.records import FORMAT_VERSION, read_record
+from study.runs import PlannedRun
+from study.tracking.wandb.account import destination
+
+LINK_FILE = "wandb.json"
+PUBLIC_FIELDS = ("id", "project", "entity", "url")
+LONGEST_LABEL = 64
+_NAMED_ANYWAY = ("seed", "objective.token", "objective.pair_loss", "input.format", "input.negatives")
+
+
+@dataclass
+class Link:
+    id: str = field(default_factory=lambda: secrets.token_hex(6))
+    project: str = ""
+    entity: str = ""
+    url: str | None = None
+    name: str = ""
+    group: str = ""
+    job_type: str = ""
+    config: dict[str, Any] = field(default_factory=dict)
+    sweeps: list[str] = field(default_factory=list)
+    # History only grows: the pretraining's points, which name the first sweeps, and then each later block.
+    first_sweeps: list[str] = field(default_factory=list)
+    later_blocks: list[list[str]] = field(default_factory=list)
+    examples: bool = True
+    weights: bool = False
+    uploaded: str = ""  # a digest of what the server is known to have
+
+    def apply(self, settings: WandbSettings) -> None:
+        """What was asked for once, with --set, still holds at a later `study sync`."""
+        self.examples &= settings.examples > 0
+        self.weights |= settings.upload_weights
+        entity, project = destination(settings, (self.entity, self.project))
+        if (entity, project) != (self.entity, self.project):
+            self.entity, self.project, self.url, self.uploaded = entity, project, None, ""
+
+    def tag(self, sweeps: Iterable[str]) -> None:
+        self.sweeps = list(dict.fromkeys([*self.sweeps, *sweeps]))
+
+    def describe(self, run: PlannedRun, sweeps: Iterable[str]) -> None:
+        config = run.config
+        self.apply(config.wandb)
+        self.tag(sweeps)
+        if self.name:
+            return
+        self.group, self.first_sweeps = arm_label(run), self.sweeps
+        self.name = f"{self.group} seed {config.seed}"
+        self.job_type = "pretrain" if config.train.tokens else "untrained"
+        # The record's settings name data by content, so no path of this machine is among them.
+        self.config = {key: value for key, value in run.pretrain.settings.items() if value is not None}
+        self.config |= {"arm": self.group, "scale": config.scale, "run": run.folder.name}
+        if config.train.tokens:
+            self.config["objective.pair"] = config.objective.pair
+
+
+def read_link(folder: Path) -> Link:
+    if not (folder / LINK_FILE).exists():
+        return Link()
+    stored = read_record(folder / LINK_FILE)
+    return Link(**{each.name: stored[each.name] for each in dataclasses.fields(Link) if each.name in stored})
+
+
+@contextmanager
+def editing_link(folder: Path) -> Iterator[Link]:
+    """A job and its uploader both write the file."""
+    (folder / "wandb").mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "wandb" / "link.lock"):
+        link = read_link(folder)
+        before = dataclasses.asdict(link)
+        yield link
+        if (now := dataclasses.asdict(link)) != before:
+            write_json(folder / LINK_FILE, {"format_version": FORMAT_VERSION, **now}, indent=1)
+
+
+def arm_label(run: PlannedRun) -> str:
+    """The same for every seed and sweep. The words may be cut short; the hash tells all arms apart."""
+    config, usual = run.config, canonical(resolve({"scale": run.config.scale}))
+    unusual = [
+        f"{key.split('.')[1]}={value}"
+        for key, value in canonical(config).items()
+        if key not in (*_NAMED_ANYWAY, "model.init") and value is not None and usual[key] not in (None, value)
+    ]
+    words = " ".join([_objective_words(config), *(word for word in unusual if word != "tokens=0")])
+    suffix = identity({**run.pretrain.settings, "seed": None})[:6]
+    return f"{words[: LONGEST_LABEL - len(suffix) - 1].rstrip()} {suffix}"
+
+
+def _objective_words(config: Config) -> str:
+    if not config.train.tokens:
+        return "no pretraining"
+    negatives = canonical(config)["input.negatives"]
+    pair = "" if config.objective.pair == "none" else "+sop" if negatives == "swapped" else "+nsp"
+    implied = negatives in (None, "random-document") or pair == "+sop"
+    return f"{config.objective.token}{pair} {config.input.format}" + ("" if implied else f" {negatives}")
