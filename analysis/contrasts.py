@@ -53,6 +53,9 @@ def absence(arm: Arm, spec: Spec) -> str:
     """Why an arm has no score on a measure."""
     if spec.group == "own" and arm.records("probe"):
         return "no pair head"
+    for record in arm.records(spec.step):
+        if why := record.details.get("absent", {}).get(spec.name):
+            return f"does not apply: {why}"
     return "failed" if arm.count("pretrain", "failed") or arm.count(spec.step, "failed") else "not run"
 
 
@@ -71,7 +74,8 @@ def contrast(
         paired = set.intersection(*(set(scores) for _, scores in terms))
         reason = "not comparable: scored on different examples" if paired else "no seed in common"
     verdict = Verdict(NO_VERDICT, reason) if reason else None
-    return Contrast(spec, weights[0][1], *names, found, margins[spec.unit], verdict)
+    found = None if reason.startswith("not comparable") else found
+    return Contrast(spec, weights[0][1], *names, found, spec.margin(margins), verdict)
 
 
 def _obstacle(spec: Spec, arms: Sequence[Arm]) -> str:
@@ -81,7 +85,13 @@ def _obstacle(spec: Spec, arms: Sequence[Arm]) -> str:
             if failed := arm.count(step, "failed"):
                 what = "pretraining" if step == "pretrain" else step
                 return f"{arm.name}: {failed} of {len(arm.runs)} runs failed in {what}"
-    return next((f"{arm.name}: {absence(arm, spec)}" for arm in arms if not arm.scores(spec.name)), "")
+    for arm in arms:
+        if not arm.scores(spec.name):
+            return f"{arm.name}: {absence(arm, spec)}"
+    bases = {measure.basis: arm.name for arm in arms for measure in arm.scores(spec.name).values()}
+    if len(bases) > 1:
+        return "not comparable: " + "; ".join(f"in {name} {basis}" for basis, name in bases.items() if basis)
+    return ""
 
 
 def difference(spec: Spec, arm: Arm, control: Arm, margins: Margins) -> Contrast:
@@ -103,7 +113,7 @@ def withheld(row: Contrast, uninformative: Mapping[str, str]) -> Contrast:
 def _question(row: Contrast) -> Question | Verdict:
     if row.verdict or row.estimate is None:
         return row.verdict or Verdict(NO_VERDICT)
-    return Question(row.estimate, row.margin, higher_is_better=row.spec.unit == "points")
+    return Question(row.estimate, row.margin, higher_is_better=row.spec.higher_is_better)
 
 
 def over_shortcut(spec: Spec, arm: Arm, margins: Margins, among: Sequence[str] = ()) -> Contrast | None:
@@ -120,10 +130,15 @@ def trivial_score(spec: Spec, arms: Sequence[Arm]) -> float | None:
 
 
 def over_task_floor(spec: Spec, arm: Arm, margins: Margins) -> Contrast | None:
-    """An arm's task score less the higher floor: its encoder without pretraining, or the trivial answer."""
+    """An arm's score less the better floor: its encoder without pretraining, or the trivial answer."""
     scores, trivial = arm.scores(spec.name), trivial_score(spec, [arm])
     untrained = mean_of(arm.untrained.scores(spec.name)) if arm.untrained else None
-    if scores and arm.untrained and untrained is not None and untrained >= (trivial or 0):
+    if (
+        scores
+        and arm.untrained
+        and untrained is not None
+        and (trivial is None or (untrained >= trivial) == spec.higher_is_better)
+    ):
         return replace(difference(spec, arm, arm.untrained, margins), against="no pretraining")
     if trivial is None:
         return None
@@ -135,8 +150,10 @@ def _constant(measure: Measure, value: float) -> Measure:
     return replace(measure, scores=np.full_like(measure.scores, value))
 
 
-def task_floors(specs: Sequence[Spec], arms: Sequence[Arm], margins: Margins) -> list[Contrast]:
-    found = (over_task_floor(spec, arm, margins) for spec in specs if spec.group == "tasks" for arm in arms)
+def task_floors(
+    specs: Sequence[Spec], arms: Sequence[Arm], margins: Margins, group: str = "tasks"
+) -> list[Contrast]:
+    found = (over_task_floor(spec, arm, margins) for spec in specs if spec.group == group for arm in arms)
     return judged([row for row in found if row])
 
 

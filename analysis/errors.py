@@ -1,5 +1,5 @@
 """The error that reaches a user as one message, without a traceback."""
 
 
-class AnalysisError(Exception):
-    """Records or scores that cannot be analysed. The message names the file, the place and the cause."""
+class StudyError(Exception):
+    """Bad input. The message names the file, the place and the cause; the command exits with status 2."""

@@ -6,14 +6,24 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from analysis.errors import AnalysisError
+from analysis.errors import StudyError
+from analysis.manifests import Factor
 from analysis.records import Record
-from analysis.sweeps import Arm, Factor, Sweep
+from analysis.sweeps import Arm, Sweep
 
 TOKEN_TOLERANCE = 0.01
 _WORDS = {"corpus.digest": "the corpus", "corpus.tokenizer_digest": "the tokenizer"}
 # A factor among these changes what is scored, so its arms rightly have different examples.
-_CHANGE_EXAMPLES = ("corpus.", "probe.", "tasks.", "finetune.", "input.max_length", "train.cloze_rows")
+_CHANGE_EXAMPLES = (
+    "corpus.",
+    "probe.",
+    "probes.",
+    "negatives.",
+    "tasks.",
+    "finetune.",
+    "input.max_length",
+    "train.cloze_rows",
+)
 _NO_CONFOUND = ("seed", "probe.interventions")  # an intervention adds measures, and changes none
 _CHANGE_TOKENS = ("train.tokens", "train.tokens_per_step")
 
@@ -28,7 +38,7 @@ def check_sweep(sweep: Sweep, allow_confounded: bool) -> list[str]:
     found = list(dict.fromkeys(found))
     if found and not allow_confounded:
         factors = " and ".join(factor.name for factor in sweep.factors)
-        raise AnalysisError(
+        raise StudyError(
             f"sweep {sweep.name}: its arms differ in more than {factors}:\n"
             + "".join(f"  - {problem}\n" for problem in found)
             + "Run the sweep again, or pass --allow-confounded to draw its tables with a warning."
@@ -112,9 +122,11 @@ def _tuned_settings(arms: Sequence[Arm]) -> tuple[set[str], list[str]]:
         return set(), []
     found = [f"{arm.name} was not tuned, and other arms were" for arm in arms if arm not in tunings]
     for part in ("search", "space", "trials", "seeds"):
-        found += _disagreement(f"the tuning's {part}", [(a.name, t.search[part]) for a, t in tunings.items()])
+        found += _disagreement(
+            f"the tuning's {part}", [(a.name, getattr(t, part)) for a, t in tunings.items()]
+        )
     for arm, tuning in tunings.items():
-        if reused := [run.seed for run in arm.runs if run.seed in tuning.search["seeds"]]:
+        if reused := [run.seed for run in arm.runs if run.seed in tuning.seeds]:
             found.append(f"{arm.name} was tuned on seed {reused[0]}, which the comparison also uses")
         found += [
             f"{key} of {arm.name} is {show(record.settings[key])}, but its search chose {show(best)}"
@@ -134,7 +146,7 @@ def _example_confounds(arms: Sequence[Arm]) -> list[str]:
             for name, measure in run.measures.items():
                 kind, *rest = name.split("/")
                 # Heads and shortcuts are compared with one another, so they must share their boundaries.
-                on_pairs = rest and f"task {kind}" not in run.steps
+                on_pairs = rest and not {f"task {kind}", f"probe {kind}"} & run.steps.keys()
                 what = f"the {'/'.join(rest)} probe" if on_pairs else name
                 label = f"{measure.scores.size} examples hashed {measure.examples}"
                 seen[what].append((f"{arm.name}, seed {run.seed}", label))
@@ -143,14 +155,16 @@ def _example_confounds(arms: Sequence[Arm]) -> list[str]:
 
 
 def _token_confounds(arms: Sequence[Arm]) -> list[str]:
-    counted = [
-        (place, r) for _, place, r in _recorded(arms, "pretrain") if r.details.get("tokens") is not None
-    ]
+    found = (
+        (record.details.get("tokens"), place, record) for _, place, record in _recorded(arms, "pretrain")
+    )
+    counted = sorted(
+        ((tokens, place, record) for tokens, place, record in found if tokens is not None),
+        key=lambda entry: entry[0],
+    )
     if not counted:
         return []
-    counted.sort(key=lambda entry: entry[1].details["tokens"])
-    (poorest, first), (richest, record) = counted[0], counted[-1]
-    least, most = first.details["tokens"], record.details["tokens"]
+    (least, poorest, _), (most, richest, record) = counted[0], counted[-1]
     # Each step ends within half a row of its budget, and those errors add up like a random walk.
     rounding = (record.settings.get("input.max_length") or 0) * math.sqrt(record.details.get("steps") or 0)
     if most - least <= max(TOKEN_TOLERANCE * most, rounding):
@@ -171,7 +185,8 @@ def _double_changes(sweep: Sweep) -> list[str]:
     free = {key for factor in sweep.factors for key in factor.settings}
     found = []
     for arm in sweep.arms[1:]:
-        changed = [key for key in differences(sweep.control.settings, arm.settings) if key in free]
+        implied = {*sweep.control.implied, *arm.implied}
+        changed = [key for key in differences(sweep.control.settings, arm.settings) if key in free - implied]
         # Another corpus brings its own tokenizer, and a checkpoint does too: that is one change.
         if len([key for key in changed if not key.startswith("corpus.")]) > 1:
             found.append(f"{arm.name} changes {' and '.join(changed)} at once")

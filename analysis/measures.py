@@ -1,11 +1,12 @@
 """Which measures some arms have, how they are grouped into tables, and what they are called."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from analysis.sweeps import Arm
 
 NSP, ORDER = "random-document", "swapped"
+# The kinds of negative that the papers' tables have, by their short names there. Any other brings its own.
 KINDS = {NSP: "NSP", "similar-document": "similar document", "same-document": "same document", ORDER: "order"}
 HEADS = {"own": "own head", "refit": "refitted head"}
 SHORTCUTS = {
@@ -15,7 +16,13 @@ SHORTCUTS = {
     "bag-of-words": "bag of words",
     "openings": "opening words",
 }
-GROUPS = {"loss": "cloze loss", "own": "own pair head", "refit": "refitted pair head", "tasks": "tasks"}
+GROUPS = {
+    "loss": "cloze loss",
+    "own": "own pair head",
+    "refit": "refitted pair head",
+    "probes": "other probes",
+    "tasks": "tasks",
+}
 _METRICS = {
     "f1": "F1",
     "exact": "exact match",
@@ -33,27 +40,54 @@ class Spec:
     group: str  # a key of GROUPS
     step: str  # the step that records it
     unit: str = "points"
+    higher_is_better: bool = True
+    own_margin: float | None = None
+    kind: str = ""  # a pair probe's kind of negative, and what to call it
+    kind_title: str = ""
 
-    @property
-    def kind(self) -> str:
-        """A probe's kind of negative."""
-        return self.name.split("/")[1]
+    def margin(self, of_sweep: Mapping[str, float]) -> float:
+        """Without one for its unit, nothing is equivalent but what is equal."""
+        return of_sweep.get(self.unit, 0.0) if self.own_margin is None else self.own_margin
 
 
-TOKEN_LOSS = Spec("token_loss", "Cloze loss", "loss", "pretrain", "nats")
+TOKEN_LOSS = Spec("token_loss", "Cloze loss", "loss", "pretrain", "nats", higher_is_better=False)
 
 
-def probe_spec(head: str, kind: str) -> Spec:
-    title = f"{KINDS.get(kind, kind)}, {HEADS[head]}"
-    return Spec(f"{head}/{kind}", title[0].upper() + title[1:], head, "probe")
+def probe_spec(head: str, kind: str, kind_title: str = "") -> Spec:
+    kind_title = KINDS.get(kind) or kind_title or kind
+    return Spec(
+        f"{head}/{kind}",
+        capitalised(f"{kind_title}, {HEADS[head]}"),
+        head,
+        "probe",
+        kind=kind,
+        kind_title=kind_title,
+    )
+
+
+def probed_kinds(arms: Sequence[Arm]) -> dict[str, str]:
+    """The papers' kinds of negative and any other that some arms were probed on, with their titles."""
+    probed = [record.details.get("negatives", {}) for arm in arms for record in arm.records("probe")]
+    return KINDS | {kind: title for each in probed for kind, title in each.items() if kind not in KINDS}
 
 
 def headline(arms: Sequence[Arm]) -> list[Spec]:
-    """The cloze loss; the probes for NSP, order and any other kind trained on; each task's main metric."""
-    recorded = measure_names(arms)
-    trained_on = {NSP, ORDER, *(arm.settings.get("input.negatives") for arm in arms)}
-    probes = [probe_spec(head, kind) for head in HEADS for kind in KINDS if kind in trained_on]
-    return [TOKEN_LOSS, *(spec for spec in probes if spec.name in recorded), *task_specs(arms)]
+    """The cloze loss, the pair probes that bear on these arms, other probes, and each task's main metric."""
+    recorded, kinds = measure_names(arms), probed_kinds(arms)
+    wanted = {NSP, ORDER, *(kinds.keys() - KINDS.keys()), *(kind for arm in arms for kind in arm.negatives)}
+    pairs = [
+        probe_spec(head, kind, title) for head in HEADS for kind, title in kinds.items() if kind in wanted
+    ]
+    return [
+        TOKEN_LOSS,
+        *(spec for spec in pairs if spec.name in recorded),
+        *_specs(arms, "probe"),
+        *task_specs(arms),
+    ]
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def measure_names(arms: Sequence[Arm]) -> list[str]:
@@ -61,19 +95,25 @@ def measure_names(arms: Sequence[Arm]) -> list[str]:
 
 
 def task_specs(arms: Sequence[Arm], *, every_metric: bool = False) -> list[Spec]:
-    """A task that was asked for and has no record yet is listed too, so that it shows as missing."""
-    steps = (step for arm in arms for run in arm.runs for step in run.steps if step.startswith("task "))
+    return _specs(arms, "task", every_metric)
+
+
+def _specs(arms: Sequence[Arm], kind: str, every_metric: bool = True) -> list[Spec]:
+    """A step that was asked for and has no record yet is listed too, so that it shows as missing."""
+    steps = (step for arm in arms for run in arm.runs for step in run.steps if step.startswith(f"{kind} "))
     specs = []
     for step in dict.fromkeys(steps):
-        task = step.removeprefix("task ")
+        owner, group = step.removeprefix(f"{kind} "), f"{kind}s"
         record = next((record for arm in arms for record in arm.records(step) if record.measures), None)
         if record is None:
-            specs.append(Spec(task, task, "tasks", step))
+            specs.append(Spec(owner, owner, group, step))
             continue
-        primary = record.details.get("primary")
-        names = sorted(record.measures, key=lambda name: name != primary)
+        names = sorted(record.measures, key=lambda name: name != record.details.get("primary"))
         for name in names if every_metric else names[:1]:
-            metric = name.partition("/")[2]
-            title = f"{record.details.get('title') or task} {_METRICS.get(metric, metric)}"
-            specs.append(Spec(name, title, "tasks", step, record.measures[name].unit))
+            metric, measure = name.partition("/")[2], record.measures[name]
+            title = measure.title or f"{record.details.get('title') or owner} {_METRICS.get(metric, metric)}"
+            higher = (
+                measure.unit == "points" if measure.higher_is_better is None else measure.higher_is_better
+            )
+            specs.append(Spec(name, title, group, step, measure.unit, higher, measure.margin))
     return specs

@@ -1,61 +1,203 @@
-"""One step's record, read and checked. docs/records.md describes the format."""
+"""One step's record: its one definition, which the writer and every reader use. See docs/records.md."""
 
 import gzip
 import json
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
-from typing import Any
+from dataclasses import dataclass, field, fields
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    FiniteFloat,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
+from typing_extensions import TypedDict
 
-from analysis.errors import AnalysisError
+from analysis.errors import StudyError
 
 FORMAT_VERSION = 1
-STATUSES = ("complete", "diverged", "failed")
-_COUNTS = ("steps", "tokens", "train_size", "diverged_repeats")
+# Settings that the first release lacked, with the value that its runs had in effect.
+ADDED_SETTINGS = {"input.length_tries": 8, "input.segments": "together", "masking.shares": "80/10/10"}
+
+Status = Literal["complete", "diverged", "failed"]
+Numbers = Annotated[Any, PlainValidator(lambda given: given)]  # a list or an array; `Measure` checks it
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Measure:
-    scores: NDArray[np.float64]
-    clusters: NDArray[np.int64]
-    examples: str
-    split: str = ""
-    unit: str = "points"
-    trivial: float | None = None
+    """The score of every evaluation example on one metric; the metric is their mean."""
+
+    scores: Numbers
+    clusters: Numbers  # examples from one document or passage share a number
+    examples: str = ""  # a hash of the examples, so that two records can be shown to score the same ones
+    split: str = "test"  # as it should be printed: "dev", "dev (subset)"
+    unit: str = "points"  # points run from 0 to 100
+    trivial: FiniteFloat | None = None  # its floor: the score of the best answer that needs no encoder
+    title: str = ""
+    higher_is_better: bool | None = None  # for points it is, and for nats it is not
+    margin: NonNegativeFloat | None = None  # of equivalence, where the sweep has none for its unit
+    basis: str = ""  # measures of one name compare only if this is the same
+
+    def __post_init__(self) -> None:
+        try:
+            scores, clusters = np.array(self.scores, np.float64), np.array(self.clusters, np.int64)
+        except (TypeError, ValueError, OverflowError):
+            scores, clusters = np.zeros(0), np.zeros(0, np.int64)
+        if scores.ndim != 1 or not scores.size or not np.isfinite(scores).all():
+            raise ValueError("scores and clusters must be lists of finite numbers, one for each example")
+        if clusters.shape != scores.shape:
+            raise ValueError(f"there are {scores.size} scores and {clusters.size} clusters")
+        if self.higher_is_better is None and self.unit not in ("points", "nats"):
+            raise ValueError(f"the unit is {self.unit!r}, not points or nats, so it needs higher_is_better")
+        vars(self).update(scores=scores, clusters=clusters)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Measure) and self.as_json() == other.as_json()
 
     @property
     def value(self) -> float:
         return float(self.scores.mean())
 
+    @property
+    def size(self) -> int:
+        return int(self.scores.size)
 
-@dataclass(frozen=True, eq=False)
+    def as_json(self) -> dict[str, Any]:
+        digits = 4 if self.unit in ("points", "nats") else 8
+        scores = [round(score, digits) for score in self.scores.tolist()]
+        said = {each.name: getattr(self, each.name) for each in fields(self)[6:]}
+        return {
+            "value": sum(scores) / len(scores),
+            "unit": self.unit,
+            "split": self.split,
+            "size": len(scores),
+            "trivial": None if self.trivial is None else float(self.trivial),
+            "examples": self.examples,
+            **{name: value for name, value in said.items() if value not in (None, "")},
+            "scores": [int(score) if score.is_integer() else score for score in scores],
+            "clusters": self.clusters.tolist(),
+        }
+
+
+@with_config(ConfigDict(extra="allow"))
+class Details(TypedDict, total=False):
+    """Facts about a step, without any text from a data set. These are the ones that are read back."""
+
+    error: str
+    absent: dict[str, str]  # why a measure does not apply
+    pretrained_again: dict[str, float]  # the loss of the weights that were scored, and the recorded one
+    # pretrain
+    corpus: str
+    steps: NonNegativeInt | None
+    tokens: NonNegativeInt | None
+    flops: NonNegativeFloat | None
+    tokens_per_second: NonNegativeFloat | None
+    device: str
+    precision: str
+    validation: dict[str, float]
+    init: dict[str, str] | None
+    # probe
+    model: str
+    own_head: str
+    trained_on: str
+    negatives: dict[str, str]  # the title of each kind
+    notes: list[str]
+    # task
+    title: str
+    primary: str
+    train_split: str
+    train_size: NonNegativeInt | None
+    validation_score: float
+    diverged_repeats: NonNegativeInt | None
+
+
+@dataclass(frozen=True)
+class Provenance:
+    finished: str = ""
+    seconds: float = 0.0
+    python: str = ""
+    platform: str = ""
+    processor: str | None = None
+    libraries: dict[str, str] = field(default_factory=dict)
+    commit: str | None = None
+    source: str | None = None  # a hash of the package's source
+
+
+def _point(given: Any) -> Any:
+    if isinstance(given, dict) and (lacking := {"step", "tokens"} - given.keys()):
+        raise ValueError(f"a point lacks the field '{min(lacking)}'")
+    return (
+        {key: value for key, value in given.items() if value is not None}
+        if isinstance(given, dict)
+        else given
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Record:
-    path: str
-    code: str
-    status: str
+    step: str = ""  # pretrain, probe, task or shortcuts
+    name: str = ""
+    identity: str = ""
+    code: str  # the step's version
+    run: str = ""
+    status: Status
     settings: dict[str, Any]
+    details: Details
+    provenance: Provenance
+    curves: list[Annotated[dict[str, int | float], BeforeValidator(_point)]] = field(default_factory=list)
     measures: dict[str, Measure]
-    curves: list[dict[str, float]]
-    details: dict[str, Any]
+
+    def as_json(self) -> dict[str, Any]:
+        measures = {name: measure.as_json() for name, measure in self.measures.items()}
+        return {
+            "format_version": FORMAT_VERSION,
+            **vars(self),
+            "provenance": vars(self.provenance),
+            "measures": measures,
+        }
 
 
-@contextmanager
-def reading(source: object, what: str) -> Iterator[None]:
-    """Turn a missing or mistyped field into a message that names the file."""
+def read_record(path: Path) -> Record:
+    record = parse(Record, read_json(path), stored(path), "record")
+    if "train.tokens" in record.settings:
+        applies = record.settings["train.tokens"] != 0
+        for key, value in ADDED_SETTINGS.items():
+            record.settings.setdefault(key, value if applies else None)
+    return record
+
+
+def parse(kind: Any, content: Any, source: object, what: str) -> Any:
+    """A missing or mistyped field becomes a message that names the file and the field."""
     try:
-        yield
-    except KeyError as error:
-        raise AnalysisError(f"{source}: this {what} lacks the field {error}.") from None
-    except (TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise AnalysisError(f"{source}: not a valid {what}: {error}.") from None
+        return _adapter(kind).validate_python(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(str(part) for part in first["loc"])
+        if first["type"] == "missing":
+            raise StudyError(f"{source}: this {what} lacks the field '{place}'.") from None
+        cause = first["msg"].removeprefix("Value error, ")
+        given = "" if first["type"] == "value_error" else f", not {first['input']!r:.60}"
+        raise StudyError(
+            f"{source}: not a valid {what}: {f'{place}: ' * bool(place)}{cause}{given}."
+        ) from None
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Any of our versioned JSON files."""
     content = parse_json(path)
     check_version(path, content)
     return dict(content)
@@ -63,87 +205,35 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def parse_json(path: Path) -> Any:
     try:
-        stored = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        return json.loads(stored, parse_constant=_refuse_constant)
+        return json.loads(stored_bytes(path), parse_constant=_refuse_constant)
     except (ValueError, RecursionError, EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise AnalysisError(f"{path}: not valid JSON: {error}.") from None
+        raise StudyError(
+            f"{stored(path)} is damaged: not valid JSON: {error}. Restore it, or remove it to redo its step."
+        ) from None
 
 
 def check_version(path: Path, content: Any) -> None:
     version = content.get("format_version") if isinstance(content, dict) else None
     if not isinstance(version, int):
-        raise AnalysisError(f"{path}: has no format_version, so it is not a record or a manifest.")
+        raise StudyError(f"{path} is damaged: it has no format_version, so it is not a record or a manifest.")
     if version > FORMAT_VERSION:
-        raise AnalysisError(
-            f"{path}: has format version {version}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade it."
-        )
+        raise StudyError(f"{path} has format version {version}, from a newer release. Upgrade to open it.")
+
+
+def compressed(path: Path) -> Path:
+    """Where `study publish` puts a record."""
+    return path.with_name(f"{path.name}.gz")
+
+
+def stored(path: Path) -> Path:
+    """The file that holds a record, which may not exist."""
+    return path if path.exists() or not compressed(path).exists() else compressed(path)
+
+
+def stored_bytes(path: Path) -> bytes:
+    file = stored(path)
+    return gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
 
 
 def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a number")
-
-
-class Store:
-    """The records under one folder. Sweeps share runs, so each is read once."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self._records: dict[str, Record | None] = {}
-
-    def record(self, path: str) -> Record | None:
-        """None for a run that is missing."""
-        if path not in self._records:
-            file = self._inside(path)
-            file = file if file.is_file() else self._inside(f"{path}.gz")  # as `study publish` leaves it
-            with reading(file, "record"):
-                self._records[path] = _record(path, read_json(file)) if file.is_file() else None
-        return self._records[path]
-
-    def wandb(self, folder: str) -> tuple[str, str]:
-        """A run's W&B id and address. Either may be empty."""
-        file = self._inside(f"{folder}/wandb.json")
-        content = read_json(file) if file.is_file() else {}
-        url = str(content.get("url") or "")
-        return str(content.get("id") or ""), url if url.startswith(("https://", "http://")) else ""
-
-    def _inside(self, path: str) -> Path:
-        if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
-            raise ValueError(f"'{path}' lies outside the folder of records")
-        return self.root / path
-
-
-def _record(path: str, content: dict[str, Any]) -> Record:
-    if content["status"] not in STATUSES:
-        raise ValueError(f"its status is {content['status']!r}, not one of {', '.join(STATUSES)}")
-    details = dict(content.get("details") or {})
-    for name in _COUNTS:
-        if not (details.get(name) is None or isinstance(details[name], int | float) and details[name] >= 0):
-            raise ValueError(f"details.{name} is {details[name]!r}, not a count")
-    return Record(
-        path=path,
-        code=str(content["code"]),
-        status=content["status"],
-        settings=dict(content["settings"]),
-        measures={name: _measure(name, given) for name, given in content["measures"].items()},
-        curves=[_point(point) for point in content.get("curves") or []],
-        details=details,
-    )
-
-
-def _point(given: dict[str, Any]) -> dict[str, float]:
-    values = {name: float(value) for name, value in given.items() if value is not None}
-    return values | {name: float(given[name]) for name in ("step", "tokens")}
-
-
-def _measure(name: str, given: dict[str, Any]) -> Measure:
-    scores = np.array(given["scores"], dtype=np.float64)
-    clusters = np.array(given["clusters"], dtype=np.int64)
-    if scores.ndim != 1 or not scores.size or not np.isfinite(scores).all():
-        raise ValueError(f"the scores of {name} must be a list of numbers")
-    if clusters.shape != scores.shape:
-        raise ValueError(f"{name} has {scores.size} scores and {clusters.size} clusters")
-    if given["unit"] not in ("points", "nats"):
-        raise ValueError(f"the unit of {name} is {given['unit']!r}, not points or nats")
-    trivial = None if given.get("trivial") is None else float(given["trivial"])
-    return Measure(scores, clusters, str(given["examples"]), str(given["split"]), given["unit"], trivial)

@@ -16,6 +16,7 @@ from analysis.contrasts import (
     uninformative_tasks,
 )
 from analysis.guard import check_sweep
+from analysis.manifests import SweepManifest
 from analysis.measures import GROUPS, HEADS, Spec, headline
 from analysis.stats.crossed import Estimate
 from analysis.sweeps import Sweep, load_sweep
@@ -43,6 +44,7 @@ def analyse(sweep: Sweep, allow_confounded: bool = False) -> Results:
     specs = headline(sweep.arms)
     groups = {group: [spec for spec in specs if spec.group == group] for group in GROUPS}
     floors = {head: _probe_floors(sweep, groups[head]) for head in HEADS}
+    floors["probes"] = task_floors(specs, sweep.arms, sweep.margins, "probes")
     floors["tasks"] = task_floors(specs, sweep.arms, sweep.margins)
     uninformative = uninformative_tasks(floors["tasks"])
     differences, factorial = {}, {}
@@ -62,7 +64,7 @@ def _probe_floors(sweep: Sweep, specs: list[Spec]) -> list[Contrast]:
     return judged([row for row in found if row])
 
 
-def comparison_rows(root: Path, manifest: dict[str, Any]) -> list[dict[str, Any]]:
+def comparison_rows(root: Path, manifest: SweepManifest) -> list[dict[str, Any]]:
     """`measure, arm, mean, difference, low, high, verdict` for every arm. Refuses a confounded sweep."""
     return flat_rows(analyse(load_sweep(root, manifest)))
 
@@ -84,7 +86,7 @@ def _comparison(row: Contrast | None) -> dict[str, Any]:
     return {"difference": found.mean if found else None, "low": low, "high": high, "verdict": verdict}
 
 
-def smallest_detectable(root: Path, manifest: dict[str, Any], seeds: int) -> dict[str, float]:
+def smallest_detectable(root: Path, manifest: SweepManifest, seeds: int) -> dict[str, float]:
     """By measure, the smallest difference from the control that `seeds` seeds find with 80% power.
 
     It needs the control and one other arm on two seeds. The noise is averaged over the arms that have them.

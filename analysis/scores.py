@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from analysis.errors import AnalysisError
+from analysis.errors import StudyError
 from analysis.stats.crossed import estimate
 from analysis.stats.verdicts import Question, judge
 
@@ -45,7 +45,7 @@ def compare_scores(
     """
     tasks = _collect(rows)
     if not tasks:
-        raise AnalysisError(f"{source}: there are no scores below the header.")
+        raise StudyError(f"{source}: there are no scores below the header.")
     control = _find(source, "arm", control, {arm: None for task in tasks.values() for arm in task.arms})
     lower = {_find(source, "task", name, tasks) for name in lower_is_better or ()}
     table = []
@@ -53,7 +53,7 @@ def compare_scores(
         higher = lower_is_better is None or (bool(lower) and task.name not in lower)
         table += _questions(task, control, _default_margin(task) if margin is None else margin, higher)
     if not table:
-        raise AnalysisError(f"{source}: every row belongs to the control, so there is nothing to compare.")
+        raise StudyError(f"{source}: every row belongs to the control, so there is nothing to compare.")
     verdicts = judge([question for _, question in table])
     return [
         row | {"verdict": verdict.word, "reason": verdict.reason, "p": verdict.p}
@@ -70,7 +70,7 @@ def _collect(rows: Iterable[tuple[str, Mapping[str, Any]]]) -> dict[str, _Task]:
         task = tasks.get(name) or tasks.setdefault(name, _Task(name))
         sheet = task.arms[arm][seed]
         if example in sheet:
-            raise AnalysisError(
+            raise StudyError(
                 f"{place}: arm '{arm}', seed {seed}, task '{name}', example '{example}' was already "
                 f"scored at {sheet[example][0]}. Average repeats into one row."
             )
@@ -78,7 +78,7 @@ def _collect(rows: Iterable[tuple[str, Mapping[str, Any]]]) -> dict[str, _Task]:
         cluster = _text(values.get("cluster"))
         first_place, first = task.clusters.setdefault(example, (place, cluster))
         if cluster != first:
-            raise AnalysisError(
+            raise StudyError(
                 f"{place}: example '{example}' is in cluster '{cluster}' here, and in '{first}' at "
                 f"{first_place}."
             )
@@ -93,7 +93,7 @@ def _text(value: Any) -> str:
 def _label(place: str, column: str, value: Any) -> str:
     text = _text(value)
     if not text:
-        raise AnalysisError(f"{place}: the {column} is empty.")
+        raise StudyError(f"{place}: the {column} is empty.")
     return text
 
 
@@ -112,7 +112,7 @@ class _Numbers:
         text = {"true": "1", "false": "0"}.get(written) or written.removesuffix("%").rstrip()
         number = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
         if not abs(number) < LARGEST_SCORE:
-            raise AnalysisError(f"{place}: the score {str(given)[:40]!r} is not a usable number.")
+            raise StudyError(f"{place}: the score {str(given)[:40]!r} is not a usable number.")
         if "," in text:
             self.seen.setdefault(("thousands" if _THOUSANDS.fullmatch(text) else "comma", ""), (place, given))
         if number:
@@ -122,14 +122,14 @@ class _Numbers:
     def check(self) -> None:
         if ("thousands", "") in self.seen and ("comma", "") not in self.seen:
             place, given = self.seen["thousands", ""]
-            raise AnalysisError(
+            raise StudyError(
                 f"{place}: the comma in {given!r} may mark decimals or thousands. Write "
                 f"{given.replace(',', '.')} or {given.replace(',', '')}."
             )
         for (style, task), (place, given) in self.seen.items():
             if style == "percent" and ("plain", task) in self.seen:
                 other_place, other = self.seen["plain", task]
-                raise AnalysisError(
+                raise StudyError(
                     f"{place}: {given!r} is a percentage, but {other!r} at {other_place} is not. "
                     "Write one task's scores in one way."
                 )
@@ -139,7 +139,7 @@ def _find(source: str, what: str, wanted: str, known: Collection[str]) -> str:
     close = [name for name in known if name.casefold() == wanted.strip().casefold()]
     if wanted in known or len(close) == 1:
         return wanted if wanted in known else close[0]
-    raise AnalysisError(f"{source}: there is no {what} '{wanted}'. Found: {', '.join(list(known)[:30])}.")
+    raise StudyError(f"{source}: there is no {what} '{wanted}'. Found: {', '.join(list(known)[:30])}.")
 
 
 def _default_margin(task: _Task) -> float:
@@ -153,7 +153,7 @@ def _questions(
 ) -> list[tuple[dict[str, Any], Question]]:
     if control not in task.arms:
         place, _ = next(iter(task.clusters.values()))
-        raise AnalysisError(f"{place}: task '{task.name}' has no scores for the control, '{control}'.")
+        raise StudyError(f"{place}: task '{task.name}' has no scores for the control, '{control}'.")
     examples = sorted(task.clusters)
     labels = [f"c{task.clusters[e][1]}" if task.clusters[e][1] else f"e{e}" for e in examples]
     clusters = np.unique(labels, return_inverse=True)[1]
@@ -182,7 +182,7 @@ def _paired_seeds(task: _Task, arm: str, control: str) -> list[str]:
                 place, _ = next(iter(sheet.values()))
                 message = f"{place}: on task '{task.name}', '{has}' has seed {seed} and '{lacks}' does not"
                 if not shared:
-                    raise AnalysisError(f"{message}. Arms are paired by seed, and these share none.")
+                    raise StudyError(f"{message}. Arms are paired by seed, and these share none.")
                 logger.warning("%s, so it is left out of their comparison.", message)
     return shared
 
@@ -192,7 +192,7 @@ def _matrix(task: _Task, arm: str, seeds: list[str], examples: list[str]) -> np.
         if lacking := [example for example in examples if example not in task.arms[arm][seed]]:
             twins = [other for other in task.arms if other != arm and _folded(other) == _folded(arm)]
             hint = f" Is '{twins[0]}' the same arm, spelled another way?" if twins else ""
-            raise AnalysisError(
+            raise StudyError(
                 f"{task.clusters[lacking[0]][0]}: example '{lacking[0]}' of task '{task.name}' has no "
                 f"score for arm '{arm}', seed {seed}, which lacks {len(lacking)} of {len(examples)}. "
                 f"Every arm and seed must score the same examples.{hint}"

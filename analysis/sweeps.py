@@ -2,13 +2,22 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
-from analysis.errors import AnalysisError
-from analysis.records import Measure, Record, Store, read_json, reading
+from analysis.errors import StudyError
+from analysis.manifests import (
+    Factor,
+    ListedArm,
+    ListedRun,
+    ReleasedManifest,
+    SweepManifest,
+    Tuning,
+    read_manifests,
+)
+from analysis.records import Measure, Record, read_json, read_record, stored
 
 Scores = dict[int, Measure]  # one measure, by seed
 
@@ -18,7 +27,10 @@ class Run:
     seed: int
     folder: str
     stale: bool
-    steps: dict[str, Record | None]  # "pretrain", "probe", "shortcuts", "task NAME"; None is missing
+    steps: dict[
+        str, Record | None
+    ]  # "pretrain", "probe", "shortcuts", "probe NAME", "task NAME"; None is missing
+    paths: dict[str, str]  # of their records
 
     @property
     def records(self) -> dict[str, Record]:
@@ -34,13 +46,6 @@ class Run:
         return record.status if record else "missing"
 
 
-@dataclass(frozen=True)
-class Tuning:
-    search: dict[str, Any]  # what all arms must share: the id, space, trials and seeds
-    settings: dict[str, Any]
-    at_edge: list[str]
-
-
 @dataclass(frozen=True, eq=False)
 class Arm:
     name: str
@@ -49,6 +54,8 @@ class Arm:
     runs: list[Run]
     untrained: "Arm | None" = None
     tuning: Tuning | None = None
+    implied: list[str] = field(default_factory=list)
+    also_differs: list[str] = field(default_factory=list)
 
     def scores(self, measure: str) -> Scores:
         return {run.seed: run.measures[measure] for run in self.runs if measure in run.measures}
@@ -66,15 +73,15 @@ class Arm:
         return next((record.settings for record in recorded if record), {})
 
     @property
+    def negatives(self) -> list[str]:
+        """The kinds that its rows hold, without a plugin's hash."""
+        return [
+            kind.partition("@")[0] for kind in (self.settings.get("input.negatives") or "").split("+") if kind
+        ]
+
+    @property
     def pair_cut(self) -> str:
         return str(self.settings.get("input.paragraphs") or "ignored")
-
-
-@dataclass(frozen=True)
-class Factor:
-    name: str
-    values: list[Any]
-    settings: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +110,29 @@ class Released:
     models: dict[str, Record | None]
 
 
+class Store:
+    """The records under one folder. Sweeps share runs, so each is read once."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._records: dict[str, Record | None] = {}
+
+    def record(self, path: str) -> Record | None:
+        """None for a run that is missing."""
+        if path not in self._records:
+            self._records[path] = (
+                read_record(self.root / path) if stored(self.root / path).is_file() else None
+            )
+        return self._records[path]
+
+    def wandb(self, folder: str) -> tuple[str, str]:
+        """A run's W&B id and address. Either may be empty."""
+        file = self.root / folder / "wandb.json"
+        content = read_json(file) if file.is_file() else {}
+        url = str(content.get("url") or "")
+        return str(content.get("id") or ""), url if url.startswith(("https://", "http://")) else ""
+
+
 @dataclass(frozen=True)
 class Study:
     store: Store
@@ -114,102 +144,82 @@ def distinct_untrained(arms: Sequence[Arm], unshown_step: str = "") -> list[tupl
     """Arms of one shape share their control without pretraining, which is then shown once."""
     found: dict[tuple[str, ...], Arm] = {}
     for untrained in (arm.untrained for arm in arms if arm.untrained):
-        shown = (
-            record for run in untrained.runs for step, record in run.records.items() if step != unshown_step
-        )
+        shown = (run.paths[step] for run in untrained.runs for step in run.records if step != unshown_step)
         folders = (run.folder for run in untrained.runs)  # tell apart those that have not run yet
-        found.setdefault((*folders, *(record.path for record in shown)), untrained)
+        found.setdefault((*folders, *shown), untrained)
     return [("No pretraining" if len(found) == 1 else arm.name, arm) for arm in found.values()]
 
 
 def load_study(root: Path) -> Study:
-    paths = sorted((root / "manifests").glob("[!.]*.json"))
-    if not paths:
-        raise AnalysisError(
+    manifests = read_manifests(root)
+    if not manifests:
+        raise StudyError(
             f"{root}: there are no records here (no manifests/*.json). Run `study sweep` first, or name the "
             "folder that holds manifests/ and runs/."
         )
     study = Study(Store(root), [], [])
-    for path in paths:
-        manifest = read_json(path)
-        with reading(path, "manifest"):
-            if manifest["kind"] == "released":
-                study.released.append(_released(study.store, manifest))
-            elif any(sweep.name == manifest["name"] for sweep in study.sweeps):
-                raise ValueError(f"another manifest is also named {manifest['name']!r}")
-            else:
-                study.sweeps.append(_sweep(study.store, manifest))
+    for path, manifest in manifests.items():
+        if isinstance(manifest, ReleasedManifest):
+            study.released.append(_released(study.store, manifest))
+        elif any(sweep.name == manifest.name for sweep in study.sweeps):
+            raise StudyError(
+                f"{path}: not a valid manifest: another manifest is also named {manifest.name!r}."
+            )
+        else:
+            study.sweeps.append(_sweep(study.store, manifest))
     # A sweep under tuned settings follows the one that it repeats.
     study.sweeps.sort(key=lambda sweep: (sweep.variant_of or sweep.name, bool(sweep.variant_of)))
     return study
 
 
-def load_sweep(root: Path, manifest: dict[str, Any]) -> Sweep:
-    with reading(f"sweep {manifest.get('name')}", "manifest"):
-        return _sweep(Store(root), manifest)
+def load_sweep(root: Path, manifest: SweepManifest) -> Sweep:
+    return _sweep(Store(root), manifest)
 
 
-def _sweep(store: Store, manifest: dict[str, Any]) -> Sweep:
-    name = str(manifest["name"])
-    factors = [Factor(str(f["name"]), list(f["values"]), list(f["settings"])) for f in manifest["factors"]]
-    arms = [_arm(store, name, arm, factors) for arm in manifest["arms"]]
-    if not arms or len({arm.name for arm in arms}) < len(arms):
-        raise ValueError("it needs at least one arm, and a different name for each")
+def _sweep(store: Store, manifest: SweepManifest) -> Sweep:
     return Sweep(
-        name=name,
-        description=str(manifest.get("description") or ""),
-        scale=str(manifest["scale"]),
-        corpus=str(manifest["corpus"]),
-        factorial=manifest["design"] == "factorial",
-        factors=factors,
-        seeds=[int(seed) for seed in manifest["seeds"]],
-        late_seeds=[int(seed) for seed in manifest.get("late_seeds") or []],
-        margins={unit: float(manifest["margins"][unit]) for unit in ("points", "nats")},
-        variant_of=str(manifest["variant_of"]) if manifest.get("variant_of") else None,
-        arms=arms,
+        name=manifest.name,
+        description=manifest.description or "",
+        scale=manifest.scale,
+        corpus=manifest.corpus,
+        factorial=manifest.design == "factorial",
+        factors=manifest.factors,
+        seeds=manifest.seeds,
+        late_seeds=manifest.late_seeds,
+        margins=vars(manifest.margins),
+        variant_of=manifest.variant_of,
+        arms=[_arm(store, manifest.name, arm) for arm in manifest.arms],
     )
 
 
-def _arm(store: Store, sweep: str, given: dict[str, Any], factors: list[Factor]) -> Arm:
-    name, levels = str(given["name"]), {factor.name: given["levels"][factor.name] for factor in factors}
-    untrained_runs = _runs(store, given.get("untrained") or [])
+def _arm(store: Store, sweep: str, listed: ListedArm) -> Arm:
+    controls = _runs(store, listed.untrained)
     # Arms of one shape share these runs, and then their key.
-    paths = [record.path for run in untrained_runs for record in run.records.values()]
-    paths += [run.folder for run in untrained_runs if "pretrain" not in run.records]
-    untrained_key = f"{sweep}/untrained/{hashlib.sha256(repr(paths).encode()).hexdigest()[:8]}"
-    untrained = Arm(f"{name}, no pretraining", untrained_key, levels, untrained_runs)
-    tuning = _tuning(given["tuning"]) if given.get("tuning") else None
+    paths = [run.paths[step] for run in controls for step in run.records]
+    paths += [run.folder for run in controls if "pretrain" not in run.records]
+    key = f"{sweep}/untrained/{hashlib.sha256(repr(paths).encode()).hexdigest()[:8]}"
+    untrained = Arm(f"{listed.name}, no pretraining", key, listed.levels, controls) if controls else None
+    facts = (listed.tuning, listed.implied, listed.also_differs)
     return Arm(
-        name,
-        f"{sweep}/{name}",
-        levels,
-        _runs(store, given["runs"]),
-        untrained if untrained_runs else None,
-        tuning,
+        listed.name, f"{sweep}/{listed.name}", listed.levels, _runs(store, listed.runs), untrained, *facts
     )
 
 
-def _tuning(given: dict[str, Any]) -> Tuning:
-    search = {name: given[name] for name in ("search", "space", "trials", "seeds")}
-    return Tuning(search, dict(given["settings"]), list(given.get("at_edge") or []))
+def _runs(store: Store, listed: list[ListedRun]) -> list[Run]:
+    return [
+        Run(
+            run.seed,
+            run.folder,
+            run.stale,
+            {step: store.record(path) for step, path in run.paths.items()},
+            run.paths,
+        )
+        for run in sorted(listed, key=lambda run: run.seed)
+    ]
 
 
-def _runs(store: Store, given: list[dict[str, Any]]) -> list[Run]:
-    runs = sorted((_run(store, entry) for entry in given), key=lambda run: run.seed)
-    if len({run.seed for run in runs}) < len(runs):
-        raise ValueError("an arm lists one seed twice")
-    return runs
-
-
-def _run(store: Store, given: dict[str, Any]) -> Run:
-    paths = {step: given[step] for step in ("probe", "shortcuts") if given.get(step)}
-    paths |= {f"task {name}": path for name, path in (given.get("tasks") or {}).items() if path}
-    steps = {step: store.record(path) for step, path in {"pretrain": given["pretrain"], **paths}.items()}
-    folder = str(PurePosixPath(given["pretrain"]).parent)
-    return Run(int(given["seed"]), folder, bool(given.get("stale")), steps)
-
-
-def _released(store: Store, manifest: dict[str, Any]) -> Released:
-    shortcuts = store.record(manifest["shortcuts"]) if manifest.get("shortcuts") else None
-    models = {str(model["name"]): store.record(model["probe"]) for model in manifest["models"]}
-    return Released(str(manifest["corpus"]), shortcuts, models)
+def _released(store: Store, manifest: ReleasedManifest) -> Released:
+    shortcuts = store.record(manifest.shortcuts) if manifest.shortcuts else None
+    return Released(
+        manifest.corpus, shortcuts, {model.name: store.record(model.probe) for model in manifest.models}
+    )

@@ -3,9 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+from analysis.errors import StudyError
 
-class StudyError(Exception):
-    """Bad input. The message names the file, the place and the cause; the command exits with status 2."""
+__all__ = ["StudyError", "suggestion"]
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -1,72 +1,238 @@
-"""Objectives, formats and tasks by name: ours, and those in the workspace's plugins/ folder.
+"""Components by name: ours, and those in the workspace's plugins/ folder, found in the same way.
 
-A sweep can only name code. The code itself is ours or sits in the user's own workspace, so a sweep from
-someone else runs nothing of theirs.
+A component is one class in one file, which ends with a line such as `NEGATIVE = MyClass`. The file's name is
+its name. A sweep can only name code, so a sweep from someone else runs nothing of theirs.
 """
 
+import contextlib
+import copy
+import dataclasses
 import importlib
 import importlib.util
+import re
 import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from study.errors import StudyError, suggestion
+from study.outline import outline
+from study.versions import plugin_hash, workspace_sources
 
-BUILT_IN: dict[str, dict[str, str]] = {
-    "objectives": {
-        "mlm": "study.objectives.masked:MaskedLM",
-        "plm": "study.objectives.permutation:PermutationLM",
-    },
-    "formats": {
-        "segment-pair": "study.formats.segment_pair:SegmentPair",
-        "sentence-pair": "study.formats.sentence_pair:SentencePair",
-        "full-sentences": "study.formats.packed:FullSentences",
-        "doc-sentences": "study.formats.packed:DocSentences",
-    },
-    "tasks": {
-        "sst2": "study.tasks.glue:Sst2",
-        "mnli": "study.tasks.glue:Mnli",
-        "squad1": "study.tasks.squad:Squad1",
-        "squad2": "study.tasks.squad:Squad2",
-        "squad2-resplit": "study.tasks.squad:Squad2Resplit",
-        "race": "study.tasks.race:Race",
-        "rotten-tomatoes": "study.tasks.rotten_tomatoes:RottenTomatoes",
-    },
-}
-_EXPORTED_AS = {"objectives": "OBJECTIVE", "formats": "FORMAT", "tasks": "TASK"}
+PLUGINS = Path("plugins")
+_PACKAGE = Path(__file__).parent
 
 
-def plugin_files(kind: str) -> dict[str, Path]:
-    """plugins/objectives/left_to_right.py supplies the objective `left-to-right`."""
-    found = {path.stem.replace("_", "-"): path for path in sorted(Path("plugins", kind).glob("[!_.]*.py"))}
-    for name in found.keys() & BUILT_IN[kind].keys():
-        raise StudyError(f"{found[name]}: '{name}' is built in; give the file another name.")
+class Component:
+    """What every component may declare. Its own settings go in a nested class, `Settings`."""
+
+    title: str = ""  # in words, as it would stand inside a sentence
+    version: ClassVar[int] = 1  # raise it when the same settings would give another result
+    also_changes: ClassVar[tuple[str, ...]] = ()  # what it cannot help changing too, in words
+    place: ClassVar[int] = 100  # in lists; the lower comes first
+
+
+@dataclass(frozen=True)
+class Kind:
+    noun: str
+    folder: str
+    variable: str  # the file sets this to its class
+    base: str
+    section: str  # its own settings are SECTION.NAME.KEY
+
+
+TOKEN = Kind("token objective", "objectives", "OBJECTIVE", "study.objectives.base.Objective", "objective")
+PAIR = Kind(
+    "pair objective", "objectives", "PAIR_OBJECTIVE", "study.objectives.pair.PairObjective", "objective"
+)
+NEGATIVE = Kind("negative", "negatives", "NEGATIVE", "study.negatives.base.Negative", "negatives")
+FORMAT = Kind("format", "formats", "FORMAT", "study.formats.rows.Format", "formats")
+PROBE = Kind("probe", "probes", "PROBE", "study.probes.base.Probe", "probes")
+TASK = Kind("task", "tasks", "TASK", "study.tasks.base.Task", "tasks")
+KINDS = (TOKEN, PAIR, NEGATIVE, FORMAT, PROBE, TASK)
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: Kind
+    name: str
+    path: Path
+    is_plugin: bool
+
+    def load(self) -> Any:
+        """Its class."""
+        if self.is_plugin:
+            files = tuple((path.absolute(), path.read_bytes()) for path in workspace_sources(self.path))
+            return _load_plugin(self, files)
+        return getattr(importlib.import_module(self._module), self.kind.variable)
+
+    @property
+    def declared(self) -> Any:
+        """Its class, for reading what it declares. Our own objectives are read without importing torch."""
+        if self.is_plugin or self.kind.folder != "objectives" or "pytorch_lightning" in sys.modules:
+            return self.load()
+        return getattr(outline(self._module), self.kind.variable)
+
+    @property
+    def title(self) -> str:
+        """A title that it only inherits would name another component."""
+        return str(vars(self.declared).get("title") or self.name)
+
+    @property
+    def recorded_name(self) -> str:
+        """A plugin's code counts as its arm's setting, so editing one leaves the other arms alone."""
+        return f"{self.name}@{plugin_hash(self.path)}" if self.is_plugin else self.name
+
+    @property
+    def fields(self) -> dict[str, dataclasses.Field[Any]]:
+        """Its own settings, by their full names."""
+        own = dataclasses.fields(_settings_class(self.declared, None))
+        return {f"{self.kind.section}.{self.name}.{field.name}": field for field in own}
+
+    def values(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """What it adds to the settings in a record."""
+        values = {key: given.get(key, field.default) for key, field in self.fields.items()}
+        version = self.declared.version
+        return values | ({f"{self.kind.section}.{self.name}.version": version} if version > 1 else {})
+
+    def settings(self, given: Mapping[str, Any], beside: Any = None) -> Any:
+        """Its own settings as one object, which also holds those of the dataclass `beside`."""
+        own = {field.name: given.get(key, field.default) for key, field in self.fields.items()}
+        shared = {} if beside is None else vars(beside)
+        if taken := sorted(own.keys() & shared.keys()):
+            raise StudyError(f"{self.path}: every {self.kind.noun} has a setting '{taken[0]}'. Rename yours.")
+        base: Any = None if beside is None else type(beside)
+        return _settings_class(self.declared, base)(**shared, **own)
+
+    @property
+    def _module(self) -> str:
+        return f"study.{self.kind.folder}.{self.path.stem}"
+
+
+def entries(kind: Kind) -> dict[str, Entry]:
+    """plugins/objectives/left_to_right.py supplies the objective `left-to-right`. No plugin is imported."""
+    found = dict(built_in(kind))
+    for path in sorted((PLUGINS / kind.folder).glob("[!_.]*.py")):
+        name = _name(path)
+        if name == "none" or any(name in built_in(each) for each in KINDS if each.folder == kind.folder):
+            raise StudyError(f"{path}: '{name}' is built in; give the file another name.")
+        if kind.folder != "objectives" or (kind is PAIR) == _sets(path, PAIR):
+            if name in found:
+                raise StudyError(f"{path} and {found[name].path} are both named '{name}'. Rename one.")
+            found[name] = Entry(kind, name, path, is_plugin=True)
     return found
 
 
-def names(kind: str) -> list[str]:
-    return [*BUILT_IN[kind], *plugin_files(kind)]
+@cache
+def built_in(kind: Kind) -> Mapping[str, Entry]:
+    paths = [path for path in sorted((_PACKAGE / kind.folder).glob("*.py")) if _sets(path, kind)]
+    found = [Entry(kind, _name(path), path, is_plugin=False) for path in paths]
+    return {entry.name: entry for entry in sorted(found, key=lambda entry: entry.declared.place)}
 
 
-def load(kind: str, name: str) -> Any:
-    if name in BUILT_IN[kind]:
-        module_name, attribute = BUILT_IN[kind][name].split(":")
-        return getattr(importlib.import_module(module_name), attribute)
-    path = plugin_files(kind).get(name)
-    if path is None:
-        known = names(kind)
-        raise StudyError(f"'{name}' is not among the {kind}: {', '.join(known)}.{suggestion(name, known)}")
-    return _load_plugin(path, _EXPORTED_AS[kind])
+def get(kind: Kind, name: str) -> Entry:
+    if entry := built_in(kind).get(name) or entries(kind).get(name):
+        return entry
+    known = list(entries(kind))
+    raise StudyError(f"'{name}' is not among the {kind.noun}s: {', '.join(known)}.{suggestion(name, known)}")
 
 
-def _load_plugin(path: Path, attribute: str) -> Any:
-    spec = importlib.util.spec_from_file_location(f"study_plugin_{attribute}_{path.stem}", path)
-    assert spec and spec.loader
+def strays() -> list[str]:
+    """A sentence for each thing under plugins/ that no component is, or is imported by."""
+    folders, found = list(dict.fromkeys(kind.folder for kind in KINDS)), []
+    plugins = [path for folder in folders for path in (PLUGINS / folder).glob("[!_.]*.py")]
+    used = set()
+    for plugin in plugins:
+        with contextlib.suppress(StudyError):  # it is named when it is asked for
+            used |= {place.resolve() for path in workspace_sources(plugin) for place in (path, *path.parents)}
+    for path in sorted(
+        [*PLUGINS.glob("[!_.]*"), *(p for f in folders for p in (PLUGINS / f).glob("[!_.]*"))]
+    ):
+        known = path in plugins or (path.parent == PLUGINS and path.is_dir() and path.name in folders)
+        if not (known or path.resolve() in used or path.stem.lower() == "readme"):
+            found.append(
+                f"{path} is no plugin, and is not read. A plugin is plugins/FOLDER/NAME.py, where FOLDER is "
+                f"{', '.join(folders)}.{suggestion(path.name, folders) * (path.parent == PLUGINS)}"
+            )
+    return found
+
+
+def blame(error: BaseException) -> str | None:
+    """The error in one line, with the last place in a plugin that it passed, if it passed any."""
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [frame for frame in frames if Path(frame.filename).absolute().is_relative_to(PLUGINS.absolute())]
+    if not ours:
+        return None
+    file = Path(ours[-1].filename).absolute().relative_to(Path.cwd())
+    return f"{file}, line {ours[-1].lineno}: {type(error).__name__}: {error}"
+
+
+def _name(path: Path) -> str:
+    return path.stem.replace("_", "-")
+
+
+def _sets(path: Path, kind: Kind) -> bool:
+    return bool(re.search(rf"^{kind.variable} *[:=]".encode(), path.read_bytes(), re.MULTILINE))
+
+
+@cache
+def _load_plugin(entry: Entry, files: tuple[tuple[Path, bytes], ...]) -> Any:
+    """`files` are the plugin's and those that it imports, so that a change to any of them loads it anew."""
+    kind, (path, source) = entry.kind, files[0]
+    spec = importlib.util.spec_from_file_location(f"study_plugin_{kind.variable}_{path.stem}", path)
+    assert spec
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        with _importing_from(path.parent, [helper.stem for helper, _ in files[1:]]):
+            exec(compile(source, path, "exec"), vars(module))
     except Exception as error:
-        raise StudyError(f"{path}: cannot be imported: {type(error).__name__}: {error}") from error
-    if not hasattr(module, attribute):
-        raise StudyError(f"{path}: must end with a line such as `{attribute} = MyClass`.")
-    return getattr(module, attribute)
+        cause = blame(error) or f"{entry.path}: {type(error).__name__}: {error}"
+        raise StudyError(f"{cause}, so it cannot be imported.") from error
+    found = getattr(module, kind.variable, None)
+    if found is None:
+        raise StudyError(f"{entry.path}: must end with a line such as `{kind.variable} = MyClass`.")
+    bases = [f"{base.__module__}.{base.__name__}" for base in getattr(found, "__mro__", ())]
+    if kind.base not in bases:
+        other = next((f" End it with `{each.variable} = ...`." for each in KINDS if each.base in bases), "")
+        raise StudyError(f"{entry.path}: its {kind.variable} must be a subclass of {kind.base}.{other}")
+    return found
+
+
+@contextlib.contextmanager
+def _importing_from(folder: Path, helpers: list[str]) -> Iterator[None]:
+    """The workspace is on the path only for now, since W&B would take its sweeps/ for a package."""
+    for name in helpers:  # another folder's helper may have the same name
+        sys.modules.pop(name, None)
+    sys.path[:] = [entry for entry in sys.path if Path(entry).parent.name != PLUGINS.name]
+    sys.path += [str(folder), str(Path.cwd())]
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        del sys.path[-1 - sys.path[::-1].index(str(Path.cwd()))]
+
+
+@cache
+def _settings_class(component: Any, base: Any) -> type:
+    """A frozen dataclass from the attributes of `component.Settings`, whether or not it is one itself."""
+    fields = {}
+    for owner in reversed(getattr(component, "Settings", object).__mro__):
+        types = vars(owner).get("__annotations__", {})
+        for name, value in ({**vars(owner), **vars(owner).get("__dataclass_fields__", {})}).items():
+            if not name.startswith("_") and not callable(value):
+                is_field = isinstance(value, dataclasses.Field)
+                field = fields[name] = copy.copy(value) if is_field else dataclasses.field(default=value)
+                if types.get(name) in (float, "float") and isinstance(field.default, int):
+                    field.default = float(field.default)
+        for name in types.keys() | fields.keys():
+            default = fields[name].default if name in fields else None
+            if type(default) not in (bool, int, float, str, tuple) or name in ("version", "code"):
+                raise StudyError(
+                    f"{component.__name__}.Settings.{name}: a setting needs a default that is a bool, an "
+                    "int, a float, a str or a tuple, and a name other than `version` and `code`."
+                )
+    listed = [(name, type(field.default), field) for name, field in fields.items()]
+    return dataclasses.make_dataclass("Settings", listed, bases=(base,) if base else (), frozen=True)

@@ -2,31 +2,23 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from analysis.records import FORMAT_VERSION, read_json
 from study import registry
-from study.config.identity import PRETRAINING_SECTIONS, canonical, identity
+from study.config.identity import PRETRAINING_SECTIONS, canonical, components, identity
 from study.config.resolve import parse_settings, resolve
 from study.config.rules import SHAPE_SETTINGS
-from study.config.schema import Config, values_of
+from study.config.schema import PAIR_PROBE, Config, values_of
 from study.corpus.store import Corpus
 from study.files.atomic import write_json
 from study.files.text import file_digest
-from study.probes.identity import probe_settings
-from study.records import (
-    FORMAT_VERSION,
-    PRETRAIN_RECORD,
-    RUNS,
-    Step,
-    StepResult,
-    find_run,
-    has_weights,
-    read_record,
-)
+from study.probes.base import make_probe
+from study.records import PRETRAIN_RECORD, RUNS, Step, StepResult, find_run, has_weights
 from study.tasks.catalog import task_settings
-from study.versions import VERSIONS, plugin_hash, task_plugin_version
+from study.versions import step_version
 
 CONFIG_FILE = "config.json"
 SHORTCUTS = RUNS / "shortcuts"
@@ -40,9 +32,12 @@ class PlannedRun:
     probe: Step | None
     shortcuts: Step | None
     tasks: Mapping[str, Step]
+    probes: Mapping[str, Step]  # those of probe.also
 
     def steps(self) -> Iterator[Step]:
-        return filter(None, (self.pretrain, self.probe, self.shortcuts, *self.tasks.values()))
+        return filter(
+            None, (self.pretrain, self.probe, self.shortcuts, *self.probes.values(), *self.tasks.values())
+        )
 
     def is_stale(self) -> bool:
         """Whether `runtime.keep_stale` kept a record that older code made."""
@@ -89,8 +84,7 @@ def plan_run(config: Config, corpus: Corpus) -> PlannedRun:
     }
     if settings["input.paragraphs"] not in (None, "ignored"):
         settings["corpus.paragraph_digest"] = corpus.paragraph_digest
-    for key, kind in (("objective.token", "objectives"), ("input.format", "formats")):
-        settings[key] = _with_plugin_code(kind, settings[key])
+    settings |= _with_plugin_code(settings, config)
     pretrain = _step(
         "pretrain", "pretrain", settings, config, RUNS, f"{{identity}}-{{code}}/{PRETRAIN_RECORD}"
     )
@@ -102,17 +96,19 @@ def plan_run(config: Config, corpus: Corpus) -> PlannedRun:
         probe=probe_step(folder, config, corpus) if probed else None,
         shortcuts=shortcuts_step(config, corpus) if probed else None,
         tasks={name: task_step(folder, config, name) for name in config.finetune.tasks},
+        probes={name: probe_step(folder, config, corpus, name) for name in config.probe.also},
     )
 
 
-def probe_step(folder: Path, config: Config, corpus: Corpus) -> Step:
-    return _step(
-        "probe", "probe", probe_settings(config, corpus), config, folder, "probe-{identity}-{code}.json"
-    )
+def probe_step(folder: Path, config: Config, corpus: Corpus, name: str = PAIR_PROBE) -> Step:
+    settings = make_probe(name, config, corpus).defined_by()
+    if name == PAIR_PROBE:
+        return _step("probe", "probe", settings, config, folder, "probe-{identity}-{code}.json")
+    return _step("probe", name, settings, config, folder, f"probe-{name}-{{identity}}-{{code}}.json")
 
 
 def shortcuts_step(config: Config, corpus: Corpus) -> Step:
-    settings = probe_settings(config, corpus) | {"probe.interventions": None}
+    settings = make_probe(PAIR_PROBE, config, corpus).defined_by() | {"probe.interventions": None}
     return _step("shortcuts", "shortcuts", settings, config, SHORTCUTS, "shortcuts-{identity}-{code}.json")
 
 
@@ -146,7 +142,7 @@ def config_for_model(model_name: str, params: Mapping[str, Any], overrides: Mapp
     run = find_run(model_name)
     if run is None or not (run / CONFIG_FILE).exists():
         return resolve(params, overrides)
-    stored = parse_settings(read_record(run / CONFIG_FILE)["settings"].items(), str(run / CONFIG_FILE))
+    stored = parse_settings(read_json(run / CONFIG_FILE)["settings"].items(), str(run / CONFIG_FILE))
     # How the run was spread over devices does not matter here, and must not clash with its settings.
     return resolve(
         params, {"runtime.devices": 1, "runtime.nodes": 1, "runtime.accumulate": 1}, stored, overrides
@@ -170,15 +166,40 @@ def _step(kind: str, name: str, settings: dict[str, Any], config: Config, folder
 
 
 def current_code(kind: str, name: str) -> str:
-    plugin = registry.plugin_files("tasks").get(name) if kind == "task" else None
-    return task_plugin_version(plugin) if plugin else VERSIONS[kind]
+    """A plugin's step goes by its source too."""
+    known = {"task": registry.TASK, "probe": registry.PROBE}.get(kind)
+    entry = registry.entries(known).get(name) if known else None
+    return step_version(kind, entry.path if entry and entry.is_plugin else None)
 
 
-def _with_plugin_code(kind: str, name: str | None) -> str | None:
-    """A plugin's code counts as its arm's setting, so that adding or editing one leaves other arms alone."""
-    path = registry.plugin_files(kind).get(name or "")
-    return f"{name}@{plugin_hash(path)}" if path else name
+def _with_plugin_code(settings: Mapping[str, Any], config: Config) -> dict[str, Any]:
+    """The settings that name a plugin, with the hash of its code."""
+    named = {
+        registry.TOKEN: ["objective.token"],
+        registry.PAIR: ["objective.pair_loss"],
+        registry.FORMAT: ["input.format"],
+        registry.NEGATIVE: ["input.negatives", "input.boundaries"],
+    }
+    found: dict[str, Any] = {}
+    for entry in (each for each in components(config) if each.is_plugin):
+        for key in named[entry.kind]:
+            names = found.get(key, settings[key]).split("+")
+            found[key] = "+".join(entry.recorded_name if name == entry.name else name for name in names)
+        if entry.kind is registry.TOKEN and _has_weights_of_its_own(entry, config):
+            found["objective.trains_own_weights"] = True
+    return found
+
+
+def _has_weights_of_its_own(entry: registry.Entry, config: Config) -> bool:
+    """Version 1 never trained them, so its runs of such an objective must not count as done."""
+    from study.model.network import Network, shape_of
+
+    network = Network(shape_of(config, vocab_size=8), None)
+    objective = entry.load()(network, replace(config, objective=replace(config.objective, pair="none")))
+    return any(not name.startswith("network.") for name, _ in objective.named_parameters())
 
 
 def _by_content(name: str) -> str:
+    if run := name and find_run(name):
+        return f"run {run.resolve().name}"
     return f"folder with content {file_digest(Path(name))}" if name and Path(name).is_dir() else name

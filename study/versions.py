@@ -15,9 +15,10 @@ from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from pathlib import Path
 
+from analysis.records import FORMAT_VERSION, read_json, stored_bytes
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.records import FORMAT_VERSION, PRETRAIN_RECORD, RUNS, read_record, stored_bytes
+from study.records import PRETRAIN_RECORD, RUNS
 
 # Any new word will do as the next version. These began as hashes of the source.
 VERSIONS = {
@@ -40,23 +41,15 @@ def plugin_hash(path: Path, start: bytes = b"") -> str:
     return alone if whole == alone or _is_adopted(path, alone, whole) else whole
 
 
-def task_plugin_version(path: Path) -> str:
-    return plugin_hash(path, _task_start(VERSIONS["task"]))
+def step_version(step: str, plugin: Path | None = None) -> str:
+    return plugin_hash(plugin, _start(step, VERSIONS[step])) if plugin else VERSIONS[step]
 
 
 @cache
-def _task_start(version: str) -> bytes:
+def _start(step: str, version: str) -> bytes:
     """Stored fine-tunings are named by a hash that ran over the first version's source, then the plugin's."""
-    source = _PACKAGE / f"task-{version}.xz"
+    source = _PACKAGE / f"{step}-{version}.xz"
     return lzma.decompress(source.read_bytes()) if source.exists() else version.encode()
-
-
-@cache
-def source_hash() -> str:
-    """Of this package, for the provenance alone."""
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))).hexdigest()[
-        :12
-    ]
 
 
 def workspace_sources(plugin: Path) -> list[Path]:
@@ -115,7 +108,7 @@ def _workspace_folders() -> Iterator[Path]:
 
 def _is_adopted(path: Path, alone: str, whole: str) -> bool:
     """Version 1 named runs after the plugin's file alone. They stay done until what it imports changes."""
-    adopted = read_record(ADOPTED)["imports"] if ADOPTED.exists() else {}
+    adopted = read_json(ADOPTED)["imports"] if ADOPTED.exists() else {}
     if alone not in adopted and RUNS.is_dir():
         adopted[alone] = whole if _names_runs(alone) else ""
         if adopted[alone]:

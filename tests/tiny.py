@@ -20,6 +20,7 @@ TINY = {
     "finetune.tasks": [],
     "runtime.accelerator": "cpu",
 }
+NEGATIVES = ("random-document", "similar-document", "same-document", "swapped")
 SPECIAL = SpecialTokens(pad=0, unk=1, cls=2, sep=3, mask=4)
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from analysis import guard
 from analysis.contrasts import Contrast, difference, task_floors, uninformative_tasks, withheld
+from analysis.manifests import Factor
 from analysis.measures import Spec, task_specs
 from analysis.results import Results
-from analysis.sweeps import Arm, Factor, Sweep
+from analysis.sweeps import Arm, Sweep
 
 Wanted = Mapping[str, Any]  # a setting's value, or a test of it
 

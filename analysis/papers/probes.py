@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from analysis.contrasts import Contrast, judged, mean_of, over_shortcut
-from analysis.measures import HEADS, KINDS, NSP, ORDER, SHORTCUTS, probe_spec
+from analysis.measures import HEADS, KINDS, NSP, ORDER, SHORTCUTS, probe_spec, probed_kinds
 from analysis.papers.layout import MLM_SEGMENTS, NO_PAIR_LOSS, of_lineup
 from analysis.papers.lineup import Lineup, Pool
 from analysis.papers.published import PaperTable
@@ -21,16 +21,20 @@ TRAINED_ON = {
     "same-document": "same document",
     ORDER: "swapped (SOP)",
 }
-ROWS = [*TRAINED_ON.values(), "no pair loss"]
 _ALBERT_ARMS = {"nsp": "NSP", "sop": "SOP", "no-pair-loss": "no pair loss"}
 
 
 @dataclass(frozen=True)
 class Matrix:
-    lineup: Lineup  # one place for each of ROWS
+    lineup: Lineup  # one place for each of the rows
+    kinds: dict[str, str]  # the papers' negatives and any other that an arm trained on, with their titles
     wins: dict[str, list[Contrast]]  # by head: each score against its best shortcut
     sources: list[str]  # the sweeps that its arms ran in
     unpaired_elsewhere: bool  # an arm without a pair loss ran, but under other settings
+
+    @property
+    def rows(self) -> list[str]:
+        return [*self.kinds.values(), "no pair loss"]
 
     def best_shortcut(self, kind: str) -> float | None:
         means = (mean_of(arm.scores(f"{name}/{kind}")) for arm in self.lineup.found[:1] for name in SHORTCUTS)
@@ -38,7 +42,16 @@ class Matrix:
 
 
 def probe_matrix(pool: Pool) -> Matrix:
-    trained = [MLM_SEGMENTS | {"objective.pair_loss": True, "input.negatives": kind} for kind in TRAINED_ON]
+    used = {
+        arm.negatives[0]: arm.settings["input.negatives"] for arm in pool.sweeps if len(arm.negatives) == 1
+    }
+    kinds = TRAINED_ON | {
+        k: title for k, title in probed_kinds(list(pool.sweeps)).items() if k in used and k not in KINDS
+    }
+    trained = [
+        MLM_SEGMENTS | {"objective.pair_loss": True, "input.negatives": used.get(kind, kind)}
+        for kind in kinds
+    ]
     lineup = pool.line_up([*trained, NO_PAIR_LOSS])
     # No refusal: the sweep over negatives draws from fewer boundaries, and has no such arm.
     unpaired_elsewhere = bool(lineup.refusals[-1])
@@ -47,18 +60,20 @@ def probe_matrix(pool: Pool) -> Matrix:
     wins = {}
     for head in HEADS:
         found = (
-            over_shortcut(probe_spec(head, kind), arm, margins) for arm in lineup.found for kind in KINDS
+            over_shortcut(probe_spec(head, *kind), arm, margins)
+            for arm in lineup.found
+            for kind in kinds.items()
         )
         wins[head] = judged([row for row in found if row])
     sources = list(dict.fromkeys(pool.sweeps[arm].name for arm in lineup.found))
-    return Matrix(lineup, wins, sources, unpaired_elsewhere)
+    return Matrix(lineup, kinds, wins, sources, unpaired_elsewhere)
 
 
 def matrix_table(matrix: Matrix, head: str) -> Table:
-    lineup, specs = matrix.lineup, [probe_spec(head, kind) for kind in KINDS]
+    lineup, specs = matrix.lineup, [probe_spec(head, *kind) for kind in matrix.kinds.items()]
     won = {(row.arm, row.spec) for row in matrix.wins[head] if row.word == BETTER}
     rows = []
-    for title, arm, refusal in zip(ROWS, lineup.arms, lineup.refusals, strict=True):
+    for title, arm, refusal in zip(matrix.rows, lineup.arms, lineup.refusals, strict=True):
         scores = [cells.blank("refused") if refusal else cells.score_cell(arm, spec) for spec in specs]
         marked = [_starred(c) if (arm, spec) in won else c for c, spec in zip(scores, specs, strict=True)]
         rows.append([cells.label(title, arm=arm), *marked])
@@ -67,7 +82,9 @@ def matrix_table(matrix: Matrix, head: str) -> Table:
             rows.append([cells.label(name, arm=untrained), *(cells.score_cell(untrained, s) for s in specs)])
     for arm in lineup.found[:1]:
         for name, title in SHORTCUTS.items():
-            means = [cells.value_cell(mean_of(arm.scores(f"{name}/{kind}")), arm=arm) for kind in KINDS]
+            means = [
+                cells.value_cell(mean_of(arm.scores(f"{name}/{kind}")), arm=arm) for kind in matrix.kinds
+            ]
             rows.append([cells.label(f"Shortcut: {title}"), *means])
     notes = [
         INTERVALS,
@@ -78,11 +95,11 @@ def matrix_table(matrix: Matrix, head: str) -> Table:
     if matrix.unpaired_elsewhere:
         notes.append("The arm without a pair loss ran only under other settings; see its own sweep.")
     if head == "own":
-        rows += _albert_rows(list(KINDS))
+        rows += _albert_rows(list(matrix.kinds))
         notes.append("ALBERT scored other text, and how it scored its arm without a pair loss is not known.")
-    columns = ["Trained on", *(f"Tested on {title}" for title in TRAINED_ON.values())]
+    columns = ["Trained on", *(f"Tested on {title}" for title in matrix.kinds.values())]
     title = f"Pair accuracy by kind of negative: {HEADS[head]}"
-    return of_lineup(Table(f"probe-matrix-{head}", title, columns, rows, notes), lineup, ROWS)
+    return of_lineup(Table(f"probe-matrix-{head}", title, columns, rows, notes), lineup, matrix.rows)
 
 
 def _starred(cell: Cell) -> Cell:

@@ -10,7 +10,7 @@ from analysis.papers.lineup import Pool
 from analysis.papers.probes import Matrix, matrix_table, probe_matrix, released_table
 from analysis.papers.published import PAPERS
 from analysis.report import figures, findings
-from analysis.report.cautions import confound_warnings, scope_of, sweep_cautions
+from analysis.report.cautions import confound_warnings, other_differences, scope_of, sweep_cautions
 from analysis.report.cells import counted, listed
 from analysis.report.data_files import csv_table, dvc_files, json_table
 from analysis.report.document import Figure, Report, Section, Table, slug
@@ -167,5 +167,9 @@ def _sweep_section(results: Results, shared: Results | None) -> Section:
         caption = "One line for each seed. Training losses are not comparable between formats or objectives."
         drawn.append(Figure(f"{name}_curves", caption, figures.learning_curves(sweep.arms), warnings))
     scores, *others = sweep_tables(results, shared)
-    paragraphs = [f"{sweep.description} {design}".strip(), *sweep_cautions(sweep)]
+    paragraphs = [
+        f"{sweep.description} {design}".strip(),
+        *other_differences(sweep.arms),
+        *sweep_cautions(sweep),
+    ]
     return Section(f"sweep_{name}", f"Sweep: {sweep.name}", paragraphs, [scores, *drawn, *others])

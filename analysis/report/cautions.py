@@ -48,6 +48,11 @@ def pair_cuts(arms: Sequence[Arm]) -> list[str]:
     return [f"pairs cut {cut} paragraphs" for cut in cuts if len(cuts) == 1 and cut != "ignored"]
 
 
+def other_differences(arms: Sequence[Arm]) -> list[str]:
+    """What an arm's objective cannot help changing too. A difference may be due to any of it."""
+    return [f"{arm.name} also differs: {'; '.join(arm.also_differs)}." for arm in arms if arm.also_differs]
+
+
 def sweep_cautions(sweep: Sweep) -> list[str]:
     found = arm_cautions(sweep.arms)
     if sweep.late_seeds:
@@ -87,7 +92,7 @@ def arm_cautions(arms: Sequence[Arm]) -> list[str]:
         if isinstance(init, dict)
     ]
     for key, how in _MIXED.items():
-        if len(used := sorted({str(given[key]) for given in details if given.get(key)})) > 1:
+        if len(used := sorted({str(given.get(key)) for given in details if given.get(key)})) > 1:
             found.append(f"The runs were trained {how}: {listed(used)}.")
     return list(dict.fromkeys(found))
 

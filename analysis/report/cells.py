@@ -11,7 +11,7 @@ from analysis.sweeps import Arm, Scores
 
 
 def number(value: float, unit: str, *, signed: bool = False) -> str:
-    digits = 3 if unit == "nats" else 1
+    digits = 1 if unit == "points" else 3
     rounded = round(value, digits) + 0.0  # adding zero removes the sign of -0.0
     return f"{rounded:{'+' if signed and rounded else ''}.{digits}f}".replace("-", "−")
 
@@ -81,7 +81,7 @@ def score_cell(arm: Arm | None, spec: Spec) -> Cell:
     if arm is None:
         return blank("not run")
     scores = arm.scores(spec.name)
-    return scores_cell(scores, spec.unit, arm) if scores else blank(absence(arm, spec))
+    return scores_cell(scores, spec.unit, arm) if scores else blank(absence(arm, spec).partition(":")[0])
 
 
 def difference_cell(row: Contrast | None) -> Cell:

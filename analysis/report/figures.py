@@ -1,6 +1,7 @@
 """Every figure, as SVG and PDF whose bytes depend on the records alone."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
@@ -17,7 +18,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from analysis.contrasts import Contrast, mean_of
 from analysis.measures import HEADS, KINDS
 from analysis.papers.lineup import Lineup
-from analysis.papers.probes import ROWS, Matrix
+from analysis.papers.probes import Matrix
 from analysis.report.cells import mean_detail
 from analysis.sweeps import Arm
 
@@ -31,6 +32,7 @@ CURVES = {
     "validation_token_loss": "Validation token loss",
     "pair_accuracy": "Training pair accuracy",
 }
+MOST_CURVES = 4  # side by side
 _STYLE: dict[Any, Any] = {
     "font.size": 9.5,
     "text.parse_math": False,  # a dollar sign in an arm's name is a dollar sign
@@ -84,19 +86,21 @@ def _short(name: str, most: int = 34) -> str:
 @_saved
 def forest(contrasts: Sequence[Contrast]) -> Canvas:
     """One panel for each unit. Every contrast must have an estimate."""
-    panels: dict[str, list[Contrast | str]] = {}
+    panels: dict[tuple[str, bool], list[Contrast | str]] = {}
     for row in contrasts:
-        lines = panels.setdefault(row.spec.unit, [])
+        lines = panels.setdefault((row.spec.unit, row.spec.higher_is_better), [])
         lines += [row] if row.spec.title in lines else [row.spec.title, row]
     labels = 0.3 + 0.085 * max(len(_short(text)) for row in contrasts for text in (row.spec.title, row.label))
     line_height, gap = 0.2, 0.65
     top = sum(len(lines) * line_height + gap for lines in panels.values())
     canvas = Canvas(figsize=(WIDTH, top + 0.1))
-    for unit, lines in panels.items():
+    for (unit, higher_is_better), lines in panels.items():
         top -= len(lines) * line_height + gap
         axes = _axes(canvas, labels, top + gap - 0.08, WIDTH - labels - 1.15, len(lines) * line_height)
         _forest_panel(axes, lines, -(labels - 0.05) / (WIDTH - labels - 1.15))
-        axes.set_xlabel(f"Difference in {unit} ({'lower' if unit == 'nats' else 'higher'} is better)")
+        axes.set_xlabel(
+            f"Difference in {_short(unit)} ({'higher' if higher_is_better else 'lower'} is better)"
+        )
     return canvas
 
 
@@ -112,7 +116,7 @@ def _forest_panel(axes: Axes, lines: Sequence[Contrast | str], left: float) -> N
         axes.text(1.03, y, row.word, color=colour, **beside)
     found = [row.estimate for row in rows.values() if row.estimate]
     low, high = zip(*(e.interval if e.seeds > 1 else (e.mean, e.mean) for e in found), strict=True)
-    margin = next(iter(rows.values())).margin
+    margin = min(row.margin for row in rows.values())
     axes.axvspan(-margin, margin, color="#e6eaef", linewidth=0)
     axes.axvline(0, color=MUTED, linewidth=0.7)
     axes.hlines(list(rows), low, high, colors=colours, linewidth=1.7)
@@ -129,7 +133,8 @@ def curve_names(arms: Sequence[Arm]) -> list[str]:
         for point in record.curves
         for name in point
     }
-    return [name for name in CURVES if name in seen]
+    own = sorted(name for name in seen - {*CURVES, "pair_loss"} if name.endswith("_loss"))
+    return [*(name for name in CURVES if name in seen), *own][:MOST_CURVES]
 
 
 @_saved
@@ -153,7 +158,7 @@ def learning_curves(arms: Sequence[Arm]) -> Canvas:
             if alone := [points[0] for points in lines if len(points) == 1]:
                 axes.plot(*np.transpose(alone), ".", color=colour)
         axes.autoscale_view()
-        axes.set(title=CURVES[name], xlabel="Tokens")
+        axes.set(title=CURVES.get(name) or _short(name.replace("_", " ").capitalize(), 22), xlabel="Tokens")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     handles = [Line2D([], [], color=colour, linestyle=dashes) for colour, dashes in styles]
     canvas.legend(
@@ -184,19 +189,23 @@ def _grid(
 
 @_saved
 def probe_heat_map(matrix: Matrix) -> Canvas:
-    named = {title: arm for title, arm in zip(ROWS, matrix.lineup.arms, strict=True) if arm}
+    named = {title: arm for title, arm in zip(matrix.rows, matrix.lineup.arms, strict=True) if arm}
     height = 0.38 * (len(named) + 1)
     canvas = Canvas(figsize=(WIDTH, height + 0.95))
     for index, (head, title) in enumerate(HEADS.items()):
-        means = [[mean_of(arm.scores(f"{head}/{kind}")) for kind in KINDS] for arm in named.values()]
-        means.append([matrix.best_shortcut(kind) for kind in KINDS])
+        means = [[mean_of(arm.scores(f"{head}/{kind}")) for kind in matrix.kinds] for arm in named.values()]
+        means.append([matrix.best_shortcut(kind) for kind in matrix.kinds])
         texts = [["–" if mean is None else f"{mean:.1f}" for mean in row] for row in means]
         axes = _axes(canvas, 1.85 + index * 2.7, 0.65, 2.55, height)
-        columns = [name.replace(" document", "\ndoc.") for name in KINDS.values()]
-        rows = [] if index else [*named, "best shortcut"]
+        columns = [_column_name(KINDS.get(kind, name)) for kind, name in matrix.kinds.items()]
+        rows = [] if index else [*(_short(name, 24) for name in named), "best shortcut"]
         _grid(axes, np.array(means, dtype=float) / 50 - 1, texts, rows, columns)
         axes.set(title=title.capitalize(), xlabel="Tested on")
     return canvas
+
+
+def _column_name(kind: str) -> str:
+    return "\n".join(textwrap.wrap(kind.replace(" document", " doc."), 8, max_lines=2, placeholder="…"))
 
 
 def attention_masks(order: Sequence[int]) -> dict[str, np.ndarray]:

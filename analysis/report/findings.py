@@ -7,21 +7,22 @@ from analysis.contrasts import INTERACTION, Contrast, mean_of
 from analysis.measures import HEADS, KINDS, NSP, ORDER
 from analysis.papers.claims import CLAIMS, Evidence
 from analysis.papers.probes import Matrix
-from analysis.report.cautions import pair_cuts
+from analysis.report.cautions import other_differences, pair_cuts
 from analysis.report.cells import counted, interval, listed, number
 from analysis.report.document import Finding, Section, slug
-from analysis.report.sweep_tables import holds, paired_verdicts
+from analysis.report.sweep_tables import holds, paired_verdicts, unlike_measures
 from analysis.results import Results
 from analysis.stats.verdicts import BETTER, EQUIVALENT, NO_VERDICT, SETTLED, UNINFORMATIVE, UNRESOLVED, WORSE
 from analysis.sweeps import Arm
 
 MOST_NAMED = 6  # a finding names this many comparisons and counts the rest
-ARM_NAMES = ("NSP", "similar-document negatives", "same-document negatives", "SOP", "no pair loss")
+ARM_NAMES = {NSP: "NSP", ORDER: "SOP"}
 _ABOUT_PAIRS = ("input.negatives", "input.paragraphs", "input.construction")
 
 
 def cue_finding(matrix: Matrix) -> list[Finding]:
-    named = {arm: title for arm, title in zip(matrix.lineup.arms, ARM_NAMES, strict=True) if arm}
+    titles = [*(ARM_NAMES.get(kind, f"{kind} negatives") for kind in matrix.kinds), "no pair loss"]
+    named = {arm: title for arm, title in zip(matrix.lineup.arms, titles, strict=True) if arm}
     sentences = [
         f"Trained with {title}, the pair head scores {_both(arm)}."
         for arm, title in named.items()
@@ -68,7 +69,7 @@ def sweep_finding(results: Results, shared: Results | None) -> Finding:
     sentences.append(_tally([row for row in effects if row.estimate] or rows))
     sentences += _interactions(effects)
     sentences += _over_shortcuts(results)
-    sentences += _uninformative(results)
+    sentences += [*_uninformative(results), *unlike_measures(results), *other_differences(sweep.arms)]
     if shared:
         sentences.append(_under_tuning(shared, results))
     title = sweep.description or f"What does {listed(factor.name for factor in sweep.factors)} change?"
@@ -184,8 +185,8 @@ def _named(row: Contrast) -> str:
     """A measure inside a sentence. A task's title is a name, and stays as it is."""
     spec = row.spec
     if spec.group in HEADS:
-        return f"{HEADS[spec.group].replace(' ', '-')} {KINDS[spec.kind].replace(' ', '-')}"
-    return spec.title if spec.group == "tasks" else spec.title.lower()
+        return f"{HEADS[spec.group].replace(' ', '-')} {spec.kind_title.replace(' ', '-')}"
+    return spec.title if spec.group in ("tasks", "probes") else spec.title.lower()
 
 
 def _some(items: Sequence[str]) -> str:

@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from analysis import guard
-from analysis.errors import AnalysisError
+from analysis.errors import StudyError
 from analysis.measures import SHORTCUTS
-from analysis.records import check_version, parse_json, reading
+from analysis.records import check_version, parse_json
 from analysis.report import cells
 from analysis.report.document import Cell, Section, Table, slug
 
@@ -37,7 +38,7 @@ def _section(path: Path) -> Section:
     title, _, body = "\n".join(_decoded(path).strip().splitlines()).partition("\n")
     paragraphs = [" ".join(part.split()) for part in re.split(r"\n\s*\n", body) if part.strip()]
     if not paragraphs:
-        raise AnalysisError(f"{path}: a note needs a title on its first line, and text below it.")
+        raise StudyError(f"{path}: a note needs a title on its first line, and text below it.")
     return Section(f"note_{slug(path.stem)}", title.strip(), paragraphs)
 
 
@@ -55,7 +56,7 @@ def _tables(path: Path) -> Iterator[Table]:
     entries: dict[str, dict[str, Any]] = {}
     for number, entry in enumerate(content if isinstance(content, list) else [content]):
         if not isinstance(entry, dict) or entry.get("kind") not in ("audit", "search"):
-            raise AnalysisError(f"{path}: not the output of `study audit --json` or `study tune --json`.")
+            raise StudyError(f"{path}: not the output of `study audit --json` or `study tune --json`.")
         check_version(path, entry)
         shared = repr([entry.get(name) for name in ("corpus", "arm", "metric", "seeds")])
         first = entries.setdefault(shared if entry["kind"] == "search" else str(number), entry)
@@ -66,6 +67,17 @@ def _tables(path: Path) -> Iterator[Table]:
         with reading(path, entry["kind"]):
             draw = _audit if entry["kind"] == "audit" else _search
             yield draw(f"note_{slug(path.stem)}" + f"_{number}" * (len(entries) > 1), entry)
+
+
+@contextmanager
+def reading(source: Path, what: str) -> Iterator[None]:
+    """Turn a missing or mistyped field into a message that names the file."""
+    try:
+        yield
+    except KeyError as error:
+        raise StudyError(f"{source}: this {what} lacks the field {error}.") from None
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise StudyError(f"{source}: not a valid {what}: {error}.") from None
 
 
 def _audit(name: str, audit: Mapping[str, Any]) -> Table:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import jinja2
 
-from analysis.errors import AnalysisError
-from analysis.records import FORMAT_VERSION, read_json, reading
+from analysis.errors import StudyError
+from analysis.records import FORMAT_VERSION, parse, read_json
 from analysis.report.document import Figure, Report
 
 LEDGER = ".report-files.json"
@@ -20,7 +20,7 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     for name, content in files.items():
         path = folder / name
         if name not in ours and path.exists() and not (path.is_file() and path.read_bytes() == content):
-            raise AnalysisError(
+            raise StudyError(
                 f"{path}: this file is not from a report and would be overwritten. Move it, or choose "
                 "another folder with --out."
             )
@@ -41,9 +41,8 @@ def _last_report(folder: Path, files: Iterable[str]) -> set[str]:
     if not ledger.is_file():
         # Copying a report often leaves the hidden ledger behind.
         return set(files) if page.is_file() and _SIGNATURE in page.read_bytes()[:1000] else set()
-    with reading(ledger, "list of a report's files"):
-        names = set(read_json(ledger)["files"])
-        return {name for name in names if (folder / name).parent.resolve().is_relative_to(folder.resolve())}
+    names = parse(list[str], read_json(ledger).get("files"), ledger, "list of a report's files")
+    return {name for name in names if (folder / name).parent.resolve().is_relative_to(folder.resolve())}
 
 
 def _write_ledger(folder: Path, names: Iterable[str]) -> None:

@@ -1,18 +1,18 @@
 """The tables that every sweep gets, whatever its factor, and the list of runs to which their numbers lead."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from analysis import guard
 from analysis.contrasts import Contrast, Terms, absence, contrast, judged, mean_of, trivial_score
 from analysis.measures import GROUPS, HEADS, SHORTCUTS, Spec, measure_names, task_specs
-from analysis.records import Store
 from analysis.report import cells
-from analysis.report.cautions import confound_warnings, scope_of, sweep_cautions
+from analysis.report.cautions import confound_warnings, other_differences, scope_of, sweep_cautions
 from analysis.report.document import Cell, Table, slug
 from analysis.results import Results
 from analysis.stats.verdicts import SETTLED
-from analysis.sweeps import Arm, Run, Sweep, distinct_untrained
+from analysis.sweeps import Arm, Run, Store, Sweep, distinct_untrained
 
 INTERVALS = "Brackets hold 95% intervals over seeds and examples."
 CORRECTED = "The 95% intervals are uncorrected; verdicts are corrected by Holm's method within a table."
@@ -42,7 +42,12 @@ def of_sweep(table: Table, results: Results) -> Table:
         table,
         name=f"{slug(sweep.name)}_{table.name}",
         warnings=confound_warnings(results.confounds),
-        context=[f"Sweep {sweep.name}: {scope_of(sweep)}.", *sweep_cautions(sweep), *table.context],
+        context=[
+            f"Sweep {sweep.name}: {scope_of(sweep)}.",
+            *other_differences(sweep.arms),
+            *sweep_cautions(sweep),
+            *table.context,
+        ],
     )
 
 
@@ -74,15 +79,39 @@ def _scores(results: Results) -> Table:
         ]
         for name, title in SHORTCUTS.items()
     }
-    floors["Trivial answer"] = [trivial_score(s, sweep.arms) if s.group == "tasks" else None for s in specs]
+    floors["Trivial answer"] = [
+        trivial_score(s, sweep.arms) if s.group in ("tasks", "probes") else None for s in specs
+    ]
     rows += [
         [cells.label(name), cells.blank(), *(cells.value_cell(value, arm=sweep.control) for value in values)]
         for name, values in floors.items()
         if any(value is not None for value in values)
     ]
-    units = "Cloze loss is in nats, and lower is better; the rest run from 0 to 100."
-    notes = [units, INTERVALS, *task_notes(specs, sweep.arms, results.uninformative)]
+    units = [
+        f"{spec.title} is in {spec.unit}, and {'higher' if spec.higher_is_better else 'lower'} is better"
+        for spec in specs
+        if spec.unit != "points" or not spec.higher_is_better
+    ]
+    notes = [
+        f"{'; '.join(units)}; the rest run from 0 to 100.",
+        INTERVALS,
+        *unlike_measures(results),
+        *task_notes(specs, sweep.arms, results.uninformative),
+    ]
     return Table("scores", "Mean scores and their floors", ["Arm", "Seeds", *_titles(specs)], rows, notes)
+
+
+def unlike_measures(results: Results) -> list[str]:
+    """Why a measure is absent for an arm, or does not compare with the others'."""
+    found = []
+    for spec, arm in itertools.product(results.specs, results.sweep.arms):
+        bases = {each.basis for other in results.sweep.arms for each in other.scores(spec.name).values()}
+        own = {measure.basis for measure in arm.scores(spec.name).values()} - {""}
+        if own and len(bases) > 1:
+            found.append(f"{spec.title} gets no verdict for {arm.name}: {min(own)}.")
+        elif why := absence(arm, spec).partition(": ")[2]:
+            found.append(f"{spec.title} does not apply to {arm.name}: {why}.")
+    return found
 
 
 def _long(rows: Sequence[object]) -> bool:
@@ -141,7 +170,7 @@ def _floors(group: str, contrasts: Sequence[Contrast]) -> Table:
         ]
         for row in contrasts
     ]
-    title = f"Over the {'floor' if group == 'tasks' else 'best shortcut'}: {GROUPS[group]}"
+    title = f"Over the {'best shortcut' if group in HEADS else 'floor'}: {GROUPS[group]}"
     columns = ["Measure", "Arm", "Floor", *OUTCOME]
     return Table(f"floors-{group}", title, columns, rows, context=[CORRECTED], folded=True, grouped=1)
 
@@ -214,7 +243,7 @@ def _seed_rows(arm: Arm, results: Results) -> Iterator[list[Cell]]:
                 run.measures[s.name].value, s.unit, arm, "diverged" * (run.status(s.step) == "diverged")
             )
             if s.name in run.measures
-            else cells.blank(absence(replace(arm, runs=[run]), s))
+            else cells.blank(absence(replace(arm, runs=[run]), s).partition(":")[0])
             for s in results.specs
         ]
         yield [cells.label(arm.name, arm=arm), seed, *scores]
@@ -274,7 +303,7 @@ def _tuned_settings(sweep: Sweep) -> Table:
         [cells.label(arm.name, arm=arm), cells.label(key), cells.label(guard.show(value))]
         + [
             cells.label("at the edge" * (key in arm.tuning.at_edge)),
-            cells.label(str(arm.tuning.search["trials"])),
+            cells.label(str(arm.tuning.trials)),
         ]
         for arm in sweep.arms
         if arm.tuning

@@ -11,11 +11,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from analysis.manifests import MANIFESTS, as_json, sweep_manifests
+from analysis.records import read_json
 from study.config.resolve import resolve
 from study.corpus.prepare import prepare
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.records import MANIFESTS, RUNS, read_record
+from study.records import RUNS
 
 Given = dict[str, Any]
 REPORT_SWEEPS = 10
@@ -61,11 +63,10 @@ def workers(given: Given, seconds: float) -> dict[str, Any]:
 
 def sweep_to_copy() -> dict[str, Any]:
     """The manifest of this workspace's widest finished sweep."""
-    manifests = (read_record(path) for path in sorted(MANIFESTS.glob("*.json")))
-    finished = [each for each in manifests if each.get("finished_steps")]
+    finished = [each for each in sweep_manifests() if each.finished_steps]
     if not finished:
         raise StudyError("The report benchmark copies real records, so run `study sweep` first.")
-    return max(finished, key=lambda each: len(each["arms"]))
+    return as_json(max(finished, key=lambda each: len(each.arms)))
 
 
 def report(given: Given, seconds: float) -> dict[str, Any]:
@@ -87,8 +88,10 @@ def report(given: Given, seconds: float) -> dict[str, Any]:
 def _copy_sweep(source: dict[str, Any], folder: Path, number: int, seeds: range) -> None:
     def copy(entry: dict[str, Any], seed: int) -> dict[str, Any]:
         run = Path(entry["pretrain"]).parent
-        for path in filter(None, [entry["pretrain"], entry["probe"], *entry["tasks"].values()]):
-            record = read_record(Path(path))
+        for path in filter(
+            None, [entry["pretrain"], entry["probe"], *entry["tasks"].values(), *entry["probes"].values()]
+        ):
+            record = read_json(Path(path))
             record["settings"] |= {"seed": seed} if "seed" in record["settings"] else {}
             target = folder / f"{run}-{seed}" / Path(path).name
             target.parent.mkdir(exist_ok=True)

@@ -7,8 +7,9 @@ import torch
 
 from study.config.schema import Config
 from study.corpus.store import Corpus
-from study.model.packed import CPU_BLOCK_COST, GPU_BLOCK_COST
-from study.training.data import Batch, FormatDataModule
+from study.formats.batches import Batches
+from study.model.packed import CPU_BLOCK_COST, GPU_BLOCK_COST, Batch
+from study.training.data import Parts
 from study.training.pretrain import build_objective
 from study.training.trainer import compile_blocks, pick_device, pick_precision
 
@@ -50,7 +51,7 @@ class OurStep:
         self.config, self.device = config, pick_device(config)
         self.objective = build_objective(config, corpus).to(self.device)
         compile_blocks(self.objective.network.encoder, config)
-        self.data = FormatDataModule(config, corpus, self.objective.view)
+        self.data = Parts(self.objective, Batches(config, corpus))
         self.data.block_cost = CPU_BLOCK_COST if self.device.type == "cpu" else GPU_BLOCK_COST
         self.optimizer = self.objective.configure_optimizers()
         self.optimizer.scale_rates(0.3)
@@ -65,8 +66,7 @@ class OurStep:
     def train_on(self, batches: list[Batch]) -> float:
         for batch in batches:
             with autocast(self.config):
-                moved = self.data.transfer_batch_to_device(batch, self.device, 0)
-                loss = self.objective.training_step(moved, 0)["loss"]
+                loss = self.objective.training_step(batch.to(self.device), 0)["loss"]
             loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()

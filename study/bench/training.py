@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from study import registry
 from study.bench.commands import Given, scratch_workspace
 from study.bench.peers import PeerStep
 from study.bench.timing import OurStep, autocast, clock, race
@@ -18,8 +19,6 @@ from study.config.resolve import read_params, resolve
 from study.corpus.prepare import prepare
 from study.formats.batches import step_count
 from study.model.products import product, suits_onednn
-from study.model.sizes import training_flops
-from study.registry import BUILT_IN
 from study.runs import Job, plan_run
 from study.tracking.wandb.live import open_view
 from study.training.pretrain import fit
@@ -57,8 +56,10 @@ def efficiency(given: Given, seconds: float) -> dict[str, Any]:
     def train(step: int) -> float:
         batches = ours.batches(step)
         ours.train_on(batches)
-        two_streams, pair_head = batches[0].packed.reach is not None, ours.config.objective.pair != "none"
-        return training_flops(shape, batches[0].totals, two_streams=two_streams, pair_head=pair_head)
+        counts = batches[0].totals | {
+            "queries": batches[0].totals["predicted_tokens"] * ours.objective.two_streams
+        }
+        return ours.objective.flops(shape, counts)
 
     def multiply(kernel: Callable[[Tensor, Tensor], Tensor], step: int) -> float:
         with autocast(ours.config):
@@ -89,7 +90,8 @@ def products(given: Given, seconds: float) -> dict[str, Any]:
 def formats(given: Given, seconds: float) -> dict[str, Any]:
     """All without a pair loss, which the packed formats cannot have."""
     steps = {
-        name: _ours(given | {"input.format": name, "objective.pair": "none"}) for name in BUILT_IN["formats"]
+        name: _ours(given | {"input.format": name, "objective.pair": "none"})
+        for name in registry.built_in(registry.FORMAT)
     }
     rates = race(steps, seconds)
     return {

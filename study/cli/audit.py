@@ -3,13 +3,14 @@
 import argparse
 from typing import Any
 
+from analysis.records import FORMAT_VERSION
+from study import registry
 from study.cli.common import Output, add_settings, config_from, positive, table
-from study.config.pretraining import CONSTRUCTIONS, NEGATIVES
+from study.config.pretraining import CONSTRUCTIONS
 from study.config.resolve import read_overrides
 from study.config.rules import is_paired
 from study.config.schema import ProbeSettings
 from study.errors import StudyError
-from study.records import FORMAT_VERSION
 
 EXAMPLE = "study audit --set input.construction=faithful --set input.format=sentence-pair"
 
@@ -32,8 +33,10 @@ def run(arguments: argparse.Namespace) -> Output:
         )
     one_construction = "input.construction" in given or config.input.paragraphs != "ignored"
     constructions = [config.input.construction] if one_construction else CONSTRUCTIONS
-    one_kind = "input.negatives" in given or given.get("objective.pair") in ("nsp", "sop")
-    kinds = [config.input.negatives] if one_kind else NEGATIVES
+    chosen = "input.negatives" in given or given.get("objective.pair", "none") != "none"
+    kinds = config.input.kinds if chosen else list(registry.entries(registry.NEGATIVE))
+    if not kinds:
+        raise StudyError("These rows are all true pairs, so there is nothing to audit.")
     corpus = prepare(config.corpus)
     count = arguments.n or config.probe.boundaries or ProbeSettings.boundaries
     entries = list(audit(corpus, config, constructions, kinds, count))

@@ -1,10 +1,10 @@
 import argparse
 import sys
 
+from analysis.manifests import sweep_manifests
 from study.cli.common import Output, add_settings, config_from
 from study.errors import StudyError
 from study.launch.sweeps import find_sweep, read_sweep
-from study.records import MANIFESTS, read_record
 from study.tracking.wandb.account import check_destination, mode
 from study.tracking.wandb.dashboard import GATHERED, gather_offline_runs, open_viewer, save_workspace
 
@@ -21,8 +21,7 @@ def run(arguments: argparse.Namespace) -> Output:
     if arguments.local or mode() != "online":
         return _show_offline(interactive=not arguments.json and sys.stdin.isatty() and sys.stderr.isatty())
     check_destination(config.wandb)
-    manifests = map(read_record, sorted(MANIFESTS.glob("*.json")))
-    sweeps = [manifest["name"] for manifest in manifests if manifest["kind"] == "sweep"]
+    sweeps = [manifest.name for manifest in sweep_manifests()]
     sweeps = sweeps or [read_sweep(find_sweep(name)).name for name in config.sweeps]
     url = save_workspace(config.wandb, sweeps)
     return Output(f"The workspace is at {url}", {"url": url, "sweeps": sweeps})

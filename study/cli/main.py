@@ -11,7 +11,6 @@ import os
 import sys
 from collections.abc import Sequence
 
-from analysis.errors import AnalysisError
 from study.errors import StudyError
 
 COMMANDS = {
@@ -71,9 +70,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale
     _log_to_standard_error()
     arguments = build_parser(argv[0] if argv else None).parse_args(argv)
+    from study import registry  # not before --help has had its turn
+
     try:
         # Libraries print as they please; standard output is for the result alone.
         with contextlib.redirect_stdout(sys.stderr):
+            for stray in registry.strays():
+                logging.getLogger(__name__).warning(stray)
             output = arguments.run(arguments)
         if arguments.json:
             for item in output.data if output.json_lines else [output.data]:
@@ -81,7 +84,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         elif output.text:
             print(output.text)
         sys.stdout.flush()
-    except (StudyError, AnalysisError) as error:
+    except StudyError as error:
         return _fail(str(error), 2)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -91,6 +94,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"{error}." + " Free some space (`study clean`) and run the command again." * full, 2)
     except KeyboardInterrupt:
         return _fail("interrupted. The same command resumes.", 130)
+    except Exception as error:
+        if in_a_plugin := registry.blame(error):
+            return _fail(in_a_plugin, 2)
+        raise
     return int(output.status)
 
 

@@ -54,6 +54,11 @@ def _describe(result: dict[str, Any]) -> str:
         f"{result['name']}: {result['description']}".removesuffix(": "),
         f"Varies {' by '.join(result['factors'])}, on seeds {', '.join(map(str, result['seeds']))}.\n",
         table(("arm", "differs from the control in", "tokens a run", "FLOPs a run", "done"), rows),
+        *(
+            f"{arm['name']} also differs: {'; '.join(arm['also_differs'])}."
+            for arm in result["arms"]
+            if arm["also_differs"]
+        ),
         f"\n{result['done']} of {result['runs']} runs are done.",
     ]
     if result["seconds"]:

@@ -1,12 +1,15 @@
 """study probe: score one model on held-out pairs, beside an untrained encoder and the shortcuts."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any
 
+from analysis.records import read_record
 from study.cli.common import Output, add_settings, positive, table
 from study.config.resolve import read_overrides, read_params
 from study.config.schema import INTERVENTIONS
 from study.errors import StudyError
+from study.launch.probing import ModelProbes, finished_shortcuts, require_pairs
 
 EXAMPLE = "study probe google/bert_uncased_L-2_H-128_A-2 -n 300 --intervention shuffle-words"
 
@@ -35,9 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Output:
     from study.corpus.prepare import prepare
-    from study.launch.probing import ModelProbes, finished_shortcuts, require_pairs
     from study.probes.summary import heads, scores_by_kind, shortcut_scores
-    from study.records import read_record
     from study.runs import config_for_model
 
     config = config_for_model(arguments.model, read_params(), _overrides(arguments))
@@ -48,9 +49,9 @@ def run(arguments: argparse.Namespace) -> Output:
     path = probes.trained().path
     record = read_record(path)
     require_pairs(record)
-    untrained = {"measures": {}} if arguments.skip_untrained else read_record(probes.untrained().path)
+    untrained = None if arguments.skip_untrained else read_record(probes.untrained().path)
     data = {
-        **{key: record["details"][key] for key in ("model", "trained_on", "own_head", "notes")},
+        **{key: record.details.get(key) for key in ("model", "trained_on", "own_head", "notes")},
         "corpus": corpus.name,
         **heads(record),
         "untrained": scores_by_kind(untrained, "refit"),
@@ -59,9 +60,26 @@ def run(arguments: argparse.Namespace) -> Output:
             name: heads(record, name) | {"untrained": scores_by_kind(untrained, "refit", name)}
             for name in config.probe.interventions
         },
+        "measures": _others(probes, config.probe.also, arguments.skip_untrained),
         "record": str(path),
     }
     return Output(_text(data), data)
+
+
+def _others(probes: ModelProbes, names: Sequence[str], skip_untrained: bool) -> dict[str, Any]:
+    """The measures of `probe.also`."""
+    found = {}
+    for probe in names:
+        floors = {} if skip_untrained else read_record(probes.untrained(probe).path).measures
+        for name, measure in read_record(probes.trained(probe).path).measures.items():
+            untrained = floors[name].value if name in floors else None
+            found[name] = {
+                "value": measure.value,
+                "unit": measure.unit,
+                "untrained": untrained,
+                "trivial": measure.trivial,
+            }
+    return found
 
 
 def _overrides(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -79,12 +97,21 @@ def _text(data: dict[str, Any]) -> str:
         rows |= {f"{name}: {title}": changed[key] for key, title in titles.items() if changed[key]}
     header, body = score_rows(rows)
     body.append(["boundaries", *(f"{data['refit'][kind]['boundaries']:,}" for kind in header[1:])])
+    others = [
+        [
+            name,
+            each["unit"],
+            *("" if each[key] is None else f"{each[key]:.4g}" for key in ("value", "untrained", "trivial")),
+        ]
+        for name, each in data["measures"].items()
+    ]
     lines = [
         f"{data['model']}, trained with {data['trained_on']}",
         f"Its own head is {data['own_head']}.",
         f"Accuracy on held-out pairs of {data['corpus']}, with 95% intervals over documents:",
         table(header, body),
         *data["notes"],
+        *([table(("measure", "unit", "value", "untrained", "trivial"), others)] if others else []),
         f"Record: {data['record']}",
     ]
     return "\n".join(lines)

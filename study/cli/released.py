@@ -2,12 +2,15 @@
 
 import argparse
 import dataclasses
+from typing import Any
 
+from analysis.manifests import ListedModel, ReleasedManifest, as_json
+from analysis.records import read_json, read_record
 from study.cli.common import Output, add_settings, config_from, table
 from study.config.schema import Config
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.records import FORMAT_VERSION, manifest_path, read_record
+from study.records import manifest_path
 
 EXAMPLE = "study released --set released.boundaries=100"
 MANIFEST = manifest_path("released")
@@ -40,7 +43,7 @@ def run(arguments: argparse.Namespace) -> Output:
 
 def _remove_manifest() -> None:
     """The records stay. So does a sweep's manifest of the same name."""
-    if MANIFEST.exists() and read_record(MANIFEST).get("kind") == "released":
+    if MANIFEST.exists() and read_json(MANIFEST).get("kind") == "released":
         MANIFEST.unlink()
 
 
@@ -54,18 +57,15 @@ def _probe_all(config: Config) -> Output:
     require_pairs(read_record(shortcuts))
     paths = {name: ModelProbes(name, corpus, config).trained().path for name in config.released.models}
     records = {path: read_record(path) for path in paths.values()}
-    models = [
-        {"name": record["details"]["model"], "probe": path.as_posix()} for path, record in records.items()
+    models = [{"name": record.details["model"], "probe": path.as_posix()} for path, record in records.items()]
+    listed = [ListedModel(**model) for model in models]
+    manifest = ReleasedManifest(
+        name="released", corpus=corpus.name, shortcuts=shortcuts.as_posix(), models=listed
+    )
+    write_json(MANIFEST, as_json(manifest), indent=1)
+    scored: list[dict[str, Any]] = [
+        model | heads(record) for model, record in zip(models, records.values(), strict=True)
     ]
-    manifest = {
-        "kind": "released",
-        "name": "released",
-        "corpus": corpus.name,
-        "shortcuts": shortcuts.as_posix(),
-    }
-    write_json(MANIFEST, {"format_version": FORMAT_VERSION, **manifest, "models": models}, indent=1)
-
-    scored = [model | heads(record) for model, record in zip(models, records.values(), strict=True)]
     floors = shortcut_scores(read_record(shortcuts))
     rows = {f"{model['name']}, {head} head": model[head] for model in scored for head in ("own", "refit")}
     text = f"Accuracy on {corpus.name}, with 95% intervals\n{table(*score_rows(rows | floors))}\n{CAUTION}"

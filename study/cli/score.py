@@ -3,8 +3,8 @@
 import argparse
 from collections.abc import Mapping
 
+from analysis.records import Measure
 from study.cli.common import Output, add_settings, config_from, table
-from study.records import Measure
 from study.tasks.catalog import get_task
 from study.tasks.classification import Classification
 from study.tasks.scoring import measures_of, read_predictions, score_answers

@@ -4,7 +4,9 @@ import json
 import logging
 from typing import Any
 
+from analysis.records import read_record
 from study.cli.common import Output, add_settings, table
+from study.config.identity import warn_of_unused
 from study.config.resolve import parse_settings, read_overrides, read_params, resolve
 from study.config.schema import flatten
 from study.corpus.prepare import prepare
@@ -13,7 +15,6 @@ from study.launch.jobs import check_jobs, jobs_of, plan_sweeps
 from study.launch.manifest import write_manifest
 from study.launch.progress import LaunchProgress
 from study.launch.sweeps import load_sweep
-from study.records import read_record
 from study.runs import Job, PlannedRun, plan_run
 from study.tracking.wandb.sync import after_sweep
 from study.training.ranks import only_rank_zero
@@ -37,6 +38,7 @@ def run(arguments: argparse.Namespace) -> Output:
             return _train_arm(arguments.sweep, params, overrides, point)
     config = resolve(params, point, overrides)
     with only_rank_zero(config.runtime):
+        warn_of_unused({**point, **overrides}, [config])
         planned = plan_run(config, prepare(config.corpus))
         jobs = [Job(planned.folder.name, [planned])]
         output = _train(jobs, planned)
@@ -84,7 +86,7 @@ def _train(jobs: list[Job], shown: PlannedRun) -> Output:
     if waiting and not _execute(waiting):
         return Output("", {"run_dir": str(shown.folder), "metrics": {}}, status=1)
     records = [read_record(step.path) for step in shown.steps() if step.kind != "shortcuts"]
-    metrics = {name: measure["value"] for record in records for name, measure in record["measures"].items()}
+    metrics = {name: measure.value for record in records for name, measure in record.measures.items()}
     rows = [(name, f"{value:.3f}") for name, value in metrics.items()]
     return Output(
         f"{shown.folder}\n{table(('measure', 'value'), rows)}",
@@ -94,7 +96,7 @@ def _train(jobs: list[Job], shown: PlannedRun) -> Output:
 
 def _execute(jobs: list[Job]) -> bool:
     from study.launch.execute import execute
-    from study.training.progress import Diverged
+    from study.training.evaluation import Diverged
 
     progress = LaunchProgress(jobs)
     for job in jobs:

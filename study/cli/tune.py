@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from analysis.records import FORMAT_VERSION
 from study.cli.common import Output, add_settings, positive, table
 from study.config.resolve import read_overrides, read_params
 from study.corpus.prepare import prepare
 from study.errors import StudyError
 from study.launch.sweeps import SweepDefinition, load_sweeps
-from study.records import FORMAT_VERSION
 
 if TYPE_CHECKING:
     from study.launch.tuning.search import Search

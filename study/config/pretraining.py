@@ -1,28 +1,75 @@
 """Settings that define a pretraining run. Every one of them is part of its identity."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-from study.config.fields import setting
+from study import registry
+from study.config.fields import choose, items, setting
+from study.errors import StudyError
 
-NEGATIVES = ("random-document", "similar-document", "same-document", "swapped")
 CONSTRUCTIONS = ("controlled", "faithful")
 PARAGRAPHS = ("ignored", "within", "between")
+NONE, EVERY_BOUNDARY = "none", "all"
+
+
+def names_of(kind: registry.Kind, *others: str) -> Callable[[], list[str]]:
+    return lambda: [*others, *registry.entries(kind)]
+
+
+def boundary_sets() -> dict[str, registry.Entry]:
+    """The negatives that may use only some boundaries, by the name of those."""
+    negatives = registry.entries(registry.NEGATIVE).values()
+    return {
+        e.name if e.is_plugin else e.declared.boundaries: e
+        for e in negatives
+        if e.is_plugin or e.declared.boundaries
+    }
+
+
+def _joined(choices: Callable[[], list[str]], *, ordered: bool) -> dict[str, Any]:
+    """For a setting that takes one name or several, as in `a+b`. The first choice stands for no names."""
+
+    def read(key: str, given: Any) -> str:
+        known = choices()
+        names = list(dict.fromkeys(choose(key, name, known) for name in items(given, "+,") or [given]))
+        if known[0] in names and len(names) > 1:
+            raise StudyError(f"{key}={known[0]} cannot be joined with another value.")
+        return "+".join(names if ordered else sorted(names))
+
+    return {"choices": choices, "read": read}
+
+
+def _read_shares(key: str, given: Any) -> str:
+    try:
+        shares = [float(str(share).rstrip("% ")) for share in items(given, "/,")]
+    except ValueError:
+        shares = []
+    if len(shares) != 3 or min(shares) < 0 or not any(math.isclose(sum(shares), whole) for whole in (1, 100)):
+        raise StudyError(f"{key} takes three shares that add up to 100, such as 80/10/10, not {given!r}.")
+    return "/".join(f"{100 * share / sum(shares):g}" for share in shares)
 
 
 @dataclass(frozen=True)
 class InputSettings:
-    format: str = setting("segment-pair", "What one row holds.", plugin="formats")
-    negatives: str = setting("random-document", "Where a false pair comes from.", choices=NEGATIVES)
+    format: str = setting("segment-pair", "What one row holds.", choices=names_of(registry.FORMAT))
+    negatives: str = setting(
+        "random-document",
+        "Where a false pair comes from. With `a+b`, each kind is a class of its own.",
+        **_joined(names_of(registry.NEGATIVE, NONE), ordered=True),
+    )
     construction: str = setting(
         "controlled",
-        "`faithful` follows the papers' code, leaks included; in `controlled`, length tells nothing.",
+        "`faithful` follows the papers' code, leaks included; `controlled` matches lengths, so that they "
+        "tell little.",
         choices=CONSTRUCTIONS,
     )
     boundaries: str = setting(
         "all",
-        "`distant` keeps the sentence boundaries that also allow a `same-document` negative. "
-        "A sweep that has such an arm sets it for every arm.",
-        choices=("all", "distant"),
+        "Keeps the sentence boundaries that a negative can use: `distant` is `same-document`'s, and a "
+        "plugin's go by its name. A sweep that has such an arm sets it for every arm.",
+        **_joined(lambda: [EVERY_BOUNDARY, *boundary_sets()], ordered=False),
     )
     paragraphs: str = setting(
         "ignored",
@@ -32,7 +79,28 @@ class InputSettings:
     sop_fallback: bool = setting(
         True, "In `faithful` pairs, give a one-sentence chunk a random-document B, as ALBERT's code does."
     )
+    length_tries: int = setting(
+        8,
+        "In `controlled` pairs, a false B is the nearest in length of this many draws. At 8, length still "
+        "tells a few points; the probes use 64.",
+        minimum=1,
+        maximum=1024,
+    )
+    segments: str = setting(
+        "together", "`apart` keeps A and B from attending to each other.", choices=("together", "apart")
+    )
     max_length: int = setting(128, "Tokens in a row, separators included.", minimum=8, maximum=8192)
+
+    @property
+    def kinds(self) -> list[str]:
+        """The negative of each class of false pair, from label 1 on."""
+        return [] if self.negatives == NONE else self.negatives.split("+")
+
+    @property
+    def limited_by(self) -> list[registry.Entry]:
+        """The negatives that every boundary must suit."""
+        names = [] if self.boundaries == EVERY_BOUNDARY else self.boundaries.split("+")
+        return [boundary_sets()[name] for name in names]
 
 
 @dataclass(frozen=True)
@@ -41,6 +109,11 @@ class MaskingSettings:
         "token", "What is chosen for prediction.", choices=("token", "whole-word", "n-gram", "span")
     )
     rate: float = setting(0.15, "Share of a row that is predicted.", minimum=0.01, maximum=0.8)
+    shares: str = setting(
+        "80/10/10",
+        "Of the targets, those shown as [MASK], as a random token, and as they are.",
+        read=_read_shares,
+    )
     schedule: str = setting(
         "dynamic", "`static` hides the same tokens whenever a text returns.", choices=("dynamic", "static")
     )
@@ -49,12 +122,12 @@ class MaskingSettings:
 
 @dataclass(frozen=True)
 class ObjectiveSettings:
-    token: str = setting("mlm", "Masked or permutation language modelling.", plugin="objectives")
+    token: str = setting("mlm", "The token objective.", choices=names_of(registry.TOKEN))
     pair: str = setting(
         "nsp",
-        "The pair loss. `none` keeps NSP's batches, and is the default for packed formats; "
+        "The pair objective. `none` keeps NSP's batches, and is the default for packed formats; "
         "`sop` is `nsp` with `swapped` negatives.",
-        choices=("none", "nsp", "sop"),
+        choices=names_of(registry.PAIR, NONE),
     )
     pair_weight: float = setting(3.0, "Weight of the pair loss beside the token loss.", minimum=1e-6)
 
@@ -82,7 +155,9 @@ class ModelSettings:
         choices=("segments", "cls"),
     )
     dropout: float = setting(0.0, "Dropout on embeddings, attention and blocks.", minimum=0, maximum=0.9)
-    init: str = setting("", "A BERT or ALBERT checkpoint to continue from. It fixes the shape and tokenizer.")
+    init: str = setting(
+        "", "A run, or a BERT or ALBERT checkpoint, to continue from. It fixes the shape and tokenizer."
+    )
 
 
 @dataclass(frozen=True)
@@ -93,7 +168,7 @@ class TrainSettings:
     tokens_per_step: int = setting(3000, "Non-padding tokens in a step, over all devices.", minimum=16)
     pair_groups: int = setting(
         1,
-        "The `segments` head standardises over this many fixed parts of a step. "
+        "The `segments` head and in-batch losses work on this many fixed parts of a step. "
         "Devices times accumulation must divide it.",
         minimum=1,
     )

@@ -4,9 +4,10 @@ import dataclasses
 import itertools
 from typing import Any
 
+from study import registry
+from study.config.fields import about
 from study.config.scales import SCALES
 from study.config.schema import FIELDS, TASK_FIELDS
-from study.registry import BUILT_IN
 
 INTRODUCTION = """# Settings
 
@@ -20,6 +21,9 @@ twice in a file is an error. An empty cell under a larger scale means the same v
 
 def settings_page() -> str:
     fields = FIELDS | {f"tasks.NAME.{name}": field for name, field in TASK_FIELDS.items()}
+    for kind in registry.KINDS:
+        for entry in registry.entries(kind).values():
+            fields |= entry.fields
     lines = [INTRODUCTION]
     for section, entries in itertools.groupby(fields.items(), lambda entry: entry[0].rpartition(".")[0]):
         lines += [f"## {section or 'General'}\n", f"| Setting | Meaning | {' | '.join(SCALES)} |"]
@@ -28,8 +32,8 @@ def settings_page() -> str:
 
 
 def _row(key: str, field: dataclasses.Field[Any]) -> str:
-    choices = BUILT_IN.get(field.metadata["plugin"]) or field.metadata["choices"]
-    meaning = field.metadata["help"] + (f" Takes {', '.join(map(_shown, choices))}." if choices else "")
+    choices = about(field).listed
+    meaning = about(field).help + (f" Takes {', '.join(map(_shown, choices))}." if choices else "")
     demo, *others = (scale.get(key, field.default) for scale in SCALES.values())
     cells = [f"`{key}`", meaning, _shown(demo), *("" if value == demo else _shown(value) for value in others)]
     return f"| {' | '.join(cells)} |"

@@ -9,7 +9,7 @@ from study import registry
 from study.config.fields import parse_value, spelling
 from study.config.rules import check, complete
 from study.config.scales import SCALES
-from study.config.schema import FIELDS, SECTIONS, TASK_FIELDS, Config, build, flatten
+from study.config.schema import FIELDS, SECTIONS, TASK_FIELDS, Config, build, field_of, flatten
 from study.errors import StudyError, suggestion
 
 PARAMS_FILE = Path("params.yaml")
@@ -18,27 +18,41 @@ PARAMS_FILE = Path("params.yaml")
 def parse_setting(given_key: object, given: Any) -> tuple[str, Any]:
     """One setting's proper name and typed value."""
     key = parse_key(given_key)
-    field = TASK_FIELDS[key.split(".")[2]] if key.startswith("tasks.") else FIELDS[key]
-    plugin = field.metadata["plugin"]
-    return key, parse_value(
-        key, field, given, registry.names(plugin) if plugin else field.metadata["choices"]
-    )
+    field = field_of(key)
+    assert field
+    return key, parse_value(key, field, given)
 
 
 def parse_key(given: object) -> str:
     parts = [spelling(part).replace("-", "_") for part in str(given).split(".")]
     known = list(FIELDS)
-    if parts[0] == "tasks" and len(parts) == 3:
+    if len(parts) == 3:
         parts[1] = spelling(parts[1])
-        if not re.fullmatch(r"\w[\w-]{0,63}", parts[1]):
-            raise StudyError(f"'{given}': a task's name takes up to 64 letters, digits and hyphens.")
-        known = [f"tasks.{parts[1]}.{name}" for name in TASK_FIELDS]
+        if parts[0] == "tasks":
+            if not re.fullmatch(r"\w[\w-]{0,63}", parts[1]):
+                raise StudyError(f"'{given}': a task's name takes up to 64 letters, digits and hyphens.")
+            known = [f"tasks.{parts[1]}.{name}" for name in TASK_FIELDS]
+        if ".".join(parts) not in known:
+            known += _own_settings(str(given), parts)
     key = ".".join(parts)
-    if key in known:
-        return key
+    if exact := [name for name in known if name.lower() == key]:
+        return exact[0]
     same_ending = [name for name in known if name.endswith(f".{parts[-1]}")]
     hint = f" Did you mean '{same_ending[0]}'?" if len(same_ending) == 1 else suggestion(key, known)
     raise StudyError(f"'{given}' is not a setting.{hint}")
+
+
+def _own_settings(given: str, parts: Sequence[str]) -> list[str]:
+    """Those of the component that a key names, even under another section."""
+    named = [
+        e for kind in registry.KINDS for e in registry.entries(kind).values() if spelling(e.name) == parts[1]
+    ]
+    own = [key for entry in named for key in entry.fields]
+    if named and not own and parts[0] != "tasks":
+        raise StudyError(
+            f"'{given}' is not a setting: the {named[0].kind.noun} {parts[1]} has none of its own."
+        )
+    return own
 
 
 def parse_settings(pairs: Iterable[tuple[Any, Any]], origin: str) -> dict[str, Any]:
@@ -61,8 +75,9 @@ def read_params() -> dict[str, Any]:
     from study.files.yaml_files import read_yaml
 
     tree = read_yaml(PARAMS_FILE)
+    sections = {*SECTIONS, *(kind.section for kind in registry.KINDS)}
     # A section whose lines are all commented out reads as null.
-    pairs = [pair for pair in flatten(tree) if pair[1] is not None or pair[0] not in (*SECTIONS, "tasks")]
+    pairs = [pair for pair in flatten(tree) if pair[1] is not None or pair[0] not in sections]
     return parse_settings(pairs, str(PARAMS_FILE))
 
 

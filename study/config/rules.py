@@ -1,61 +1,14 @@
 """How settings depend on one another: what follows from what, and what cannot go together."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from study import registry
+from study.config.pretraining import EVERY_BOUNDARY, NONE, InputSettings
 from study.config.scales import CONTINUED_PRETRAINING
-from study.config.schema import FIELDS, Config
+from study.config.schema import FIELDS, Config, ProbeSettings
 from study.errors import StudyError
-
-_BUILT_IN_PAIRED = {
-    "segment-pair": True,
-    "sentence-pair": True,
-    "full-sentences": False,
-    "doc-sentences": False,
-}
-
-
-def is_paired(format_name: str) -> bool:
-    if format_name in _BUILT_IN_PAIRED:
-        return _BUILT_IN_PAIRED[format_name]
-    return bool(registry.load("formats", format_name).paired)
-
-
-def complete(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Fill in what follows from the given values, so that equal runs get equal settings."""
-    values: dict[str, Any] = {key: field.default for key, field in FIELDS.items()} | dict(defaults)
-    values |= (CONTINUED_PRETRAINING if given.get("model.init") else {}) | dict(given)
-    if not is_paired(values["input.format"]):
-        if given.get("objective.pair", "none") != "none":
-            raise StudyError(
-                f"objective.pair={given['objective.pair']} is impossible with input.format="
-                f"{values['input.format']}, whose rows are not pairs. Use objective.pair=none."
-            )
-        values["objective.pair"] = "none"
-    if values["objective.pair"] == "sop":
-        if given.get("input.negatives", "swapped") != "swapped":
-            raise StudyError(
-                f"objective.pair=sop means swapped negatives, which contradicts input.negatives="
-                f"{given['input.negatives']}. Use objective.pair=nsp with that kind of negative."
-            )
-        values["input.negatives"] = "swapped"
-    elif values["objective.pair"] == "nsp" and values["input.negatives"] == "swapped":
-        values["objective.pair"] = "sop"
-    if values["input.negatives"] == "same-document":
-        if given.get("input.boundaries", "distant") != "distant":
-            raise StudyError("input.negatives=same-document needs input.boundaries=distant.")
-        values["input.boundaries"] = "distant"
-    if values["model.embedding_size"] == values["model.hidden_size"]:
-        values["model.embedding_size"] = 0
-    if values["model.init"]:
-        values["corpus.tokenizer"] = values["corpus.tokenizer"] or values["model.init"]
-        if fixed := [key for key in SHAPE_SETTINGS if key in given]:
-            raise StudyError(f"model.init fixes the encoder's shape, so {', '.join(fixed)} cannot be set.")
-    if not values["train.tokens"]:
-        values |= {"objective.token": "mlm", "objective.pair": "none"}
-    return values
-
+from study.records import find_run, has_weights
 
 SHAPE_SETTINGS = tuple(
     f"model.{name}"
@@ -63,12 +16,124 @@ SHAPE_SETTINGS = tuple(
 )
 
 
+def is_paired(format_name: str) -> bool:
+    return bool(registry.get(registry.FORMAT, format_name).declared.paired)
+
+
+def pair_objective(config: Config) -> registry.Entry | None:
+    return None if config.objective.pair == NONE else registry.get(registry.PAIR, config.objective.pair)
+
+
+def is_plain(pair: registry.Entry) -> bool:
+    """NSP and SOP: one loss on one head, which their negatives alone tell apart."""
+    return not pair.is_plugin and bool(pair.declared.plain)
+
+
+def required_by(pair: registry.Entry) -> dict[str, Any]:
+    """The settings that a pair objective fixes."""
+    kinds = pair.declared.negatives
+    for kind in kinds or ():
+        try:
+            registry.get(registry.NEGATIVE, kind)
+        except StudyError as error:
+            raise StudyError(f"{pair.path}: in `negatives`, {error}") from None
+    negatives = {} if kinds is None else {"input.negatives": "+".join(kinds) or NONE}
+    return negatives | ({"input.segments": "apart"} if pair.declared.apart else {})
+
+
+def boundaries_for(kinds: Iterable[str]) -> str:
+    """The value of `input.boundaries` that suits all of these negatives."""
+    entries = [registry.get(registry.NEGATIVE, kind) for kind in kinds]
+    limits = {e.name if e.is_plugin else e.declared.boundaries for e in entries if e.declared.is_limited()}
+    return "+".join(sorted(limits)) or EVERY_BOUNDARY
+
+
+def shared_by(negatives: Iterable[str]) -> dict[str, Any]:
+    """What runs on these negatives need in order to be compared: their boundaries, and a probe of each."""
+    kinds = [kind for each in negatives for kind in InputSettings(negatives=each).kinds]
+    probed = tuple(dict.fromkeys([*ProbeSettings.negatives, *kinds]))
+    return {"input.boundaries": boundaries_for(kinds), "probe.negatives": probed}
+
+
+def complete(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Fill in what follows from the given values, so that equal runs get equal settings."""
+    values: dict[str, Any] = {key: field.default for key, field in FIELDS.items()} | dict(defaults)
+    values |= _continued(given) | dict(given)
+    if not is_paired(values["input.format"]):
+        if given.get("objective.pair", NONE) != NONE:
+            raise StudyError(
+                f"objective.pair={given['objective.pair']} is impossible with input.format="
+                f"{values['input.format']}, whose rows are not pairs. Use objective.pair=none."
+            )
+        values["objective.pair"] = NONE
+    if values["objective.pair"] != NONE:
+        values |= _following_the_pair_objective(values, given)
+    values = (
+        values
+        | (needed := shared_by([values["input.negatives"]]))
+        | {k: given[k] for k in needed if k in given}
+    )
+    if not {*needed["input.boundaries"].split("+")} <= {
+        EVERY_BOUNDARY,
+        *values["input.boundaries"].split("+"),
+    }:
+        raise StudyError(
+            f"input.negatives={values['input.negatives']} needs "
+            f"input.boundaries={needed['input.boundaries']}."
+        )
+    if values["model.embedding_size"] == values["model.hidden_size"]:
+        values["model.embedding_size"] = 0
+    if values["model.init"]:
+        values["corpus.tokenizer"] = values["corpus.tokenizer"] or tokenizer_of(values["model.init"])
+        if fixed := [key for key in SHAPE_SETTINGS if key in given]:
+            raise StudyError(f"model.init fixes the encoder's shape, so {', '.join(fixed)} cannot be set.")
+    if not values["train.tokens"]:
+        values |= {"objective.token": "mlm", "objective.pair": NONE}
+    return values
+
+
+def tokenizer_of(init: str) -> str:
+    run = find_run(init)
+    if run and not has_weights(run):
+        raise StudyError(
+            f"model.init: {run} has no weights: it is unfinished, or only its records were kept."
+        )
+    return str(run / "model" / "tokenizer") if run else init
+
+
+def _continued(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A run of ours goes on at the rates that suit our own encoders."""
+    return (
+        dict(CONTINUED_PRETRAINING) if given.get("model.init") and not find_run(given["model.init"]) else {}
+    )
+
+
+def _following_the_pair_objective(values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    pair = registry.get(registry.PAIR, values["objective.pair"])
+    required = required_by(pair)
+    for key, value in required.items():
+        if given.get(key, value) != value:
+            other = " Use objective.pair=nsp with that kind of negative." * is_plain(pair)
+            raise StudyError(
+                f"objective.pair={pair.name} means {key}={value}, which contradicts "
+                f"{key}={given[key]}.{other}"
+            )
+    if is_plain(pair) and not required:
+        for other_pair in filter(is_plain, registry.built_in(registry.PAIR).values()):
+            if required_by(other_pair) == {"input.negatives": values["input.negatives"]}:
+                return {"objective.pair": other_pair.name}
+    return required
+
+
 def check(config: Config) -> None:
     """Raise once, with every problem."""
-    model, train, runtime = config.model, config.train, config.runtime
-    parts = runtime.devices * runtime.nodes * runtime.accumulate
-    grouped = config.objective.pair != "none" and model.pair_head == "segments"
-    rows_wanted = (2 if is_paired(config.input.format) else 1) * (train.pair_groups if grouped else parts)
+    model, train, runtime, rows = config.model, config.train, config.runtime, config.input
+    token, pair = registry.get(registry.TOKEN, config.objective.token), pair_objective(config)
+    parts, paired = runtime.devices * runtime.nodes * runtime.accumulate, is_paired(rows.format)
+    grouped = bool(pair and pair.declared.works_in_groups(model.pair_head))
+    reads_cls = bool(pair and pair.declared.has_standard_head() and model.pair_head == "cls")
+    rows_wanted = (max(2, 1 + len(rows.kinds)) if paired else 1) * (train.pair_groups if grouped else parts)
+    in_groups = "model.pair_head=segments standardises" if pair and pair.declared.has_standard_head() else ""
     problems = {
         f"model.heads={model.heads} does not divide model.hidden_size={model.hidden_size}.": (
             model.hidden_size % model.heads
@@ -77,15 +142,19 @@ def check(config: Config) -> None:
             model.shape == "compact" and model.hidden_size // model.heads % 2
         ),
         f"train.tokens_per_step={train.tokens_per_step} must hold at least {rows_wanted} rows of "
-        f"input.max_length={config.input.max_length}.": (
-            train.tokens_per_step < rows_wanted * config.input.max_length
-        ),
-        f"model.pair_head=segments standardises over train.pair_groups={train.pair_groups} fixed parts of a "
-        f"step, which {parts} devices and accumulation steps cannot share. Set train.pair_groups={parts} "
-        "for every arm, or use model.pair_head=cls.": grouped and train.pair_groups % parts,
-        f"input.paragraphs={config.input.paragraphs} needs input.construction=controlled, since the papers' "
-        "code ignores paragraphs.": (
-            config.input.paragraphs != "ignored" and config.input.construction == "faithful"
+        f"input.max_length={rows.max_length}.": train.tokens_per_step < rows_wanted * rows.max_length,
+        f"{in_groups or f'objective.pair={config.objective.pair} works'} over train.pair_groups="
+        f"{train.pair_groups} fixed parts of a step, which {parts} devices and accumulation steps cannot "
+        f"share. Set train.pair_groups={parts} for every "
+        f"arm{', or use model.pair_head=cls' * bool(in_groups)}.": (grouped and train.pair_groups % parts),
+        f"input.paragraphs={rows.paragraphs} needs input.construction=controlled, since the papers' "
+        "code ignores paragraphs.": rows.paragraphs != "ignored" and rows.construction == "faithful",
+        f"input.negatives={rows.negatives} needs input.construction=controlled, since the papers' code has "
+        "one kind of false pair.": paired and len(rows.kinds) != 1 and rows.construction == "faithful",
+        f"objective.pair={config.objective.pair} has two classes, so it takes one kind of negative, not "
+        f"input.negatives={rows.negatives}.": pair and is_plain(pair) and len(rows.kinds) != 1,
+        "model.pair_head=cls reads [CLS], which here never sees B. Use model.pair_head=segments.": (
+            reads_cls and (rows.segments == "apart" or token.declared.causal)
         ),
         f"train.warmup={train.warmup} and train.decay={train.decay} add up to more than the run.": (
             train.warmup + train.decay > 1 + 1e-9

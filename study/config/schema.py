@@ -9,21 +9,28 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from study import registry
 from study.config.corpus import CorpusSettings
-from study.config.fields import setting
+from study.config.fields import choose, items, setting
 from study.config.finetune import FinetuneSettings, TaskSettings
 from study.config.pretraining import (
-    NEGATIVES,
     PARAGRAPHS,
     InputSettings,
     MaskingSettings,
     ModelSettings,
     ObjectiveSettings,
     TrainSettings,
+    names_of,
 )
 
+PAIR_PROBE = "pairs"  # every run gets it, unless probe.boundaries is 0
 INTERVENTIONS = ("shuffle-words", "hide-shared")
 DEFAULT_SWEEPS = ("pair-objective", "format-with-nsp", "format-without-pair-loss", "token-objective")
+
+
+def _read_probes(key: str, given: Any) -> tuple[str, ...]:
+    chosen = [choose(key, name, list(registry.entries(registry.PROBE))) for name in items(given)]
+    return tuple(name for name in dict.fromkeys(chosen) if name != PAIR_PROBE)
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,10 @@ class ProbeSettings:
         2000, "Held-out sentence boundaries; each gives a true and a false pair. 0 skips probing.", minimum=0
     )
     negatives: tuple[str, ...] = setting(
-        NEGATIVES, "The kinds of false pair that are scored. Fewer take less time.", choices=NEGATIVES
+        ("random-document", "similar-document", "same-document", "swapped"),
+        "The kinds of false pair that are scored. Fewer take less time. Unless it is set, those that an arm "
+        "trains on are added.",
+        choices=names_of(registry.NEGATIVE),
     )
     paragraphs: str = setting(
         "ignored", "As `input.paragraphs`, for the pairs that every arm is probed on.", choices=PARAGRAPHS
@@ -40,6 +50,7 @@ class ProbeSettings:
     interventions: tuple[str, ...] = setting(
         (), "Changes to the probe's text that remove one cue.", choices=INTERVENTIONS
     )
+    also: tuple[str, ...] = setting((), "Further probes, from plugins/probes/.", read=_read_probes)
 
 
 @dataclass(frozen=True)
@@ -144,6 +155,7 @@ class Config:
     tuning: TuningSettings = field(default_factory=TuningSettings)
     wandb: WandbSettings = field(default_factory=WandbSettings)
     tasks: Mapping[str, TaskSettings] = field(default_factory=dict)
+    components: Mapping[str, Any] = field(default_factory=dict)  # their own settings, by their full names
 
 
 SECTIONS: dict[str, Any] = {
@@ -158,11 +170,31 @@ FIELDS: dict[str, dataclasses.Field[Any]] = {
 TASK_FIELDS = {entry.name: entry for entry in dataclasses.fields(TaskSettings)}
 
 
+def is_components_own(key: str) -> bool:
+    section, *rest = key.split(".")
+    return len(rest) == 2 and not (section == "tasks" and rest[1] in TASK_FIELDS)
+
+
+def component_of(key: str) -> registry.Entry | None:
+    """The component that `SECTION.NAME.KEY` belongs to."""
+    section, name, *_ = *key.split("."), ""
+    found = (registry.entries(kind).get(name) for kind in registry.KINDS if kind.section == section)
+    return next(filter(None, found), None)
+
+
+def field_of(key: str) -> dataclasses.Field[Any] | None:
+    if not is_components_own(key):
+        return TASK_FIELDS[key.split(".")[2]] if key.count(".") == 2 else FIELDS.get(key)
+    return entry.fields.get(key) if (entry := component_of(key)) else None
+
+
 def build(values: Mapping[str, Any]) -> Config:
     """The tree that holds these parsed values, and the schema's default elsewhere."""
-    tree: dict[str, Any] = {}
+    tree: dict[str, Any] = {"components": {}}
     for key, value in values.items():
         *parents, name = key.split(".")
+        if is_components_own(key):
+            parents, name = ["components"], key
         branch = tree
         for parent in parents:
             branch = branch.setdefault(parent, {})
@@ -185,4 +217,4 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> list[tuple[str, Any]]:
 
 def values_of(config: Config) -> dict[str, Any]:
     """Every setting by its dotted name; `build` is the inverse."""
-    return dict(flatten(dataclasses.asdict(config)))
+    return {key.removeprefix("components."): value for key, value in flatten(dataclasses.asdict(config))}

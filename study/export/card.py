@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
+from analysis.records import Measure, Record, read_record
+from study import registry
 from study.export.convert import Converted
 from study.model.loading import PAIR_HEAD, LoadedModel
 from study.model.network import Network
 from study.probes.summary import cell, score
-from study.records import PRETRAIN_RECORD, read_record
+from study.records import PRETRAIN_RECORD
 from study.runs import SHORTCUTS
 
 _TEMPLATE = """---
@@ -58,67 +59,74 @@ The floor of a probe is the best shortcut on the same pairs, and that of a task 
 
 def model_card(run: Path, converted: Converted, network: Network, model: LoadedModel) -> str:
     record, shape = read_record(run / PRETRAIN_RECORD), network.encoder.shape
-    settings = [(key, value) for key, value in record["settings"].items() if value not in (None, "")]
+    settings = [(key, value) for key, value in record.settings.items() if value not in (None, "")]
     return _TEMPLATE.format(
-        name=_text(record["run"]),
+        name=_text(record.run),
         layers=shape.layers,
         width=shape.hidden_size,
         parameters=sum(weight.numel() for weight in network.encoder.parameters()),
         trained_on=_text(model.trained_on),
         option=", trust_remote_code=True" * bool(converted.code),
-        notes="\n".join(f"- {note}" for note in _notes(converted, network, record)),
+        notes="\n".join(f"- {note}" for note in _notes(converted, network, model, record)),
         scores=_table(("Measure", "Split", "Examples", "Score", "Floor"), _scores(run, record)),
         length=model.trained_length,
         settings=_table(("Setting", "Value"), settings),
     )
 
 
-def _notes(converted: Converted, network: Network, record: dict[str, Any]) -> Iterator[str]:
+def _notes(converted: Converted, network: Network, model: LoadedModel, record: Record) -> Iterator[str]:
     if converted.code:
         yield f"No stock class has this shape, so the folder holds its code: {', '.join(converted.code)}."
     else:
         yield f"`AutoModel` gives a stock `{converted.model_class}`."
         if not converted.holds_pair_head:
             yield "The run trained no pooler, so transformers' `pooler_output` is random. Do not read it."
-    yield "`AutoModelForMaskedLM` adds the token head."
-    if record["settings"].get("objective.token") == "plm":
-        yield "That head was trained on permutation LM's query stream, and has never read a masked row."
+    yield "`AutoModelForMaskedLM` adds the token head." if network.token_head else "It has no token head."
+    token = registry.built_in(registry.TOKEN).get(record.settings.get("objective.token", ""))
+    if token and token.declared.two_streams:
+        yield "That head was trained on a query stream, and has never read a masked row."
+    if "causal" in model.own_attention:
+        yield "It was trained to predict the next token from the left, but here a token sees its whole row."
     if converted.holds_pair_head:
         yield "`AutoModelForPreTraining` adds the pair head too: class 0 is a true pair, 1 a false one."
-    elif network.pair_head is not None:
+    elif network.pair_head is not None or model.pair_setup:
         yield f"The trained pair head is in {PAIR_HEAD}, where `study probe` finds it."
 
 
-def _scores(run: Path, pretrain: dict[str, Any]) -> Iterator[Sequence[object]]:
-    for name, measure in pretrain["measures"].items():
-        yield name, measure["split"], measure["size"], f"{measure['value']:.3f} {measure['unit']}", ""
-    corpus = pretrain["settings"].get("corpus.digest")
-    probes = [each for each in _finished(run, "probe") if each["settings"]["corpus.digest"] == corpus]
+def _scores(run: Path, pretrain: Record) -> Iterator[Sequence[object]]:
+    for name, measure in pretrain.measures.items():
+        yield name, measure.split, measure.size, f"{measure.value:.3f} {measure.unit}", ""
+    corpus = pretrain.settings.get("corpus.digest")
+    probes = [each for each in _finished(run, "probe") if each.settings["corpus.digest"] == corpus]
     shortcuts = _measures(_finished(run.resolve().parent / SHORTCUTS.name, "shortcuts"))
     # Of several records of one measure, the largest counts, and then the latest.
-    by_size = sorted(_measures(probes + _finished(run, "task")), key=lambda pair: pair[1]["size"])
+    by_size = sorted(_measures(probes + _finished(run, "task")), key=lambda pair: pair[1].size)
     for name, measure in sorted(dict(by_size).items()):
-        shown = cell(score(measure["scores"], measure["clusters"]))
-        yield name, measure["split"], measure["size"], shown, _floor(name, measure, shortcuts)
+        shown = (
+            cell(score(measure.scores, measure.clusters))
+            if measure.unit == "points"
+            else f"{measure.value:.4g} {measure.unit}"
+        )
+        yield name, measure.split, measure.size, shown, _floor(name, measure, shortcuts)
 
 
-def _floor(name: str, measure: dict[str, Any], shortcuts: list[tuple[str, dict[str, Any]]]) -> str:
-    floor = measure["trivial"]
+def _floor(name: str, measure: Measure, shortcuts: list[tuple[str, Measure]]) -> str:
+    floor = measure.trivial
     if name.startswith(("own/", "refit/")):
-        same = [each["value"] for _, each in shortcuts if each["examples"] == measure["examples"]]
+        same = [each.value for _, each in shortcuts if each.examples == measure.examples]
         floor = max(same) if same and name.count("/") == 1 else None  # shortcuts meet no intervention
     return "" if floor is None else f"{floor:.1f}"
 
 
-def _measures(records: list[dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
-    return [pair for record in records for pair in record["measures"].items()]
+def _measures(records: list[Record]) -> list[tuple[str, Measure]]:
+    return [pair for record in records for pair in record.measures.items()]
 
 
-def _finished(folder: Path, step: str) -> list[dict[str, Any]]:
+def _finished(folder: Path, step: str) -> list[Record]:
     records = [
-        each for each in map(read_record, sorted(folder.glob(f"{step}-*.json"))) if each["status"] != "failed"
+        each for each in map(read_record, sorted(folder.glob(f"{step}-*.json"))) if each.status != "failed"
     ]
-    return sorted(records, key=lambda record: record["provenance"]["finished"])
+    return sorted(records, key=lambda record: record.provenance.finished)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

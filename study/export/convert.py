@@ -34,6 +34,11 @@ def stock_type(shape: Shape) -> str | None:
     return "albert" if projected or shape.sharing == "all" else "bert"
 
 
+def _holds_pair_head(network: Network) -> bool:
+    """The ...ForPreTraining classes have both heads, and would fill a missing one at random."""
+    return network.pair_head_name == "cls" and network.token_head is not None
+
+
 def convert(network: Network) -> Converted:
     model_type = stock_type(network.encoder.shape)
     return _as_stock(network, model_type) if model_type else _with_code(network)
@@ -41,9 +46,11 @@ def convert(network: Network) -> Converted:
 
 def _with_code(network: Network) -> Converted:
     classes = {"AutoConfig": "Config", "AutoModel": "Model", "AutoModelForMaskedLM": "ForMaskedLM"}
+    if network.token_head is None:
+        del classes["AutoModelForMaskedLM"]
     config = {
         "model_type": MODEL_TYPE,
-        "architectures": ["AblationForMaskedLM"],
+        "architectures": [f"Ablation{[*classes.values()][-1]}"],
         "auto_map": {auto: f"modeling.Ablation{ending}" for auto, ending in classes.items()},
         **dataclasses.asdict(network.encoder.shape),
     }
@@ -59,11 +66,14 @@ def _as_stock(network: Network, model_type: str) -> Converted:
     shape, family, holds_pair_head = (
         network.encoder.shape,
         model_type.title(),
-        network.pair_head_name == "cls",
+        _holds_pair_head(network),
     )
     config = {
         "model_type": model_type,
-        "architectures": [f"{family}For{'PreTraining' if holds_pair_head else 'MaskedLM'}"],
+        "architectures": [
+            family
+            + ("ForPreTraining" if holds_pair_head else "ForMaskedLM" if network.token_head else "Model")
+        ],
         "vocab_size": shape.vocab_size,
         "num_hidden_layers": shape.layers,
         "hidden_size": shape.hidden_size,
@@ -94,7 +104,7 @@ def _stock_weights(network: Network, model_type: str) -> dict[str, Tensor]:
     modules |= {
         module: [theirs]
         for module, theirs in HEADS[model_type].items()
-        if module.startswith("token_head") or network.pair_head_name == "cls"
+        if module.startswith("token_head") or _holds_pair_head(network)
     }
     return {
         f"{part}.{kind}": piece.clone()

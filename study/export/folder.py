@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save
 from torch import Tensor
 from transformers import AutoModel, AutoModelForMaskedLM, AutoModelForPreTraining, AutoTokenizer
 
@@ -24,7 +23,7 @@ from study.model.loading import (
     load_folder_or_hub,
     load_run,
 )
-from study.model.network import Network, load_network
+from study.model.network import Network, as_safetensors, load_network
 
 TOLERANCE = 1e-3  # float32 sums in another order; a misplaced weight shows as tenths
 _PAIRS = [
@@ -68,6 +67,8 @@ def _write_model(folder: Path, converted: Converted, network: Network, model: Lo
         "trained_on": model.trained_on,
         "trained_length": model.trained_length,
         "pair_head": network.pair_head_name,
+        "pair_setup": model.pair_setup,
+        "own_attention": list(model.own_attention),
     }
     tokens = {
         "pad_token_id": model.special.pad,
@@ -80,12 +81,14 @@ def _write_model(folder: Path, converted: Converted, network: Network, model: Lo
     _write_weights(folder / WEIGHTS, converted.weights)
     if network.pair_head is not None and not converted.holds_pair_head:
         _write_weights(folder / PAIR_HEAD, network.pair_head.state_dict())
+    elif model.pair_setup:
+        _write_weights(folder / PAIR_HEAD, model.pair_weights)
     for name, source in converted.code.items():
         write_bytes(folder / name, source.encode())
 
 
 def _write_weights(path: Path, weights: Mapping[str, Tensor]) -> None:
-    write_bytes(path, save({key: value.contiguous() for key, value in weights.items()}, {"format": "pt"}))
+    write_bytes(path, as_safetensors(weights, {"format": "pt"}))
 
 
 def _write_tokenizer(folder: Path, source: Path, model: LoadedModel) -> None:
@@ -103,13 +106,16 @@ def verify(folder: Path, converted: Converted, network: Network, run: LoadedMode
     real = inputs["attention_mask"].bool()
     states = network.encoder(**inputs)
     loaded = AutoModel.from_pretrained(folder, **options)(**inputs).last_hidden_state
-    logits = AutoModelForMaskedLM.from_pretrained(folder, **options)(**inputs).logits
     reloaded = load_folder_or_hub(str(folder))
     compared: dict[str, tuple[Tensor, Tensor]] = {
         "hidden states": (states[real], loaded[real]),
-        "token logits": (network.token_head(states, network.words)[real], logits[real]),
         "hidden states in `study probe`": (states[real], reloaded.encoder(**inputs)[real]),
     }
+    if network.token_head is not None:
+        logits = AutoModelForMaskedLM.from_pretrained(folder, **options)(**inputs).logits
+        compared["token logits"] = network.token_head(states, network.words)[real], logits[real]
+    if run.pair_setup and reloaded.pair_weights.keys() != run.pair_weights.keys():
+        raise StudyError("The export has lost the run's pair objective, so it was not written.")
     if network.pair_head is not None:
         if reloaded.pair_head is None:
             raise StudyError("The export has lost the run's pair head, so it was not written.")

@@ -10,23 +10,23 @@ from functools import lru_cache
 
 import numpy as np
 
-from study import registry
 from study.config.schema import Config
 from study.corpus.store import Corpus
 from study.formats.examples import Examples, assemble
 from study.formats.masking import choose_targets, hide
-from study.formats.rows import Draw, Format, Rows
+from study.formats.rows import Draw, Format, Rows, make_format
 from study.rng import scramble, stream, stream_seed, uniform
 
 _ROWS_TO_ESTIMATE_LENGTH = 512
 
 
 class Batches:
-    def __init__(self, config: Config, corpus: Corpus, split: str = "train") -> None:
+    def __init__(
+        self, config: Config, corpus: Corpus, split: str = "train", rows: Format | None = None
+    ) -> None:
         self.config, self.corpus = config, corpus
-        self.format: Format = registry.load("formats", config.input.format)(
-            corpus.split(split), config.input, config.seed
-        )
+        self.format = make_format(config, corpus.split(split), config.seed) if rows is None else rows
+        self.classes = 1 + len(config.input.kinds)
         self._ordinary_ids = np.setdiff1d(np.arange(corpus.vocab_size), dataclasses.astuple(corpus.special))
         self._shuffled = lru_cache(maxsize=2)(self._shuffle)
         self._stride = self._units_per_step()
@@ -53,18 +53,21 @@ class Batches:
         fresh = keys_for(draws)
         keys = keys_for(draws // len(self.format) % masking.copies) if masking.schedule == "static" else fresh
         is_target = choose_targets(tokens, keys, corpus.word_start, masking.unit, masking.rate)
-        masked_ids = hide(tokens.ids, is_target, keys, corpus.special.mask, self._ordinary_ids)
-        return Examples(tokens, is_target, masked_ids, uniform(fresh, "order"), rows.labels)
+        masked_ids = hide(
+            tokens.ids, is_target, keys, corpus.special.mask, self._ordinary_ids, masking.shares
+        )
+        order, progress = uniform(fresh, "order"), step / max(step_count(self.config), 1)
+        return Examples(
+            tokens, is_target, masked_ids, order, rows.labels, fresh, progress, corpus.special.mask
+        )
 
     def _draw(self, step: int, count: int) -> Rows:
         epochs, places = np.divmod(step * self._stride + np.arange(count), len(self.format))
         units = np.concatenate(
             [self._shuffled(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)]
         )
-        false = (np.arange(count) + step) % 2 == 1
-        return self.format.rows(
-            Draw(units, false, stream(self.config.seed, "negatives", step), int(epochs[0]))
-        )
+        labels, rng = (np.arange(count) + step) % self.classes, stream(self.config.seed, "negatives", step)
+        return self.format.rows(Draw(units, labels > 0, rng, int(epochs[0]), labels))
 
     def _shuffle(self, epoch: int) -> np.ndarray:
         return stream(self.config.seed, "text order", epoch).permutation(len(self.format))

@@ -1,19 +1,16 @@
-"""Pairs in which neither length nor truncation tells the label.
+"""Pairs in which length and truncation tell little of the label.
 
 A unit is a sentence boundary. Whole sentences fill half the room on each side of it. A false B is filled by
-the same rule, and is the closest in length to the true B among a few draws. The price: rows are about 70%
-full, and a sentence longer than half the room loses its end, on whichever side it stands.
+the same rule, and is the closest in length to the true B among `input.length_tries` draws. The price: rows
+are about 70% full, and a sentence longer than half the room loses its end, on whichever side it stands.
 With `input.paragraphs`, only some boundaries are units, and no segment runs past the end of its paragraph.
 """
 
 import numpy as np
 
-from study.config.pretraining import InputSettings
 from study.corpus.store import Split
-from study.formats.negatives import Negatives
-from study.formats.rows import Draw, Rows, long_sentence_notes, pair_rows
-
-LENGTH_MATCHING_TRIES = 8
+from study.formats.rows import Draw, Rows, RowSettings, long_sentence_notes, pair_rows
+from study.negatives.base import Negative, Text
 
 
 def sentence_boundaries(split: Split) -> np.ndarray:
@@ -24,8 +21,8 @@ def sentence_boundaries(split: Split) -> np.ndarray:
 
 
 class ControlledPairs:
-    def __init__(self, split: Split, settings: InputSettings, *, single_sentences: bool = False) -> None:
-        self.split, self.kind, self.single_sentences = split, settings.negatives, single_sentences
+    def __init__(self, split: Split, settings: RowSettings, *, single_sentences: bool = False) -> None:
+        self.split, self.settings, self.single_sentences = split, settings, single_sentences
         self.half = (settings.max_length - 3) // 2
         self.boundaries, self._walls = sentence_boundaries(split), split.document_starts
         if settings.paragraphs != "ignored":
@@ -33,31 +30,45 @@ class ControlledPairs:
             between = split.paragraph_starts[self.boundaries]
             self._walls = np.union1d(self._walls, self.boundaries[between])
             self.boundaries = self.boundaries[between == (settings.paragraphs == "between")]
-        self.negatives = Negatives(split, self.boundaries, gap=self.half, longest_b=self.half)
-        if settings.boundaries == "distant":
-            self.boundaries = self.boundaries[self.has_distant(self.boundaries)]
+        self._text = Text(split, self.boundaries, self.half, longest_b=self.half)
+        self._negatives = settings.negatives_in(self._text)
+        if settings.limited_by:
+            self.boundaries = self.boundaries[self.usable(self.boundaries, settings)]
 
     def __len__(self) -> int:
         return len(self.boundaries)
 
-    def has_distant(self, boundaries: np.ndarray) -> np.ndarray:
-        return self.negatives.has_distant(self._fill_back(boundaries), boundaries)
+    def usable(self, boundaries: np.ndarray, settings: RowSettings) -> np.ndarray:
+        return settings.usable(self._text, self._fill_back(boundaries), boundaries)
 
     def rows(self, draw: Draw) -> Rows:
-        return self.at(self.boundaries[draw.units], draw.false, self.kind, draw.rng)
+        return self.at(self.boundaries[draw.units], draw.labels, draw.rng)
 
-    def at(self, boundaries: np.ndarray, false: np.ndarray, kind: str, rng: np.random.Generator) -> Rows:
-        """One pair at each boundary: the true one, or where `false` holds a negative of this kind."""
+    def at(self, boundaries: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> Rows:
+        """One pair at each boundary: the true one at label 0, or else one of that label's negative."""
         first = self._fill_back(boundaries)
         a, b = self._segment(first, boundaries), self._segment(boundaries, self._fill_on(boundaries))
-        if kind == "swapped":
-            return pair_rows(np.where(false, b, a), np.where(false, a, b), false)
-        if false.any():
-            starts = self.negatives.draw(kind, first[false], boundaries[false], rng, LENGTH_MATCHING_TRIES)
-            tried = self._segment(starts, self._fill_on(starts))
-            closest = np.abs(_size(tried) - _size(b[:, false])[:, None]).argmin(1)
-            b[:, false] = tried[:, np.arange(len(closest)), closest]
-        return pair_rows(a, b, false)
+        for label, negative in enumerate(self._negatives, 1):
+            false = labels == label
+            if negative.swaps:
+                a[:, false], b[:, false] = b[:, false], a[:, false]
+            elif false.any():
+                b[:, false] = self._false_b(negative, first[false], boundaries[false], b[:, false], rng)
+        return pair_rows(a, b, labels)
+
+    def _false_b(
+        self,
+        negative: Negative,
+        first: np.ndarray,
+        cut: np.ndarray,
+        true: np.ndarray,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        starts, first = negative.checked_draw(first, cut, rng, self.settings.length_tries), first[:, None]
+        stops = self._fill_on(starts)
+        tried = self._segment(starts, np.where(starts < first, np.minimum(stops, first), stops))  # not into A
+        closest = np.abs(_size(tried) - _size(true)[:, None]).argmin(1)
+        return tried[:, np.arange(len(closest)), closest]
 
     def notes(self) -> list[str]:
         notes = long_sentence_notes(self.split, self.half)

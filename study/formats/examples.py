@@ -6,6 +6,7 @@ import numpy as np
 
 from study.corpus.store import SpecialTokens
 from study.formats.rows import Rows
+from study.rng import uniform
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,13 @@ class Examples:
     masked_ids: np.ndarray  # masked LM's input
     order: np.ndarray  # a number for each token; permutation LM predicts in rising order
     labels: np.ndarray | None = None  # [rows]
+    keys: np.ndarray | None = None  # what `draw` works from
+    progress: float = 1.0  # the share of the run's steps that came before this one
+    mask_id: int = -1
+
+    def draw(self, name: str) -> np.ndarray:
+        """A number from 0 up to 1 for each token, the same however the step is resumed or shared out."""
+        return uniform(self.tokens.offsets.astype(np.uint64) if self.keys is None else self.keys, name)
 
     def select(self, keep: np.ndarray) -> "Examples":
         """The rows where the boolean `keep` holds, in order."""
@@ -45,7 +53,9 @@ class Examples:
             old.ids[at], old.types[at], row, old.positions[at], old.offsets[at], old.lengths[keep]
         )
         labels = None if self.labels is None else self.labels[keep]
-        return Examples(tokens, self.is_target[at], self.masked_ids[at], self.order[at], labels)
+        keys = None if self.keys is None else self.keys[at]
+        by_token = (self.is_target[at], self.masked_ids[at], self.order[at])
+        return Examples(tokens, *by_token, labels, keys, self.progress, self.mask_id)
 
 
 def assemble(rows: Rows, store: np.ndarray, special: SpecialTokens) -> Tokens:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from study.config.pretraining import InputSettings
+from study import registry
 from study.corpus.store import Split
 from study.formats.controlled import sentence_boundaries
-from study.formats.negatives import Negatives
-from study.formats.rows import Draw, Rows, documents_of, long_sentence_notes, pair_rows
+from study.formats.rows import Draw, Rows, RowSettings, documents_of, long_sentence_notes, pair_rows
+from study.negatives.base import Text
 from study.rng import stream
 
 SHORT_TARGET_PROBABILITY = 0.1
@@ -34,11 +34,15 @@ class Chunks(NamedTuple):
 
 class FaithfulPairs:
     def __init__(
-        self, split: Split, settings: InputSettings, seed: int, *, single_sentences: bool = False
+        self, split: Split, settings: RowSettings, seed: int, *, single_sentences: bool = False
     ) -> None:
         self.split, self.settings, self.seed, self.single_sentences = split, settings, seed, single_sentences
         self.room = settings.max_length - 3
-        self.negatives = Negatives(split, None, gap=self.room // 2, longest_b=self.room)
+        self._text = Text(split, None, self.room // 2, longest_b=self.room)
+        (self._drawn,) = settings.negatives_in(self._text)
+        self._swapping = self._drawn.swaps
+        if self._swapping:  # a lone sentence cannot be swapped, so ALBERT's code draws its B as BERT's does
+            self._drawn = settings.negative(registry.get(registry.NEGATIVE, "random-document"), self._text)
         self.chunks = lru_cache(maxsize=2)(self._chunks)
         self._units = len(self.chunks(0).first)
 
@@ -54,11 +58,9 @@ class FaithfulPairs:
         chunks = every.take(spread.astype(np.int64))
         offsets = self.split.sentence_starts
         a, b = offsets[np.stack([chunks.first, chunks.cut])], offsets[np.stack([chunks.cut, chunks.stop])]
-        swapping = self.settings.negatives == "swapped"
-        swap = chunks.false & swapping & (chunks.cut < chunks.stop)
+        swap = chunks.false & self._swapping & (chunks.cut < chunks.stop)
         if (drawn := chunks.false & ~swap).any():
-            kind = "random-document" if swapping else self.settings.negatives
-            b[:, drawn] = self._false_b(kind, chunks.take(drawn), draw.rng)
+            b[:, drawn] = self._false_b(chunks.take(drawn), draw.rng)
         a, b = truncate(np.where(swap, b, a), np.where(swap, a, b), self.room, draw.rng)
         return pair_rows(a, b, chunks.false)
 
@@ -76,11 +78,9 @@ class FaithfulPairs:
     def _chunks(self, epoch: int) -> Chunks:
         rng = stream(self.seed, "chunks", epoch)
         chunks = self._adjacent_sentences(rng) if self.single_sentences else self._walk_documents(rng)
-        if self.settings.negatives == "swapped" and not self.settings.sop_fallback:
+        if self._swapping and not self.settings.sop_fallback:
             chunks = chunks.take(chunks.cut < chunks.stop)
-        if self.settings.boundaries == "distant":
-            chunks = chunks.take(self.negatives.has_distant(chunks.first, chunks.cut))
-        return chunks
+        return chunks.take(self.settings.usable(self._text, chunks.first, chunks.cut))
 
     def _adjacent_sentences(self, rng: np.random.Generator) -> Chunks:
         """RoBERTa released no sentence-pair sampler; this is BERT's, with segments of one sentence."""
@@ -99,18 +99,18 @@ class FaithfulPairs:
             false = (cut == stop) | (rng.random(len(first)) < 0.5)
             rounds.append(Chunks(first, cut, stop, target, false))
             # The sentences that a drawn B displaced are put back; a swap has used them.
-            first = np.where(false & (self.settings.negatives != "swapped"), cut, stop)
+            first = np.where(false & (not self._swapping), cut, stop)
             first, end, target = (column[first < end] for column in (first, end, target))
         return Chunks(*map(np.concatenate, zip(*rounds, strict=True)))
 
-    def _false_b(self, kind: str, chunks: Chunks, rng: np.random.Generator) -> np.ndarray:
+    def _false_b(self, chunks: Chunks, rng: np.random.Generator) -> np.ndarray:
         offsets = self.split.sentence_starts
-        first = self.negatives.draw(kind, chunks.first, chunks.cut, rng)[:, 0]
+        first = self._drawn.checked_draw(chunks.first, chunks.cut, rng, 1)[:, 0]
         wanted = chunks.target - (offsets[chunks.cut] - offsets[chunks.first])
         end = self.split.document_starts[documents_of(self.split, first) + 1]
-        if kind == "same-document":  # the sentence that crosses the target must not run on towards A
-            clear = np.searchsorted(offsets, offsets[chunks.first] - self.negatives.gap, "right") - 1
-            end = np.where(first < chunks.first, np.maximum(clear, first + 1), end)
+        # In A's own document, the sentence that crosses the target must not run on towards A.
+        clear = np.searchsorted(offsets, offsets[chunks.first] - self._drawn.gap, "right") - 1
+        end = np.where((first < chunks.first) & (chunks.first < end), np.maximum(clear, first + 1), end)
         return offsets[np.stack([first, self._reach(first, wanted, end)])]
 
     def _reach(self, first: np.ndarray, tokens: np.ndarray, end: np.ndarray) -> np.ndarray:

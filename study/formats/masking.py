@@ -30,14 +30,17 @@ def choose_targets(
 
 
 def hide(
-    ids: np.ndarray, is_target: np.ndarray, keys: np.ndarray, mask: int, ordinary: np.ndarray
+    ids: np.ndarray, is_target: np.ndarray, keys: np.ndarray, mask: int, ordinary: np.ndarray, shares: str
 ) -> np.ndarray:
-    """80% of the targets become [MASK], 10% a random token from `ordinary`, and 10% stay."""
-    keys = keys[is_target]
+    """At 80/10/10, 80% of the targets become [MASK], 10% a token from `ordinary`, and 10% stay."""
+    keys, (masked, changed, _) = (
+        keys[is_target],
+        np.cumsum([float(share) for share in shares.split("/")]) / 100,
+    )
     fate = uniform(keys, "fate")
     random_ids = ordinary[(uniform(keys, "replacement") * len(ordinary)).astype(np.int64)]
     hidden = ids.copy()
-    hidden[is_target] = np.where(fate < 0.8, mask, np.where(fate < 0.9, random_ids, ids[is_target]))
+    hidden[is_target] = np.where(fate < masked, mask, np.where(fate < changed, random_ids, ids[is_target]))
     return hidden
 
 

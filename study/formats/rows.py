@@ -1,14 +1,38 @@
 """What every input format does: turn numbered units of a split into rows, given as spans of its tokens."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
+from study import registry
 from study.config.pretraining import InputSettings
+from study.config.schema import Config
 from study.corpus.store import Split
+from study.negatives.base import Negative, Text
+
+
+@dataclass(frozen=True)
+class RowSettings(InputSettings):
+    """The `input.` settings, with those of the negatives that they name."""
+
+    components: Mapping[str, Any] = field(default_factory=dict)
+
+    def negative(self, entry: registry.Entry, text: Text) -> Negative:
+        return entry.load()(entry.name, text, entry.settings(self.components))
+
+    def negatives_in(self, text: Text) -> list[Negative]:
+        return [self.negative(registry.get(registry.NEGATIVE, kind), text) for kind in self.kinds]
+
+    def usable(self, text: Text, first: np.ndarray, cut: np.ndarray) -> np.ndarray:
+        """For each A, whether `input.boundaries` keeps it."""
+        kept = np.ones(len(cut), bool)
+        for entry in self.limited_by:
+            kept &= self.negative(entry, text).usable(first, cut)
+        return kept
 
 
 @dataclass(frozen=True)
@@ -19,6 +43,11 @@ class Draw:
     false: np.ndarray  # bool: the rows that a balanced pair format makes false
     rng: np.random.Generator  # for negatives
     epoch: int = 0
+    classes: np.ndarray | None = None  # with several kinds of negative, which one each false row gets
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.false.astype(np.int64) if self.classes is None else self.classes
 
 
 @dataclass(frozen=True)
@@ -30,7 +59,7 @@ class Rows:
     row: np.ndarray  # [spans]
     types: np.ndarray  # [spans] token type
     cut: np.ndarray  # [spans] bool: a sentence was shortened to fit
-    labels: np.ndarray | None = None  # [rows] 0: B follows A; 1: it does not
+    labels: np.ndarray | None = None  # [rows] 0: B follows A; otherwise the number of its kind of negative
 
     def __len__(self) -> int:
         return int(self.row[-1]) + 1 if len(self.row) else 0
@@ -59,10 +88,15 @@ def pair_rows(a: np.ndarray, b: np.ndarray, false: np.ndarray) -> Rows:
     return Rows(starts, stops, spans // 2, spans % 2, cut.astype(bool), false.astype(np.int64))
 
 
-class Format(ABC):
+class Format(registry.Component, ABC):
+    """For training, a format becomes a LightningDataModule; see study/training/data.py.
+
+    The class itself is NumPy alone, so that `study samples` and `study audit` need not import Lightning.
+    """
+
     paired: ClassVar[bool]
 
-    def __init__(self, split: Split, settings: InputSettings, seed: int) -> None:
+    def __init__(self, split: Split, settings: RowSettings, seed: int) -> None:
         self.split, self.settings, self.seed = split, settings, seed
 
     @abstractmethod
@@ -75,6 +109,13 @@ class Format(ABC):
     @abstractmethod
     def notes(self) -> list[str]:
         """What this format cuts or leaves out of the split, in sentences for the user."""
+
+
+def make_format(config: Config, split: Split, seed: int, kind: type | None = None) -> Format:
+    """`kind` is for a subclass of the format that the config names."""
+    entry = registry.get(registry.FORMAT, config.input.format)
+    shared = RowSettings(**vars(config.input), components=config.components)
+    return (kind or entry.load())(split, entry.settings(config.components, shared), seed)
 
 
 def documents_at(split: Split, offsets: np.ndarray) -> np.ndarray:

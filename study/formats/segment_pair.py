@@ -1,18 +1,23 @@
-"""BERT's format, `[CLS] A [SEP] B [SEP]`, where a segment holds several sentences."""
+"""BERT's format, `[CLS] A [SEP] B [SEP]`, where a segment holds several sentences.
 
-from study.config.pretraining import InputSettings
+B follows A in its document, or is one of `input.negatives`. `input.construction` says how the two are cut: as
+the papers' code does (faithful.py), or so that their lengths tell little (controlled.py).
+"""
+
 from study.corpus.store import Split
 from study.errors import StudyError
 from study.formats.controlled import ControlledPairs
 from study.formats.faithful import FaithfulPairs
-from study.formats.rows import Draw, Format, Rows
+from study.formats.rows import Draw, Format, Rows, RowSettings
 
 
 class SegmentPair(Format):
+    title = "segment-pair"
+    place = 1
     paired = True
     single_sentences = False
 
-    def __init__(self, split: Split, settings: InputSettings, seed: int) -> None:
+    def __init__(self, split: Split, settings: RowSettings, seed: int) -> None:
         super().__init__(split, settings, seed)
         if len(split.sentence_starts) == len(split.document_starts):
             raise StudyError(
@@ -33,7 +38,7 @@ class SegmentPair(Format):
         if not len(self.pairs):
             raise StudyError(
                 f"No document gives a pair at input.max_length={settings.max_length} with input.boundaries="
-                f"{settings.boundaries}: a same-document negative needs documents longer than a row."
+                f"{settings.boundaries}: those negatives need longer documents."
             )
 
     def __len__(self) -> int:
@@ -44,3 +49,6 @@ class SegmentPair(Format):
 
     def notes(self) -> list[str]:
         return self.pairs.notes()
+
+
+FORMAT = SegmentPair

@@ -1,6 +1,7 @@
 """What each token objective shows the encoder of the same examples."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -9,14 +10,26 @@ from study.formats.examples import Examples
 
 @dataclass(frozen=True)
 class View:
-    """With `ranks`, a token's content sees the ranks up to its own, and a target's query those below it."""
+    """With `ranks`, a token's content sees the ranks up to its own, and a target's query those below it.
+
+    A target is predicted from its own place, which with `ranks` is a query slot. `read_at` names another
+    token for each target instead. The arrays in `extra` reach the objective's losses as tensors.
+    """
 
     input_ids: np.ndarray
     ranks: np.ndarray | None = None
+    read_at: np.ndarray | None = None
+    extra: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 def masked_view(examples: Examples) -> View:
     return View(examples.masked_ids)
+
+
+def causal_view(examples: Examples) -> View:
+    """The input is untouched. A token sees those before it, and its state predicts the next."""
+    tokens = examples.tokens
+    return View(tokens.ids, tokens.positions, read_at=np.flatnonzero(examples.is_target) - 1)
 
 
 def permuted_view(examples: Examples) -> View:

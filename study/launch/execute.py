@@ -1,22 +1,31 @@
 """Carries out a job: whichever of its pretraining, probes and tasks have no finished record."""
 
+import dataclasses
 import logging
 import shutil
 import time
 from collections.abc import Callable
 
+from analysis.records import Record, read_json, read_record
+from study import registry
+from study.config.schema import PAIR_PROBE
 from study.corpus.prepare import prepare
-from study.files.atomic import locked
-from study.model.loading import load_run
-from study.probes.probe import probe
+from study.errors import StudyError
+from study.files.atomic import locked, write_json
+from study.model.loading import LoadedModel, load_run
+from study.model.network import DESCRIPTION
+from study.probes.base import make_probe
 from study.probes.shortcuts import shortcuts
-from study.records import Step, StepResult, has_weights, read_record
+from study.records import Step, StepResult, has_weights
 from study.runs import Job, PlannedRun, save_config
 from study.tasks.finetune import finetune
 from study.tracking.wandb.live import open_view
+from study.training.evaluation import Diverged
 from study.training.pretrain import pretrain
-from study.training.progress import Diverged, OnPoint
+from study.training.progress import OnPoint
 from study.training.trainer import tune_process
+
+LOSS_TOLERANCE = 0.01  # nats, between a record and the same run pretrained again
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +64,7 @@ def _carry_out(run: PlannedRun, step: Step, on_point: OnPoint, on_tokens: Callab
     except OSError:
         raise  # the machine's fault, as with a full disk, and no fact about the run
     except Exception as error:
-        step.record_failure(f"{type(error).__name__}: {error}")
+        step.record_failure(registry.blame(error) or f"{type(error).__name__}: {error}")
         if isinstance(error, Diverged):  # resuming from them would only diverge again
             shutil.rmtree(run.folder / "checkpoints", ignore_errors=True)
         raise
@@ -69,9 +78,17 @@ def _record(step: Step, work: Callable[[], StepResult]) -> None:
 
 
 def _evaluate(run: PlannedRun, step: Step) -> StepResult:
-    model = load_run(run.folder)
+    result = _score(load_run(run.folder), run, step)
+    again = read_json(run.folder / "model" / DESCRIPTION).get("pretrained_again")
+    return (
+        dataclasses.replace(result, details=result.details | {"pretrained_again": again}) if again else result
+    )
+
+
+def _score(model: LoadedModel, run: PlannedRun, step: Step) -> StepResult:
     if step.kind == "probe":
-        return probe(model, prepare(run.config.corpus), run.config)
+        name = PAIR_PROBE if step is run.probe else step.name
+        return make_probe(name, run.config, prepare(run.config.corpus)).run(model)
     return finetune(model, run.config, step.name)
 
 
@@ -80,10 +97,29 @@ def _restore_weights(run: PlannedRun, on_point: OnPoint) -> None:
     if has_weights(run.folder):
         return
     log.info("%s has no weights, so it is pretrained again. Its record is kept.", run.folder)
-    again = (
-        pretrain(run.config, prepare(run.config.corpus), run.folder, on_point).measures["token_loss"].value
-    )
-    recorded = read_record(run.pretrain.path)["measures"]["token_loss"]["value"]
-    if abs(again - recorded) > 1e-3:
-        log.warning("The new weights give a token loss of %.4f, where the record has %.4f.", again, recorded)
-    shutil.rmtree(run.folder / "checkpoints", ignore_errors=True)
+    recorded = read_record(run.pretrain.path)
+    # Beside the run, so that weights which are not yet checked never pass for its own.
+    scratch = run.folder / "again"
+    result = pretrain(run.config, prepare(run.config.corpus), scratch, on_point)
+    losses = {"loss": _final_loss(result), "recorded_loss": _final_loss(recorded)}
+    if abs(losses["loss"] - losses["recorded_loss"]) > LOSS_TOLERANCE:
+        shutil.rmtree(scratch)
+        raise StudyError(
+            f"{run.folder} was pretrained again for its lost weights, and reached a loss of "
+            f"{losses['loss']:.4f} where its record has {losses['recorded_loss']:.4f}. Scores from those "
+            "weights would not be this run's. Use the machine and libraries that its record names, or "
+            "remove the folder to redo it whole."
+        )
+    description = scratch / "model" / DESCRIPTION
+    write_json(description, read_json(description) | {"pretrained_again": losses}, indent=2)
+    shutil.rmtree(run.folder / "model", ignore_errors=True)
+    (scratch / "model").rename(run.folder / "model")
+    shutil.rmtree(scratch)
+
+
+def _final_loss(pretraining: Record | StepResult) -> float:
+    """The cloze loss, or for an objective without one, the sum of its validation losses."""
+    if cloze := pretraining.measures.get("token_loss"):
+        return round(cloze.value, 4)
+    validation = pretraining.details.get("validation", {})
+    return round(sum(value for name, value in validation.items() if name.endswith("_loss")), 4)

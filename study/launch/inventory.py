@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from analysis.manifests import sweep_manifests
+from analysis.records import read_record
 from study.files.atomic import PARTIAL_SUFFIX, Busy, is_locked, locked
 from study.launch.jobs import control_name, run_label
-from study.records import MANIFESTS, PRETRAIN_RECORD, RUNS, read_record, record_status
+from study.records import PRETRAIN_RECORD, RUNS, record_status
 from study.runs import current_code
 
 STATES = ("done", "running", "interrupted", "waiting", "failed", "stale")
@@ -77,15 +79,13 @@ def remove(item: Removable) -> bool:
 
 
 def _listed_runs() -> Iterator[tuple[str, list[Path]]]:
-    for manifest in map(read_record, sorted(MANIFESTS.glob("*.json"))):
-        arms = manifest.get("arms", [])
-        shared = len({entry["pretrain"] for arm in arms for entry in arm["untrained"][:1]}) == 1
-        for arm in arms:
-            control = control_name(arm["name"], shared)
-            for name, entries in ((arm["name"], arm["runs"]), (control, arm["untrained"])):
-                for entry in entries:
-                    paths = filter(None, [entry["pretrain"], entry["probe"], *entry["tasks"].values()])
-                    yield run_label(manifest["name"], name, entry["seed"]), list(map(Path, paths))
+    for manifest in sweep_manifests():
+        shared = len({run.pretrain for arm in manifest.arms for run in arm.untrained[:1]}) == 1
+        for arm in manifest.arms:
+            for name, runs in ((arm.name, arm.runs), (control_name(arm.name, shared), arm.untrained)):
+                for run in runs:
+                    paths = [Path(path) for step, path in run.paths.items() if step != "shortcuts"]
+                    yield run_label(manifest.name, name, run.seed), paths
 
 
 def _state(folder: Path, listed: list[Path] | None, used_by: list[str]) -> RunState:
@@ -96,7 +96,7 @@ def _state(folder: Path, listed: list[Path] | None, used_by: list[str]) -> RunSt
     if is_locked(folder):
         return RunState(folder, "running", used_by, saved)
     if failed := [path for path, status in statuses.items() if status == "failed"]:
-        return RunState(folder, "failed", used_by, read_record(failed[0])["details"]["error"])
+        return RunState(folder, "failed", used_by, read_record(failed[0]).details.get("error", ""))
     # A run that no sweep lists may hold old probes beside new ones; only its pretraining decides.
     if stale := [name for name, current in map(_currency, listed or records[:1]) if not current]:
         return RunState(

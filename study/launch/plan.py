@@ -15,16 +15,18 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from analysis.records import Record, read_record
+from study import registry
 from study.config.identity import canonical, differences, identity
 from study.config.rules import is_paired
 from study.config.schema import Config
 from study.corpus.prepare import find_prepared
 from study.launch.jobs import SweepRuns, jobs_of, plan_sweeps
 from study.launch.manifest import manifest_of
-from study.launch.sweeps import SweepDefinition, compared_settings
+from study.launch.sweeps import SweepDefinition, also_differs, compared_settings
 from study.launch.worker import gpus, worker_environments
-from study.model.sizes import shape_fields, training_flops
-from study.records import RUNS, read_record
+from study.model.sizes import shape_fields
+from study.records import RUNS
 from study.runs import CONFIG_FILE
 
 RUNS_CONSULTED = 12
@@ -57,18 +59,16 @@ class Speed:
 
 
 def run_flops(config: Config) -> int:
+    objective = registry.get(registry.TOKEN, config.objective.token).declared.without_weights(config)
     tokens = config.train.tokens
+    predicted = tokens * objective.predicted_share()
     counts = {
         "tokens": tokens,
-        "predicted_tokens": tokens * config.masking.rate,
+        "predicted_tokens": predicted,
+        "queries": predicted * objective.two_streams,
         "squared_lengths": tokens * _row_length(config),
     }
-    return training_flops(
-        shape_fields(config, config.corpus.vocab_size),
-        counts,
-        two_streams=config.objective.token == "plm",
-        pair_head=config.objective.pair != "none",
-    )
+    return int(objective.flops(shape_fields(config, config.corpus.vocab_size), counts))
 
 
 def measure_speed(config: Config) -> Speed:
@@ -76,13 +76,13 @@ def measure_speed(config: Config) -> Speed:
     if not runs:
         rate = matrix_multiply_rate() * config.runtime.threads * EFFICIENCY
         return Speed(rate, {}, "this machine's CPU matrix-multiply rate; rough until there are runs")
-    rate = statistics.median(first["details"]["flops"] / first["provenance"]["seconds"] for first, _ in runs)
+    rate = statistics.median((first.details["flops"] or 0) / first.provenance.seconds for first, _ in runs)
     tokens = defaultdict(list)
     for first, later in runs:
-        if layers := first["settings"]["model.layers"]:
+        if layers := first.settings["model.layers"]:
             for record in later:
-                per_token = _encoder_flops(layers, first["settings"]["model.hidden_size"])
-                tokens[record["name"]].append(record["provenance"]["seconds"] * rate / per_token)
+                per_token = _encoder_flops(layers, first.settings["model.hidden_size"])
+                tokens[record.name].append(record.provenance.seconds * rate / per_token)
     typical = {name: statistics.median(values) for name, values in tokens.items()}
     return Speed(rate, typical, f"the speed of {len(runs)} runs made here")
 
@@ -99,16 +99,16 @@ def matrix_multiply_rate() -> float:
     return 2 * len(matrix) ** 3 / min(times)
 
 
-def _recent_runs() -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
+def _recent_runs() -> Iterator[tuple[Record, list[Record]]]:
     """Pretraining records with their later steps. Records from elsewhere have no config beside them."""
     configs = sorted(RUNS.glob(f"*/{CONFIG_FILE}"), key=lambda path: -path.stat().st_mtime)
     folders = [path.parent for path in configs if path.with_name("pretrain.json").exists()]
     found = 0
     for folder in folders:
         first = read_record(folder / "pretrain.json")
-        if first["details"].get("flops") and first["provenance"]["seconds"]:
+        if first.details.get("flops") and first.provenance.seconds:
             later = map(read_record, [*folder.glob("probe-*.json"), *folder.glob("task-*.json")])
-            yield first, [record for record in later if record["status"] == "complete"]
+            yield first, [record for record in later if record.status == "complete"]
             if (found := found + 1) == RUNS_CONSULTED:
                 return
 
@@ -168,6 +168,7 @@ def _arm(sweep: SweepDefinition, index: int, planned: SweepRuns | None) -> dict[
     return {
         "name": arm.name,
         "differs": {key: [control[key], own[key]] for key in differences(control, own)},
+        "also_differs": also_differs(sweep.control, arm.config(seed)),
         "tokens": arm.config(seed).train.tokens,
         "flops": run_flops(arm.config(seed)),
         "done": sum(all(step.is_done() for step in run.steps()) for run in runs),
@@ -185,7 +186,7 @@ def _every_step(sweeps: Sequence[SweepDefinition]) -> list[Steps]:
     for sweep in sweeps:
         for arm, seed in itertools.product(sweep.arms, sweep.seeds):
             for config in (arm.config(seed), arm.untrained(seed)):
-                steps = ("pretrain", "probe", *config.finetune.tasks)
+                steps = ("pretrain", "probe", *config.probe.also, *config.finetune.tasks)
                 jobs[config.corpus, identity(canonical(config))] |= dict.fromkeys(steps, config)
     return [[(config, name) for name, config in steps.items()] for steps in jobs.values()]
 

@@ -3,13 +3,7 @@
 import gc
 import importlib
 
-for _name in (
-    "torch._dynamo",
-    "wandb",
-    "tokenizers",
-    "study.objectives.masked",
-    "study.objectives.permutation",
-):
+for _name in ("torch._dynamo", "wandb", "tokenizers", "study.probes.pair_heads", "study.tasks.training"):
     try:
         importlib.import_module(_name)
     except ImportError:  # a run without W&B installed says so itself

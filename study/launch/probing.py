@@ -4,11 +4,13 @@ import logging
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from study.config.schema import Config
+from analysis.records import Record
+from study.config.schema import PAIR_PROBE, Config
 from study.corpus.store import Corpus
 from study.errors import StudyError
+from study.probes.base import make_probe
 from study.records import Step, StepResult
 from study.runs import model_folder, probe_step, shortcuts_step
 
@@ -25,16 +27,17 @@ class ModelProbes:
         self.name, self.corpus, self.config, self.trust_remote_code = name, corpus, config, trust_remote_code
         self.folder = model_folder(name)
 
-    def trained(self) -> Step:
-        return _finished(probe_step(self.folder, self.config, self.corpus), lambda: self._probe(self._model))
+    def trained(self, probe: str = PAIR_PROBE) -> Step:
+        step = probe_step(self.folder, self.config, self.corpus, probe)
+        return _finished(step, lambda: self._probe(self._model, probe))
 
-    def untrained(self) -> Step:
+    def untrained(self, probe: str = PAIR_PROBE) -> Step:
         def work() -> StepResult:
             from study.probes.frozen import untrained
 
-            return self._probe(untrained(self._model))
+            return self._probe(untrained(self._model), probe)
 
-        return _finished(probe_step(self.folder / "untrained", self.config, self.corpus), work)
+        return _finished(probe_step(self.folder / "untrained", self.config, self.corpus, probe), work)
 
     @cached_property
     def _model(self) -> "LoadedModel":
@@ -42,13 +45,12 @@ class ModelProbes:
 
         return load_model(self.name, trust_remote_code=self.trust_remote_code)
 
-    def _probe(self, model: "LoadedModel") -> StepResult:
-        from study.probes.probe import probe
+    def _probe(self, model: "LoadedModel", probe: str) -> StepResult:
         from study.training.trainer import tune_process
 
         tune_process(self.config.runtime.threads)
-        log.info("Probing %s on up to %s boundaries.", model.name, f"{self.config.probe.boundaries:,}")
-        return probe(model, self.corpus, self.config)
+        log.info("Probing %s: %s.", model.name, probe)
+        return make_probe(probe, self.config, self.corpus).run(model)
 
 
 def finished_shortcuts(corpus: Corpus, config: Config) -> Step:
@@ -57,9 +59,9 @@ def finished_shortcuts(corpus: Corpus, config: Config) -> Step:
     return _finished(shortcuts_step(config, corpus), lambda: shortcuts(corpus, config))
 
 
-def require_pairs(record: dict[str, Any]) -> None:
-    if not record["measures"]:
-        cause = " ".join(record["details"]["notes"]) or "probe.negatives is empty."
+def require_pairs(record: Record) -> None:
+    if not record.measures:
+        cause = " ".join(record.details.get("notes", [])) or "probe.negatives is empty."
         raise StudyError(f"There are no pairs to probe. {cause}")
 
 

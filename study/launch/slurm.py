@@ -20,12 +20,13 @@ from typing import Any
 import submitit
 from submitit.core.utils import FailedJobError
 
+from analysis.records import FORMAT_VERSION, read_json
 from study.config.schema import Config
 from study.errors import StudyError
 from study.files.atomic import write_json
 from study.launch.progress import LaunchProgress
 from study.launch.worker import LOG_FILE, exiting_on_sigterm, log_into
-from study.records import FORMAT_VERSION, RUNS, file_name, read_record
+from study.records import RUNS, file_name
 from study.runs import Job
 from study.training.ranks import only_rank_zero
 
@@ -152,7 +153,7 @@ def _queued_as(job: Job, queue: Mapping[str, str]) -> str | None:
     """The Slurm job, from an earlier launch, that will do all that this job lacks."""
     if not (job.folder / SUBMISSION_FILE).exists():
         return None
-    earlier = read_record(job.folder / SUBMISSION_FILE)
+    earlier = read_json(job.folder / SUBMISSION_FILE)
     alive = queue.get(earlier["id"], _ENDED[0]) not in _ENDED
     return earlier["id"] if alive and set(_missing(job)) <= set(earlier["steps"]) else None
 

@@ -3,13 +3,15 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from analysis.manifests import Tuning
 from study.config.fields import spelling
-from study.config.identity import canonical, differences
+from study.config.identity import canonical, components, differences, scoring_components, warn_of_unused
 from study.config.resolve import parse_key, parse_setting, resolve
+from study.config.rules import is_plain, pair_objective, required_by, shared_by
 from study.config.schema import Config, values_of
 from study.errors import StudyError, suggestion
 from study.files.yaml_files import read_yaml
@@ -127,7 +129,7 @@ class ArmDefinition:
     name: str
     levels: Mapping[str, Any]  # the value of each factor
     given: Mapping[str, Any]  # every setting that someone gave, before the scale's defaults
-    tuning: Mapping[str, Any] | None = None  # as in the manifest
+    tuning: Tuning | None = None
 
     def config(self, seed: int) -> Config:
         return resolve(self.given, {"seed": seed})
@@ -193,8 +195,6 @@ def _expand(file: SweepFile, params: Mapping[str, Any], overrides: Mapping[str, 
     if (runs := math.prod(map(len, file.factors.values())) * len(seeds)) > MAX_RUNS:
         raise StudyError(f"{runs:,} runs are more than the {MAX_RUNS:,} that one sweep may have.")
     shared = {**params, **file.fixed, **overrides}
-    if "same-document" in file.factors.get("input.negatives", ()):
-        shared.setdefault("input.boundaries", "distant")
     arms = []
     for values in itertools.product(*file.factors.values()):
         levels = dict(zip(file.factors, values, strict=True))
@@ -203,7 +203,10 @@ def _expand(file: SweepFile, params: Mapping[str, Any], overrides: Mapping[str, 
                 " / ".join(level_name(value) or "default" for value in values), levels, shared | levels
             )
         )
+    needed = shared_by(_config(arm, seeds[0]).input.negatives for arm in arms)
+    arms = [replace(arm, given=needed | dict(arm.given)) for arm in arms]
     changes = _check_arms(arms, file.factors, seeds[0])
+    warn_of_unused({**file.fixed, **overrides}, [arm.config(seeds[0]) for arm in arms])
     return SweepDefinition(
         file.path, file.name, file.description, file.design, file.factors, changes, seeds, arms
     )
@@ -213,14 +216,21 @@ def _check_arms(
     arms: Sequence[ArmDefinition], factors: Mapping[str, Sequence[Any]], seed: int
 ) -> dict[str, list[str]]:
     """Moving one factor from its control must change one resolved setting, wherever the others stand."""
-    settings = {tuple(arm.levels.values()): compared_settings(arm, seed) for arm in arms}
+    by_levels = {tuple(arm.levels.values()): arm for arm in arms}
+    settings = {levels: compared_settings(arm, seed) for levels, arm in by_levels.items()}
     changes: dict[str, set[str]] = {factor: set() for factor in factors}
     for arm, (factor, values) in itertools.product(arms, factors.items()):
         if arm.levels[factor] == values[0]:
             continue
-        control = settings[tuple({**arm.levels, factor: values[0]}.values())]
+        control = settings[at_control := tuple({**arm.levels, factor: values[0]}.values())]
         own = settings[tuple(arm.levels.values())]
         changed = differences(control, own)
+        implied = {
+            key for each in (arm, by_levels[at_control]) for key in implied_settings(each.config(seed))
+        }
+        following = [key for key in changed if key in implied and "objective.pair_loss" in changed]
+        following += ["corpus.tokenizer_digest"] * ("model.init" in changed)
+        changed = [key for key in changed if key not in following]
         step = f"going from {factor}={level_name(values[0])} to {level_name(arm.levels[factor])}"
         if not changed:
             raise StudyError(
@@ -229,17 +239,47 @@ def _check_arms(
         if len(changed) > 1:
             named = " and ".join(f"{key} ({control[key]} to {own[key]})" for key in changed)
             raise StudyError(f"{step} changes {named}. Fix all but one of them, or choose another control.")
-        changes[factor].update(_RECORDED_AS.get(changed[0].split(".")[0], changed))
+        changes[factor].update(_RECORDED_AS.get(changed[0].split(".")[0], changed), following)
     return {factor: sorted(keys) for factor, keys in changes.items()}
 
 
 def compared_settings(arm: ArmDefinition, seed: int) -> dict[str, Any]:
     """Everything that can change a score."""
+    config, later = _config(arm, seed), ("corpus.", "finetune.", "tasks.", "probe.")
+    values = {key: value for key, value in values_of(config).items() if key.startswith(later)}
+    if config.model.init and not arm.given.get("corpus.tokenizer"):
+        values["corpus.tokenizer"] = None  # it comes with the checkpoint
+    for entry in scoring_components(config):
+        values |= entry.values(config.components)
+    return values | canonical(config)
+
+
+def implied_settings(config: Config) -> list[str]:
+    """Those that its pair objective fixes. SOP's negative is no side effect: it is what SOP is."""
+    pair = pair_objective(config)
+    return sorted(required_by(pair)) if pair and not is_plain(pair) else []
+
+
+def also_differs(control: Config, config: Config) -> list[str]:
+    """In words, what an arm cannot help changing along with its factor."""
+    theirs, ours, before, after = (
+        components(control),
+        components(config),
+        canonical(control),
+        canonical(config),
+    )
+    implied = {*implied_settings(control), *implied_settings(config)}
+    found = [
+        f"{key} is {after[key]}, not {before[key]}" for key in differences(before, after) if key in implied
+    ]
+    for entry in (each for each in [*ours, *theirs] if (each in ours) != (each in theirs)):
+        words = entry.declared.also_changes
+        found += [f"{entry.name} {change}" for change in ([words] if isinstance(words, str) else words)]
+    return found
+
+
+def _config(arm: ArmDefinition, seed: int) -> Config:
     try:
-        config = arm.config(seed)
+        return arm.config(seed)
     except StudyError as error:
         raise StudyError(f"arm '{arm.name}': {error}") from None
-    later = ("corpus.", "finetune.", "tasks.", "probe.")
-    return canonical(config) | {
-        key: value for key, value in values_of(config).items() if key.startswith(later)
-    }

@@ -24,13 +24,14 @@ from typing import Any
 import psutil
 import yaml
 
+from analysis.records import read_record
 from study.errors import StudyError
 from study.files.atomic import write_bytes
 from study.launch.jobs import SweepRuns, jobs_of
 from study.launch.local import run_locally
 from study.launch.sweeps import BUILT_IN_WORKSPACE, SweepDefinition
 from study.launch.worker import SECONDS_TO_SAVE_A_CHECKPOINT, gpus, worker_environments
-from study.records import read_record, record_status
+from study.records import record_status
 from study.runs import Job
 from study.tracking.wandb.account import (
     check_destination,
@@ -162,7 +163,7 @@ def _environment(sweep: SweepDefinition, scratch: Path) -> dict[str, str]:
 def _failures(job: Job) -> set[tuple[str, int]]:
     """With the time of each, to tell a new failure from one that an earlier launch left."""
     failed = [step.path for _, step in job.steps() if record_status(step.path) == "failed"]
-    return {(read_record(path)["details"]["error"], path.stat().st_mtime_ns) for path in failed}
+    return {(read_record(path).details.get("error", ""), path.stat().st_mtime_ns) for path in failed}
 
 
 def watch(idle_seconds: float) -> None:

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
+from study import registry
 from study.config.schema import Config
 from study.files.atomic import Busy
 from study.runs import Job
@@ -39,7 +40,7 @@ def work(job: Job, environment: dict[str, str], wait: bool, launcher: Connection
     except Busy:
         sys.exit(BUSY)
     except Exception as error:
-        launcher.send(f"{type(error).__name__}: {error}"[:2000])
+        launcher.send((registry.blame(error) or f"{type(error).__name__}: {error}")[:2000])
         traceback.print_exc()
         sys.exit(1)
 

@@ -25,12 +25,12 @@ class TokenHead(nn.Module):
 
 
 class ClsHead(nn.Module):
-    """The papers' head: a two-way layer on the pooled [CLS] state."""
+    """The papers' head: one layer on the pooled [CLS] state."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, classes: int = 2) -> None:
         super().__init__()
         self.pooler = nn.Linear(width, width)
-        self.classifier = nn.Linear(width, 2)
+        self.classifier = nn.Linear(width, classes)
 
     def forward(self, first: Tensor, means: Tensor, groups: Tensor | None = None) -> Tensor:
         return self.classifier(torch.tanh(self.pooler(first))).float()
@@ -46,10 +46,10 @@ class SegmentsHead(nn.Module):
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, classes: int = 2) -> None:
         super().__init__()
         self.maps = nn.Parameter(torch.zeros(2, width, width))
-        self.classifier = nn.Linear(3 * width, 2)
+        self.classifier = nn.Linear(3 * width, classes)
         self.register_buffer("mean", torch.zeros(2 * width))
         self.register_buffer("variance", torch.ones(2 * width))
 

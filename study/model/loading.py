@@ -5,10 +5,12 @@ An export of ours is read without running the code that it ships.
 
 import dataclasses
 import inspect
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
@@ -18,7 +20,7 @@ from study.corpus.store import SpecialTokens
 from study.errors import StudyError
 from study.model.encoder import Encoder, Shape
 from study.model.heads import PAIR_HEADS
-from study.model.network import DESCRIPTION, Network, load_network
+from study.model.network import DESCRIPTION, OWN_WEIGHTS, Network, load_network
 from study.model.stock import loading, read_checkpoint, read_stock_config, refuse_missing, trained_on
 from study.records import find_run
 
@@ -39,7 +41,26 @@ class LoadedModel:
     tokenizer: Tokenizer
     special: SpecialTokens
     trained_on: str
-    pair_head: nn.Module | None = None  # ([CLS] states, segment means) -> logits; only if it was trained
+    pair_head: nn.Module | None = None  # ([CLS] states, segment means) -> logits; NSP's or SOP's, if trained
+    # Any other pair objective: what builds it, and its weights.
+    pair_setup: dict[str, Any] | None = None
+    pair_weights: dict[str, Tensor] = field(default_factory=dict)
+    own_attention: Sequence[str] = ()  # "causal" and "apart", as far as its pair head was trained so
+
+    @torch.no_grad()
+    def states(self, rows: Sequence[Sequence[int]], rows_at_once: int = 64) -> list[np.ndarray]:
+        """For each list of ids, the [ids, hidden size] states when it is read as `[CLS] ids [SEP]`."""
+        device, found = next(self.encoder.eval().parameters()).device, []
+        for start in range(0, len(rows), rows_at_once):
+            part = rows[start : start + rows_at_once]
+            whole = [torch.tensor([self.special.cls, *map(int, row), self.special.sep]) for row in part]
+            ids = nn.utils.rnn.pad_sequence(whole, batch_first=True, padding_value=self.special.pad).to(
+                device
+            )
+            attended = torch.arange(ids.shape[1]) < torch.tensor([len(row) for row in whole])[:, None]
+            states = self.encoder(ids, torch.zeros_like(ids), attended.to(device)).float().cpu().numpy()
+            found += [each[1 : 1 + len(row)] for each, row in zip(states, part, strict=True)]
+        return found
 
 
 class StockEncoder(nn.Module):
@@ -66,6 +87,11 @@ def load_run(run: Path) -> LoadedModel:
     shape = network.encoder.shape
     with loading(str(folder)):
         tokenizer = _plain(Tokenizer.from_file(str(folder / "tokenizer" / "tokenizer.json")))
+        own = (
+            load_file(folder / OWN_WEIGHTS)
+            if facts.get("pair_setup") and (folder / OWN_WEIGHTS).exists()
+            else {}
+        )
     return LoadedModel(
         name=run.name,
         encoder=network.encoder,
@@ -76,6 +102,11 @@ def load_run(run: Path) -> LoadedModel:
         special=SpecialTokens(**facts["special"]),
         trained_on=facts["trained_on"],
         pair_head=network.pair_head,
+        pair_setup=facts.get("pair_setup"),
+        pair_weights={
+            name.removeprefix("pair."): each for name, each in own.items() if name.startswith("pair.")
+        },
+        own_attention=facts.get("own_attention", ()),
     )
 
 
@@ -90,6 +121,7 @@ def load_folder_or_hub(name: str, trust_remote_code: bool = False) -> LoadedMode
     if shipped:
         positions = shipped.encoder.shape.max_positions
     facts = pretraining_facts(name, values)
+    pair_weights = _read_pair_weights(name) if facts.get("pair_head") or facts.get("pair_setup") else {}
     return LoadedModel(
         name=Path(name).resolve().name if Path(name).is_dir() else name,
         encoder=encoder,
@@ -99,7 +131,10 @@ def load_folder_or_hub(name: str, trust_remote_code: bool = False) -> LoadedMode
         tokenizer=_plain(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())),
         special=special,
         trained_on=facts.get("trained_on", trained_on(name)),
-        pair_head=pair_head or read_pair_head(name, facts, config.hidden_size),
+        pair_head=pair_head or _standard_head(name, facts, pair_weights, config.hidden_size),
+        pair_setup=facts.get("pair_setup") if pair_weights else None,
+        pair_weights=pair_weights,
+        own_attention=facts.get("own_attention", ()),
     )
 
 
@@ -178,7 +213,7 @@ def read_shipped(name: str, values: dict[str, Any]) -> Shipped | None:
     if values.get("model_type") != MODEL_TYPE or not pretraining_facts(name, values):
         return None
     with loading(name):
-        shape = Shape(**{field.name: values[field.name] for field in dataclasses.fields(Shape)})
+        shape = Shape(**{each.name: values[each.name] for each in dataclasses.fields(Shape)})
         holder = nn.ModuleDict({"encoder": (encoder := Encoder(shape))})
         report = holder.load_state_dict(load_file(_fetch(name, WEIGHTS)), strict=False)
     refuse_missing(name, report.missing_keys)
@@ -187,17 +222,24 @@ def read_shipped(name: str, values: dict[str, Any]) -> Shipped | None:
     )
 
 
-def read_pair_head(name: str, facts: dict[str, Any], width: int) -> nn.Module | None:
+def _read_pair_weights(name: str) -> dict[str, Tensor]:
     """`save_pretrained` leaves this file behind, as it should once the encoder has been trained further."""
-    if facts.get("pair_head") not in PAIR_HEADS:
-        return None
     try:
         path = _fetch(name, PAIR_HEAD)
     except OSError:
+        return {}
+    with loading(name):
+        return load_file(path)
+
+
+def _standard_head(
+    name: str, facts: dict[str, Any], weights: dict[str, Tensor], width: int
+) -> nn.Module | None:
+    if facts.get("pair_head") not in PAIR_HEADS or not weights:
         return None
     head = PAIR_HEADS[facts["pair_head"]](width)
     with loading(name):
-        head.load_state_dict(load_file(path))
+        head.load_state_dict(weights)
     return head.eval()
 
 

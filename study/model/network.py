@@ -5,6 +5,7 @@ A run's model/ folder holds safetensors, a description in JSON and the tokenizer
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from study.config.schema import Config
 from study.errors import StudyError
 from study.files.atomic import write_bytes, write_json
 from study.model.encoder import Encoder, Shape
-from study.model.heads import PAIR_HEADS, SegmentsHead, TokenHead
+from study.model.heads import PAIR_HEADS, ClsHead, SegmentsHead, TokenHead
 from study.model.products import use_fast_products
 from study.model.sizes import shape_fields
 from study.rng import stream_seed
@@ -26,14 +27,17 @@ from study.rng import stream_seed
 BERT_SCALE = 0.02
 MODEL_VERSION = 1
 DESCRIPTION = "network.json"
+OWN_WEIGHTS = "objective.safetensors"
 
 
 class Network(nn.Module):
-    def __init__(self, shape: Shape, pair_head: str | None) -> None:
+    """What the papers' models hold. Any other head belongs to its objective."""
+
+    def __init__(self, shape: Shape, pair_head: str | None, *, token_head: bool = True) -> None:
         super().__init__()
         self.pair_head_name = pair_head
         self.encoder = Encoder(shape)
-        self.token_head = TokenHead(shape)
+        self.token_head: Any = TokenHead(shape) if token_head else None
         self.pair_head = PAIR_HEADS[pair_head](shape.hidden_size) if pair_head else None
         use_fast_products(self)
 
@@ -47,49 +51,75 @@ def shape_of(config: Config, vocab_size: int) -> Shape:
 
 
 @torch.no_grad()
-def initialise(network: Network, seed: int, token_counts: np.ndarray) -> None:
-    """Each tensor has a stream named after it, so arms with one seed start equal wherever they can."""
-    shape = network.encoder.shape
-    for name, weight in network.named_parameters():
-        if weight.ndim == 1:
+def initialise(owner: nn.Module, seed: int, token_counts: np.ndarray) -> None:
+    """Every encoder and standard head in `owner` that is no copy of an initialised one.
+
+    Each tensor has a stream named after it, so arms with one seed start equal wherever they can. Any other
+    module keeps the start that it gave itself.
+    """
+    classic = next(each for each in owner.modules() if isinstance(each, Encoder)).shape.classic
+    fresh = [module for module in owner.modules() if not hasattr(module, "is_initialised")]
+    ours = [module for module in fresh if isinstance(module, Encoder | TokenHead | ClsHead | SegmentsHead)]
+    parts = [part for module in ours for part in module.modules() if part in fresh]
+    standard = {id(weight) for part in parts for weight in part.parameters(recurse=False)}
+    for path, weight in owner.named_parameters():
+        name = path.replace("pair.head.", "pair_head.")
+        if id(weight) in standard and weight.ndim == 1:
             weight.fill_(1.0 if name.endswith("norm.weight") else 0.0)
-            continue
-        generator = torch.Generator().manual_seed(stream_seed(seed, f"weights/{name}"))
-        scale = _scale(name, weight, shape)
-        nn.init.trunc_normal_(weight, std=1.0, generator=generator).mul_(scale)
-    if isinstance(network.pair_head, SegmentsHead):
-        network.pair_head.maps[1] = network.pair_head.maps[0]  # so that u * v starts as a similarity
-        network.pair_head.classifier.weight.zero_()
-    if not shape.classic:
-        _start_compact(network, token_counts)
+        elif id(weight) in standard:
+            generator = torch.Generator().manual_seed(stream_seed(seed, f"weights/{name}"))
+            as_bert = classic or name.endswith(("words.weight", "types.weight"))
+            scale = BERT_SCALE if as_bert else float(weight.shape[-1] ** -0.5)
+            nn.init.trunc_normal_(weight, std=1.0, generator=generator).mul_(scale)
+    for part in parts:
+        vars(part)["is_initialised"] = True
+    for module in ours:
+        if isinstance(module, SegmentsHead):
+            module.maps[1] = module.maps[0]  # so that u * v starts as a similarity
+            module.classifier.weight.zero_()
+        elif isinstance(module, TokenHead) and not classic and len(module.bias) == len(token_counts):
+            module.bias.copy_(torch.from_numpy(np.log((token_counts + 1.0) / (token_counts + 1.0).sum())))
+        elif isinstance(module, Encoder) and not classic:
+            if module.embeddings.types in parts:
+                module.embeddings.types.weight.zero_()
+            _start_compact(module)
 
 
-def _scale(name: str, weight: Tensor, shape: Shape) -> float:
-    if shape.classic or name.endswith(("words.weight", "types.weight")):
-        return BERT_SCALE
-    return float(weight.shape[-1] ** -0.5)
-
-
-def _start_compact(network: Network, token_counts: np.ndarray) -> None:
-    shape = network.encoder.shape
-    frequencies = (token_counts + 1.0) / (token_counts + 1.0).sum()
-    network.token_head.bias.copy_(torch.from_numpy(np.log(frequencies)))
-    network.encoder.embeddings.types.weight.zero_()
-    for attention in network.encoder.attentions:
+def _start_compact(encoder: Encoder) -> None:
+    shape = encoder.shape
+    for attention in encoder.attentions:
         # With equal query and key weights, a head without positions starts by finding repeated words.
         query, key, _ = attention.get_parameter("qkv.weight").view(3, shape.heads, -1)
         key[shape.local_heads :] = query[shape.local_heads :]
 
 
-def save_network(network: Network, folder: Path, tokenizer_folder: Path, facts: dict[str, Any]) -> None:
+def own_weights(objective: nn.Module, network: Network) -> dict[str, Tensor]:
+    """An objective's state, less what it shares with its network."""
+    shared = {tensor.data_ptr() for tensor in network.state_dict().values()}
+    return {
+        name: tensor for name, tensor in objective.state_dict().items() if tensor.data_ptr() not in shared
+    }
+
+
+def as_safetensors(weights: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    return save(
+        {name: each.detach().to("cpu", copy=True).contiguous() for name, each in weights.items()}, metadata
+    )
+
+
+def save_network(
+    network: Network, own: Mapping[str, Tensor], folder: Path, tokenizer_folder: Path, facts: dict[str, Any]
+) -> None:
     for path in sorted(tokenizer_folder.iterdir()):
         write_bytes(folder / "tokenizer" / path.name, path.read_bytes())
-    weights = {name: tensor.detach().cpu().contiguous() for name, tensor in network.state_dict().items()}
-    write_bytes(folder / "weights.safetensors", save(weights))
+    write_bytes(folder / "weights.safetensors", as_safetensors(network.state_dict()))
+    if own:
+        write_bytes(folder / OWN_WEIGHTS, as_safetensors(own))
     description = {
         "format_version": MODEL_VERSION,
         "shape": dataclasses.asdict(network.encoder.shape),
         "pair_head": network.pair_head_name,
+        "token_head": network.token_head is not None,
         **facts,
     }
     write_json(folder / DESCRIPTION, description, indent=2)  # last, since it marks the folder as whole
@@ -100,7 +130,11 @@ def load_network(folder: Path) -> tuple[Network, dict[str, Any]]:
         description = json.loads((folder / DESCRIPTION).read_bytes())
         if description["format_version"] > MODEL_VERSION:
             raise StudyError(f"{folder} was written by a newer release. Upgrade to open it.")
-        network = Network(Shape(**description["shape"]), description["pair_head"])
+        network = Network(
+            Shape(**description["shape"]),
+            description["pair_head"],
+            token_head=description.get("token_head", True),
+        )
         network.load_state_dict(load_file(folder / "weights.safetensors"))
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
         raise StudyError(f"{folder}: the model is damaged or incomplete: {error}") from error

@@ -1,6 +1,6 @@
 """Lays examples out for the encoder: rows sorted by length into a few blocks, so that padding stays small."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from study.corpus.store import SpecialTokens
 from study.formats.examples import Examples
 from study.formats.views import View, places_within
+from study.model.encoder import Block, Encoder
 from study.model.products import ONEDNN_IS_FASTER, ROW_MULTIPLE
 
 # One more block costs about as much as this many slots, in calls to the attention kernel.
@@ -30,23 +31,29 @@ class Packed:
     sizes: list[tuple[int, int, int]]  # rows, slots in a row, and keys in a row, for each block
     segments: Tensor  # 2 * row + token type for text; 2 * rows for any other slot
     first_slots: Tensor  # [rows]
-    target_slots: Tensor  # [targets]
+    token_slots: Tensor  # [tokens]: every slot but padding and queries
+    target_slots: Tensor  # [targets]: where each is predicted from
     target_ids: Tensor
     labels: Tensor | None
     token_count: int
+    extra: dict[str, Tensor]
 
     def to(self, device: torch.device) -> "Packed":
         return apply_to_collection(self, Tensor, Tensor.to, device, non_blocking=True)
 
-    def blocks(self) -> list[tuple[int, Tensor]]:
+    def blocks(self) -> list[Block]:
         """Each block's row length, and who may attend to whom."""
         blocks, start = [], 0
         for rows, length, keys in self.sizes:
             part = slice(start, start + rows * length)
             reach = 0 if self.reach is None else self.reach[part].view(rows, length, 1)
-            blocks.append((length, self.ranks[part].view(rows, 1, length)[:, :, :keys] <= reach))
+            blocks.append(Block(length, self.ranks[part].view(rows, 1, length)[:, :, :keys] <= reach))
             start = part.stop
         return blocks
+
+    def through(self, encoder: Encoder, wanted: Tensor | None = None) -> Tensor:
+        """The state of every slot, or of those that are `wanted`."""
+        return encoder.encode(self.ids, self.types, self.positions, self.blocks(), wanted)
 
     def segment_means(self, states: Tensor) -> Tensor:
         """[rows, 2, width]: the mean state of the text of A and of B."""
@@ -58,14 +65,48 @@ class Packed:
         return (sums / counts[:, None])[:-1].unflatten(0, (-1, 2))
 
 
-def pack(examples: Examples, view: View, special: SpecialTokens, block_cost: int = CPU_BLOCK_COST) -> Packed:
+@dataclass
+class Batch:
+    """One device's part of a step, for one pass of accumulation."""
+
+    step: int
+    part: int
+    parts: int
+    packed: Packed
+    groups: Tensor  # one-hot [rows, groups]: the fixed parts of a step, for whatever works across rows
+    totals: dict[str, int]  # over the whole step, so that the loss does not depend on how it is shared
+
+    def to(self, device: torch.device) -> "Batch":
+        if device.type == "cpu":
+            return self
+        return replace(self, packed=self.packed.to(device), groups=self.groups.to(device))
+
+    def pin_memory(self) -> "Batch":
+        return apply_to_collection(self, Tensor, Tensor.pin_memory)
+
+
+def pack(
+    examples: Examples,
+    view: View,
+    special: SpecialTokens,
+    block_cost: int = CPU_BLOCK_COST,
+    *,
+    apart: bool = False,
+) -> Packed:
+    """With `apart`, each segment is laid out as a row of its own, and its positions start at 0."""
     tokens = examples.tokens
-    targets = np.flatnonzero(examples.is_target)
-    queried = targets[:0] if view.ranks is None else targets
-    queries = np.bincount(tokens.row[queried], minlength=len(tokens.lengths))
-    sizes, first_slots, widths = _lay_out(tokens.lengths, queries, block_cost)
-    slots = first_slots[tokens.row] + tokens.positions
-    query_slots = (first_slots + widths)[tokens.row[queried]] + places_within(tokens.row[queried])
+    line, positions, lengths = tokens.row, tokens.positions, tokens.lengths
+    if apart:
+        line = np.cumsum((positions == 0) | (np.diff(tokens.types, prepend=0) != 0)) - 1
+        positions, lengths = places_within(line), np.bincount(line)
+    targets, ranks = np.flatnonzero(examples.is_target), view.ranks
+    two_streams = ranks is not None and view.read_at is None
+    queried = targets if two_streams else targets[:0]
+    sizes, first_slots, widths = _lay_out(
+        lengths, np.bincount(line[queried], minlength=len(lengths)), block_cost
+    )
+    slots = first_slots[line] + positions
+    query_slots = (first_slots + widths)[line[queried]] + places_within(line[queried])
 
     def spread(
         padding: int, content: np.ndarray | int, query: np.ndarray | int, dtype: type = np.int64
@@ -74,22 +115,23 @@ def pack(examples: Examples, view: View, special: SpecialTokens, block_cost: int
         values[slots], values[query_slots] = content, query
         return torch.from_numpy(values)
 
-    outside = 2 * len(tokens.lengths)
-    ranks = view.ranks
+    outside, read_at = 2 * len(tokens.lengths), targets if view.read_at is None else view.read_at
     return Packed(
         # The query stream starts from the [MASK] embedding, so both objectives have the same parameters.
         ids=spread(special.pad, view.input_ids, special.mask),
         types=spread(0, tokens.types, tokens.types[queried]),
-        positions=spread(0, tokens.positions, tokens.positions[queried]),
+        positions=spread(0, positions, positions[queried]),
         ranks=spread(_NEVER_SEEN, 0 if ranks is None else ranks, _NEVER_SEEN, np.int32),
         reach=None if ranks is None else spread(0, ranks, ranks[queried] - 1, np.int32),
         sizes=sizes,
         segments=spread(outside, np.where(tokens.is_text, 2 * tokens.row + tokens.types, outside), outside),
-        first_slots=torch.from_numpy(first_slots),
-        target_slots=torch.from_numpy(slots[targets] if ranks is None else query_slots),
+        first_slots=torch.from_numpy(slots[tokens.row_starts]),
+        token_slots=torch.from_numpy(slots),
+        target_slots=torch.from_numpy(query_slots if two_streams else slots[read_at]),
         target_ids=torch.from_numpy(tokens.ids[targets]),
         labels=None if examples.labels is None else torch.from_numpy(examples.labels),
         token_count=len(tokens.ids),
+        extra={name: torch.from_numpy(np.ascontiguousarray(values)) for name, values in view.extra.items()},
     )
 
 

@@ -24,7 +24,7 @@ def shape_fields(config: Config, vocab_size: int) -> dict[str, Any]:
 
 
 def training_flops(
-    shape: Mapping[str, Any], counts: Mapping[str, float], *, two_streams: bool, pair_head: bool
+    shape: Mapping[str, Any], counts: Mapping[str, float], *, two_streams: bool, whole_rows: bool
 ) -> int:
     """The useful matrix products of `tokens`, `predicted_tokens` and rows' `squared_lengths`.
 
@@ -34,7 +34,7 @@ def training_flops(
     tokens, targets = counts["tokens"], counts["predicted_tokens"]
     slots = tokens + targets * two_streams
     layer = slots * (4 * width**2 + 2 * width * ffn + 2 * width * counts["squared_lengths"] / max(tokens, 1))
-    skipped = 0 if pair_head else (slots - targets) * 2 * width * ffn  # the last block runs on targets alone
+    skipped = 0 if whole_rows else (slots - targets) * 2 * width * ffn  # the last block runs on targets alone
     projection = slots * embedding * width * (embedding != width)
     head = targets * embedding * (width + shape["vocab_size"])
     return round(6 * (shape["layers"] * layer - skipped + projection + head))

@@ -1,1 +1,1 @@
-"""One Lightning module for each pretraining objective."""
+"""One file for each token objective, a Lightning module, and for each pair objective. Any two compose."""

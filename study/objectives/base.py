@@ -1,68 +1,121 @@
-"""What the objectives share: a token loss on the predicted positions, plus an optional pair loss.
+"""What a token objective is. It is the Lightning module of a run, and holds its pair objective, if any.
 
-The pair loss is the same for NSP and SOP. They differ in their negatives, which the input format supplies.
+`targets`, `view` and `shown` work on NumPy arrays, before the encoder. `losses` and `token_logits` work on
+tensors, after it. Every module or parameter that an objective sets in `__init__` is trained and saved.
 """
 
-from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
+import numpy as np
 import pytorch_lightning as lightning
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from study import registry
 from study.config.schema import Config
 from study.formats.batches import step_count
 from study.formats.examples import Examples
 from study.formats.views import View
-from study.model.encoder import Block
 from study.model.network import Network
-from study.model.packed import Packed
+from study.model.optimizer import Optimizer, schedule
+from study.model.packed import Batch, Packed
 from study.model.products import summed_loss
+from study.model.sizes import training_flops
+from study.objectives.losses import Encoded, Loss
+from study.objectives.pair import PairSetup
 from study.rng import stream_seed
-from study.training.data import Batch
-from study.training.optimizer import Optimizer, schedule
 
 
-class Objective(lightning.LightningModule, ABC):
+class Objective(registry.Component, lightning.LightningModule):
+    predicts_tokens: ClassVar[bool] = True  # if not, the encoder gets no token head and no cloze loss
+    causal: ClassVar[bool] = False  # it ends up seeing only the left, so its cloze loss does not compare
+    two_streams: ClassVar[bool] = False  # for the plan's FLOPs; a run counts its own
+    ignores: ClassVar[tuple[str, ...]] = ()  # settings, or sections of them, that change nothing for it
+
     def __init__(self, network: Network, config: Config) -> None:
         super().__init__()
-        self.network, self.config = network, config
+        self.network = network
+        self._configure(config)
+        setup = PairSetup.of(config)
+        self.pair = setup.build(network.encoder.shape.hidden_size, network.pair_head) if setup else None
 
-    @staticmethod
-    @abstractmethod
-    def view(examples: Examples) -> View:
+    def targets(self, examples: Examples) -> np.ndarray:
+        """For each token, whether it is predicted. `view` finds the answer in `examples.is_target`."""
+        return examples.is_target
+
+    def view(self, examples: Examples) -> View:
         """What the encoder is shown, and who may see whom."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method `view`")
+
+    def shown(self, examples: Examples) -> np.ndarray:
+        """The targets that it shows on purpose, beyond what `examples.masked_ids` does."""
+        return np.zeros_like(examples.is_target)
+
+    def losses(self, encoded: Encoded) -> dict[str, Loss]:
+        network = self.network
+        total = summed_loss(network.token_head, encoded.at_targets, network.words, encoded.packed.target_ids)
+        return {"token_loss": Loss(total, "predicted_tokens")}
+
+    def token_logits(self, packed: Packed) -> Tensor:
+        """[targets, vocabulary]: how it scores a hidden token, for the cloze loss."""
+        return self.network.token_head(self(packed, packed.target_slots), self.network.words)
+
+    def predicted_share(self) -> float:
+        """Of the tokens, for the plan's FLOPs."""
+        return self.config.masking.rate
+
+    def flops(self, shape: Mapping[str, Any], counts: Mapping[str, float]) -> int:
+        return training_flops(
+            shape, counts, two_streams=counts["queries"] > 0, whole_rows=self._reads_whole_rows
+        )
+
+    @classmethod
+    def without_weights(cls, config: Config) -> Self:
+        """Enough of an objective to plan it, and to show its samples."""
+        sketch = cls.__new__(cls)
+        sketch._configure(config)
+        return sketch
 
     def forward(self, packed: Packed, wanted: Tensor | None = None) -> Tensor:
-        blocks = [Block(*block) for block in packed.blocks()]
-        return self.network.encoder.encode(packed.ids, packed.types, packed.positions, blocks, wanted)
-
-    def training_step(self, batch: Batch, index: int) -> dict[str, Tensor]:
-        """`sums` holds this part's summed token loss, summed pair loss, and pairs classified correctly."""
-        config, network, packed = self.config, self.network, batch.packed
-        if config.model.dropout:
-            torch.manual_seed(stream_seed(config.seed, f"dropout/{batch.part}", batch.step))
-        if network.pair_head is None:
-            states = predicted = self(packed, packed.target_slots)
-        else:
-            states = self(packed)
-            predicted = states.index_select(0, packed.target_slots)
-        token_loss = summed_loss(network.token_head, predicted, network.words, packed.target_ids)
-        loss = token_loss / max(batch.totals["predicted_tokens"], 1)
-        pair_loss = correct = torch.zeros_like(token_loss)
-        if network.pair_head is not None:
-            assert packed.labels is not None
-            first = states.index_select(0, packed.first_slots)
-            logits = network.pair_head(first, packed.segment_means(states), batch.groups)
-            pair_loss = functional.cross_entropy(logits, packed.labels, reduction="sum")
-            correct = (logits.argmax(1) == packed.labels).float().sum()
-            loss = loss + config.objective.pair_weight * pair_loss / batch.totals["rows"]
-        # Lightning averages over accumulation and devices, and these parts have to add up.
-        return {"loss": loss * batch.parts, "sums": torch.stack([token_loss, pair_loss, correct]).detach()}
+        return packed.through(self.network.encoder, wanted)
 
     def on_train_batch_start(self, batch: Batch, index: int) -> None:
+        """Seeding every pass is what lets dropout, and any other draw from torch, resume exactly."""
+        seed = stream_seed(self.config.seed, f"dropout/{batch.part}", batch.step)
+        (torch.default_generator if self.device.type == "cpu" else torch).manual_seed(seed)
         self.optimizer.scale_rates(schedule(batch.step, step_count(self.config), self.config.train))
 
+    def training_step(self, batch: Batch, index: int) -> dict[str, Any]:
+        """`sums` holds this part's total of each loss, and `names` what each is called and is a mean over."""
+        encoded = Encoded(self, batch.packed, batch.groups, targets_only=not self._reads_whole_rows)
+        losses = [(name, loss, 1.0) for name, loss in self.losses(encoded).items()]
+        if self.pair is not None:
+            weight = self.config.objective.pair_weight
+            losses += [(name, loss, weight) for name, loss in self.pair.losses(encoded).items()]
+        trained = [(weight * each.weight, each) for _, each, weight in losses if each.weight]
+        loss = sum(weight * each.total / max(batch.totals[each.per], 1) for weight, each in trained)
+        return {
+            "loss": loss * batch.parts,  # Lightning averages over accumulation and devices
+            "sums": torch.stack([each.total.detach().float() for _, each, _ in losses]),
+            "names": [(name, each.per) for name, each, _ in losses],
+        }
+
+    def validation_step(self, batch: Batch, index: int) -> None:
+        """The token objective's own losses. training/evaluation.py scores the cloze set and the pairs."""
+        for name, each in self.losses(Encoded(self, batch.packed)).items():
+            count = max(batch.totals[each.per], 1)
+            self.log(name, each.total * batch.parts / count, batch_size=count)
+
     def configure_optimizers(self) -> Optimizer:
-        self.optimizer = Optimizer(self.network, self.config.train)
+        self.optimizer = Optimizer(self, self.config.train)
         return self.optimizer
+
+    def _configure(self, config: Config) -> None:
+        self.config = config
+        self.settings = registry.get(registry.TOKEN, config.objective.token).settings(config.components)
+
+    @property
+    def _reads_whole_rows(self) -> bool:
+        """If not, the last block runs on the targets alone."""
+        return self.config.objective.pair != "none" or type(self).losses is not Objective.losses

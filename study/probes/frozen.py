@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from study.corpus.store import SpecialTokens
 from study.errors import StudyError
-from study.model.encoder import Encoder
+from study.model.encoder import Block, Encoder
 from study.model.loading import LoadedModel, StockEncoder
 from study.model.network import Network, initialise
 from study.probes.interventions import PairIds
@@ -45,17 +45,37 @@ class Features(NamedTuple):
 
 
 @torch.no_grad()
-def encode(model: LoadedModel, rows: Sequence[PairIds], device: torch.device) -> Features:
+def encode(
+    model: LoadedModel, rows: Sequence[PairIds], device: torch.device, attention: Sequence[str] = ()
+) -> Features:
+    """`attention` limits who sees whom, for a head that was trained so."""
     encoder = model.encoder.to(device).eval()
     states = torch.empty(len(rows), 3, model.hidden_size)
     lengths = np.array([len(a) + len(b) + 3 for a, b in rows])
     for batch in _similar_lengths(lengths, TOKENS_AT_ONCE[device.type]):
         arrays = _collate([rows[number] for number in batch], model.special)
         ids, types, attended, pooling = (torch.from_numpy(array).to(device) for array in arrays)
-        states[batch] = (pooling @ encoder(ids, types, attended).float()).cpu()
+        states[batch] = (pooling @ _states(encoder, ids, types, attended, attention).float()).cpu()
     if not states.isfinite().all():
         raise StudyError(f"'{model.name}' gives states that are NaN or infinite, so it cannot be probed.")
     return Features(states[:, 0], states[:, 1:])
+
+
+def _states(
+    encoder: nn.Module, ids: Tensor, types: Tensor, attended: Tensor, attention: Sequence[str]
+) -> Tensor:
+    if not attention:
+        return encoder(ids, types, attended)
+    assert isinstance(encoder, Encoder)
+    positions = torch.arange(ids.shape[1], device=ids.device).expand_as(ids)
+    allowed = attended[:, None].expand(-1, ids.shape[1], -1)
+    if "causal" in attention:
+        allowed = allowed.tril()
+    if "apart" in attention:
+        allowed = allowed & (types[:, :, None] == types[:, None])
+        positions = positions - types * (attended & (types == 0)).sum(1, keepdim=True)
+    blocks = [Block(ids.shape[1], allowed.contiguous())]
+    return encoder.encode(ids.flatten(), types.flatten(), positions.flatten(), blocks).unflatten(0, ids.shape)
 
 
 def _similar_lengths(lengths: np.ndarray, budget: int) -> Iterator[list[int]]:
@@ -129,6 +149,7 @@ def untrained(model: LoadedModel) -> LoadedModel:
         encoder=_fresh(model.encoder).eval(),
         trained_on="no pretraining",
         pair_head=None,
+        pair_setup=None,
     )
 
 

@@ -1,129 +1,41 @@
-"""The pairs that every probe and every shortcut is scored on. They depend on no arm and no seed."""
+"""The probe that every run gets: does B follow A, against each kind of negative?
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+It scores the model's own pair head, if it has one, and a linear head refitted to its frozen states.
+"""
 
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
-from study.config.pretraining import InputSettings
-from study.config.schema import Config
-from study.corpus.store import Corpus, Split
-from study.errors import StudyError
-from study.formats.controlled import ControlledPairs
-from study.formats.negatives import Negatives
-from study.formats.rows import Rows, documents_at
-from study.records import Measure, digest
-from study.rng import stream
+from study import registry
+from study.probes.base import Probe
+from study.records import StepResult
 
-# The closest in length of only a few draws is too seldom very short or very long, which tells the label.
-LENGTH_MATCHING_TRIES = 64
+if TYPE_CHECKING:
+    from study.model.loading import LoadedModel
 
 
-@dataclass(frozen=True)
-class Pairs:
-    """Rows of two spans. In the probe's, the true pair of each boundary comes first, then the false ones."""
+class PairProbe(Probe):
+    title = "pairs"
 
-    split: Split
-    rows: Rows
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    @property
-    def false(self) -> np.ndarray:
-        assert self.rows.labels is not None
-        return self.rows.labels.astype(bool)
-
-    @cached_property
-    def spans(self) -> np.ndarray:
-        """[pairs, A or B, start or stop]"""
-        return np.stack([self.rows.starts, self.rows.stops], axis=1).reshape(-1, 2, 2)
-
-    @cached_property
-    def documents(self) -> np.ndarray:
-        """Where each A comes from."""
-        return documents_at(self.split, self.spans[:, 0, 0])
-
-    def measure(self, called_false: np.ndarray, corpus: Corpus) -> Measure:
-        """One score for each boundary: the mean over its true and its false pair."""
-        scores = 100 * (called_false == self.false).reshape(2, -1).mean(0)
-        examples = digest([corpus.digest, corpus.tokenizer_digest, self.spans.tolist()])
-        clusters = self.documents[: len(scores)]
-        return Measure(scores.tolist(), clusters.tolist(), examples, "test", trivial=50.0)
-
-
-def sample(size: int, count: int) -> np.ndarray:
-    """Up to `count` of `size` units, without repeats. A smaller sample is part of a larger one."""
-    return np.sort(stream(0, "probe boundaries").permutation(size)[:count])
-
-
-def true_then_false(units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.tile(units, 2), np.repeat([False, True], len(units))
-
-
-def negatives_stream(kind: str) -> np.random.Generator:
-    return stream(0, f"probe negatives/{kind}")
-
-
-class _ManyTries(Negatives):
-    def draw(
-        self, kind: str, first: np.ndarray, cut: np.ndarray, rng: np.random.Generator, tries: int = 1
-    ) -> np.ndarray:
-        return super().draw(kind, first, cut, rng, LENGTH_MATCHING_TRIES)
-
-
-def probe_pairs(split: Split, max_length: int, kind: str, count: int, paragraphs: str = "ignored") -> Pairs:
-    builder = ControlledPairs(split, InputSettings(max_length=max_length, paragraphs=paragraphs))
-    builder.negatives = _ManyTries(split, builder.boundaries, gap=builder.half, longest_b=builder.half)
-    boundaries = builder.boundaries[sample(len(builder), count)]
-    if not len(boundaries):
-        needed = {
-            "ignored": "two sentences",
-            "within": "a paragraph of two sentences",
-            "between": "two paragraphs",
+    def defined_by(self) -> dict[str, Any]:
+        asked = self.config.probe
+        kinds = [
+            entry for entry in registry.entries(registry.NEGATIVE).values() if entry.name in asked.negatives
+        ]
+        return super().defined_by() | {
+            "corpus.paragraph_digest": self.corpus.paragraph_digest
+            if asked.paragraphs != "ignored"
+            else None,
+            "probe.boundaries": asked.boundaries,
+            "probe.paragraphs": asked.paragraphs,
+            "probe.negatives": [entry.recorded_name for entry in kinds],
+            "probe.interventions": sorted(set(asked.interventions)),
+            **{key: value for entry in kinds for key, value in entry.values(self.config.components).items()},
         }
-        raise StudyError(f"No held-out document has {needed[paragraphs]}.")
-    if kind == "same-document":
-        boundaries = boundaries[builder.has_distant(boundaries)]
-        if not len(boundaries):
-            raise StudyError("No drawn boundary lies in a document that is long enough for a distant span.")
-    return Pairs(split, builder.at(*true_then_false(boundaries), kind, negatives_stream(kind)))
+
+    def run(self, model: "LoadedModel") -> StepResult:
+        from study.probes.pair_heads import probe
+
+        return probe(model, self.corpus, self.config)
 
 
-@dataclass(frozen=True)
-class ProbeSet:
-    validation: dict[str, Pairs]  # by kind of negative; heads are fitted on these
-    test: dict[str, Pairs]
-    notes: list[str]
-
-
-def probe_set(corpus: Corpus, config: Config, fitting_count: int) -> ProbeSet:
-    """Every kind of negative that is asked for and that both held-out splits allow."""
-    found = ProbeSet({}, {}, [])
-    counts = {"validation": fitting_count, "test": config.probe.boundaries}
-    for kind in sorted(set(config.probe.negatives)):
-        try:
-            found.validation[kind], found.test[kind] = (
-                probe_pairs(corpus.split(name), config.input.max_length, kind, count, config.probe.paragraphs)
-                for name, count in counts.items()
-            )
-        except StudyError as error:
-            found.notes.append(f"{kind} is left out. {error}")
-    return found
-
-
-@dataclass(frozen=True)
-class Distinct:
-    """The segments and pairs of several kinds, each once: all kinds share their A and their true pair."""
-
-    spans: np.ndarray  # [segments, start or stop]
-    pairs: np.ndarray  # [pairs, A or B], numbers of segments
-    of_kind: list[np.ndarray]  # for each set of pairs, numbers of pairs
-
-
-def distinct(sets: Iterable[Pairs]) -> Distinct:
-    every = [pairs.spans for pairs in sets]
-    spans, segments = np.unique(np.concatenate(every).reshape(-1, 2), axis=0, return_inverse=True)
-    pairs, numbers = np.unique(segments.reshape(-1, 2), axis=0, return_inverse=True)
-    return Distinct(spans, pairs, np.split(numbers.ravel(), np.cumsum([len(each) for each in every])[:-1]))
+PROBE = PairProbe

@@ -11,11 +11,13 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
+from analysis.records import Measure
+from study import registry
 from study.config.schema import Config
 from study.corpus.store import Corpus, Split
 from study.errors import StudyError
-from study.probes.pairs import Pairs, probe_pairs, probe_set
-from study.records import Measure, StepResult
+from study.probes.pair_sets import Pairs, probe_pairs, probe_set
+from study.records import StepResult
 from study.rng import scramble
 
 WORD_BUCKETS = 1 << 20
@@ -121,18 +123,11 @@ def _one_hot(columns: np.ndarray, width: int) -> sparse.csr_array:
 
 def shortcuts(corpus: Corpus, config: Config) -> StepResult:
     pairs = probe_set(corpus, config, VALIDATION_UNITS)
-    cues, length = Cues(corpus, config.input.max_length), config.input.max_length
+    cues = Cues(corpus, config.input.max_length)
     measures: dict[str, Measure] = {}
     for kind, test in pairs.test.items():
-        draw = partial(
-            probe_pairs,
-            max_length=length,
-            kind=kind,
-            count=TRAINING_UNITS,
-            paragraphs=config.probe.paragraphs,
-        )
         try:
-            train = draw(training_documents(corpus, kind))
+            train = probe_pairs(training_documents(corpus, kind), config, kind, TRAINING_UNITS)
         except StudyError as error:
             pairs.notes.append(f"{kind} has no shortcuts, for want of training pairs. {error}")
             continue
@@ -144,7 +139,7 @@ def shortcuts(corpus: Corpus, config: Config) -> StepResult:
 def training_documents(corpus: Corpus, kind: str) -> Split:
     """The first documents of the training split, which are a random sample of it."""
     train, count = corpus.split("train"), TRAINING_DOCUMENTS
-    if kind == "similar-document":  # in a larger pool than the test split, neighbours would be nearer
+    if registry.get(registry.NEGATIVE, kind).declared.depends_on_size:
         count = max(len(corpus.split("test").document_starts), 100)
     documents = train.document_starts[: count + 1]
     sentences = train.sentence_starts[: documents[-1] + 1]

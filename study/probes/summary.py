@@ -5,14 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from analysis.records import Record
 from analysis.stats.crossed import estimate
+from study import registry
 
-KIND_NAMES = {
-    "random-document": "nsp",
-    "swapped": "sop",
-    "similar-document": "similar-document",
-    "same-document": "same-document",
-}
 Score = dict[str, Any]
 
 
@@ -24,25 +20,36 @@ def score(scores: Sequence[float], clusters: Sequence[int]) -> Score:
     return {name: round(value, 2) for name, value in values.items()}
 
 
-def scores_by_kind(record: Mapping[str, Any], head: str, intervention: str = "") -> dict[str, Score] | None:
+def columns() -> dict[str, str]:
+    """What the commands call each kind of negative: NSP's and SOP's first."""
+    entries = registry.entries(registry.NEGATIVE).values()
+    named = {
+        entry.name: entry.declared.column
+        for entry in entries
+        if not entry.is_plugin and entry.declared.column
+    }
+    return named | {entry.name: entry.name for entry in entries if entry.name not in named}
+
+
+def scores_by_kind(record: Record | None, head: str, intervention: str = "") -> dict[str, Score] | None:
     """None if the record has no such head."""
+    recorded = record.measures if record else {}
     measures = {
-        name: record["measures"].get(f"{head}/{kind}/{intervention}".rstrip("/"))
-        for kind, name in KIND_NAMES.items()
+        name: recorded.get(f"{head}/{kind}/{intervention}".rstrip("/")) for kind, name in columns().items()
     }
     return {
-        name: score(measure["scores"], measure["clusters"]) | {"boundaries": measure["size"]}
+        name: score(measure.scores, measure.clusters) | {"boundaries": measure.size}
         for name, measure in measures.items()
         if measure
     } or None
 
 
-def heads(record: Mapping[str, Any], intervention: str = "") -> dict[str, dict[str, Score] | None]:
+def heads(record: Record, intervention: str = "") -> dict[str, dict[str, Score] | None]:
     return {head: scores_by_kind(record, head, intervention) for head in ("own", "refit")}
 
 
-def shortcut_scores(record: Mapping[str, Any]) -> dict[str, dict[str, Score] | None]:
-    names = dict.fromkeys(measure.partition("/")[0] for measure in record["measures"])
+def shortcut_scores(record: Record) -> dict[str, dict[str, Score] | None]:
+    names = dict.fromkeys(measure.partition("/")[0] for measure in record.measures)
     return {name: scores_by_kind(record, name) for name in names}
 
 
@@ -52,7 +59,7 @@ def cell(found: Score) -> str:
 
 def score_rows(rows: Mapping[str, dict[str, Score] | None]) -> tuple[list[str], list[list[str]]]:
     """The header and the rows of a table, with a column for each kind that some row has."""
-    kinds = [name for name in KIND_NAMES.values() if any(name in (row or ()) for row in rows.values())]
+    kinds = [name for name in columns().values() if any(name in (row or ()) for row in rows.values())]
     return ["", *kinds], [
         [title, *(cell(row[kind]) if row and kind in row else "missing" for kind in kinds)]
         for title, row in rows.items()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from study.config.finetune import FinetuneSettings, TaskSettings
 from study.errors import StudyError
+from study.registry import Component
 from study.tasks.rows import Item, Layout
 from study.tasks.sources import HubSplit, Source
 
@@ -36,8 +37,7 @@ def fingerprint(*texts: str) -> str:
     return hashlib.sha256("\n".join(" ".join(text.split()) for text in texts).encode()).hexdigest()[:16]
 
 
-class Task(ABC):
-    title = ""
+class Task(Component, ABC):
     primary = "accuracy"  # the metric that picks weights and heads the tables
     abstains = False
     hub: Mapping[str, HubSplit] = {}  # by split: "train" and "dev"

@@ -21,16 +21,18 @@ _COLUMNS = ("text_column", "pair_column", "label_column", "id_column", "group_co
 def get_task(config: Config, name: str) -> Task:
     """A built-in task, a plugin, or a classification task that exists only as `tasks.NAME` settings."""
     name = task_name(config, name)
-    kind = registry.load("tasks", name) if name in registry.names("tasks") else Classification
-    if not (isinstance(kind, type) and issubclass(kind, Task)):
-        raise StudyError(f"plugins/tasks: the TASK of '{name}' must be a subclass of study.tasks.base.Task.")
-    return kind(name, config.tasks.get(name, TaskSettings()))
+    entry, settings = registry.entries(registry.TASK).get(name), config.tasks.get(name, TaskSettings())
+    return (
+        entry.load()(name, entry.settings(config.components, settings))
+        if entry
+        else Classification(name, settings)
+    )
 
 
 def task_name(config: Config, given: str) -> str:
     """`SST-2` and `rotten_tomatoes` as the settings spell them."""
     known: dict[str, str] = {}
-    for name in [*registry.names("tasks"), *config.tasks]:
+    for name in [*registry.entries(registry.TASK), *config.tasks]:
         if (usual := known.setdefault(_squeezed(name), name)) != name:
             raise StudyError(f"tasks.{name}: write this task's name as '{usual}'.")
     if _squeezed(given) in known:
@@ -128,4 +130,5 @@ def task_settings(config: Config, name: str) -> dict[str, Any]:
         values[f"task.{split}_digest"] = None if source is None else source_digest(source)
     values |= {f"task.{column}": getattr(task.settings, column) or None for column in _COLUMNS}
     values["task.labels"] = list(task.settings.labels) or None
-    return values
+    entry = registry.entries(registry.TASK).get(task.name)
+    return values | (entry.values(config.components) if entry else {})

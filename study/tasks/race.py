@@ -29,6 +29,7 @@ def with_option(question: str, option: str) -> str:
 
 class Race(Task):
     title = "RACE"
+    place = 6
     hub = {
         "train": HubSplit("ehovy/race", "all", "train"),
         "dev": HubSplit("ehovy/race", "all", "validation"),
@@ -110,3 +111,6 @@ def _questions(values: Mapping[str, Any], place: str) -> Iterator[tuple[str, str
         if not all(isinstance(text, str) for text in (question, *options)):
             raise StudyError(f"{where}: the question and its options must be text.")
         yield where, question, options, answer
+
+
+TASK = Race

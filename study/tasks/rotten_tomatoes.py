@@ -7,6 +7,7 @@ from study.tasks.sources import PlacedValues, Source
 
 class RottenTomatoes(Classification):
     title = "Rotten Tomatoes"
+    place = 7
     labels = ("0", "1")
     aliases = {"negative": "0", "positive": "1"}
 
@@ -20,3 +21,6 @@ class RottenTomatoes(Classification):
             (f"{self.title}, sentence {number}", {"text": text, "label": str(label)})
             for number, (text, label) in enumerate(rotten_tomatoes(), 1)
         ]
+
+
+TASK = RottenTomatoes

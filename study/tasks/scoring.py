@@ -8,8 +8,9 @@ from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 
+from analysis.records import Measure
 from study.errors import StudyError
-from study.records import Measure, digest
+from study.records import digest
 from study.tasks.base import Example, Guess, Task
 from study.tasks.sources import read_json
 from study.tasks.splits import TaskSplit

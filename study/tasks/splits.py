@@ -42,8 +42,12 @@ def load_data(config: Config, name: str) -> TaskData:
     task = get_task(config, name)
     recipe = recipe_for(config, task.name)
     sizes = (recipe.train_examples, recipe.validation_examples, recipe.eval_examples)
-    data = {key: value for key, value in task_settings(config, name).items() if key.startswith("task.")}
-    key = digest([data, sizes, task.title])
+    data = {
+        key: value
+        for key, value in task_settings(config, name).items()
+        if key.startswith(("task.", "tasks."))
+    }
+    key = digest([data, sizes, task.title, id(type(task))])
     if key not in _loaded:
         if len(_loaded) >= _KEPT_IN_MEMORY:
             del _loaded[next(iter(_loaded))]

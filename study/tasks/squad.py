@@ -4,7 +4,6 @@ The files are nested JSON or the Hub's flat columns. An example's texts are (que
 """
 
 import functools
-import logging
 import re
 import string
 from collections import Counter
@@ -17,17 +16,14 @@ from study.errors import StudyError
 from study.files.text import open_text, plain_suffix
 from study.tasks.base import Example, Guess, Task, fingerprint
 from study.tasks.rows import Layout
-from study.tasks.sources import HubSplit, Source, field, read_json, records
+from study.tasks.sources import Source, field, read_json, records
 from study.tasks.windows import Window, decode_spans, make_windows
 
 if TYPE_CHECKING:
     from study.tasks.heads import Head
 
-_TEACHES_ABSTAINING = 0.15
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(a|an|the)\b")
-
-log = logging.getLogger(__name__)
 
 
 class SpanExtraction(Task):
@@ -71,71 +67,6 @@ class SpanExtraction(Task):
         if example.answers:
             return scores | {f"{metric}-answerable": score for metric, score in scores.items()}
         return scores | {"f1-unanswerable": scores["f1"]}
-
-
-class Squad1(SpanExtraction):
-    title = "SQuAD 1.1"
-    hub = {
-        "train": HubSplit("rajpurkar/squad", None, "train"),
-        "dev": HubSplit("rajpurkar/squad", None, "validation"),
-    }
-    files = {
-        "train": ("train-v1.1", "train-00000-of-00001"),
-        "dev": ("dev-v1.1", "validation-00000-of-00001"),
-    }
-    folders = ("squad",)
-    official_sizes = {"train": 87_599, "dev": 10_570}
-
-
-class Squad2(SpanExtraction):
-    title = "SQuAD 2.0"
-    abstains = True
-    hub = {
-        "train": HubSplit("rajpurkar/squad_v2", None, "train"),
-        "dev": HubSplit("rajpurkar/squad_v2", None, "validation"),
-    }
-    files = {
-        "train": ("train-v2.0", "train-00000-of-00001", "train-v2.0-subset"),
-        "dev": ("dev-v2.0", "validation-00000-of-00001"),
-    }
-    folders = ("squad_v2", "squad")
-    official_sizes = {"train": 130_319, "dev": 11_873}
-
-    def check(self, train: Sequence[Example], dev: Sequence[Example]) -> None:
-        super().check(train, dev)
-        if {"train": len(train), "dev": len(dev)} == Squad2Resplit.official_sizes:
-            raise StudyError(
-                f"{self.name}: these files are the unofficial resplit, whose scores must not pass for "
-                "SQuAD 2.0's. Use the task squad2-resplit."
-            )
-        if (share := sum(not example.answers for example in train) / len(train)) < _TEACHES_ABSTAINING:
-            log.warning(
-                f"{self.name}: only {share:.0%} of the training questions are unanswerable, against a third "
-                "of the official ones, so they can hardly teach abstaining. Consider the task squad2-resplit."
-            )
-
-
-class Squad2Resplit(SpanExtraction):
-    """Trains on 26 articles of the official dev set and reports the other nine."""
-
-    title = "SQuAD 2.0 (unofficial resplit)"
-    abstains = True
-    hub = dict.fromkeys(("train", "dev"), Squad2.hub["dev"])
-    files = {split: (f"unofficial-resplit-{split}", *Squad2.files["dev"]) for split in ("train", "dev")}
-    folders = ("squad2", *Squad2.folders)
-    official_sizes = {"train": 8943, "dev": 2930}
-    split_names = {"train": "unofficial-resplit-train", "dev": "unofficial-resplit-dev"}
-    reported_articles = (
-        *("1973_oil_crisis", "Amazon_rainforest", "Construction", "Economic_inequality", "Normans"),
-        *("French_and_Indian_War", "Harvard_University", "Oxygen", "Scottish_Parliament"),
-    )
-
-    def read(self, source: Source, split: str) -> list[Example]:
-        """Given the whole official dev set, take this split's articles from it."""
-        examples = super().read(source, split)
-        if len(examples) != Squad2.official_sizes["dev"]:
-            return examples
-        return [each for each in examples if (each.document in self.reported_articles) == (split == "dev")]
 
 
 def read_squad(source: Source) -> list[Example]:

@@ -29,7 +29,7 @@ from torch import distributed
 from study.config.schema import Config, build, values_of
 from study.corpus.store import Corpus
 from study.errors import StudyError
-from study.training.progress import Diverged
+from study.training.evaluation import Diverged
 from study.training.ranks import LOOPBACK, Place, check_one_node
 from study.training.trainer import pick_device
 

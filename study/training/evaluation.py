@@ -1,27 +1,33 @@
 """Held-out scores of a network in training: the common cloze set, and its own pair task."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn import functional
 
+from analysis.records import Measure
 from study.corpus.store import Corpus
 from study.formats.batches import Batches
 from study.formats.examples import Examples, assemble
 from study.formats.rows import Rows, documents_at, documents_of
-from study.formats.views import masked_view
-from study.model.heads import SegmentsHead
+from study.formats.views import causal_view, masked_view
 from study.model.packed import pack
 from study.objectives.base import Objective
-from study.records import Measure, digest
+from study.objectives.losses import Encoded
+from study.records import digest
 from study.rng import stream
 
 # One segment of this length is within what every format has trained on at length 128, so it favours none.
 CLOZE_TOKENS = 62
 CLOZE_ROWS_AT_ONCE = 128
 CALIBRATION_PAIRS = 1000
+LEFT_ALONE = "it sees only the text to the left of a hidden token"
+
+
+class Diverged(Exception):
+    """The loss is no longer a number."""
 
 
 def cloze_rows(corpus: Corpus, split_name: str, count: int, max_length: int) -> tuple[Rows, np.ndarray]:
@@ -36,50 +42,62 @@ def cloze_rows(corpus: Corpus, split_name: str, count: int, max_length: int) -> 
     return rows, 1 + rng.integers(stops - starts)
 
 
-@torch.no_grad()
-def cloze_loss(objective: Objective, corpus: Corpus, split_name: str, count: int) -> Measure:
+def cloze_examples(
+    corpus: Corpus, split_name: str, rows: Rows, positions: np.ndarray, progress: float = 1.0
+) -> Examples:
     """The target comes last in the order, so permutation LM sees all the text that masked LM does."""
-    split, network = corpus.split(split_name), objective.network
+    tokens, mask = assemble(rows, corpus.split(split_name).tokens, corpus.special), corpus.special.mask
+    is_target = tokens.positions == positions[tokens.row]
+    hidden = np.where(is_target, mask, tokens.ids)
+    return Examples(tokens, is_target, hidden, is_target.astype(float), progress=progress, mask_id=mask)
+
+
+@torch.no_grad()
+def cloze_loss(
+    objective: Objective, corpus: Corpus, split_name: str, count: int, progress: float = 1.0
+) -> Measure:
     rows, positions = cloze_rows(corpus, split_name, count, objective.config.input.max_length)
     losses = []
     for start in range(0, count, CLOZE_ROWS_AT_ONCE):
         keep = np.arange(count) // CLOZE_ROWS_AT_ONCE == start // CLOZE_ROWS_AT_ONCE
-        tokens = assemble(rows.select(keep), split.tokens, corpus.special)
-        is_target = tokens.positions == positions[keep][tokens.row]
-        hidden = np.where(is_target, corpus.special.mask, tokens.ids)
-        examples = Examples(tokens, is_target, hidden, order=is_target.astype(float))
+        examples = cloze_examples(corpus, split_name, rows.select(keep), positions[keep], progress)
         packed = pack(examples, objective.view(examples), corpus.special).to(objective.device)
-        logits = network.token_head(objective(packed, packed.target_slots), network.words)
+        logits = objective.token_logits(packed)
         losses += functional.cross_entropy(logits, packed.target_ids, reduction="none").tolist()
+    if not np.isfinite(losses).all():
+        raise Diverged(f"the {split_name} loss became NaN or infinite")
     which = digest([corpus.digest, rows.starts.tolist(), rows.stops.tolist(), positions.tolist()])
-    return Measure(losses, documents_at(split, rows.starts).tolist(), which, split_name, "nats")
+    documents = documents_at(corpus.split(split_name), rows.starts)
+    return Measure(losses, documents, which, split_name, "nats", basis=LEFT_ALONE * objective.causal)
 
 
 @torch.no_grad()
-def calibrate_pair_head(objective: Objective, training: Batches) -> None:
-    """Take the head's statistics from training pairs as evaluation presents them: unmasked, final weights."""
-    if isinstance(head := objective.network.pair_head, SegmentsHead):
-        count = min(CALIBRATION_PAIRS, objective.config.train.cloze_rows)
-        head.calibrate(torch.cat([means for _, means, _ in _pair_states(objective, training, count)]))
+def calibrate_pair_objective(objective: Objective, training: Batches) -> None:
+    """On training pairs as evaluation presents them: unmasked, and with the final weights."""
+    assert objective.pair is not None
+    count = min(CALIBRATION_PAIRS, objective.config.train.cloze_rows)
+    states = ((each.first, each.means, each.labels) for each in _unmasked_pairs(objective, training, count))
+    objective.pair.calibrate(*map(torch.cat, zip(*states, strict=True)))
 
 
 @torch.no_grad()
 def pair_scores(objective: Objective, batches: Batches) -> dict[str, float]:
-    head = objective.network.pair_head
-    assert head is not None
-    states = _pair_states(objective, batches, objective.config.train.cloze_rows)
-    first, means, labels = map(torch.cat, zip(*states, strict=True))
-    logits = head(first, means)
-    return {
-        "pair_loss": functional.cross_entropy(logits, labels).item(),
-        "pair_accuracy": 100 * (logits.argmax(1) == labels).float().mean().item(),
-    }
+    assert objective.pair is not None
+    sums, counts = defaultdict[str, float](float), Counter[str]()
+    for encoded in _unmasked_pairs(objective, batches, objective.config.train.cloze_rows):
+        sizes = {"rows": len(encoded.labels), "tokens": encoded.packed.token_count}
+        for name, loss in objective.pair.losses(encoded).items():
+            sums[name] += loss.total.item()
+            counts[name] += sizes.get(loss.per, 0)
+    return {name: as_reported(name, sums[name] / count) for name, count in counts.items() if count}
 
 
-def _pair_states(
-    objective: Objective, batches: Batches, wanted: int
-) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """[CLS] states, segment means and labels of the first steps' pairs, unmasked."""
+def as_reported(name: str, mean: float) -> float:
+    return 100 * mean if name.endswith("_accuracy") else mean
+
+
+def _unmasked_pairs(objective: Objective, batches: Batches, wanted: int) -> Iterator[Encoded]:
+    """The first steps' pairs, under the attention that the pair objective was trained with."""
     config, special, step = objective.config, batches.corpus.special, 0
     while wanted > 0:
         rows = batches.rows(step)
@@ -87,8 +105,7 @@ def _pair_states(
         tokens = assemble(rows, batches.format.split.tokens, special)
         nothing = np.zeros(len(tokens.ids), bool)
         examples = Examples(tokens, nothing, tokens.ids, nothing, rows.labels)
-        packed = pack(examples, masked_view(examples), special).to(objective.device)
-        states = objective(packed)
-        assert packed.labels is not None
-        yield states[packed.first_slots], packed.segment_means(states), packed.labels
+        view = (causal_view if objective.causal else masked_view)(examples)
+        packed = pack(examples, view, special, apart=config.input.segments == "apart")
+        yield Encoded(objective, packed.to(objective.device))
         wanted, step = wanted - len(rows), step + 1

@@ -7,20 +7,42 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from analysis.records import read_json
 from study import registry
+from study.config.rules import is_plain, pair_objective
 from study.config.schema import Config
 from study.corpus.store import Corpus
 from study.errors import StudyError
-from study.formats.batches import Batches
-from study.model.network import Network, initialise, save_network, shape_of
-from study.model.sizes import training_flops
-from study.model.stock import read_checkpoint, read_stock_config, trained_on
+from study.files.text import file_digest
+from study.formats.batches import Batches, step_count
+from study.model.network import (
+    DESCRIPTION,
+    Network,
+    initialise,
+    load_network,
+    own_weights,
+    save_network,
+    shape_of,
+)
+from study.model.products import use_fast_products
+from study.model.stock import Checkpoint, read_checkpoint, read_stock_config, trained_on
 from study.objectives.base import Objective
-from study.records import StepResult
-from study.training.data import FormatDataModule
+from study.records import StepResult, find_run
+from study.rng import stream_seed
+from study.training.data import data_module
 from study.training.distributed import joined
-from study.training.evaluation import calibrate_pair_head, cloze_loss, pair_scores
-from study.training.progress import Diverged, OnPoint, Progress
+from study.training.evaluation import (
+    CLOZE_TOKENS,
+    Diverged,
+    as_reported,
+    calibrate_pair_objective,
+    cloze_loss,
+    pair_scores,
+)
+from study.training.leaks import check_for_leaks
+from study.training.progress import OnPoint, Progress
 from study.training.trainer import (
     compile_blocks,
     ddp_arguments,
@@ -34,13 +56,40 @@ log = logging.getLogger(__name__)
 
 
 def build_objective(config: Config, corpus: Corpus) -> Objective:
-    pair_head = None if config.objective.pair == "none" else config.model.pair_head
-    if config.model.init:
-        network = _continued_network(config, corpus, pair_head)
-    else:
-        network = Network(shape_of(config, corpus.vocab_size), pair_head)
-        initialise(network, config.seed, corpus.token_counts)
-    return registry.load("objectives", config.objective.token)(network, config)
+    start = _starting_point(config, corpus) if config.model.init else None
+    shape = (
+        dataclasses.replace(start.shape, dropout=config.model.dropout)
+        if start
+        else shape_of(config, corpus.vocab_size)
+    )
+    kind, pair = registry.get(registry.TOKEN, config.objective.token).load(), pair_objective(config)
+    pair_head = config.model.pair_head if pair and is_plain(pair) else None
+    network = Network(shape, pair_head, token_head=kind.predicts_tokens)
+    initialise(network, config.seed, corpus.token_counts)
+    if start:  # its own pair head would favour the arm that it was trained for
+        kept = {key: tensor for key, tensor in start.weights.items() if not key.startswith("pair_head.")}
+        network.load_state_dict(kept, strict=False)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(stream_seed(config.seed, "weights"))
+        objective: Objective = kind(network, config)
+    initialise(objective, config.seed, corpus.token_counts)
+    use_fast_products(objective)
+    return objective
+
+
+def check_objective(config: Config, corpus: Corpus) -> None:
+    """Refuses one whose classes are not its rows', or that leaks."""
+    objective, batches = build_objective(config, corpus), Batches(config, corpus)
+    if objective.pair is not None:
+        labels = [batches.rows(step).labels for step in range(objective.pair.classes + 4)]
+        found = sorted({label for each in labels if each is not None for label in each.tolist()})
+        if found != list(range(objective.pair.classes)):
+            raise StudyError(
+                f"objective.pair={config.objective.pair} has {objective.pair.classes} classes, but the rows "
+                f"of input.format={config.input.format} have the labels {found}. A format takes them from "
+                "`draw.labels`, or else a pair objective of your own sets `classes`."
+            )
+    check_for_leaks(objective, corpus)
 
 
 def fit(config: Config, corpus: Corpus, folder: Path, on_point: OnPoint) -> tuple[Objective, Progress]:
@@ -49,14 +98,16 @@ def fit(config: Config, corpus: Corpus, folder: Path, on_point: OnPoint) -> tupl
     objective = build_objective(config, corpus)
     progress = Progress(objective, corpus, folder / "checkpoints", on_point)
     if progress.step < progress.steps:
-        data = FormatDataModule(config, corpus, objective.view)
-        data.first_step = progress.step
+        if not progress.step:
+            check_objective(config, corpus)
+        data = data_module(objective, corpus, range(progress.step, progress.steps))
         compile_blocks(objective.network.encoder, config)
         with joined(config, corpus, folder, progress.step) as place:
             trainer = make_trainer(
                 config,
                 callbacks=[progress],
                 max_epochs=1,
+                limit_val_batches=0,
                 accumulate_grad_batches=config.runtime.accumulate,
                 **ddp_arguments(config, place),
             )
@@ -71,91 +122,115 @@ def pretrain(
     """One process evaluates, so each example counts once however many devices trained."""
     objective, progress = fit(config, corpus, folder, on_point)
     validation = validate(objective, corpus)
-    token_loss = cloze_loss(objective, corpus, "test", config.train.cloze_rows)
-    if not math.isfinite(token_loss.value + sum(validation.values())):
-        raise Diverged("the held-out loss is NaN or infinite")
-    save_model(objective, corpus, folder)
     details = _details(objective, corpus, progress) | {"validation": validation}
-    return StepResult({"token_loss": token_loss}, details, progress.curves)
+    measures = {}
+    if objective.predicts_tokens:
+        measures["token_loss"] = cloze_loss(objective, corpus, "test", config.train.cloze_rows)
+    else:
+        details["absent"] = {"token_loss": "its encoder has no token head"}
+    save_model(objective, corpus, folder)
+    return StepResult(measures, details, progress.curves)
 
 
 def validate(objective: Objective, corpus: Corpus) -> dict[str, float]:
-    """Scores on the validation split, after calibrating the pair head."""
+    """Scores on the validation split, after calibrating the pair objective."""
     config = objective.config
-    validation = {
-        "token_loss": cloze_loss(objective, corpus, "validation", config.train.cloze_rows // 2).value
-    }
-    if objective.network.pair_head is not None:
-        calibrate_pair_head(objective, Batches(config, corpus))
-        validation |= _validation_pairs(objective, corpus)
-    return validation
+    scores: dict[str, float] = {}
+    if objective.pair is not None:
+        calibrate_pair_objective(objective, Batches(config, corpus))
+    try:
+        if objective.pair is not None:
+            scores |= pair_scores(objective, Batches(config, corpus, "validation"))
+        if type(objective).losses is not Objective.losses:
+            scores |= _own_losses(objective, corpus)
+    except StudyError as error:  # the few validation documents may all be too short for this kind of pair
+        log.warning("No validation pairs: %s", error)
+    if objective.predicts_tokens:
+        scores["token_loss"] = cloze_loss(objective, corpus, "validation", config.train.cloze_rows // 2).value
+    if not math.isfinite(sum(scores.values())):
+        raise Diverged("the validation loss is NaN or infinite")
+    return scores
 
 
 def save_model(objective: Objective, corpus: Corpus, folder: Path) -> None:
-    config = objective.config
+    config, network = objective.config, objective.network
+    beside_the_network = objective.pair is not None and network.pair_head is None
     facts = {
         "trained_length": config.input.max_length,
         "special": dataclasses.asdict(corpus.special),
         "trained_on": _describe(config, corpus),
+        "pair_setup": dataclasses.asdict(objective.pair.setup)
+        if objective.pair and beside_the_network
+        else None,
+        "own_attention": ["causal"] * objective.causal + ["apart"] * (config.input.segments == "apart"),
     }
-    save_network(objective.network, folder / "model", corpus.tokenizer_folder, facts)
+    save_network(network, own_weights(objective, network), folder / "model", corpus.tokenizer_folder, facts)
 
 
-def _continued_network(config: Config, corpus: Corpus, pair_head: str | None) -> Network:
-    """The pair head starts fresh, since the checkpoint's own would favour the arm that it was trained for."""
+def _starting_point(config: Config, corpus: Corpus) -> Checkpoint:
     name = config.model.init
-    checkpoint = read_checkpoint(name, read_stock_config(name))
-    if checkpoint is None:
-        raise StudyError(f"model.init: '{name}' is neither a BERT nor an ALBERT checkpoint.")
-    shape = dataclasses.replace(checkpoint.shape, dropout=config.model.dropout)
-    if config.input.max_length > shape.max_positions:
+    if run := find_run(name):
+        network, _ = load_network(run / "model")
+        if file_digest(run / "model" / "tokenizer" / "tokenizer.json") != file_digest(
+            corpus.tokenizer_folder / "tokenizer.json"
+        ):
+            raise StudyError(f"model.init: {run} was trained with another tokenizer than corpus.tokenizer.")
+        start: Checkpoint | None = Checkpoint(network.encoder.shape, network.state_dict(), None)
+    else:
+        start = read_checkpoint(name, read_stock_config(name))
+    if start is None:
         raise StudyError(
-            f"input.max_length={config.input.max_length} is past the {shape.max_positions} positions "
+            f"model.init: '{name}' is neither a run of ours, nor a BERT or an ALBERT checkpoint."
+        )
+    if start.shape.classic and config.input.max_length > start.shape.max_positions:
+        raise StudyError(
+            f"input.max_length={config.input.max_length} is past the {start.shape.max_positions} positions "
             f"of {name}."
         )
-    if corpus.vocab_size > shape.vocab_size:
+    if corpus.vocab_size > start.shape.vocab_size:
         raise StudyError(
-            f"corpus.tokenizer has {corpus.vocab_size} tokens, but {name} has {shape.vocab_size}."
+            f"corpus.tokenizer has {corpus.vocab_size} tokens, but {name} has {start.shape.vocab_size}."
         )
-    network = Network(shape, pair_head)
-    initialise(network, config.seed, corpus.token_counts)
-    kept = {key: tensor for key, tensor in checkpoint.weights.items() if not key.startswith("pair_head.")}
-    network.load_state_dict(kept, strict=False)
-    return network
+    return start
 
 
-def _validation_pairs(objective: Objective, corpus: Corpus) -> dict[str, float]:
-    try:
-        return pair_scores(objective, Batches(objective.config, corpus, "validation"))
-    except StudyError as error:  # the few validation documents may all be too short for this kind of pair
-        log.warning("No validation pairs: %s", error)
-        return {}
+def _own_losses(objective: Objective, corpus: Corpus) -> dict[str, float]:
+    """On about as many tokens as the cloze set holds, drawn as for the end of the run."""
+    config, end = objective.config, step_count(objective.config)
+    steps = math.ceil(config.train.cloze_rows * CLOZE_TOKENS / 2 / config.train.tokens_per_step)
+    data = data_module(objective, corpus, range(end, end + steps), "validation")
+    torch.manual_seed(stream_seed(config.seed, "validation"))
+    (means,) = make_trainer(config, inference_mode=False).validate(objective, datamodule=data, verbose=False)
+    objective.to(pick_device(config)).eval()
+    return {name: as_reported(name, mean) for name, mean in means.items()}
 
 
 def _describe(config: Config, corpus: Corpus) -> str:
-    start = f"{trained_on(config.model.init)}; then " if config.model.init else ""
+    start = f"{_earlier_training(config.model.init)}; then " if config.model.init else ""
     if not config.train.tokens:
         return f"{start}no pretraining"
-    pair = {"none": "no pair loss", "sop": "SOP"}.get(
-        config.objective.pair, f"NSP ({config.input.negatives})"
-    )
+    token, pair = registry.get(registry.TOKEN, config.objective.token), pair_objective(config)
+    negatives = f" ({config.input.negatives})" * bool(pair and pair.declared.negatives is None)
     return (
-        f"{start}{config.objective.token.upper()} with {pair}, on {config.train.tokens:,} tokens of "
-        f"{corpus.name} as {config.input.format}"
+        f"{start}{token.title} with {pair.title if pair else 'no pair loss'}{negatives}, on "
+        f"{config.train.tokens:,} tokens of {corpus.name} as {config.input.format}"
     )
+
+
+def _earlier_training(init: str) -> str:
+    run = find_run(init)
+    return str(read_json(run / "model" / DESCRIPTION)["trained_on"]) if run else trained_on(init)
 
 
 def _details(objective: Objective, corpus: Corpus, progress: Progress) -> dict[str, Any]:
     config, totals, encoder = objective.config, progress.totals, objective.network.encoder
     rows, tokens, init = max(totals["rows"], 1), totals["tokens"], config.model.init
-    pair_head = objective.network.pair_head is not None
+    name = Path(find_run(init) or init).name if find_run(init) or Path(init).is_dir() else init
     return {
         "corpus": corpus.name,
         "steps": progress.step,
-        **{name: totals[name] for name in ("tokens", "predicted_tokens", "rows", "cut_sentences")},
-        "flops": training_flops(
-            vars(encoder.shape), totals, two_streams=totals["queries"] > 0, pair_head=pair_head
-        ),
+        **{count: totals[count] for count in ("tokens", "predicted_tokens", "rows", "cut_sentences")},
+        "flops": objective.flops(vars(encoder.shape), totals),
         "parameters": sum(weight.numel() for weight in encoder.parameters()),
         "tokens_per_row": tokens / rows,
         "padding_share": totals["padding"] / max(totals["slots"], 1),
@@ -164,7 +239,5 @@ def _details(objective: Objective, corpus: Corpus, progress: Progress) -> dict[s
         "tokens_per_second": tokens / progress.seconds if tokens else None,
         "device": pick_device(config).type,
         "precision": pick_precision(config),
-        "init": {"name": Path(init).name if Path(init).is_dir() else init, "trained_on": trained_on(init)}
-        if init
-        else None,
+        "init": {"name": name, "trained_on": _earlier_training(init)} if init else None,
     }

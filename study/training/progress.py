@@ -15,20 +15,24 @@ import torch
 
 from study.corpus.store import Corpus
 from study.formats.batches import step_count
+from study.model.network import own_weights
+from study.model.packed import Batch
 from study.objectives.base import Objective
 from study.training.checkpoints import latest_checkpoint, save_checkpoint
-from study.training.data import Batch
-from study.training.evaluation import cloze_loss
+from study.training.evaluation import Diverged, as_reported, cloze_loss
 
 CURVE_POINTS = 50
 POINTS_BETWEEN_VALIDATIONS = 10
 VALIDATION_ROWS = 500
+# What unnamed sums are: those of a version 1 checkpoint, or of a plugin that wrote its whole step for it.
+_FIRST_NAMES = [("token_loss", "predicted_tokens"), ("pair_loss", "rows"), ("pair_accuracy", "rows")]
 
 OnPoint = Callable[[dict[str, float]], None]
 
 
-class Diverged(Exception):
-    """The loss is no longer a number."""
+def is_validated(step: int, steps: int) -> bool:
+    """Whether the curve's point at this step is one of every tenth, or the last."""
+    return step == steps or min(step, step * CURVE_POINTS // steps) % POINTS_BETWEEN_VALIDATIONS == 0
 
 
 class Progress(lightning.Callback):
@@ -38,12 +42,18 @@ class Progress(lightning.Callback):
         self._resumed = saved = latest_checkpoint(folder) or {}
         if saved:
             objective.network.load_state_dict(saved["network"])
+            objective.load_state_dict(saved.get("objective", {}), strict=False)
         self.step: int = saved.get("step", 0)
         self.seconds: float = saved.get("seconds", 0.0)
         self.curves: list[dict[str, float]] = saved.get("curves", [])
         self.totals = Counter[str](saved.get("totals"))
-        self._window = Counter[str](saved.get("window"))  # the counts since the last point
-        self._sums = saved.get("sums", torch.zeros(3))
+        # Since the last point: each loss's sum, and the count that it is a mean over.
+        self._sums: dict[str, torch.Tensor] = saved.get("sums", {})
+        self._counts = Counter[str](saved.get("counts"))
+        self._unnamed = _FIRST_NAMES[: 1 if objective.pair is None else 3]
+        if "window" in saved:
+            self._sums = {name: saved["sums"][at] for at, (name, _) in enumerate(self._unnamed)}
+            self._counts.update({name: saved["window"].get(per, 0) for name, per in self._unnamed})
         self._stop_signal = 0
 
     @contextmanager
@@ -64,7 +74,7 @@ class Progress(lightning.Callback):
         if self._resumed:
             self.objective.optimizer.load_state_dict(self._resumed["optimizer"])
             self._resumed = {}
-        self._sums = self._sums.to(module.device)
+        self._sums = {name: total.to(module.device) for name, total in self._sums.items()}
         self._clock = self._saved_at = time.monotonic()
 
     def on_train_batch_end(
@@ -75,7 +85,11 @@ class Progress(lightning.Callback):
         batch: Batch,
         index: int,
     ) -> None:
-        self._sums = self._sums + trainer.strategy.reduce(outputs["sums"], reduce_op="sum")
+        names = outputs.get("names", self._unnamed)
+        for (name, _), total in zip(
+            names, trainer.strategy.reduce(outputs["sums"], reduce_op="sum"), strict=False
+        ):
+            self._sums[name] = self._sums[name] + total if name in self._sums else total
         slots = sum(rows * keys for rows, _, keys in batch.packed.sizes)
         self.totals.update(
             slots=slots, padding=slots - batch.packed.token_count, queries=len(batch.packed.ids) - slots
@@ -84,11 +98,11 @@ class Progress(lightning.Callback):
             return
         self.step = batch.step + 1
         self.totals.update(batch.totals)
-        self._window.update(batch.totals)
+        self._counts.update({name: batch.totals[per] for name, per in names})
         now = time.monotonic()
         self.seconds += now - self._clock
         if self.step * CURVE_POINTS // self.steps > batch.step * CURVE_POINTS // self.steps:
-            self._add_point(trainer.is_global_zero)
+            self._add_point(trainer)
         due = now - self._saved_at >= self.config.runtime.checkpoint_seconds
         if trainer.is_global_zero and (due or self._stop_signal):
             self._save()
@@ -99,37 +113,37 @@ class Progress(lightning.Callback):
     def _ask_to_stop(self, number: int, frame: object) -> None:
         self._stop_signal = number
 
-    def _add_point(self, reporting: bool) -> None:
-        token_loss, pair_loss, correct = self._sums.tolist()
-        if not math.isfinite(token_loss + pair_loss):
+    def _add_point(self, trainer: lightning.Trainer) -> None:
+        """A loss is its mean since the last point. Of what goes to `self.log`, the latest counts."""
+        means = {
+            name: as_reported(name, each.item() / max(self._counts[name], 1))
+            for name, each in self._sums.items()
+        }
+        if not math.isfinite(sum(means.values())):
             raise Diverged(f"the loss became NaN or infinite by step {self.step} of {self.steps}")
+        logged = {name: float(value) for name, value in trainer.callback_metrics.items() if value.isfinite()}
         point = {
+            **{
+                name: round(mean, 2 if name.endswith("_accuracy") else 4)
+                for name, mean in (logged | means).items()
+            },
             "step": self.step,
             "tokens": self.totals["tokens"],
-            "token_loss": round(token_loss / max(self._window["predicted_tokens"], 1), 4),
             "learning_rate": float(f"{self.objective.optimizer.param_groups[0]['lr']:.4g}"),
         }
-        if self.objective.network.pair_head is not None:
-            rows = self._window["rows"]
-            point |= {
-                "pair_loss": round(pair_loss / rows, 4),
-                "pair_accuracy": round(100 * correct / rows, 2),
-            }
-        self._sums, self._window = torch.zeros_like(self._sums), Counter()
+        self._sums, self._counts = {}, Counter()
         self.curves.append(point)
-        if not reporting:
+        if not trainer.is_global_zero:
             return
-        if len(self.curves) % POINTS_BETWEEN_VALIDATIONS == 0 or self.step == self.steps:
+        if self.objective.predicts_tokens and is_validated(self.step, self.steps):
             point["validation_token_loss"] = self._validation_loss()
         self.on_point(point)
 
     def _validation_loss(self) -> float:
-        self.objective.eval()
         rows = min(VALIDATION_ROWS, self.config.train.cloze_rows)
-        loss = cloze_loss(self.objective, self.corpus, "validation", rows).value
+        progress = 1.0 if self.step == self.steps else (self.step - 1) / self.steps
+        loss = cloze_loss(self.objective.eval(), self.corpus, "validation", rows, progress).value
         self.objective.train()
-        if not math.isfinite(loss):
-            raise Diverged(f"the validation loss became NaN or infinite by step {self.step} of {self.steps}")
         return round(loss, 4)
 
     def _save(self) -> None:
@@ -138,9 +152,10 @@ class Progress(lightning.Callback):
             "seconds": self.seconds,
             "curves": self.curves,
             "totals": dict(self.totals),
-            "window": dict(self._window),
+            "counts": dict(self._counts),
             "sums": self._sums,
             "network": self.objective.network.state_dict(),
+            "objective": own_weights(self.objective, self.objective.network),
             "optimizer": self.objective.optimizer.state_dict(),
         }
         save_checkpoint(self.folder, state)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from analysis.errors import AnalysisError
+from analysis.errors import StudyError
 from analysis.papers.lineup import Pool
 from analysis.results import analyse, comparison_rows
 from analysis.sweeps import load_sweep
@@ -57,7 +57,7 @@ def test_one_stray_run_is_refused_and_the_difference_named(space, step, edited, 
     manifest = space.pair_objective()
     assert check(manifest) == []
     change(manifest, step, edited, seeds=slice(1, 2))
-    with pytest.raises(AnalysisError, match=named):
+    with pytest.raises(StudyError, match=named):
         check(manifest)
     assert check(manifest, allow=True)
 
@@ -85,7 +85,7 @@ def test_a_setting_that_the_control_lacks_is_still_compared_between_the_others(s
 
 
 def test_an_arm_changes_only_one_of_its_factors_settings(space):
-    with pytest.raises(AnalysisError, match="sop changes input.negatives and objective.pair_loss at once"):
+    with pytest.raises(StudyError, match="sop changes input.negatives and objective.pair_loss at once"):
         check(space.sweep("two", "objective.pair", ["none", "sop"]))
 
 
@@ -99,7 +99,7 @@ def test_in_a_factorial_a_setting_follows_its_own_factor(space):
 def test_the_control_without_pretraining_needs_the_same_recipe(space):
     manifest = space.pair_objective()
     change(manifest, "sst2", setting("finetune.epochs", 1), runs="untrained")
-    with pytest.raises(AnalysisError, match="finetune.epochs.*no pretraining"):
+    with pytest.raises(StudyError, match="finetune.epochs.*no pretraining"):
         check(manifest)
 
 
@@ -134,7 +134,7 @@ def test_tuned_settings_must_come_from_one_search(space, edited, named):
     tuned = space.tune(space.pair_objective(), [0.003, 0.005, 0.01])
     assert check(tuned) == []
     edited(tuned["arms"][2])
-    with pytest.raises(AnalysisError, match=named):
+    with pytest.raises(StudyError, match=named):
         check(tuned)
 
 

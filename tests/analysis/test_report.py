@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from analysis.errors import AnalysisError
+from analysis.errors import StudyError
 from analysis.report.figures import attention_masks
 from analysis.report.output import LEDGER, write_files
 from study.cli.main import main
@@ -145,7 +145,7 @@ def test_a_new_report_removes_its_own_old_files_and_no_others(workspace):
 
 def test_someones_file_is_never_overwritten(workspace):
     (workspace / "index.html").write_bytes(b"my site")
-    with pytest.raises(AnalysisError, match="index.html: this file is not from a report"):
+    with pytest.raises(StudyError, match="index.html: this file is not from a report"):
         write_files(workspace, {"report.md": b"", "index.html": b"page"})
     assert contents(workspace) == {"index.html": b"my site"}
 

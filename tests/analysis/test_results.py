@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from analysis.errors import AnalysisError
+from analysis.errors import StudyError
 from analysis.papers import layout
 from analysis.papers.claims import CLAIMS, claims_table, weigh_claims
 from analysis.papers.lineup import Pool
@@ -318,7 +318,7 @@ def test_published_gaps():
 def test_a_damaged_record_is_named(edited, cause):
     path = Workspace(examples=30).pair_objective()["arms"][0]["runs"][0]["pretrain"]
     edit(Path(path), edited)
-    with pytest.raises(AnalysisError, match=f"^{path}: .*{cause}"):
+    with pytest.raises(StudyError, match=f"^{path}: .*{cause}"):
         load_study(Path())
 
 
@@ -327,5 +327,5 @@ def test_a_manifest_reads_nothing_outside_its_folder():
     manifest = space.pair_objective()
     manifest["arms"][0]["runs"][0]["pretrain"] = "../elsewhere/pretrain.json"
     space.save(manifest)
-    with pytest.raises(AnalysisError, match="manifests/.*outside the folder"):
+    with pytest.raises(StudyError, match="manifests/.*outside the folder"):
         load_study(Path())

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from study import registry
 from study.formats.batches import Batches
-from study.formats.views import masked_view
-from study.registry import BUILT_IN
-from study.training.data import FormatDataModule
+from study.training.data import data_module
+from study.training.pretrain import build_objective
 from tests.tiny import run_json
 
 
@@ -17,7 +17,7 @@ def step_of(tiny_config, tiny_corpus):
     return build
 
 
-@pytest.mark.parametrize("name", BUILT_IN["formats"])
+@pytest.mark.parametrize("name", registry.built_in(registry.FORMAT))
 def test_every_format_spends_the_same_tokens_a_step(name, tiny_config, tiny_corpus):
     batches = Batches(tiny_config({"input.format": name}), tiny_corpus)
     tokens = np.array([batches.rows(step).lengths.sum() for step in range(300)])
@@ -66,7 +66,7 @@ def test_static_masks_return_with_their_text(schedule, copies, patterns, tiny_co
 
 def test_little_is_spent_on_padding(tiny_config, tiny_corpus):
     settings = {"input.format": "sentence-pair", "input.max_length": 128, "train.tokens_per_step": 3000}
-    packed = FormatDataModule(tiny_config(settings), tiny_corpus, masked_view)[0].packed
+    packed = data_module(build_objective(tiny_config(settings), tiny_corpus), tiny_corpus).parts[0].packed
     assert packed.token_count > 0.9 * len(packed.ids)
 
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from study.config.pretraining import InputSettings
+from study.formats.doc_sentences import DocSentences
 from study.formats.examples import assemble
-from study.formats.packed import DocSentences, FullSentences
-from study.formats.rows import Draw
+from study.formats.full_sentences import FullSentences
+from study.formats.rows import Draw, RowSettings
 from tests.tiny import SPECIAL, random_split
 
 
@@ -30,7 +30,7 @@ def packed_one_sentence_at_a_time(split, length, crossing):
 @pytest.mark.parametrize("length", [16, 40, 128])
 def test_packing_matches_the_slow_way(kind, length):
     split = random_split(sentences=(1, 6))
-    built = kind(split, InputSettings(max_length=length), 0)
+    built = kind(split, RowSettings(max_length=length), 0)
     rows = built.rows(Draw(np.arange(len(built)), np.zeros(len(built), bool), np.random.default_rng(0)))
     tokens = assemble(rows, split.tokens, SPECIAL)
     found = [row.tolist() for row in np.split(tokens.ids, tokens.row_starts[1:])]

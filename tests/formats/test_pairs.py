@@ -4,21 +4,20 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from study.config.pretraining import NEGATIVES, InputSettings
 from study.corpus.store import Split
 from study.errors import StudyError
 from study.formats.faithful import truncate
-from study.formats.neighbours import Neighbours
-from study.formats.rows import Draw, documents_at
+from study.formats.rows import Draw, RowSettings, documents_at
 from study.formats.segment_pair import SegmentPair
 from study.formats.sentence_pair import SentencePair
-from tests.tiny import random_split, split_of
+from study.negatives.similar_document import Neighbours
+from tests.tiny import NEGATIVES, random_split, split_of
 
 
 def pairs(split, count=4000, kind=SegmentPair, seed=0, **settings):
     if settings.get("negatives") == "same-document":
         settings["boundaries"] = "distant"
-    built = kind(split, InputSettings(**{"max_length": 64} | settings), seed)
+    built = kind(split, RowSettings(**{"max_length": 64} | settings), seed)
     rng = np.random.default_rng(seed)
     return built.rows(Draw(rng.integers(len(built), size=count), np.arange(count) % 2 == 1, rng))
 
@@ -28,7 +27,7 @@ def sides(rows):
 
 
 def test_controlled_pairs_fill_half_the_room_with_whole_sentences():
-    built = SegmentPair(split_of([[2, 3, 2, 4, 1, 9], [3, 3]]), InputSettings(max_length=13), 0)
+    built = SegmentPair(split_of([[2, 3, 2, 4, 1, 9], [3, 3]]), RowSettings(max_length=13), 0)
     rows = built.rows(Draw(np.arange(6), np.zeros(6, bool), np.random.default_rng(0)))
     expected = [(0, 2, 2, 7), (0, 5, 5, 7), (2, 7, 7, 12), (7, 11, 11, 12), (7, 12, 12, 17), (21, 24, 24, 27)]
     assert list(zip(*sides(rows), strict=True)) == expected
@@ -77,7 +76,7 @@ def test_lengths_do_not_tell_a_controlled_label(negatives):
 def test_faithful_chunks_follow_the_worked_example():
     """Sentences of 4, 3, 5 and 2 tokens at length 13, in many copies so that every branch is taken."""
     built = SegmentPair(
-        split_of([[4, 3, 5, 2]] * 3000), InputSettings(max_length=13, construction="faithful"), 0
+        split_of([[4, 3, 5, 2]] * 3000), RowSettings(max_length=13, construction="faithful"), 0
     )
     chunks, walks = built.pairs.chunks(0), {}
     for first, cut, stop, target, false in zip(*chunks, strict=True):
@@ -94,9 +93,7 @@ def test_faithful_chunks_follow_the_worked_example():
 
 
 def test_forced_negatives_skew_the_labels_and_the_user_is_told():
-    built = SegmentPair(
-        random_split(documents=2000), InputSettings(max_length=32, construction="faithful"), 0
-    )
+    built = SegmentPair(random_split(documents=2000), RowSettings(max_length=32, construction="faithful"), 0)
     chunks = built.pairs.chunks(0)
     forced = (chunks.cut == chunks.stop).mean()
     assert forced > 0.1 and chunks.false.mean() == pytest.approx((1 + forced) / 2, abs=0.01)
@@ -164,7 +161,7 @@ def with_paragraphs(split, share=0.3):
 )
 def test_paragraph_pairs_on_a_worked_example(paragraphs, expected):
     split = dataclasses.replace(split_of([[2] * 6]), paragraph_starts=np.array([1, 0, 1, 0, 0, 1], bool))
-    built = SegmentPair(split, InputSettings(max_length=64, paragraphs=paragraphs), 0)
+    built = SegmentPair(split, RowSettings(max_length=64, paragraphs=paragraphs), 0)
     rows = built.rows(Draw(np.arange(len(built)), np.zeros(len(built), bool), np.random.default_rng(0)))
     assert list(zip(*sides(rows), strict=True)) == expected
 

@@ -5,6 +5,7 @@ raising a step's version, remove its file first.
 """
 
 import contextlib
+import dataclasses
 import hashlib
 import itertools
 import json
@@ -14,23 +15,27 @@ from pathlib import Path
 
 import numpy as np
 
+from study import registry
 from study.config.resolve import resolve
 from study.config.schema import values_of
 from study.corpus.prepare import prepare
 from study.formats.batches import Batches
 from study.model.loading import load_run
-from study.probes.pairs import probe_pairs
-from study.probes.probe import probe
+from study.probes.pair_heads import probe
+from study.probes.pair_sets import probe_pairs
 from study.probes.shortcuts import shortcuts
 from study.tasks.catalog import recipe_for
 from study.tasks.finetune import finetune
 from study.training.pretrain import build_objective, pretrain
 from tests.synthetic import documents, write_corpus
-from tests.tiny import TINY, make_config
+from tests.tiny import NEGATIVES, TINY, make_config
 
 FOLDER = Path(__file__).parent
-NEGATIVES = ("random-document", "similar-document", "same-document", "swapped")
 TASKS = ("sst2", "mnli", "squad1", "squad2", "squad2-resplit", "race", "rotten-tomatoes")
+LATER_OBJECTIVES = [
+    *(f"objective.token={name}" for name in ("clm", "clm-then-mlm", "rtd")),
+    *(f"objective.pair={name}" for name in ("three-way", "contrastive")),
+]
 BATCHES = [
     *(
         f"input.format={name} input.construction={construction} input.negatives={kind}"
@@ -54,6 +59,8 @@ BATCHES = [
         for schedule, token in (("dynamic", "mlm"), ("static", "mlm"), ("dynamic", "plm"))
     ),
     "masking.schedule=static masking.copies=3 masking.rate=0.4",
+    "masking.shares=50/30/20 input.length_tries=64",
+    *LATER_OBJECTIVES,
 ]
 CURVES = [
     "objective.pair=nsp",
@@ -65,6 +72,7 @@ CURVES = [
     "model.sharing=all model.embedding_size=8",
     "runtime.accumulate=2 train.pair_groups=2",
     "train.tokens=0",
+    *LATER_OBJECTIVES,
 ]
 
 
@@ -82,6 +90,7 @@ def batches(config, corpus):
     source, objective, arrays = Batches(config, corpus), build_objective(config, corpus), []
     for step in (0, 1, 200):
         examples = source.examples(step, source.rows(step))
+        examples = dataclasses.replace(examples, is_target=objective.targets(examples))
         tokens, view = examples.tokens, objective.view(examples)
         arrays += [tokens.ids, tokens.types, tokens.lengths, examples.is_target, examples.labels]
         arrays += [view.input_ids, view.ranks]
@@ -100,7 +109,7 @@ def curve(config, corpus):
 
 
 def pairs(config, corpus):
-    drawn = probe_pairs(corpus.split("test"), 48, config.input.negatives, 50, config.probe.paragraphs)
+    drawn = probe_pairs(corpus.split("test"), config, config.input.negatives, 50)
     return hashed(drawn.spans, drawn.false)
 
 
@@ -150,6 +159,9 @@ def defaults(scale):
     config = resolve({"scale": scale})
     defining = ("corpus.", "input.", "masking.", "objective.", "model.", "train.", "probe.", "finetune.")
     found = {key: value for key, value in values_of(config).items() if key.startswith(defining)}
+    for kind in registry.KINDS:
+        for entry in registry.built_in(kind).values():
+            found |= entry.values({})
     for task in TASKS:
         found |= {f"tasks.{task}.{name}": value for name, value in vars(recipe_for(config, task)).items()}
     return {key: json.dumps(value) for key, value in found.items()}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from study import runs
+from study import runs, versions
 from study.cli.main import main
 from study.corpus.prepare import prepare
 from study.launch import local
@@ -118,7 +118,7 @@ def test_pretraining_again_for_lost_weights_is_planned_and_shown(capsys):
 
 def test_stale_runs_are_redone_beside_the_old_ones_unless_kept(capsys, monkeypatch):
     old = run_json(capsys, "train")["run_dir"]
-    monkeypatch.setitem(runs.VERSIONS, "pretrain", "edited00")
+    monkeypatch.setitem(versions.VERSIONS, "pretrain", "edited00")
     assert states(capsys) == {"stale": 1}
     assert run_json(capsys, "train", "--set", "runtime.keep_stale=true")["run_dir"] == old
     new = run_json(capsys, "train")["run_dir"]

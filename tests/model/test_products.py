@@ -8,8 +8,8 @@ from torch import nn
 
 from study.model import packed as packing
 from study.model import products
-from study.training.data import FormatDataModule
-from study.training.optimizer import orthogonalise
+from study.model.optimizer import orthogonalise
+from study.training.data import data_module
 from study.training.pretrain import build_objective
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here")
@@ -49,7 +49,7 @@ def test_a_step_with_its_filler_slots_gives_the_plain_gradients(token, use_onedn
     def step(on):
         use_onednn(on)
         objective = build_objective(config, tiny_corpus)
-        batch = FormatDataModule(config, tiny_corpus, objective.view)[0]
+        batch = data_module(objective, tiny_corpus).parts[0]
         loss = objective.training_step(batch, 0)["loss"]
         return len(batch.packed.ids), (loss, torch.autograd.grad(loss, list(objective.parameters())))
 

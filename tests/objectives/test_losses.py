@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 from study.model.heads import SegmentsHead
-from study.training.data import FormatDataModule
+from study.training.data import data_module
 from study.training.pretrain import build_objective
 
 
@@ -46,7 +46,7 @@ def set_up(tiny_config, tiny_corpus):
         objective, generator = build_objective(config, tiny_corpus), torch.Generator().manual_seed(0)
         for weight in objective.parameters():
             weight.data += 0.1 * torch.randn(weight.shape, generator=generator)
-        return objective, FormatDataModule(config, tiny_corpus, objective.view)
+        return objective, data_module(objective, tiny_corpus).parts
 
     return build
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import torch
 
+from analysis.records import Measure
 from study.cli.main import main
 from study.corpus.prepare import prepare
 from study.model.network import Network, initialise, save_network, shape_of
-from study.records import Measure, StepResult
+from study.records import StepResult
 from study.runs import plan_run, save_config
 from tests.synthetic import write_corpus
 from tests.tiny import make_config

@@ -5,7 +5,7 @@ from tokenizers import Tokenizer
 from study.corpus.store import Split
 from study.corpus.vocabulary import train_wordpiece
 from study.probes.interventions import function_words, hide_shared, retokenized, shuffle_words
-from study.probes.pairs import distinct, probe_set
+from study.probes.pair_sets import distinct, probe_set
 from tests.probes.builders import prepared
 from tests.synthetic import COMMON
 

@@ -6,18 +6,18 @@ import torch
 from sklearn.linear_model import Ridge
 from torch import nn
 
-from study.config.pretraining import NEGATIVES
 from study.corpus.vocabulary import train_wordpiece
 from study.errors import StudyError
 from study.formats.rows import documents_at
 from study.model.loading import load_run
 from study.probes.frozen import encode, fit_head
 from study.probes.interventions import is_corpus_tokenizer, retokenized, stored_ids
-from study.probes.pairs import distinct, probe_pairs, probe_set
-from study.probes.probe import probe
+from study.probes.pair_heads import probe
+from study.probes.pair_sets import distinct, probe_pairs, probe_set
 from study.probes.shortcuts import SHORTCUTS, shortcuts
 from tests.probes.builders import make_run, prepared
 from tests.synthetic import OPENERS, documents
+from tests.tiny import NEGATIVES, make_config
 
 
 class OpenerReader(nn.Module):
@@ -97,7 +97,9 @@ def test_each_boundary_gives_one_true_and_one_false_pair_of_each_kind():
 
 def test_tokenizing_the_text_again_gives_the_stored_tokens():
     model, split = load_run(make_run()), prepared()[0].split("test")
-    spans = probe_pairs(split, 24, "random-document", 200).spans.reshape(-1, 2)  # short, so that many are cut
+    spans = probe_pairs(split, make_config({"input.max_length": 24}), "random-document", 200).spans.reshape(
+        -1, 2
+    )  # short, so that many are cut
     again = retokenized(split, spans, model.tokenizer, 10)
     assert [each.ids.tolist() for each in again] == [ids.tolist() for ids in stored_ids(split, spans)]
 

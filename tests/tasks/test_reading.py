@@ -8,8 +8,8 @@ import pytest
 
 from study.errors import StudyError
 from study.tasks.catalog import get_task, locate
-from study.tasks.glue import containing_texts
 from study.tasks.splits import read_split
+from study.tasks.sst2 import containing_texts
 from tests.tasks.builders import race_passages, squad_articles, write_json
 from tests.tiny import make_config
 

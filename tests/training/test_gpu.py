@@ -9,7 +9,7 @@ import torch
 
 from study.bench.timing import OurStep
 from study.model.loading import load_run
-from study.probes.probe import probe
+from study.probes.pair_heads import probe
 from study.training.pretrain import pretrain
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

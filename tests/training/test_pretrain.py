@@ -10,11 +10,10 @@ import pytest
 import torch
 
 from study.model.network import Network
+from study.model.optimizer import Optimizer, orthogonalise, schedule
 from study.training.checkpoints import latest_checkpoint
-from study.training.evaluation import cloze_rows
-from study.training.optimizer import Optimizer, orthogonalise, schedule
+from study.training.evaluation import Diverged, cloze_rows
 from study.training.pretrain import build_objective, pretrain
-from study.training.progress import Diverged
 
 
 def weights_in(folder):

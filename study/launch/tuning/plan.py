@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from analysis.manifests import Tuning
+from study import registry
 from study.config.identity import identity
 from study.config.schema import values_of
 from study.errors import StudyError
@@ -82,6 +84,9 @@ def _problem(space: Space, sweep: SweepDefinition, arm: ArmDefinition) -> str:
         return f"arm '{arm.name}' has no pretraining to tune."
     if "pair" in space.metric and config.objective.pair == "none":
         return f"arm '{arm.name}' has no pair loss, so no {space.metric}. Choose others with --arm."
+    token = registry.get(registry.TOKEN, config.objective.token)
+    if space.metric == "validation_token_loss" and not token.declared.predicts_tokens:
+        return f"arm '{arm.name}' has no cloze loss. Search it on one of its own losses, as validation_NAME."
     values = values_of(config)
     for key, task in itertools.product(space.dimensions, config.finetune.tasks if space.finetunes else ()):
         if values.get(own := key.replace("finetune.", f"tasks.{task}."), -1) != -1:
@@ -96,13 +101,13 @@ def _tuned_arm(arm: ArmDefinition, searches: Sequence[Search]) -> ArmDefinition:
         chosen, flagged = search.recorded(search.best().params), at_edge(search)
         settings |= chosen
         edges |= {key: key in flagged for key in chosen}
-    tuning = {
-        "search": identity({search.folder.name: search.budget for search in searches}),
-        "space": {key: each for search in searches for key, each in search.space.parameters().items()},
-        "trials": sum(search.budget for search in searches),
-        "seeds": list(searches[0].seeds),
-        "settings": settings,
-        "at_edge": [key for key, flagged in edges.items() if flagged],
-    }
+    tuning = Tuning(
+        search=identity({search.folder.name: search.budget for search in searches}),
+        space={key: each for search in searches for key, each in search.space.parameters().items()},
+        trials=sum(search.budget for search in searches),
+        seeds=list(searches[0].seeds),
+        settings=settings,
+        at_edge=[key for key, flagged in edges.items() if flagged],
+    )
     given = {**searches[-1].given, **searches[-1].best().params}
     return dataclasses.replace(arm, given=given, tuning=tuning)

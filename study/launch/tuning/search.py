@@ -22,6 +22,7 @@ from optuna.storages.journal import JournalFileBackend
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
+from analysis.records import FORMAT_VERSION, read_json
 from study.config.identity import canonical, identity
 from study.config.resolve import resolve
 from study.config.schema import Config
@@ -29,7 +30,7 @@ from study.corpus.prepare import prepare
 from study.errors import StudyError
 from study.files.atomic import Busy, locked, write_json
 from study.launch.tuning.space import Space
-from study.records import FORMAT_VERSION, RUNS, file_name, read_record
+from study.records import RUNS, file_name
 from study.runs import plan_run
 from study.tasks.catalog import recipe_for
 from study.versions import VERSIONS
@@ -87,7 +88,9 @@ class Search:
         return identity({step.name: step.identity + step.code for step in steps})
 
     def config(self, point: Choices, seed: int) -> Config:
-        unused = {"probe.boundaries": 0} | ({} if self.space.finetunes else {"finetune.tasks": ()})
+        unused = {"probe.boundaries": 0, "probe.also": ()} | (
+            {} if self.space.finetunes else {"finetune.tasks": ()}
+        )
         return resolve(self.given, point, unused, {"seed": seed})
 
     def recorded(self, point: Choices) -> Choices:
@@ -98,7 +101,7 @@ class Search:
             name = key.removeprefix("finetune.")
             by_task = {getattr(recipe_for(config, task), name) for task in config.finetune.tasks}
             values[key] = by_task.pop() if len(by_task) == 1 else None
-        return {key: values[key] for key in self.space.dimensions if values[key] is not None}
+        return {key: values[key] for key in self.space.dimensions if values.get(key) is not None}
 
     def study(self) -> AbstractContextManager[optuna.Study]:
         return open_study(self.folder, self.study_name, self.description)
@@ -226,7 +229,7 @@ def open_study(folder: Path, name: str, description: dict[str, Any]) -> Iterator
     lock: Any = FileLock(folder / ".lock")
     with lock:
         if (folder / DESCRIPTION).exists():
-            read_record(folder / DESCRIPTION)  # refuses a newer format
+            read_json(folder / DESCRIPTION)  # refuses a newer format
         else:
             write_json(folder / DESCRIPTION, {"format_version": FORMAT_VERSION, **description}, indent=2)
         storage = _read(folder / JOURNAL, lock)

@@ -1,17 +1,18 @@
 """Reads a search space, a W&B sweep file in sweeps/tuning/, into Optuna's distributions."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import Field, dataclass
 from pathlib import Path
 from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from study.config.fields import spelling
+from study.config.fields import about, spelling
 from study.config.identity import PRETRAINING_SECTIONS
 from study.config.resolve import parse_key, parse_setting
-from study.config.schema import FIELDS
+from study.config.schema import field_of
 from study.errors import StudyError, suggestion
 from study.files.yaml_files import read_yaml
 from study.launch.sweeps import BUILT_IN_WORKSPACE, SWEEPS
@@ -24,12 +25,7 @@ _RANGES = (
 SPACES = SWEEPS / "tuning"
 METHODS = ("bayes", "random", "grid")
 TASK_METRIC = "validation_score"
-GOALS = {
-    "validation_token_loss": "minimize",
-    "validation_pair_loss": "minimize",
-    "validation_pair_accuracy": "maximize",
-    TASK_METRIC: "maximize",
-}
+METRICS = ("validation_token_loss", "validation_pair_loss", "validation_pair_accuracy", TASK_METRIC)
 _KEYS = (
     *("name", "description", "method", "metric", "parameters", "run_cap", "early_terminate"),
     *("command", "program", "project", "entity"),
@@ -38,6 +34,7 @@ _KEYS = (
 _NOT_SEARCHABLE = (
     *("train.tokens", "train.cloze_rows", "model.init", "objective.token", "objective.pair"),
     *("input.format", "input.negatives", "input.construction", "input.boundaries", "input.sop_fallback"),
+    "input.segments",
     *(f"finetune.{name}" for name in ("tasks", "data", "repeats", "eval_examples", "validation_examples")),
 )
 _LAST_VALIDATION = 10_000
@@ -134,7 +131,7 @@ def _choice(key: str, given: list[Any]) -> Choice:
 
 
 def _range(key: str, kind: str, form: dict[str, Any]) -> Range:
-    number = type(FIELDS[key].default)
+    number = type(_field(key).default)
     if number not in (int, float):
         raise StudyError(f"{key} is no number, so it takes `values` and no range.")
     ends = [form["min"], form["max"]]
@@ -174,9 +171,15 @@ def _number(key: str, name: str, given: Any) -> float:
     raise StudyError(f"{key}: {name} must be a number, not {given!r}.")
 
 
+def _field(key: str) -> Field[Any]:
+    field = field_of(key)
+    assert field
+    return field
+
+
 def _limits(key: str) -> set[Any]:
     """No range could reach past these, so an optimum there is no reason to widen it."""
-    return {0, FIELDS[key].metadata["minimum"], FIELDS[key].metadata["maximum"]}
+    return {0, about(_field(key)).minimum, about(_field(key)).maximum}
 
 
 @dataclass(frozen=True)
@@ -191,7 +194,7 @@ class Space:
 
     @property
     def goal(self) -> str:
-        return GOALS[self.metric]
+        return _goal(self.metric)
 
     @property
     def finetunes(self) -> bool:
@@ -273,14 +276,20 @@ def _metric(given: Any, keys: list[str]) -> str:
     stages = {key.startswith("finetune.") for key in keys}
     if len(stages) > 1:
         raise StudyError("it mixes settings of pretraining and of fine-tuning. Give each a file of its own.")
-    allowed = [name for name in GOALS if (name == TASK_METRIC) in stages]
+    allowed = [name for name in METRICS if (name == TASK_METRIC) in stages]
     metric = _section(given, "metric", ("name", "goal"))
     name = _word(metric.get("name", allowed[0]))
-    if name not in allowed:
-        raise StudyError(f"the metric of these settings is {' or '.join(allowed)}, not '{name}'.")
-    if _word(metric.get("goal", GOALS[name])).replace("ise", "ize") != GOALS[name]:
-        raise StudyError(f"the goal of {name} is to {GOALS[name]} it.")
+    of_its_own = False in stages and re.fullmatch(r"validation_\w+_(loss|accuracy)", name)
+    if name not in allowed and not of_its_own:
+        own = ", or validation_NAME for an objective's own NAME_loss or NAME_accuracy" * (False in stages)
+        raise StudyError(f"the metric of these settings is {' or '.join(allowed)}{own}, not '{name}'.")
+    if _word(metric.get("goal", _goal(name))).replace("ise", "ize") != _goal(name):
+        raise StudyError(f"the goal of {name} is to {_goal(name)} it.")
     return name
+
+
+def _goal(metric: str) -> str:
+    return "minimize" if metric.endswith("_loss") else "maximize"
 
 
 def _pruning(content: dict[str, Any]) -> tuple[list[int], float]:

@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import math
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -23,8 +22,9 @@ from study.model.loading import LoadedModel, load_run
 from study.records import has_weights
 from study.runs import plan_run
 from study.tasks.finetune import finetune
+from study.training.evaluation import Diverged
 from study.training.pretrain import fit, save_model, validate
-from study.training.progress import CURVE_POINTS, POINTS_BETWEEN_VALIDATIONS, Diverged
+from study.training.progress import CURVE_POINTS, POINTS_BETWEEN_VALIDATIONS, is_validated
 
 MODELS = TUNING / "models"
 _VALIDATIONS = CURVE_POINTS // POINTS_BETWEEN_VALIDATIONS
@@ -79,17 +79,19 @@ def _pretraining_scores(config: Config, folder: Path, metric: str, report: OnVal
     name, corpus, steps = metric.removeprefix("validation_"), prepare(config.corpus), step_count(config)
 
     def on_point(point: dict[str, float]) -> None:
-        """Counted in fifths of the run, whatever its batch size. Pair scores are those of recent batches."""
-        if "validation_token_loss" in point and point["step"] < steps:
-            report(round(_VALIDATIONS * point["step"] / steps), point.get(metric, point[name]))
+        """Counted in fifths of the run, whatever its batch size. Other scores are those of recent batches."""
+        if (
+            is_validated(int(point["step"]), steps)
+            and point["step"] < steps
+            and (metric in point or name in point)
+        ):
+            report(round(_VALIDATIONS * point["step"] / steps), point[metric if metric in point else name])
 
     scores = validate(fit(config, corpus, folder, on_point)[0], corpus)
     if name not in scores:
-        raise StudyError(
-            f"the validation split has no pairs, so there is no {metric}. Raise corpus.held_out."
-        )
-    if not math.isfinite(sum(scores.values())):
-        raise Diverged("the validation loss is NaN or infinite")
+        cause = "The validation split has no pairs; raise corpus.held_out." * ("pair" in name)
+        known = ", ".join(f"validation_{each}" for each in scores)
+        raise StudyError(f"there is no {metric}. {cause or f'This arm has {known}.'}")
     return {f"validation_{name}": score for name, score in scores.items()}
 
 

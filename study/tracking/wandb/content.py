@@ -12,19 +12,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from analysis.manifests import MANIFESTS, Manifest, SweepManifest, read_manifest
+from analysis.records import FORMAT_VERSION, Record, read_json, read_record
 from study.errors import StudyError
 from study.files.atomic import write_bytes
-from study.records import (
-    FORMAT_VERSION,
-    MANIFESTS,
-    PRETRAIN_RECORD,
-    RECORD_NAME,
-    digest,
-    file_name,
-    named_records,
-    read_record,
-    record_status,
-)
+from study.records import PRETRAIN_RECORD, RECORD_NAME, digest, file_name, record_status
 from study.tracking.wandb.account import TRACKING
 from study.tracking.wandb.link import LINK_FILE, PUBLIC_FIELDS, Link, editing_link, read_link
 
@@ -61,8 +53,8 @@ def content_of(folder: Path, link: Link) -> Content:
 def content_digest(folder: Path, link: Link) -> str:
     """Changes whenever the server lacks something. It is asked of every run after every sweep."""
     if folder.parent == SWEEP_FOLDERS:
-        manifest = read_record(_manifest_file(folder))
-        return digest([link.id, manifest, _stamps(map(Path, named_records(manifest)))])
+        file = _manifest_file(folder)
+        return digest([link.id, read_json(file), _stamps(map(Path, read_manifest(file).paths))])
     files = _record_files(folder) + ([] if _is_finished(folder / PRETRAIN_RECORD) else [folder / POINTS])
     return digest([link.id, link.sweeps, link.weights, _stamps(files)])
 
@@ -81,7 +73,7 @@ def note_new_blocks(folder: Path) -> Link:
 
 def pretraining_points(folder: Path) -> list[Point]:
     if _is_finished(folder / PRETRAIN_RECORD):
-        return list(read_record(folder / PRETRAIN_RECORD)["curves"])
+        return read_record(folder / PRETRAIN_RECORD).curves
     lines = (folder / POINTS).read_text().splitlines() if (folder / POINTS).exists() else []
     return [json.loads(line) for line in lines]
 
@@ -106,7 +98,7 @@ def _run_content(folder: Path, link: Link) -> Content:
     if files:
         public = {"format_version": FORMAT_VERSION} | {name: getattr(link, name) for name in PUBLIC_FIELDS}
         files[f"runs/{folder.name}/{LINK_FILE}"] = json.dumps(public).encode()
-    examples = read_record(folder / EXAMPLES)["rows"] if (folder / EXAMPLES).exists() else []
+    examples = read_json(folder / EXAMPLES)["rows"] if (folder / EXAMPLES).exists() else []
     has_weights = _is_finished(folder / PRETRAIN_RECORD) and (folder / "model").is_dir()
     return Content(
         artifact_name(RECORD_TYPE, folder.name),
@@ -116,20 +108,20 @@ def _run_content(folder: Path, link: Link) -> Content:
         _summary(records, link),
         {"examples": examples} if examples and link.examples else {},
         folder / "model" if link.weights and has_weights else None,
-        failed=any(record["status"] == "failed" for record in records.values()),
+        failed=any(record.status == "failed" for record in records.values()),
     )
 
 
-def _history(points: list[Point], records: Mapping[str, Any], link: Link) -> Iterator[Point]:
+def _history(points: list[Point], records: Mapping[str, Record], link: Link) -> Iterator[Point]:
     yield from (pretraining_row(point, link) for point in points)
     seen = Counter[str]()
     for kind, name in link.later_blocks:
         if kind == "sweep":
             yield from (_sweep_row(point, [name]) for point in points)
         elif name in records:
-            seen[task := records[name]["name"]] += 1
+            seen[task := records[name].name] += 1
             label = task if seen[task] == 1 else f"{task}-{seen[task]}"
-            yield from (_finetuning_row(point, label) for point in records[name]["curves"])
+            yield from (_finetuning_row(point, label) for point in records[name].curves)
 
 
 def _sweep_row(point: Point, sweeps: Iterable[str]) -> Point:
@@ -144,14 +136,14 @@ def _finetuning_row(point: Point, task: str) -> Point:
     return {"finetune_step": point["step"]} | curves
 
 
-def _summary(records: Mapping[str, Any], link: Link) -> dict[str, Any]:
+def _summary(records: Mapping[str, Record], link: Link) -> dict[str, Any]:
     """Where a step was redone under other settings, the newest record speaks."""
     summary: dict[str, Any] = {}
-    for record in sorted(records.values(), key=lambda record: record["provenance"]["finished"]):
-        prefix = "test" if record["step"] == "pretrain" else record["step"]
-        summary |= {f"{prefix}/{name}": measure["value"] for name, measure in record["measures"].items()}
-        summary[f"status/{record['name']}"] = record["status"]
-    details = records.get(PRETRAIN_RECORD, {}).get("details", {})
+    for record in sorted(records.values(), key=lambda record: record.provenance.finished):
+        prefix = "test" if record.step == "pretrain" else record.step
+        summary |= {f"{prefix}/{name}": measure.value for name, measure in record.measures.items()}
+        summary[f"status/{record.name}"] = record.status
+    details = records[PRETRAIN_RECORD].details if PRETRAIN_RECORD in records else {}
     summary |= {
         f"pretrain/{name}": value for name, value in details.items() if isinstance(value, int | float)
     }
@@ -163,24 +155,23 @@ def _summary(records: Mapping[str, Any], link: Link) -> dict[str, Any]:
 def _sweep_content(folder: Path) -> Content:
     """The manifest, with the records that no W&B run carries: shortcuts, and probes of released models."""
     path = _manifest_file(folder)
-    manifest = read_record(path)
+    manifest = read_manifest(path)
     loose = [
         record
-        for record in map(Path, named_records(manifest))
+        for record in map(Path, manifest.paths)
         if record.exists() and not read_link(record.parent).name
     ]
     files = {file.as_posix(): file.read_bytes() for file in (path, *loose)}
-    tables = {f"{sweep_key(manifest['name'])}/comparison": rows} if (rows := _comparison(manifest)) else {}
+    tables = {f"{sweep_key(manifest.name)}/comparison": rows} if (rows := _comparison(manifest)) else {}
     return Content(artifact_name("sweep", folder.name), SWEEP_TYPE, files, tables=tables)
 
 
-def _comparison(manifest: dict[str, Any]) -> list[dict[str, Any]]:
-    from analysis.errors import AnalysisError
+def _comparison(manifest: Manifest) -> list[dict[str, Any]]:
     from analysis.results import comparison_rows
 
     try:
-        return comparison_rows(Path(), manifest) if manifest["kind"] == "sweep" else []
-    except (AnalysisError, StudyError) as error:
+        return comparison_rows(Path(), manifest) if isinstance(manifest, SweepManifest) else []
+    except StudyError as error:
         return [{"no comparison": str(error)}]
 
 

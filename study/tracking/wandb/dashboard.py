@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from analysis.records import FORMAT_VERSION, read_json
 from study.config.schema import WandbSettings
 from study.errors import StudyError
 from study.files.atomic import Busy, locked, write_json
-from study.records import FORMAT_VERSION, read_record
 from study.tracking.wandb.account import (
     TRACKING,
     client_environment,
@@ -51,7 +51,7 @@ def build_workspace(entity: str, project: str, sweeps: Sequence[str]) -> Any:
 
 def save_workspace(settings: WandbSettings, sweeps: Sequence[str]) -> str:
     """Returns its address. Saving again replaces the view that was saved before."""
-    known = read_record(SAVED_VIEWS)["views"] if SAVED_VIEWS.exists() else {}
+    known = read_json(SAVED_VIEWS)["views"] if SAVED_VIEWS.exists() else {}
     entity, project = destination(settings)
     with scratch_folder() as scratch, client_session(Path(scratch), "online"):
         import wandb

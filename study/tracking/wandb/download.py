@@ -7,13 +7,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from analysis.manifests import MANIFESTS, parse_manifest
+from analysis.records import FORMAT_VERSION, read_json
 from study.errors import StudyError
 from study.files.atomic import write_bytes, write_json
-from study.records import FORMAT_VERSION, MANIFESTS, digest, named_records, read_record
+from study.records import RECORD_NAME, digest
 from study.tracking.wandb.account import client_session, reason, require_login, scratch_folder
 from study.tracking.wandb.content import RECORD_TYPE, SWEEP_TYPE, artifact_name
 from study.tracking.wandb.link import LINK_FILE
 
+_RECORD_PATH = re.compile(rf"runs/\w[\w.-]*/(?:{RECORD_NAME})")
 _MANIFEST_PATH = re.compile(rf"{MANIFESTS}/\w[\w.-]{{0,120}}\.json")
 
 log = logging.getLogger(__name__)
@@ -52,7 +55,10 @@ class _Project:
             files |= self._read(artifact, set(filter(_MANIFEST_PATH.fullmatch, artifact.manifest.entries)))
         if not files:
             raise StudyError(f"{self._name} holds no sweeps. Run `study sync` where they were trained.")
-        records = {path for manifest in files.values() for path in named_records(json.loads(manifest))}
+        records = set()
+        for name, manifest in files.items():
+            records |= set(parse_manifest(json.loads(manifest), f"{name} in {self._name}").paths)
+        records = set(filter(_RECORD_PATH.fullmatch, records))
         folders = {Path(path).parent for path in records}
         wanted = records | {(folder / LINK_FILE).as_posix() for folder in folders}
         runs = {artifact_name(RECORD_TYPE, folder.name) for folder in folders}
@@ -74,7 +80,7 @@ class _Project:
             if entry.ref is None:  # a reference could point at any file or address
                 path = Path(entry.download(str(self._scratch / "files"), skip_cache=True))
                 try:
-                    read_record(path)
+                    read_json(path)
                 except StudyError as error:
                     raise StudyError(str(error).replace(str(path), f"{name} in {self._name}")) from None
                 files[name] = path.read_bytes()
@@ -87,7 +93,7 @@ def _place(path: Path, content: bytes) -> None:
     if before == content:
         return
     if before is not None:
-        if path.parent.name != MANIFESTS.name and read_record(path).get("status") != "failed":
+        if path.parent.name != MANIFESTS.name and read_json(path).get("status") != "failed":
             log.warning("%s differs from the record in W&B. The local one is used.", path)
             return
         kept = path.with_suffix(f".{digest([before.hex()])[:8]}.replaced")

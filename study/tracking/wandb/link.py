@@ -10,11 +10,13 @@ from typing import Any
 
 from filelock import FileLock
 
+from analysis.records import FORMAT_VERSION, read_json
 from study.config.identity import canonical, identity
+from study.config.pretraining import InputSettings
 from study.config.resolve import resolve
-from study.config.schema import Config, WandbSettings
+from study.config.rules import pair_objective
+from study.config.schema import Config, WandbSettings, field_of
 from study.files.atomic import write_json
-from study.records import FORMAT_VERSION, read_record
 from study.runs import PlannedRun
 from study.tracking.wandb.account import destination
 
@@ -72,7 +74,7 @@ class Link:
 def read_link(folder: Path) -> Link:
     if not (folder / LINK_FILE).exists():
         return Link()
-    stored = read_record(folder / LINK_FILE)
+    stored = read_json(folder / LINK_FILE)
     return Link(**{each.name: stored[each.name] for each in dataclasses.fields(Link) if each.name in stored})
 
 
@@ -92,19 +94,29 @@ def arm_label(run: PlannedRun) -> str:
     """The same for every seed and sweep. The words may be cut short; the hash tells all arms apart."""
     config, usual = run.config, canonical(resolve({"scale": run.config.scale}))
     unusual = [
-        f"{key.split('.')[1]}={value}"
+        f"{key.split('.')[-1]}={value}"
         for key, value in canonical(config).items()
-        if key not in (*_NAMED_ANYWAY, "model.init") and value is not None and usual[key] not in (None, value)
+        if key not in (*_NAMED_ANYWAY, "model.init")
+        and value is not None
+        and _usual(key, usual) not in (None, value)
     ]
     words = " ".join([_objective_words(config), *(word for word in unusual if word != "tokens=0")])
     suffix = identity({**run.pretrain.settings, "seed": None})[:6]
     return f"{words[: LONGEST_LABEL - len(suffix) - 1].rstrip()} {suffix}"
 
 
+def _usual(key: str, usual: dict[str, Any]) -> Any:
+    field = field_of(key)
+    return usual.get(key, field and field.default)
+
+
 def _objective_words(config: Config) -> str:
     if not config.train.tokens:
         return "no pretraining"
     negatives = canonical(config)["input.negatives"]
-    pair = "" if config.objective.pair == "none" else "+sop" if negatives == "swapped" else "+nsp"
-    implied = negatives in (None, "random-document") or pair == "+sop"
+    pair = "" if config.objective.pair == "none" else f"+{config.objective.pair}"
+    entry = pair_objective(config)
+    implied = negatives in (None, InputSettings.negatives) or bool(
+        entry and entry.declared.negatives is not None
+    )
     return f"{config.objective.token}{pair} {config.input.format}" + ("" if implied else f" {negatives}")

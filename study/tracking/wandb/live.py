@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
+from analysis.records import FORMAT_VERSION
 from study.corpus.prepare import prepare
 from study.files.atomic import write_json
-from study.records import FORMAT_VERSION
 from study.runs import Job
 from study.tracking.wandb.account import agent_run_id, mode, reason
 from study.tracking.wandb.client import log_missing_rows, offline_run
@@ -97,16 +97,19 @@ def _uploading(job: Job) -> Iterator[None]:
 
 def _save_examples(job: Job) -> None:
     from study.formats.batches import Batches
-    from study.formats.samples import describe, samples
+    from study.objectives.samples import describe, samples
+    from study.training.pretrain import build_objective
 
     config, rows = job.config, []
     if config.train.tokens and config.wandb.examples:
         corpus = prepare(config.corpus)
-        for sample in itertools.islice(samples(Batches(config, corpus)), config.wandb.examples):
+        for sample in itertools.islice(
+            samples(Batches(config, corpus), build_objective(config, corpus)), config.wandb.examples
+        ):
             rows.append(
                 {
                     "tokens": len(sample["input_ids"]),
-                    "pair": {None: "", 0: "follows", 1: sample["negative"]}[sample["pair_label"]],
+                    "pair": {None: "", 0: "follows"}.get(sample["pair_label"], sample["negative"]),
                     "example": describe(sample, corpus),
                 }
             )

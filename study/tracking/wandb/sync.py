@@ -7,9 +7,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from analysis.manifests import read_manifest, read_manifests
 from study.config.schema import WandbSettings
 from study.files.atomic import Busy, locked
-from study.records import MANIFESTS, RUNS, manifest_path, named_records, read_record
+from study.records import RUNS, manifest_path
 from study.runs import Job
 from study.tracking.wandb.account import agent_run_id, mode, reason
 from study.tracking.wandb.client import rewrite_offline_run
@@ -41,10 +42,10 @@ def after_sweep(sweeps: Sequence[str], jobs: Sequence[Job]) -> None:
 
 def sync(settings: WandbSettings, *, everything: bool = False) -> Synced:
     """Uploads from the records, and not from the client's own files, which a killed run leaves broken."""
-    manifests, sweeps = sorted(MANIFESTS.glob("*.json")), defaultdict(list)
-    for manifest in map(read_record, manifests):
-        for record in named_records(manifest):
-            sweeps[Path(record).parent].append(manifest["name"])
+    manifests, sweeps = read_manifests(), defaultdict(list)
+    for manifest in manifests.values():
+        for record in manifest.paths:
+            sweeps[Path(record).parent].append(manifest.name)
     folders = logged_runs()
     for folder in folders:
         with editing_link(folder) as link:
@@ -93,14 +94,14 @@ def _relabel(job: Job) -> None:
 
 def _sweep_folder(path: Path, settings: WandbSettings) -> Path:
     """Online, a sweep has a run of its own beside its runs, for its manifest and its comparison table."""
-    folder, manifest = SWEEP_FOLDERS / path.stem, read_record(path)
-    runs = (read_link(Path(record).parent) for record in named_records(manifest))
+    folder, manifest = SWEEP_FOLDERS / path.stem, read_manifest(path)
+    runs = (read_link(Path(record).parent) for record in manifest.paths)
     first = next((run for run in runs if run.name), Link())
     with editing_link(folder) as link:
         link.entity, link.project = link.entity or first.entity, link.project or first.project
         link.apply(settings)
-        link.tag([manifest["name"]])
-        link.name, link.group, link.job_type = f"{manifest['name']} comparison", "comparisons", "sweep"
+        link.tag([manifest.name])
+        link.name, link.group, link.job_type = f"{manifest.name} comparison", "comparisons", "sweep"
     return folder
 
 

@@ -1,9 +1,10 @@
 """Training examples one at a time, as data and as text for a person to read."""
 
+import dataclasses
 import itertools
 import textwrap
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,27 +14,22 @@ from study.corpus.store import Corpus
 from study.formats.batches import Batches
 from study.formats.examples import Examples
 from study.formats.rows import Rows, documents_at
-from study.formats.views import View, masked_view, permuted_view, visibility
+from study.formats.views import View, visibility
+from study.negatives.base import Negative
 
-# The built-in objectives' views, so that showing them does not import Lightning.
-_VIEWS = {"mlm": masked_view, "plm": permuted_view}
-_FALSE_PAIRS = {
-    "random-document": "B comes from a random other document",
-    "similar-document": "B comes from another document on a similar topic",
-    "same-document": "B comes from a distant part of the same document",
-    "swapped": "the two segments are swapped",
-}
+if TYPE_CHECKING:
+    from study.objectives.base import Objective
+
 _GRID_ROWS = 12
 
 
-def samples(batches: Batches) -> Iterator[dict[str, Any]]:
+def samples(batches: Batches, objective: "Objective") -> Iterator[dict[str, Any]]:
     """The rows of the run's steps, from its first."""
-    name = batches.config.objective.token
-    view_of: Callable[[Examples], View] = _VIEWS.get(name) or registry.load("objectives", name).view
     for step in itertools.count():
         rows = batches.rows(step)
         examples = batches.examples(step, rows)
-        view = view_of(examples)
+        examples = dataclasses.replace(examples, is_target=objective.targets(examples))
+        view = objective.view(examples)
         for row in range(len(rows)):
             yield _sample(batches.config, batches.corpus, rows, examples, view, row)
 
@@ -45,9 +41,10 @@ def _sample(
     spans = np.flatnonzero(rows.row == row)
     documents = documents_at(split, rows.starts[spans]).tolist()
     label = None if rows.labels is None else int(rows.labels[row])
-    negative = config.input.negatives if label else None
-    if negative == "swapped" and documents[0] != documents[1]:  # ALBERT's fallback for a lone sentence
-        negative = "random-document"
+    kinds = config.input.kinds
+    negative = kinds[label - 1] if label and label <= len(kinds) else None
+    if negative and _negative(negative).swaps and documents[0] != documents[-1]:
+        negative = "random-document"  # ALBERT's fallback for a lone sentence
     targets = at & examples.is_target
     return {
         "input_ids": view.input_ids[at].tolist(),
@@ -56,6 +53,9 @@ def _sample(
         "pair_label": label,
         "negative": negative,
         "ranks": None if view.ranks is None else view.ranks[at].tolist(),
+        "read_at": None
+        if view.read_at is None
+        else tokens.positions[view.read_at[at[examples.is_target]]].tolist(),
         "segments": [
             {"document": document, "text": corpus.decode(split.tokens[rows.starts[span] : rows.stops[span]])}
             for span, document in zip(spans, documents, strict=True)
@@ -68,11 +68,15 @@ def describe(sample: dict[str, Any], corpus: Corpus) -> str:
     if label is None:
         meaning = "no pair label"
     else:
-        meaning = f"label {label}: {_FALSE_PAIRS[sample['negative']] if label else 'B follows A'}"
+        meaning = f"label {label}: {_negative(sample['negative']).false_pair if label else 'B follows A'}"
     lines = [f"{len(pieces)} tokens, {len(sample['targets'])} targets, {meaning}"]
     for index, segment in enumerate(sample["segments"]):
-        name = "Text" if label is None else "AB"[index]
+        name = "Text" if label is None else chr(ord("A") + index)
         lines.append(_wrapped(f"{name} (document {segment['document']}): {segment['text']}"))
+    if sample["read_at"] is not None:
+        return "\n".join(
+            [*lines, _wrapped(f"Input, where a target is predicted from another token: {' '.join(pieces)}")]
+        )
     shown = list(pieces)
     for position, true_id in sample["targets"]:
         answer = corpus.pieces([true_id])[0]
@@ -81,6 +85,10 @@ def describe(sample: dict[str, Any], corpus: Corpus) -> str:
     legend = "{target #rank}" if sample["ranks"] else "{shown>answer}"
     lines.append(_wrapped(f"Input, with {legend}: {' '.join(shown)}"))
     return "\n".join(lines + (_who_sees_whom(sample, pieces) if sample["ranks"] else []))
+
+
+def _negative(kind: str | None) -> type[Negative]:
+    return registry.get(registry.NEGATIVE, kind).declared if kind else Negative
 
 
 def _who_sees_whom(sample: dict[str, Any], pieces: list[str]) -> list[str]:

@@ -1,15 +1,18 @@
 """Scores a frozen model on held-out pairs of every kind, with its own pair head and with a refitted one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
 
+from analysis.records import Measure
+from study import registry
 from study.config.schema import Config
 from study.corpus.store import Corpus
 from study.errors import StudyError
 from study.model.heads import SegmentsHead
 from study.model.loading import LoadedModel
+from study.objectives.pair import PairObjective, PairSetup
 from study.probes.frozen import Features, encode, fit_head
 from study.probes.interventions import (
     PairIds,
@@ -20,8 +23,8 @@ from study.probes.interventions import (
     shuffle_words,
     stored_ids,
 )
-from study.probes.pairs import Pairs, distinct, probe_set
-from study.records import Measure, StepResult
+from study.probes.pair_sets import Pairs, distinct, probe_set
+from study.records import StepResult
 from study.training.trainer import pick_device
 
 FEWEST_FITTED = 100  # boundaries
@@ -33,22 +36,30 @@ def probe(model: LoadedModel, corpus: Corpus, config: Config) -> StepResult:
     # As many boundaries to fit as to score, up to 1,000; beyond that, half as many.
     pairs = probe_set(corpus, config, max(FEWEST_FITTED, min(boundaries, 1000), boundaries // 2))
     measures: dict[str, Measure] = {}
-    penalties = {}
+    penalties, (own, about_own) = {}, _own_head(model)
     for intervention in (None, *sorted(set(config.probe.interventions))) if pairs.test else ():
         fitted, scored = (
             dict(_features(model, corpus, config, each, intervention))
             for each in (pairs.validation, pairs.test)
         )
+        as_trained = scored
+        if own is not None and model.own_attention:
+            as_trained = dict(_features(model, corpus, config, pairs.test, intervention, model.own_attention))
         for kind, test in pairs.test.items():
             name, validation = f"{kind}/{intervention}" if intervention else kind, pairs.validation[kind]
-            if model.pair_head is not None:
-                measures[f"own/{name}"] = test.measure(_own_calls(model.pair_head, scored[kind]), corpus)
+            with torch.no_grad():
+                calls = None if own is None else own.calls_false(*as_trained[kind], kind)
+            if calls is not None:
+                measures[f"own/{name}"] = test.measure(calls.numpy(), corpus)
+            elif own is not None:
+                about_own = "missing: its pair objective has no method `calls_false`"
             head = fit_head(fitted[kind].flat(), validation.false, validation.documents)
             measures[f"refit/{name}"] = test.measure(head.calls_false(scored[kind].flat()), corpus)
             penalties[name] = head.penalty
     details = {
         "model": model.name,
-        "own_head": _describe_head(model),
+        "own_head": about_own,
+        "negatives": {kind: registry.get(registry.NEGATIVE, kind).title for kind in pairs.test},
         "trained_on": model.trained_on,
         "fitted_boundaries": {kind: len(each) // 2 for kind, each in pairs.validation.items()},
         "penalties": penalties,
@@ -66,7 +77,12 @@ def _check_length(model: LoadedModel, config: Config) -> None:
 
 
 def _features(
-    model: LoadedModel, corpus: Corpus, config: Config, sets: Mapping[str, Pairs], intervention: str | None
+    model: LoadedModel,
+    corpus: Corpus,
+    config: Config,
+    sets: Mapping[str, Pairs],
+    intervention: str | None,
+    attention: Sequence[str] = (),
 ) -> Iterator[tuple[str, Features]]:
     split, once = next(iter(sets.values())).split, distinct(sets.values())
     rows: list[PairIds]
@@ -81,19 +97,30 @@ def _features(
             rows = hide_shared(segments, once.pairs, common, model.special.mask)
         else:
             rows = _paired([segment.ids for segment in segments], once.pairs)
-    return zip(sets, map(encode(model, rows, pick_device(config)).take, once.of_kind), strict=True)
+    return zip(sets, map(encode(model, rows, pick_device(config), attention).take, once.of_kind), strict=True)
 
 
 def _paired(ids: list[np.ndarray], pairs: np.ndarray) -> list[PairIds]:
     return [(ids[a], ids[b]) for a, b in pairs.tolist()]
 
 
-@torch.no_grad()
-def _own_calls(head: torch.nn.Module, features: Features) -> np.ndarray:
-    return head.cpu().eval()(*features).argmax(1).bool().numpy()
-
-
-def _describe_head(model: LoadedModel) -> str:
+def _own_head(model: LoadedModel) -> tuple[PairObjective | None, str]:
+    """The model's pair objective, and a few words on it or on why there is none."""
+    if model.pair_setup:
+        setup = PairSetup(**model.pair_setup)
+        if setup.name not in registry.entries(registry.PAIR):
+            return None, f"missing: this workspace lacks the pair objective {setup.name}"
+        own = setup.build(model.hidden_size)
+        try:
+            own.load_state_dict(model.pair_weights)
+        except RuntimeError:
+            return None, f"missing: the pair objective {setup.name} has changed since it was trained"
+        return own.eval(), f"trained, by {setup.name}"
     if model.pair_head is None:
-        return "missing: the checkpoint holds no trained pair head"
-    return f"trained, on {'the segment means' if isinstance(model.pair_head, SegmentsHead) else '[CLS]'}"
+        return None, "missing: the checkpoint holds no trained pair head"
+    # Two classes, whichever negative they were trained on: NSP and SOP judge a pair alike.
+    own = PairSetup("nsp", "cls", negatives=[""]).build(model.hidden_size, model.pair_head.cpu())
+    return (
+        own.eval(),
+        f"trained, on {'the segment means' if isinstance(model.pair_head, SegmentsHead) else '[CLS]'}",
+    )

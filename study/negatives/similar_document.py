@@ -1,18 +1,43 @@
-"""Each document's nearest neighbours by TF-IDF cosine, for `similar-document` negatives.
+"""B comes from one of the documents nearest to A's by TF-IDF cosine, so its topic tells less.
 
 Terms are the tokenizer's pieces. A document keeps only its heaviest terms, which carry its topic and make the
 search cheap; neighbours are found when first asked for.
 """
 
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 import numpy as np
-from scipy import sparse
 
 from study.corpus.store import Split
+from study.negatives.base import Negative
+
+if TYPE_CHECKING:  # scipy is slow to import, and every command reads this file
+    from scipy import sparse
 
 NEIGHBOURS = 5
 TERMS_KEPT = 64
 _DOCUMENTS_AT_ONCE = 512
 _QUERIES_AT_ONCE = 32
+
+
+class SimilarDocument(Negative):
+    title = "similar document"
+    false_pair = "B comes from another document on a similar topic"
+    depends_on_size = True
+    place = 2
+
+    def draw(self, first: np.ndarray, cut: np.ndarray, rng: np.random.Generator, tries: int) -> np.ndarray:
+        self.require_two_documents()
+        which, where = rng.random((2, len(first), tries))
+        near = self._neighbours.of(self.document_of(first))
+        return self.start_in(
+            np.take_along_axis(near, (which * near.shape[1]).astype(np.int64), axis=1), where
+        )
+
+    @cached_property
+    def _neighbours(self) -> "Neighbours":
+        return Neighbours(self.split, np.flatnonzero(self.start_counts))
 
 
 class Neighbours:
@@ -39,7 +64,9 @@ class Neighbours:
         return self.documents[self._table[asked]]
 
 
-def _vectors(split: Split) -> sparse.csr_array:
+def _vectors(split: Split) -> "sparse.csr_array":
+    from scipy import sparse
+
     bounds = split.sentence_starts[split.document_starts]
     chunks = [
         bounds[at : at + _DOCUMENTS_AT_ONCE + 1] for at in range(0, len(bounds) - 1, _DOCUMENTS_AT_ONCE)
@@ -50,7 +77,9 @@ def _vectors(split: Split) -> sparse.csr_array:
     return sparse.vstack([_heaviest(_counts(split, chunk, terms), rarity) for chunk in chunks], format="csr")
 
 
-def _counts(split: Split, bounds: np.ndarray, terms: int) -> sparse.csr_array:
+def _counts(split: Split, bounds: np.ndarray, terms: int) -> "sparse.csr_array":
+    from scipy import sparse
+
     tokens = np.array(split.tokens[bounds[0] : bounds[-1]], dtype=np.int32)
     ones = np.ones(len(tokens), np.float32)
     counts = sparse.csr_array((ones, tokens, bounds - bounds[0]), shape=(len(bounds) - 1, terms))
@@ -58,7 +87,9 @@ def _counts(split: Split, bounds: np.ndarray, terms: int) -> sparse.csr_array:
     return counts
 
 
-def _heaviest(counts: sparse.csr_array, rarity: np.ndarray) -> sparse.csr_array:
+def _heaviest(counts: "sparse.csr_array", rarity: np.ndarray) -> "sparse.csr_array":
+    from scipy import sparse
+
     weights = (1 + np.log(counts.data)) * rarity[counts.indices]
     row = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
     order = np.argsort(row - weights / (weights.max() + 1), kind="stable")
@@ -66,3 +97,6 @@ def _heaviest(counts: sparse.csr_array, rarity: np.ndarray) -> sparse.csr_array:
     norms = np.sqrt(np.bincount(row[kept], weights[kept] ** 2)) + 1e-12
     values = (weights[kept] / norms[row[kept]]).astype(np.float32)
     return sparse.csr_array((values, (row[kept], counts.indices[kept])), shape=counts.shape)
+
+
+NEGATIVE = SimilarDocument

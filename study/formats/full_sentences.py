@@ -1,23 +1,24 @@
-"""RoBERTa's packed formats: consecutive whole sentences, with no pair and one token type.
+"""RoBERTa's full-sentences: consecutive whole sentences, with no pair and one token type.
 
-Packing is greedy and the same in every epoch. A sentence longer than a row stands alone and loses its end.
+A row runs on into the next document, after one more [SEP]. Packing is greedy and the same in every epoch. A
+sentence longer than a row stands alone and loses its end.
+
 Unlike fairseq we put no separator between sentences, which would be a second change from segment-pair.
 """
 
 import numpy as np
 
-from study.config.pretraining import InputSettings
 from study.corpus.store import Split
-from study.formats.rows import Draw, Format, Rows, documents_of, long_sentence_notes
+from study.formats.rows import Draw, Format, Rows, RowSettings, documents_of, long_sentence_notes
 
 
 class FullSentences(Format):
-    """Rows run on into the next document, after one more [SEP]."""
-
+    title = "full-sentences"
+    place = 3
     paired = False
     crosses_documents = True
 
-    def __init__(self, split: Split, settings: InputSettings, seed: int) -> None:
+    def __init__(self, split: Split, settings: RowSettings, seed: int) -> None:
         super().__init__(split, settings, seed)
         self.room = settings.max_length - 2
         self._row_starts = self._pack()
@@ -56,7 +57,4 @@ class FullSentences(Format):
         return np.array(starts)
 
 
-class DocSentences(FullSentences):
-    """Rows stop at the end of their document."""
-
-    crosses_documents = False
+FORMAT = FullSentences

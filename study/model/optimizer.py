@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from study.config.pretraining import TrainSettings
-from study.model.network import Network
+from study.model.encoder import Attention, FeedForward
 from study.model.products import product, suits_onednn
 
 MUON_MOMENTUM = 0.95
@@ -47,16 +47,16 @@ def _orthogonalise_alone(matrix: Tensor) -> Tensor:
 class Optimizer(torch.optim.AdamW):
     """torch's own Muon works one matrix at a time in bf16, which is slow on a CPU; this one stacks them."""
 
-    def __init__(self, network: Network, settings: TrainSettings) -> None:
-        self.settings, self.weights, self.muon_rate = settings, list(network.parameters()), 0.0
-        blocks = nn.ModuleList([*network.encoder.attentions, *network.encoder.feed_forwards])
+    def __init__(self, module: nn.Module, settings: TrainSettings) -> None:
+        self.settings, self.weights, self.muon_rate = settings, list(module.parameters()), 0.0
+        blocks = nn.ModuleList(each for each in module.modules() if isinstance(each, Attention | FeedForward))
         named = blocks.named_parameters() if settings.optimizer == "muon" else ()
         self.muon = {name: weight for name, weight in named if weight.ndim == 2}
         self.momenta = [torch.zeros_like(weight) for weight in self.muon.values()]
         rest = [weight for weight in self.weights if not any(weight is other for other in self.muon.values())]
         groups = [
             {"params": [weight for weight in rest if weight.ndim > 1], "weight_decay": settings.weight_decay},
-            {"params": [weight for weight in rest if weight.ndim == 1], "weight_decay": 0.0},
+            {"params": [weight for weight in rest if weight.ndim <= 1], "weight_decay": 0.0},
         ]
         super().__init__(groups, settings.learning_rate, betas=(0.9, settings.beta2), eps=1e-6, fused=True)
 
@@ -90,7 +90,8 @@ class Optimizer(torch.optim.AdamW):
     def _muon_step(self) -> None:
         by_shape: dict[tuple[torch.Size, float], list[tuple[Tensor, Tensor]]] = defaultdict(list)
         for (name, weight), momentum in zip(self.muon.items(), self.momenta, strict=True):
-            assert weight.grad is not None
+            if weight.grad is None:  # frozen, or unused in this step
+                continue
             update = weight.grad.lerp(momentum.lerp_(weight.grad, 1 - MUON_MOMENTUM), MUON_MOMENTUM)
             weight.mul_(1 - self.muon_rate * self.settings.weight_decay)
             pieces = 3 if "qkv" in name else 1  # queries, keys and values are three matrices in one tensor

@@ -1,0 +1,169 @@
+"""A manifest says which records make up a sweep. This is its one definition. See docs/records.md."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator
+
+from analysis.errors import StudyError
+from analysis.records import FORMAT_VERSION, parse, read_json
+
+MANIFESTS = Path("manifests")
+
+
+def _inside(given: str) -> str:
+    path = PurePosixPath(given)
+    if "\\" in given:
+        raise ValueError(f"'{given}' has backslashes, where a path takes /")
+    if path.is_absolute() or ".." in path.parts:
+        raise ValueError(f"'{given}' lies outside the folder of records")
+    if len(path.parts) < 3 or path.parts[0] != "runs" or path.suffix != ".json":
+        raise ValueError(f"'{given}' is not the path of a record, which is runs/FOLDER/NAME.json")
+    return path.as_posix()
+
+
+RecordPath = Annotated[str, AfterValidator(_inside)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListedRun:
+    """A path that names no file is a missing run; None is a step that was not asked for."""
+
+    seed: int
+    stale: bool = False
+    pretrain: RecordPath
+    probe: RecordPath | None = None
+    shortcuts: RecordPath | None = None
+    tasks: dict[str, RecordPath | None]
+    probes: dict[str, RecordPath] = field(default_factory=dict)  # those beside the pair probe
+
+    @property
+    def paths(self) -> dict[str, str]:
+        """By step: "pretrain", "probe", "shortcuts", "probe NAME" or "task NAME"."""
+        named = {"pretrain": self.pretrain, "probe": self.probe, "shortcuts": self.shortcuts}
+        named |= {f"probe {name}": path for name, path in self.probes.items()}
+        named |= {f"task {name}": path for name, path in self.tasks.items()}
+        return {step: path for step, path in named.items() if path}
+
+    @property
+    def folder(self) -> str:
+        return str(PurePosixPath(self.pretrain).parent)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    search: str  # an id that all arms share, as they must the space, the trials and the seeds
+    space: dict[str, Any]
+    trials: int
+    seeds: list[int]
+    settings: dict[str, Any]
+    at_edge: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListedArm:
+    name: str
+    levels: dict[str, Any]
+    tuning: Tuning | None = None
+    implied: list[str] = field(default_factory=list)  # settings that its factor's value fixes as well
+    also_differs: list[str] = field(default_factory=list)  # from the control, in words
+    runs: list[ListedRun]
+    untrained: list[ListedRun]
+
+    def __post_init__(self) -> None:
+        if any(len({run.seed for run in runs}) < len(runs) for runs in (self.runs, self.untrained)):
+            raise ValueError("an arm lists one seed twice")
+
+
+@dataclass(frozen=True)
+class Factor:
+    name: str
+    values: list[Any]
+    settings: list[str]  # the recorded ones that it may change
+
+
+@dataclass(frozen=True)
+class Margins:
+    points: float
+    nats: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepManifest:
+    kind: Literal["sweep"] = "sweep"
+    name: str
+    description: str | None = ""
+    scale: str
+    corpus: str
+    design: str
+    factors: list[Factor]
+    seeds: list[int]
+    late_seeds: list[int] = field(default_factory=list)
+    margins: Margins
+    variant_of: str | None = None
+    comparison: str  # a hash of the arms' settings without their seeds
+    finished_steps: int = 0  # it changes as work is done, which is how DVC learns that the report is due
+    arms: list[ListedArm]  # the control first
+
+    def __post_init__(self) -> None:
+        if not self.arms or len({arm.name for arm in self.arms}) < len(self.arms):
+            raise ValueError("it needs at least one arm, and a different name for each")
+        for arm in self.arms:
+            if lacking := [factor.name for factor in self.factors if factor.name not in arm.levels]:
+                raise ValueError(f"the levels of the arm {arm.name} lack '{lacking[0]}'")
+
+    @property
+    def runs(self) -> Iterator[ListedRun]:
+        return (run for arm in self.arms for run in arm.runs + arm.untrained)
+
+    @property
+    def paths(self) -> list[str]:
+        return sorted({path for run in self.runs for path in run.paths.values()})
+
+
+@dataclass(frozen=True)
+class ListedModel:
+    name: str
+    probe: RecordPath
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReleasedManifest:
+    kind: Literal["released"] = "released"
+    name: str
+    corpus: str
+    shortcuts: RecordPath | None = None
+    models: list[ListedModel]
+
+    @property
+    def paths(self) -> list[str]:
+        return sorted(filter(None, {self.shortcuts, *(model.probe for model in self.models)}))
+
+
+Manifest = SweepManifest | ReleasedManifest
+
+
+def as_json(manifest: Manifest) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, **asdict(manifest)}
+
+
+def read_manifest(path: Path) -> Manifest:
+    return parse_manifest(read_json(path), path)
+
+
+def parse_manifest(content: dict[str, Any], source: object) -> Manifest:
+    if content.get("kind") == "released":
+        return parse(ReleasedManifest, content, source, "manifest")
+    if "kind" not in content:
+        raise StudyError(f"{source}: this manifest lacks the field 'kind'.")
+    return parse(SweepManifest, content, source, "manifest")
+
+
+def read_manifests(root: Path = Path()) -> dict[Path, Manifest]:
+    return {path: read_manifest(path) for path in sorted((root / MANIFESTS).glob("[!.]*.json"))}
+
+
+def sweep_manifests(root: Path = Path()) -> list[SweepManifest]:
+    return [each for each in read_manifests(root).values() if isinstance(each, SweepManifest)]

@@ -1,0 +1,1 @@
+"""Where a false B comes from: one file for each kind of negative."""

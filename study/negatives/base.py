@@ -1,0 +1,87 @@
+"""What a kind of negative is: the boundaries that it can use, how it draws a false B, and its words.
+
+A negative works on sentence numbers. A holds the sentences from `first` up to `cut`, and the true B starts at
+`cut`. The format fills the false B from the sentence that is drawn, by the same rule as a true one.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from study.corpus.store import Split
+from study.errors import StudyError
+from study.registry import Component
+
+
+@dataclass(frozen=True)
+class Text:
+    """What a format tells its negatives."""
+
+    split: Split
+    boundaries: np.ndarray | None  # where a true B may start; None in the papers' construction
+    half_row: int  # tokens
+    longest_b: int
+
+
+class Negative(Component):
+    false_pair: ClassVar[str] = "B does not follow A"  # as `study samples` says it
+    column: ClassVar[str] = ""  # its name in `study probe`, if not its own
+    swaps: ClassVar[bool] = False  # the false pair is B and then A, and nothing is drawn
+    depends_on_size: ClassVar[bool] = False  # harder among more documents, so shortcuts train on as few
+    boundaries: ClassVar[str] = ""  # in this package, the name of those that `usable` keeps
+    gap = 0  # tokens that a B from earlier in A's document must stay clear of A
+
+    def __init__(self, name: str, text: Text, settings: Any) -> None:
+        self.name, self.text, self.split, self.settings = name, text, text.split, settings
+        sentences = self.split.document_starts
+        # Where a false B may start: like a true one at a boundary, or in the papers' code at any sentence.
+        self.starts = np.arange(sentences[-1]) if text.boundaries is None else text.boundaries
+        self.starts_before = np.searchsorted(self.starts, sentences)  # [documents + 1]
+        self.start_counts = np.diff(self.starts_before)
+
+    def usable(self, first: np.ndarray, cut: np.ndarray) -> np.ndarray:
+        """For each A, whether it has a negative of this kind."""
+        return np.ones(len(cut), bool)
+
+    def draw(self, first: np.ndarray, cut: np.ndarray, rng: np.random.Generator, tries: int) -> np.ndarray:
+        """[rows, tries] sentences at which a false B may start. The format keeps the nearest in length."""
+        raise NotImplementedError(f"the negative {self.name} needs a method `draw`")
+
+    def document_of(self, sentences: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.split.document_starts, sentences, "right") - 1
+
+    def start_in(self, documents: np.ndarray, where: np.ndarray) -> np.ndarray:
+        """One of each document's starts, chosen by a number from 0 up to 1."""
+        return self.starts[
+            self.starts_before[documents] + (where * self.start_counts[documents]).astype(np.int64)
+        ]
+
+    def require_two_documents(self) -> None:
+        if np.count_nonzero(self.start_counts) < 2:
+            raise StudyError(f"input.negatives={self.name} needs at least two documents to draw pairs from.")
+
+    @classmethod
+    def is_limited(cls) -> bool:
+        return cls.usable is not Negative.usable
+
+    def checked_draw(
+        self, first: np.ndarray, cut: np.ndarray, rng: np.random.Generator, tries: int
+    ) -> np.ndarray:
+        drawn = np.asarray(self.draw(first, cut, rng, tries))
+        problem = ""
+        if drawn.dtype.kind not in "iu" or drawn.ndim not in (1, 2) or len(drawn) != len(cut):
+            problem = (
+                f"{drawn.dtype} of shape {drawn.shape}, not sentence numbers of shape {(len(cut), tries)}"
+            )
+        elif (drawn := drawn.reshape(len(cut), -1)).min() < 0 or drawn.max() >= self.split.document_starts[
+            -1
+        ]:
+            problem = "a sentence outside the split. Its `usable` can leave such boundaries out"
+        elif ((first[:, None] <= drawn) & (drawn <= cut[:, None])).any():
+            problem = (
+                "the true B, or a sentence of A, as a false B. Its `usable` can leave such boundaries out"
+            )
+        if problem:
+            raise StudyError(f"the negative {self.name} drew {problem}.")
+        return drawn

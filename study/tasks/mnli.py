@@ -1,0 +1,53 @@
+"""Matched MNLI, from GLUE's files or the Hub's columns."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from study.tasks.classification import Classification, plain_label
+from study.tasks.sources import HubSplit, PlacedValues, Source
+
+logger = logging.getLogger(__name__)
+
+
+class Mnli(Classification):
+    title = "MNLI-m"
+    place = 2
+    labels = ("entailment", "neutral", "contradiction")  # the Hub's order
+    columns = {
+        "text": ("sentence1", "premise"),
+        "pair": ("sentence2", "hypothesis"),
+        "label": ("gold_label", "label"),
+    }
+    id_columns = ("idx", "index")
+    quoted_tsv = False
+    hub = {
+        "train": HubSplit("nyu-mll/glue", "mnli", "train"),
+        "dev": HubSplit("nyu-mll/glue", "mnli", "validation_matched"),
+    }
+    files = {
+        "train": ("train", "train-00000-of-00001"),
+        "dev": ("dev_matched", "validation_matched-00000-of-00001"),
+    }
+    official_sizes = {"train": 392_702, "dev": 9815}
+    split_names = {"train": "train", "dev": "dev-matched"}
+
+    def by_role(self, values: Mapping[str, Any], place: str) -> dict[str, str]:
+        """Only the Hub's columns may number the labels: BERT's code numbers them in another order."""
+        found = super().by_role(values, place)
+        label = plain_label(found["label"])
+        if "premise" in values and label in ("0", "1", "2"):
+            found["label"] = Mnli.labels[int(label)]
+        return found
+
+    def rows(self, source: Source) -> list[PlacedValues]:
+        rows = super().rows(source)
+        agreed = [(place, values) for place, values in rows if values["label"] != "-"]
+        if len(agreed) < len(rows):
+            logger.info(
+                f"{source}: left out {len(rows) - len(agreed):,} pairs without a gold label, as GLUE does."
+            )
+        return agreed
+
+
+TASK = Mnli

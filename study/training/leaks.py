@@ -1,0 +1,199 @@
+"""Before an objective trains: does a prediction depend on the token that it predicts?
+
+The test changes a target's true token and nothing that the objective may show, and runs the objective again.
+Whatever the encoder or the token head then computes for that target must be the same. It looks at what is
+computed and not at the view, so it also finds a token that gets through by attention or by another route.
+"""
+
+import contextlib
+import dataclasses
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from study import registry
+from study.corpus.store import Corpus
+from study.errors import StudyError
+from study.formats.batches import Batches, step_count
+from study.formats.examples import Examples
+from study.model.packed import Batch
+from study.objectives.base import Objective
+from study.rng import stream
+from study.training.data import Parts
+from study.training.evaluation import cloze_examples, cloze_rows
+
+TOKENS_AT_ONCE = 2048
+STAGES = 3  # the first, the middle and the last step, since an objective may change as it goes
+PASSES = 3  # at each stage. A pass tries one target of each row, as targets may depend on one another
+_ROUNDING = 1e-6
+
+Observe = Callable[[Examples], Tensor]  # [targets, anything]
+
+
+def check_for_leaks(objective: Objective, corpus: Corpus) -> None:
+    """This disturbs the objective's weights, so give it one that will not be trained."""
+    config, parts = objective.config, Parts(objective, Batches(objective.config, corpus))
+    with _own_random_numbers():
+        for weight in objective.parameters():
+            if not weight.any():  # a gate that starts shut would hide whatever it later lets through
+                weight.data.normal_(std=0.02)
+        for step in np.unique(np.linspace(0, step_count(config) - 1, STAGES).astype(int)).tolist():
+            _check_training(objective.train(), parts, step)
+        if objective.predicts_tokens:
+            rows, positions = cloze_rows(corpus, "validation", 8, config.input.max_length)
+            examples = cloze_examples(corpus, "validation", rows, positions)
+
+            def observe(shown: Examples) -> Tensor:
+                return objective.token_logits(parts.batch(shown, {}).to(objective.device).packed).detach()
+
+            _check_targets(objective.eval(), parts, examples, examples.is_target, observe, "on the cloze set")
+
+
+def _check_training(objective: Objective, parts: Parts, step: int) -> None:
+    rows = parts.batches.rows(step)
+    rows = rows.select((np.cumsum(rows.lengths) <= TOKENS_AT_ONCE) | (np.arange(len(rows)) < 4))
+    masked = parts.batches.examples(step, rows)
+    examples = dataclasses.replace(masked, is_target=objective.targets(masked))
+    totals = parts.count(rows, examples)
+
+    def observe(shown: Examples) -> Tensor:
+        return _predictions(objective, parts.batch(shown, totals, step).to(objective.device))[0]
+
+    _check_targets(objective, parts, examples, masked.is_target, observe, "in training")
+    if objective.pair is not None and examples.labels is not None:
+        rotated = dataclasses.replace(examples, labels=(examples.labels + 1) % objective.pair.classes)
+        first, again, other = (
+            _predictions(objective, parts.batch(each, totals, step).to(objective.device))[1]
+            for each in (examples, examples, rotated)
+        )
+        if not _moved(first, again).any() and _moved(first, other).any():
+            raise StudyError(
+                f"objective.token={objective.config.objective.token} with objective.pair="
+                f"{objective.config.objective.pair} leaks: what it predicts of a pair changes with the label."
+            )
+
+
+def _check_targets(
+    objective: Objective, parts: Parts, examples: Examples, hidden: np.ndarray, observe: Observe, when: str
+) -> None:
+    """`hidden` are the tokens for which `masked_ids` stands in. Elsewhere it holds the token itself."""
+    tokens, rng = examples.tokens, stream(0, "leaks")
+    declared = objective.shown(examples) & objective.training
+    eligible = np.flatnonzero(examples.is_target & tokens.is_text & ~declared)
+    others = (tokens.ids + 1 + rng.integers(len(objective.network.words) - 1, size=len(tokens.ids))) % len(
+        objective.network.words
+    )
+
+    def changed(places: np.ndarray) -> Examples:
+        ids = tokens.ids.copy()
+        ids[places] = others[places]
+        masked_ids = np.where(hidden, examples.masked_ids, ids)
+        return dataclasses.replace(
+            examples, tokens=dataclasses.replace(tokens, ids=ids), masked_ids=masked_ids
+        )
+
+    def leaking(places: np.ndarray) -> np.ndarray:
+        return places[(_moved(before, _seeded(observe, changed(places))) & steady)[numbers[places]]]
+
+    before, numbers = _seeded(observe, examples), np.cumsum(examples.is_target) - 1
+    steady = ~_moved(before, _seeded(observe, examples))
+    # A target whose own input follows its token goes first, so that even a rare slip of that kind is tried.
+    follows = (
+        _seeded(objective.view, changed(eligible)).input_ids != _seeded(objective.view, examples).input_ids
+    )
+    for _ in range(PASSES):
+        order = eligible[np.argsort(rng.random(len(eligible)) - follows[eligible])]
+        tried = order[np.unique(tokens.row[order], return_index=True)[1]]
+        # Alone once more, in case it was another row's change that moved it.
+        if len(found := leaking(tried) if len(tried) else tried) and any(
+            len(leaking(at[None])) for at in found[:3]
+        ):
+            entry = registry.get(registry.TOKEN, objective.config.objective.token)
+            raise StudyError(
+                f"{f'{entry.path}: ' * entry.is_plugin}the objective {entry.name} leaks: {when}, its "
+                f"prediction of a token depends on that very token, for {len(found)} of the {len(tried)} "
+                "targets tried. " + _advice(objective)
+            )
+
+
+def _advice(objective: Objective) -> str:
+    if objective.training:
+        return (
+            "Show the encoder `examples.masked_ids`, or declare what it is meant to see in a method `shown`."
+        )
+    return "If it cannot score a token without seeing it, set `predicts_tokens = False`."
+
+
+def _predictions(objective: Objective, batch: Batch) -> tuple[Tensor, Tensor]:
+    """What a training step computes with a gradient: for each target, and in all of its heads and passes.
+
+    A pass without a gradient is a teacher's, which may see what it likes.
+    """
+    packed, encoder = batch.packed, objective.network.encoder
+    count, encode = len(packed.target_slots), encoder.encode
+    by_target, everything = [torch.zeros(count, 1, device=objective.device)], []
+
+    def watched(
+        ids: Tensor, types: Tensor, positions: Tensor, blocks: Any, wanted: Tensor | None = None
+    ) -> Tensor:
+        states = encode(ids, types, positions, blocks)
+        if states.requires_grad and len(states) == len(packed.ids):
+            by_target.append(states[packed.target_slots])
+        return states if wanted is None else states.index_select(0, wanted)
+
+    def at_head(module: torch.nn.Module, inputs: tuple[Tensor, ...], output: Any) -> None:
+        if isinstance(output, Tensor) and output.requires_grad:
+            everything.append(output.flatten())
+            if module in token_layers and len(output) == count:
+                by_target.append(output.flatten(1))
+
+    token_layers = [] if objective.network.token_head is None else [objective.network.token_head.dense]
+    heads = [*token_layers, *([] if objective.pair is None else objective.pair.head.modules())]
+    with contextlib.ExitStack() as stack:
+        for head in heads:
+            stack.enter_context(head.register_forward_hook(at_head))
+        stack.callback(delattr, encoder, "encode")
+        encoder.encode = watched  # type: ignore[method-assign]
+        _check_losses(objective, _seeded(lambda each: objective.training_step(each, 0), batch))
+    return torch.cat(by_target, 1).detach(), torch.cat(
+        [*everything, *map(torch.flatten, by_target)]
+    ).detach()[None]
+
+
+def _check_losses(objective: Objective, output: Any) -> None:
+    name = objective.config.objective.token
+    if not isinstance(output, dict) or "sums" not in output:
+        raise StudyError(
+            f"the objective {name} must return its losses from `losses`, not from `training_step`."
+        )
+    names = [each for each, _ in output.get("names", ())]
+    if repeated := [each for each in names if names.count(each) > 1 or each in ("step", "tokens")]:
+        raise StudyError(f"the objective {name}: the name '{repeated[0]}' is taken. Give that loss another.")
+
+
+def _moved(before: Tensor, after: Tensor) -> np.ndarray:
+    if before.shape != after.shape:
+        return np.ones(len(before), bool)
+    return ((before - after).abs().amax(1) > _ROUNDING * before.abs().amax(1).clamp(min=1)).cpu().numpy()
+
+
+def _seeded(function: Callable[[Any], Any], argument: Any) -> Any:
+    for seed in (torch.manual_seed, np.random.seed, random.seed):
+        seed(0)
+    return function(argument)
+
+
+@contextlib.contextmanager
+def _own_random_numbers() -> Iterator[None]:
+    states = np.random.get_state(), random.getstate()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            yield
+    finally:
+        np.random.set_state(states[0])
+        random.setstate(states[1])
