@@ -13,6 +13,7 @@ import numpy as np
 from scipy import optimize, special
 
 from analysis.stats.crossed import Array, estimate
+from analysis.stats.seeds import error_over_examples, falls_into_two_kinds
 
 CONTROL_ABILITY = 0.7
 EXAMPLES = 1000
@@ -36,10 +37,11 @@ class Scenario:
     scores: str
     seeds: int
     take_off: tuple[float, float] = (0.0, 0.0)  # the chance that a run of the arm, and of the control, does
+    step: float = TAKE_OFF_STEP
 
     def expected(self, ability: float, chance: float) -> float:
         """The mean score over all seeds and all examples, where a run takes off with this chance."""
-        return (1 - chance) * self._mean_score(ability) + chance * self._mean_score(ability + TAKE_OFF_STEP)
+        return (1 - chance) * self._mean_score(ability) + chance * self._mean_score(ability + self.step)
 
     def _mean_score(self, ability: float) -> float:
         spread = math.hypot(1, *NOISE[self.noise])
@@ -54,6 +56,10 @@ class Scenario:
 
     def draw(self, ability: float, random: np.random.Generator) -> tuple[Array, np.ndarray]:
         """One study: the paired differences, seeds by examples, and the examples' clusters."""
+        arm, control, clusters = self.draw_arms(ability, random)
+        return arm - control, clusters
+
+    def draw_arms(self, ability: float, random: np.random.Generator) -> tuple[np.ndarray, ...]:
         clusters = np.arange(EXAMPLES)
         if self.scores.endswith("clustered"):
             clusters = np.cumsum(random.random(EXAMPLES) < 1 / MEAN_CLUSTER)  # of geometric sizes
@@ -66,12 +72,12 @@ class Scenario:
         for level, chance in zip((ability, CONTROL_ABILITY), self.take_off, strict=True):
             luck = random.normal(0, seed, (self.seeds, 1)) + random.normal(0, both, (self.seeds, EXAMPLES))
             if chance:
-                luck += TAKE_OFF_STEP * (random.random((self.seeds, 1)) < chance)
+                luck += self.step * (random.random((self.seeds, 1)) < chance)
             latent = level + hardness + example * by_example() + luck
             scores.append(
                 100.0 * (np.clip(latent + 0.5, 0, 1) if self.scores.startswith("F1") else latent > 0)
             )
-        return scores[0] - scores[1], clusters
+        return scores[0], scores[1], clusters
 
     def measure(self, gap: float, trials: int) -> tuple[float, float]:
         """The percentages of intervals that hold the true gap, and that exclude zero."""
@@ -80,6 +86,16 @@ class Scenario:
         return 100 * float(np.mean((low <= gap) & (gap <= high))), 100 * float(
             np.mean((low > 0) | (high < 0))
         )
+
+    def two_kinds_rate(self, trials: int) -> float:
+        """The percentage of studies in which the arm's seeds are said to fall into two kinds."""
+        random = np.random.default_rng(0)
+        studies = (self.draw_arms(CONTROL_ABILITY, random) for _ in range(trials))
+        said = [
+            falls_into_two_kinds(arm.mean(axis=1), error_over_examples(arm, clusters))
+            for arm, _, clusters in studies
+        ]
+        return 100 * float(np.mean(said))
 
 
 def _ramp(z: float) -> float:
@@ -95,6 +111,16 @@ def _print_table(labels: str, rows: list[tuple[str, Scenario]], trials: int) -> 
         print(f"| {label} | {scenario.seeds} | {null:.1f} | {coverage:.1f} | {power:.0f} |", flush=True)
 
 
+def _print_two_kinds_rates(trials: int) -> None:
+    print(f"| Main noise | Step | {' | '.join(f'{seeds} seeds' for seeds in SEED_COUNTS)} |")
+    print("|---|--:|" + "--:|" * len(SEED_COUNTS))
+    for noise, step in [*((noise, 0.0) for noise in NOISE), ("both", TAKE_OFF_STEP), ("both", 1.0)]:
+        scenarios = (Scenario(noise, "accuracy", seeds, (0.5, 0.0), step) for seeds in SEED_COUNTS)
+        points = Scenario(noise, "accuracy", 1, step=step).expected
+        rates = " | ".join(f"{scenario.two_kinds_rate(trials):.1f}" for scenario in scenarios)
+        print(f"| {noise} | {points(CONTROL_ABILITY, 1) - points(CONTROL_ABILITY, 0):.0f} | {rates} |")
+
+
 def main(trials: int = 2000) -> None:
     one_kind = [
         (f"{noise} | {scores}", Scenario(noise, scores, seeds))
@@ -107,6 +133,8 @@ def main(trials: int = 2000) -> None:
     _print_table("Main noise | Scores", one_kind, trials)
     print()
     _print_table("Arm takes off | Control takes off", two_kinds, trials)
+    print()
+    _print_two_kinds_rates(trials)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from analysis.stats.crossed import Estimate, estimate
+from analysis.stats.seeds import error_over_examples, falls_into_two_kinds, two_kinds_caution
 from analysis.stats.simulation import NOISE, SCORES, SEED_COUNTS, Scenario
 from analysis.stats.verdicts import Question, Verdict, holm, judge, seeds_to_settle
 
@@ -119,3 +120,35 @@ def test_the_seeds_that_would_settle_it_are_the_fewest_that_do():
 def test_no_number_of_seeds_makes_up_for_few_examples():
     (verdict,) = judge([Question(Estimate(0.5, 3, 100, 1, example_variance=1), 1)])
     assert "evaluation set is too small" in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("means", "error", "expected"),
+    [
+        ([12.0, 34.5, 11.2], 0.6, True),
+        ([60, 81, 80, 61, 82], 0.8, True),
+        ([12.0, 34.5, 11.2], 5, False),  # so few examples could give that gap
+        ([70.0, 70.01, 71.5], 0.8, False),
+        ([40, 50, 62], 0.5, False),  # far apart, but evenly
+        ([12.0, 34.5], 0.6, False),
+        ([12.0, 34.5, 11.2], 0, False),
+    ],
+)
+def test_two_kinds_of_seed(means, error, expected):
+    assert falls_into_two_kinds(means, error) is expected
+
+
+def test_the_caution_says_where_each_kind_lies():
+    assert "nsp fall into two kinds: 2 near 11.6 and 1 near 34.5" in two_kinds_caution(
+        "nsp", [12, 34.5, 11.2]
+    )
+
+
+def test_the_error_over_examples_ignores_how_far_apart_the_seeds_are():
+    run = np.random.default_rng(0).normal(size=50)
+    assert error_over_examples(np.stack([run, run + 30]), np.arange(50)) == pytest.approx(stats.sem(run))
+
+
+def test_two_kinds_are_seldom_seen_in_noise_and_mostly_where_they_are():
+    assert Scenario("seeds", "accuracy", 3).two_kinds_rate(500) < 3
+    assert Scenario("both", "accuracy", 3, take_off=(0.5, 0)).two_kinds_rate(500) > 60  # 75 show both kinds
