@@ -1,23 +1,31 @@
 """`study compare`: the report's statistics on a file of scores."""
 
 import argparse
+import logging
 import math
+from pathlib import Path
 from typing import Any
 
 from study.cli.common import Output, table
+
+logger = logging.getLogger(__name__)
 
 EXAMPLE = "study compare scores.csv --control baseline --margin 0.5"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", help="columns arm, seed, task, example and score, and optionally cluster")
+    parser.add_argument(
+        "file",
+        help="columns arm, seed and score, and optionally task, example and cluster; or a wide table, with "
+        "a column for each task, seed or arm",
+    )
     parser.add_argument(
         "--control", required=True, metavar="ARM", help="the arm that the others are set against"
     )
     parser.add_argument(
         "--margin",
         type=_margin,
-        help="differences within this are equivalent (default: 1, or 0.01 on a task scored from 0 to 1)",
+        help="differences within this are equivalent (default: one point, 0.02 on a loss, or else 2%%)",
     )
     parser.add_argument(
         "--lower-is-better",
@@ -25,19 +33,72 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TASK",
         help="for losses and error rates; alone, on every task",
     )
+    parser.add_argument("--encoding", default="", help="the file's, such as cp1250 (default: detected)")
+    parser.add_argument(
+        "--same-scale", action="store_true", help="scores such as 0.9 and 80 are truly on one scale"
+    )
+    parser.add_argument(
+        "--keep-copies", action="store_true", help="seeds with the same scores are truly separate runs"
+    )
 
 
 def run(arguments: argparse.Namespace) -> Output:
-    from analysis.scores import COLUMNS, compare_scores
+    from analysis.scores.compare import Options, compare_scores
+    from analysis.scores.layouts import find_layout
     from study.files.tables import read_rows
 
-    rows = ((row.place, row.values) for row in read_rows(arguments.file, COLUMNS, ["cluster"]))
-    found = compare_scores(
-        rows, arguments.file, arguments.control, arguments.margin, arguments.lower_is_better
+    options = Options(
+        arguments.control,
+        arguments.margin,
+        arguments.lower_is_better,
+        arguments.same_scale,
+        arguments.keep_copies,
     )
+    layout = find_layout(*_header(Path(arguments.file), arguments.encoding), options.control)
+    rows = read_rows(arguments.file, layout.required, layout.optional, encoding=arguments.encoding)
+    found = compare_scores(arguments.file, layout, ((row.place, row.values) for row in rows), options)
+    if arguments.json:
+        for caution in _cautions(found):
+            logger.warning("%s", caution)
+    return Output(_text(found), found)
+
+
+def _header(path: Path, encoding: str) -> tuple[str, list[str]]:
+    """The place and the names of all the columns."""
+    from study.files.tables import MissingColumn, read_json_values, read_rows, table_format
+
+    if table_format(path, encoding) == "json":  # where any row may bring a new key
+        rows = (value for _, value in read_json_values(path, encoding) if isinstance(value, dict))
+        return str(path), list({key.casefold(): key for row in rows for key in row}.values())
+    try:
+        # The reader lists the columns that it found only when one is missing.
+        next(read_rows(path, ["arm", "seed", "and one or more columns of scores"], encoding=encoding), None)
+    except MissingColumn as missing:
+        return missing.place, missing.found
+    return str(path), []
+
+
+def _text(found: list[dict[str, Any]]) -> str:
     header = ["task", "arm", "seeds", "mean", "control", "difference", "95% interval", "margin", "verdict"]
-    note = f"Differences from {found[0]['control']}. Intervals are uncorrected; verdicts are Holm-corrected."
-    return Output(f"{table(header, [_line(row) for row in found])}\n\n{note}", found)
+    notes = [
+        f"Differences from {found[0]['control']}. Intervals are uncorrected; verdicts are Holm-corrected."
+    ]
+    if found[0]["margin_basis"] != "given":
+        bases = dict.fromkeys(f"{row['margin']:g}, {row['margin_basis']}" for row in found)
+        notes.append(f"Default margin: {'; '.join(bases)}. --margin sets another.")
+    return "\n".join([table(header, [_line(row) for row in found]), "", *notes, *_cautions(found)])
+
+
+def _cautions(found: list[dict[str, Any]]) -> list[str]:
+    """Each once, with the rows that it concerns unless that is all of them."""
+    concerned: dict[str, list[str]] = {}
+    for row in found:
+        for caution in row["cautions"]:
+            concerned.setdefault(caution, []).append(f"{row['arm']} on {row['task']}")
+    return [
+        f"Caution: {caution}" if len(rows) == len(found) else f"Caution ({', '.join(rows)}): {caution}"
+        for caution, rows in concerned.items()
+    ]
 
 
 def _line(row: dict[str, Any]) -> list[object]:

@@ -1,0 +1,1 @@
+"""The study's statistics on anyone's scores. `compare.py` puts the steps together."""
