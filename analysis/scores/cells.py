@@ -21,6 +21,11 @@ class Cell(NamedTuple):
     example: str
     cluster: str
     written: str
+    column: str  # empty in a long table
+
+    @property
+    def place_of_score(self) -> str:
+        return f"{self.place}, column '{self.column}'" if self.column else self.place
 
 
 def text_of(value: Any) -> str:
@@ -40,6 +45,12 @@ def quoted(labels: Iterable[str]) -> str:
     return ", ".join(f"'{label}'" for label in labels)
 
 
+def respelling(label: str, labels: Iterable[str], what: str) -> str:
+    """A sentence on a label that differs only in case, width or punctuation; nothing if none does."""
+    twins = [other for other in labels if other != label and words_of(other) == words_of(label)]
+    return f" Is '{twins[0]}' the same {what}, spelled another way?" if twins else ""
+
+
 def number_in(written: str) -> float:
     """NaN for anything but a usable number."""
     text = folded(written).replace("−", "-")
@@ -50,9 +61,9 @@ def number_in(written: str) -> float:
 
 def score_of(cell: Cell) -> float:
     if not cell.written:
-        raise AnalysisError(f"{cell.place}: the score is empty.")
+        raise AnalysisError(f"{cell.place_of_score}: the score is empty.")
     if math.isnan(score := number_in(cell.written)):
-        raise AnalysisError(f"{cell.place}: the score {cell.written[:40]!r} is not a usable number.")
+        raise AnalysisError(f"{cell.place_of_score}: the score {cell.written[:40]!r} is not a usable number.")
     return score
 
 
@@ -64,7 +75,7 @@ def check_notation(cells: list[Cell]) -> None:
     """Refuses a file whose scores could mean two things."""
     commas = [cell for cell in cells if "," in cell.written]
     if commas and all(_THOUSANDS.fullmatch(cell.written.rstrip("% ")) for cell in commas):
-        place, written = commas[0].place, commas[0].written
+        place, written = commas[0].place_of_score, commas[0].written
         raise AnalysisError(
             f"{place}: the comma in {written!r} may mark decimals or thousands. Write "
             f"{written.replace(',', '.')} or {written.replace(',', '')}."

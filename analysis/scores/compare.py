@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from analysis.errors import AnalysisError
-from analysis.scores.cells import quoted, text_of
+from analysis.scores.cells import quoted, respelling, text_of
 from analysis.scores.copies import without_copies
 from analysis.scores.layouts import Layout, Row, read_cells, without_gaps
 from analysis.scores.scales import Margin, check_scale, default_margin, option_cautions
@@ -92,7 +92,8 @@ def _compare_on(
 ) -> list[_Comparison]:
     if control not in task.arms:
         place = task.runs[0].first.place
-        raise AnalysisError(f"{place}: task '{task.name}' has no scores for the control, '{control}'.")
+        hint = respelling(task.name, (other.name for other in tasks), "task")
+        raise AnalysisError(f"{place}: task '{task.name}' has no scores for the control, '{control}'.{hint}")
     usual = default_margin(task, control, higher_is_better)
     margin = usual if options.margin is None else Margin(options.margin, "given")
     table = []

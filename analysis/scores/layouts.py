@@ -88,7 +88,7 @@ def read_cells(layout: Layout, rows: Iterable[Row]) -> tuple[list[Cell], list[st
 
 def without_gaps(layout: Layout, cells: list[Cell]) -> tuple[list[Cell], list[str]]:
     """A long table omits the row of a missing run. A wide one can only leave its cell blank."""
-    gaps = [cell.place for cell in cells if folded(cell.written) in _NO_SCORE]
+    gaps = [cell.place_of_score for cell in cells if folded(cell.written) in _NO_SCORE]
     if not (layout.across and gaps):
         return cells, []
     more = f", nor in {len(gaps) - 1} more of the cells" * (len(gaps) > 1)
@@ -103,8 +103,7 @@ def _is_number(cell: Cell) -> bool:
 def _cell(layout: Layout, place: str, values: Mapping[str, Any], column: str) -> Cell:
     labels = {"task": UNNAMED_TASK, "example": ONLY_EXAMPLE, "cluster": ""}
     if layout.across:
-        place = f"{place}, column '{column}'"
         labels[layout.across] = re.sub(r"\D", "", column) if layout.across == "seed" else text_of(column)
     labels |= {label: text_of(values.get(name)) for label, name in layout.labels.items()}
     labels["seed"] = re.sub(r"^0*(\d+)(?:[.,]0*)?$", r"\1", labels["seed"])  # spreadsheets write 1 as 1.0
-    return Cell(place, **labels, written=text_of(values.get(column)))
+    return Cell(place, **labels, written=text_of(values.get(column)), column=layout.across and column)

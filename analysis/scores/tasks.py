@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.errors import AnalysisError
-from analysis.scores.cells import Cell, check_notation, folded, is_percentage, quoted, score_of
+from analysis.scores.cells import Cell, check_notation, is_percentage, quoted, respelling, score_of
 from analysis.scores.layouts import LABELS
 from analysis.stats.crossed import Array
 
@@ -61,7 +61,8 @@ class Task:
             if seed not in shared
         ]
         if not shared:
-            raise AnalysisError(f"{unpaired[0]}. Arms are paired by seed, and these share none.")
+            hint = respelling(control, self.arms, "arm") or respelling(arm, self.arms, "arm")
+            raise AnalysisError(f"{unpaired[0]}. Arms are paired by seed, and these share none.{hint}")
         return shared, [f"{problem}, so it is left out of their comparison." for problem in unpaired]
 
     def matrix(self, arm: str, seeds: list[str]) -> Array:
@@ -69,12 +70,10 @@ class Task:
         examples = sorted(self.examples)
         for seed in seeds:
             if lacking := [example for example in examples if example not in self.arms[arm][seed].scores]:
-                twins = [other for other in self.arms if other != arm and folded(other) == folded(arm)]
-                hint = f" Is '{twins[0]}' the same arm, spelled another way?" if twins else ""
                 raise AnalysisError(
                     f"{self.examples[lacking[0]].place}: example '{lacking[0]}' of task '{self.name}' has no "
                     f"score for arm '{arm}', seed {seed}, which lacks {len(lacking)} of {len(examples)}. "
-                    f"Every arm and seed must score the same examples.{hint}"
+                    f"Every arm and seed must score the same examples.{respelling(arm, self.arms, 'arm')}"
                 )
         return np.array([[self.arms[arm][seed].scores[example] for example in examples] for seed in seeds])
 

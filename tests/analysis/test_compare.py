@@ -144,6 +144,8 @@ def test_an_unpaired_seed_is_left_out_with_a_warning(compare):
         ),
         ([*LINES[:-1], "new,2,qa,q3,30%"], "line 25: '30%' is a percentage"),
         ([*LINES, "new,0,other,q0,1"], "line 26: task 'other' has no scores for the control"),
+        ([*LINES, "new,0,QA.,q0,1"], "Is 'qa' the same task"),
+        ([*LINES[1:], "Base,7,qa,q0,1", LINES[0]], "Is 'Base' the same arm"),
         (LINES[12:], "there is no arm 'base'. Found: new"),
         (LINES[:12], "nothing to compare"),
         ([], "no scores"),
@@ -204,6 +206,7 @@ def test_a_task_that_only_later_rows_of_json_have_is_read(compare):
     [
         ("arm,rte,cola", ["base,70,50", "new,71,52"], "line 1: no column 'seed'"),
         ("model,seed,score", LONG, "line 1: no column 'arm'"),
+        ("arm,seed,rte", [*LONG, ",4,70.1"], "line 10: the arm is empty"),
         ("arm,seed", ["base,0"], "line 1: no column 'score'"),
         ("arm,seed,rte", [*LONG, "new,4,7o.1"], "line 10, column 'rte': the score '7o.1' is not"),
         (
