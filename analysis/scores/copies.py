@@ -16,14 +16,14 @@ def without_copies(
     """The seeds that are distinct runs in both arms, and the cautions."""
     pairs = list(itertools.combinations(seeds, 2))
     ties = {arm: [pair for pair in pairs if _tie(task, arm, pair)] for arm in arms}
-    ties_are_rare = ties[arms[0]] == ties[arms[1]]
+    ties_are_shared = ties[arms[0]] == ties[arms[1]]  # a tie in one arm alone shows that chance makes them
     copies: dict[str, str] = {}
     cautions = []
-    for arm, other in (arms, arms[::-1]):
+    for arm in arms:
         for pair in ties[arm]:
             agreed = _scores_in_agreement(tasks, arm, pair)
             throughout = len(ties[arm]) == len(pairs) and len(seeds) > 2
-            if pair in ties[other] and (len(task.examples) > 1 or ties_are_rare and (agreed or throughout)):
+            if ties_are_shared and (agreed or throughout):
                 copies.setdefault(pair[1], f"seed {pair[1]} repeats seed {pair[0]} in both arms")
             elif agreed >= BEYOND_CHANCE or agreed and throughout:
                 copies.setdefault(pair[1], f"seed {pair[1]} repeats seed {pair[0]} in '{arm}'")

@@ -367,6 +367,12 @@ def test_seeds_that_tie_by_chance_are_kept(compare):
     assert is_paired_t(row, NEW, base) and cautioned(row, "tie by chance")
 
 
+def test_runs_that_collapse_alike_on_one_task_are_kept(compare):
+    collapsed = [*LINES, *(line.replace(",2,", ",3,") for line in LINES if ",2," in line)]
+    (qa, _), _ = compare([*collapsed, *PER_RUN])
+    assert qa["seeds"] == 4 and cautioned(qa, "tie by chance")
+
+
 def test_cautions_reach_the_table_for_people_with_their_rows(compare, capsys):
     (ordinary, split), _ = compare(runs(base=BASE, new=NEW, nsp=(51.0, 75.2, 50.3, 51.9)))
     assert cautioned(split, "3 near 51.1 and 1 near 75.2") and not cautioned(ordinary, "two kinds")
