@@ -1,10 +1,16 @@
-"""YAML that is only ever data: no tags that build objects, no repeated keys, and bounded size."""
+"""YAML that is only ever data: no tags that build objects, no repeated keys, and bounded size.
 
-import re
+It is YAML 1.2, in which 010 is ten and `on`, `off`, `yes` and `no` are words for the settings to interpret.
+"""
+
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
 
 from study.errors import StudyError
 from study.files.text import read_text
@@ -12,80 +18,22 @@ from study.files.text import read_text
 MAX_CHARACTERS = 500_000
 MAX_DEPTH = 32
 MAX_VALUES = 100_000  # with every alias written out
+TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 TAG = "tag:yaml.org,2002:"
-
-
-class _Loader(yaml.SafeLoader):
-    """Measures the tree while it is composed, before anything is built from it."""
-
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
-        self._depth = 0
-        self._measures: dict[int, tuple[int, int]] = {}  # values and height of each finished node
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        event = self.peek_event()
-        if self._depth > MAX_DEPTH:
-            raise _refusal(f"nested deeper than the limit of {MAX_DEPTH} levels", event.start_mark)
-        self._depth += 1
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        if not isinstance(event, yaml.AliasEvent):
-            self._measure(node)
-        elif id(node) not in self._measures:
-            raise _refusal(f"the alias '{event.anchor}' contains itself", event.start_mark)
-        return node
-
-    def _measure(self, node: Any) -> None:
-        children = node.value if isinstance(node, yaml.SequenceNode) else []
-        if isinstance(node, yaml.MappingNode):
-            _refuse_repeated_keys(node)
-            children = [child for pair in node.value for child in pair]
-        values = 1 + sum(self._measures[id(child)][0] for child in children)
-        height = 1 + max((self._measures[id(child)][1] for child in children), default=-1)
-        if values > MAX_VALUES:
-            raise _refusal(f"expands to more than the limit of {MAX_VALUES:,} values", node.start_mark)
-        if height > MAX_DEPTH:
-            raise _refusal(f"nested deeper than the limit of {MAX_DEPTH} levels", node.start_mark)
-        self._measures[id(node)] = values, height
-
-    def construct_object(self, node: Any, deep: bool = False) -> Any:
-        try:
-            return super().construct_object(node, deep)
-        except (ValueError, LookupError) as error:
-            kind = node.tag.removeprefix(TAG)
-            raise _refusal(f"'{str(node.value)[:40]}' is not a valid {kind}", node.start_mark) from error
-
-
-def _text(loader: _Loader, node: Any) -> str:
-    return str(loader.construct_scalar(node))
-
-
-def _integer(loader: _Loader, node: Any) -> int | str:
-    """YAML 1.1 reads 010 as eight and 1:30 as ninety, which nobody means."""
-    text = _text(loader, node)
-    if ":" in text:
-        return text
-    return int(text) if text.lstrip("+-").isdecimal() else loader.construct_yaml_int(node)
-
-
-_Loader.add_constructor(f"{TAG}int", _integer)
-_Loader.add_constructor(f"{TAG}timestamp", _text)
-_Loader.add_constructor(f"{TAG}value", _text)
-_Loader.add_implicit_resolver(f"{TAG}float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789"))
-for _name in ("binary", "set", "omap", "pairs"):
-    _Loader.add_constructor(f"{TAG}{_name}", yaml.SafeLoader.yaml_constructors[None])
 
 
 def read_yaml(path: Path | str) -> dict[Any, Any]:
     text = read_text(path, limit=MAX_CHARACTERS).replace("\xa0", " ")  # as pasted from a web page
     try:
-        content = yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        raise StudyError(_describe(path, error)) from error
-    except yaml.reader.ReaderError as error:
+        content = _load(text)
+    except MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise StudyError(f"{path}, line {line}: {_describe(error)}.") from error
+    except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise StudyError(f"{path}, line {line}: holds a control character.") from error
+    except AssertionError as error:  # how ruamel.yaml refuses `%YAML 1.3`
+        raise StudyError(f"{path}: cannot be read as YAML: {error}.") from error
     if content is None:
         return {}
     if not isinstance(content, dict):
@@ -94,27 +42,63 @@ def read_yaml(path: Path | str) -> dict[Any, Any]:
     return content
 
 
-def _refusal(problem: str, mark: Any) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+def _load(text: str) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = MAX_DEPTH + 1
+    if (root := yaml.compose(text)) is None:
+        return None
+    for count, node in enumerate(_written_out(root, ()), 1):
+        kind = node.tag.removeprefix(TAG)
+        if count > MAX_VALUES:
+            raise _refusal(f"expands to more than the limit of {MAX_VALUES:,} values", root)
+        if kind in ("timestamp", "value"):
+            node.tag = f"{TAG}str"
+        elif kind in ("int", "float", "bool"):
+            try:
+                yaml.constructor.construct_object(node)
+            except (ValueError, LookupError) as error:
+                raise _refusal(f"'{node.value[:40]}' is not a valid {kind}", node) from error
+        elif kind not in ("map", "seq", "str", "null", "merge"):
+            raise _refusal(f"only plain values are allowed, not the tag '{node.tag}'", node)
+    return yaml.constructor.construct_document(root)
 
 
-def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
+def _written_out(node: Any, parents: tuple[Any, ...]) -> Iterator[Any]:
+    """Every node, as often as aliases repeat it. The library's limit on depth does not follow aliases."""
+    if node in parents:
+        raise _refusal(f"the alias '{node.anchor}' contains itself", node)
+    if len(parents) > MAX_DEPTH:
+        raise _refusal(TOO_DEEP, node)
+    yield node
+    children = node.value if node.id == "sequence" else []
+    if node.id == "mapping":
+        _refuse_repeated_keys(node)
+        children = [child for pair in node.value for child in pair]
+    for child in children:
+        yield from _written_out(child, (*parents, node))
+
+
+def _refuse_repeated_keys(mapping: Any) -> None:
+    """The library lets them pass in a mapping that has a `<<` merge."""
     first_lines: dict[str, int] = {}
-    for key, _ in node.value:
-        if not isinstance(key, yaml.ScalarNode):
-            raise _refusal("a key must be a plain name", key.start_mark)
+    for key, _ in mapping.value:
+        if key.id != "scalar":
+            raise _refusal("a key must be a plain name", key)
         if key.value in first_lines:
             lines = f"on line {first_lines[key.value]} and on line {key.start_mark.line + 1}"
-            raise _refusal(f"the key '{key.value}' is given twice, {lines}", key.start_mark)
+            raise _refusal(f"the key '{key.value}' is given twice, {lines}", key)
         first_lines[key.value] = key.start_mark.line + 1
 
 
-def _describe(path: Path | str, error: yaml.MarkedYAMLError) -> str:
-    problem = str(error.problem)
-    if "'\\t'" in problem:
-        problem = "YAML takes spaces here, not a tab"
-    elif "could not determine a constructor" in problem:
-        problem = f"only plain values are allowed, not {problem.partition(' for ')[2]}"
-    elif error.context and error.context_mark:
-        problem = f"{problem} ({error.context}, from line {error.context_mark.line + 1})"
-    return f"{path}, line {error.problem_mark.line + 1 if error.problem_mark else 1}: {problem}."
+def _refusal(problem: str, node: Any) -> MarkedYAMLError:
+    return MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+
+
+def _describe(error: MarkedYAMLError) -> str:
+    if isinstance(error, MaxDepthExceededError):
+        return TOO_DEEP
+    if "'\\t'" in str(error.problem):
+        return "YAML takes spaces here, not a tab"
+    if error.context and error.context_mark:
+        return f"{error.problem} ({error.context}, from line {error.context_mark.line + 1})"
+    return str(error.problem)

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from study.config.resolve import read_params
 from study.errors import StudyError
 from study.files.yaml_files import read_yaml
 
@@ -17,6 +18,11 @@ def read(text, encoding="utf-8"):
 def test_values_mean_what_people_take_them_to_mean():
     content = read("rate: 1e-3\r\nday: 2024-01-02\r\nseed: 010\r\ntime: 1:30\r\ntokens: 2M\r\n", "utf-16")
     assert content == {"rate": 0.001, "day": "2024-01-02", "seed": 10, "time": "1:30", "tokens": "2M"}
+
+
+def test_on_off_yes_and_no_mean_what_their_setting_takes():
+    Path("params.yaml").write_text("corpus: {cased: yes, language: no}\nruntime: {compile: off}")
+    assert read_params() == {"corpus.cased": True, "corpus.language": "no", "runtime.compile": "off"}
 
 
 def test_no_break_spaces_still_indent():
@@ -35,6 +41,11 @@ def test_a_file_of_comments_is_empty():
     ("text", "message"),
     [
         ("a:\n  x: 1\n  y: 2\n  'x': 3\n", "'x' is given twice, on line 2 and on line 4"),
+        ("a: &a {x: 1}\nb: {<<: *a, y: 1, y: 2}\n", "'y' is given twice"),
+        ("%YAML 1.3\n---\na: 1\n", "cannot be read as YAML"),
+        ("a: !!binary aGk=\n", "only plain values"),
+        ("a: !!int [1]\n", "line 1"),
+        ("a: \x01" + " words" * 50, "control character"),
         ("- a\n- b\n", "expected a mapping"),
         ("a:\n\tb: 1\n", "line 2: YAML takes spaces"),
         ("a: [1, 2\nb: 3\n", "line 2.*from line 1"),
