@@ -15,7 +15,7 @@ from study.corpus import layouts
 from study.corpus.sources import MIN_DOCUMENTS, CorpusSource, imdb_rows
 from study.errors import StudyError
 from study.files.tables import MissingColumn, TableRow, match_columns, read_rows, table_format
-from study.files.text import detect_encoding, plain_suffix, read_lines
+from study.files.text import encoding_of, plain_suffix, read_lines
 
 TEXT_COLUMNS = ("text", "content", "document", "body", "article", "review", "sentences", "paragraphs")
 EXTRA_COLUMNS = ("title", "revid")  # WikiExtractor's JSON repeats the title in the text, and escapes it
@@ -54,7 +54,7 @@ class Reader:
 
     def _file(self, path: Path) -> PlacedTexts:
         kind = table_format(path, self._settings.encoding)
-        if kind != "parquet" and not self._settings.encoding and detect_encoding(path) == "cp1252":
+        if kind != "parquet" and not self._settings.encoding and encoding_of(path) == "cp1252":
             self._notes["The encoding is Windows-1252; corpus.encoding changes that."] += 1
         if kind:
             return self._table(path)

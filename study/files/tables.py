@@ -215,13 +215,13 @@ def _parquet_rows(path: Path, required: Sequence[str], optional: Sequence[str]) 
 
 @contextmanager
 def _seekable(path: Path) -> Iterator[IO[bytes]]:
-    with open_bytes(path) as raw:
-        if raw.seekable():
-            yield raw
+    with path.open("rb") as file, tempfile.TemporaryFile() as copy:
+        if file.peek(4).startswith(b"PAR1"):
+            yield file
             return
-        with tempfile.TemporaryFile() as copy:
+        with open_bytes(path) as raw:
             shutil.copyfileobj(raw, copy)
-            yield copy
+        yield copy
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

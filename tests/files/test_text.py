@@ -42,14 +42,52 @@ def test_windows_text_is_recognised_late_or_when_part_of_it_is_valid_utf8(text):
     assert read_text(saved(text.encode("cp1252"))) == text
 
 
-def test_another_encoding_is_asked_for_rather_than_guessed():
-    korean = "나는 오늘 학교에 갔습니다. 날씨가 아주 좋았습니다.\n"
-    path = saved(korean.encode("cp949"))
-    with pytest.raises(StudyError, match="corpus.encoding"):
-        read_text(path)
-    assert read_text(path, "cp949") == korean
+POLISH = "Ten ogród jest większy niż łąka, a źródło płynie wśród drzew.\n"
+TURKISH = "Öğrenciler sabah erkenden ışıklı sınıfa girdi ve değişik bir şarkı söyledi.\n"
+KOREAN = "나는 오늘 학교에 갔습니다. 날씨가 아주 좋았습니다.\n"
+FILLER = "Nothing here but plain letters.\n" * 10_000
+
+
+@pytest.mark.parametrize("above", ["", FILLER], ids=["at once", "after a long ASCII head"])
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [(POLISH, "cp1250"), (POLISH, "iso8859-2"), (TURKISH, "cp1254"), (KOREAN, "cp949"), (POLISH, "utf-8")],
+)
+def test_a_guess_is_right_and_is_logged_once_unless_it_is_utf8(text, encoding, above, caplog):
+    path = saved((above + text * 5).encode(encoding))
+    assert read_text(path) == "".join(read_lines(path)) == above + text * 5
+    assert len(caplog.messages) == caplog.text.count(f"file.txt: read as {encoding}") == (encoding != "utf-8")
+
+
+def test_windows_quotes_beyond_the_sample_are_not_read_as_latin1():
+    text = "Le garçon a déjà mangé à côté de la fenêtre.\n" * 5000 + "“Voilà”, 3 €.\n"
+    assert read_text(saved(text.encode("cp1252"))) == text
+
+
+@pytest.mark.parametrize("text", ["Page\f one\n", "\x1b[1m a \x1b[0m\n", "+AGE- ~{<:Ky~}\n", ""])
+def test_odd_ascii_is_read_as_it_is_without_a_word(text, caplog):
+    assert read_text(saved(text.encode())) == text and not caplog.messages
+
+
+def test_a_named_encoding_skips_the_guess_but_not_a_mark(caplog):
+    assert read_text(saved("większy".encode("cp1250")), "cp1252") == "wiêkszy" and not caplog.messages
+    assert read_text(saved(POLISH.encode("utf-8-sig")), "cp1250") == POLISH
+    with pytest.raises(StudyError, match="file.txt, line 2: not valid utf-8.*corpus.encoding"):
+        read_text(saved(f"plain\n{POLISH}".encode("cp1250")), "utf-8")
     with pytest.raises(StudyError, match="'klingon' is not a text encoding"):
-        read_text(path, "klingon")
+        read_text("file.txt", "klingon")
+
+
+def test_a_file_that_is_saved_again_is_guessed_again():
+    for encoding in ("cp1250", "utf-8"):
+        assert read_text(saved((FILLER + POLISH * 5).encode(encoding))).endswith(POLISH)
+
+
+def test_compression_is_known_by_content_and_not_by_name():
+    content, skippable = TEXT.encode(), b"\x50\x2a\x4d\x18\x04\0\0\0abcd"
+    assert read_text(saved(content, "unpacked.txt.gz")) == TEXT
+    assert read_text(saved(bz2.compress(content), "misnamed.txt.gz")) == TEXT
+    assert read_text(saved(skippable + zstandard.compress(content))) == TEXT
 
 
 @pytest.mark.parametrize(
@@ -58,9 +96,10 @@ def test_another_encoding_is_asked_for_rather_than_guessed():
         (bytes(range(256)) * 4, "binary"),
         (b"PK\x03\x04 sheet", "Office"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        (TEXT.encode() + b"bad \xff byte\n", "line 7: not valid utf-8"),
+        (TEXT.encode() * 1000 + b"bad \xff byte\n", "line 6001: not valid utf-8"),
         (TEXT.encode("utf-16")[:-1], "line 6: not valid utf-16"),
     ],
+    ids=lambda value: value[:20],
 )
 def test_what_is_not_text_is_named(content, message):
     with pytest.raises(StudyError, match=message):
