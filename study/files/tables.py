@@ -52,7 +52,8 @@ def read_rows(
     """Stream a table. Delimited cells stay text, without outer spaces; JSON and Parquet keep their types.
 
     `quoting=False` reads a quotation mark as an ordinary character, as GLUE's TSV files need, unless
-    the header is quoted too.
+    the header is quoted too. If the required names are all numbers such as "4", and are not a header's
+    names, a delimited file has no header and they count its columns from 1.
     """
     path = Path(path)
     kind = table_format(path, encoding)
@@ -121,19 +122,42 @@ def _delimited_rows(
     csv.field_size_limit(MAX_RECORD_CHARACTERS)
     lines = read_lines(path, encoding)
     head = list(itertools.islice(lines, HEADER_LINES))
-    header_line, delimiter, header = _find_header(path, head, required)
-    positions = match_columns(f"{path}, line {header_line}", header, required, optional)
+    header_line, delimiter, header = _numbered(head, required) or _find_header(path, head, required)
+    positions = match_columns(f"{path}, line {header_line or 1}", header, required, optional)
     named = max(index for index, name in enumerate(header) if name) + 1
-    quoting = quoting or head[header_line - 1].startswith('"')
+    quoting = quoting or (header_line > 0 and head[header_line - 1].startswith('"'))
     body = itertools.chain(head[header_line:], lines)
     for place, cells in _records(path, body, header_line, delimiter, quoting):
-        if not any(cells) or (cells == header and named > 1):  # joined files repeat their header
+        if not any(cells) or (header_line and cells == header and named > 1):  # joined files repeat it
             continue
         if len(cells) < named or any(cells[len(header) :]):
             hint = f" A cell that holds {delimiter!r} needs quotes." * (quoting and len(cells) > named)
             count = f"{len(cells)} cell" + "s" * (len(cells) > 1)
-            raise StudyError(f"{place}: {count}, where the header has {named}.{hint}")
+            model = "the header" if header_line else "the first row"
+            raise StudyError(f"{place}: {count}, where {model} has {named}.{hint}")
         yield TableRow(place, {name: cells[index] for name, index in positions.items()})
+
+
+def _numbered(head: Sequence[str], required: Sequence[str]) -> tuple[int, str, list[str]] | None:
+    """For columns that are asked for by number: line 0, the delimiter, and a header of numbers."""
+    lines = [line[:100_000] for line in head if line.strip(' \n"\t,;|')]
+    if not (lines and required and all(name.isdecimal() for name in required)):
+        return None
+
+    def cells(line: str, delimiter: str) -> list[str]:
+        quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+        return next(csv.reader([line], delimiter=delimiter, quoting=quoting, skipinitialspace=True))
+
+    def rows_like_the_first(delimiter: str) -> int:
+        widths = [len(cells(line, delimiter)) for line in lines]
+        return widths.count(widths[0]) * (widths[0] > 1)
+
+    delimiter = max((NO_DELIMITER, "\t", ";", "|", ","), key=rows_like_the_first)
+    first = [cell.strip().strip('"') for cell in cells(lines[0], delimiter)]
+    # A row of data may hold the same numbers, but then beside a text of several words.
+    if set(required) <= set(first) and all(cell.count(" ") < 2 for cell in first):
+        return None
+    return 0, delimiter, [str(number) for number in range(1, len(first) + 1)]
 
 
 def _find_header(path: Path, head: Sequence[str], required: Sequence[str]) -> tuple[int, str, list[str]]:

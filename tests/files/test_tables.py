@@ -68,6 +68,30 @@ def test_glue_quotes_are_text():
 
 
 @pytest.mark.parametrize(
+    "content",
+    [
+        "x\t1\t\tOne, two, three.\nx\t0\t*\tFour, five, six.\n",
+        'x,1,,"One, two, three."\n\nx,0,*,"Four, five, six."\n',
+        "x;1;;One, two, three.\nx;0;*;Four, five, six.\n",
+        "4\t1\t2\tOne, two, three.\n2\t0\t4\tFour, five, six.\n",
+        "0\t4\t2\nx\tOne, two, three.\t1\nx\tFour, five, six.\t0\n",
+    ],
+)
+def test_columns_go_by_number_unless_a_header_has_those_names(content):
+    rows = [row.values for row in read("a.csv", content, ["4", "2"], optional=["9"])]
+    assert rows == [{"4": "One, two, three.", "2": "1"}, {"4": "Four, five, six.", "2": "0"}]
+
+
+def test_without_a_header_the_first_row_is_data_and_sets_the_width():
+    rows = read("a.tsv", '"unbalanced one\t1\nnext\t0\n', ["1", "2"], quoting=False)
+    assert (rows[0].place, rows[0].values) == ("a.tsv, line 1", {"1": '"unbalanced one', "2": "1"})
+    with pytest.raises(StudyError, match="line 1: no column '3'. Found: '1', '2'"):
+        read("a.tsv", "a b\t1\n", ["3"])
+    with pytest.raises(StudyError, match="line 2: 3 cells, where the first row has 2"):
+        read("a.tsv", "a b\t1\nc\td\t0\n", ["1", "2"])
+
+
+@pytest.mark.parametrize(
     "content", ["text\none, two\n", 'text\n"one, two"\n', 'Text\n\nid,text\n1,"one, two"\n']
 )
 def test_one_wanted_column(content):
