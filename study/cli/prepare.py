@@ -21,13 +21,14 @@ def run(arguments: argparse.Namespace) -> Output:
     from study.corpus.prepare import prepare
 
     config = config_from(arguments)
-    corpus = prepare(config.corpus)
+    corpus = prepare(config.corpus, verify=True)
     data = {
         "name": corpus.name,
         "folder": os.path.relpath(corpus.folder),
         "digest": corpus.digest,
         "tokenizer_digest": corpus.tokenizer_digest,
         "vocab_size": corpus.vocab_size,
+        "cut_from_running_text": corpus.cut_from_running_text,
         **corpus.summary,
         "cut": _longer_than_a_row(corpus, config.input.max_length),
     }
@@ -47,6 +48,9 @@ def _longer_than_a_row(corpus: "Corpus", max_length: int) -> dict[str, int]:
 
 
 def _describe(data: dict[str, Any]) -> str:
+    from study.corpus.store import describe_loss
+
+    uncounted = "not counted by the release that prepared this store. Delete its folder to count characters."
     kept, dropped, cut = data["kept"], data["dropped"], data["cut"]
     rows = [[name, *(f"{totals[count]:,}" for count in COUNTS)] for name, totals in kept.items()]
     lone = sum(totals["one_sentence_documents"] for totals in kept.values())
@@ -62,6 +66,7 @@ def _describe(data: dict[str, Any]) -> str:
         f" (input.max_length), by {cut['tokens']:,} tokens in all. They are stored whole, and cut in rows.",
         f"Documents of one sentence, which give no pairs: {lone:,}.",
         f"Tokenizer: {data['vocab_size']:,} pieces; {data['unknown_share']:.3%} of the tokens are unknown.",
+        f"Lost: {describe_loss(data['lost']) if 'lost' in data else uncounted}",
         *(f"Assumed: {note}" for note in data["assumed"]),
         *(f"Warning: {warning}" for warning in data["warnings"]),
     ]

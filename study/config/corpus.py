@@ -4,7 +4,16 @@ from dataclasses import dataclass
 
 from study.config.fields import setting
 
-LAYOUTS = ("auto", "blank-lines", "two-blank-lines", "lines", "files", "wikitext", "wikiextractor")
+LAYOUTS = (
+    "auto",
+    "blank-lines",
+    "two-blank-lines",
+    "lines",
+    "files",
+    "wikitext",
+    "wikiextractor",
+    "running-text",
+)
 
 
 @dataclass(frozen=True)
@@ -16,7 +25,7 @@ class CorpusSettings:
         "auto", "`lines` takes each line as one sentence, instead of splitting.", choices=("auto", "lines")
     )
     language: str = setting("en", "The language code whose abbreviations the sentence splitter knows.")
-    encoding: str = setting("", "For files that are not UTF-8, UTF-16 or Windows-1252, such as cp949.")
+    encoding: str = setting("", "The files' encoding, such as cp1250. Empty guesses it.")
     subset: str = setting("", "The configuration of a Hub data set.")
     split: str = setting("train", "The split of a Hub or saved data set that is read.")
     revision: str = setting("", "The commit, tag or branch of a Hub data set.")

@@ -15,7 +15,7 @@ import datasets
 import numpy as np
 
 from study.config.corpus import CorpusSettings
-from study.corpus.layouts import MAX_DOCUMENT_CHARACTERS, too_long
+from study.corpus.layouts import MAX_DOCUMENT_CHARACTERS, TooLong
 from study.corpus.readers import Reader
 from study.corpus.sentences import clean
 from study.corpus.sources import MIN_DOCUMENTS, MIN_PER_SPLIT, CorpusSource
@@ -32,7 +32,7 @@ class Documents:
     """The distinct documents of a source, in their splits. Memory holds a few numbers for each."""
 
     def __init__(self, source: CorpusSource, settings: CorpusSettings, scratch: Path) -> None:
-        self._reader = Reader(source, settings)
+        self._reader = Reader(source, settings, scratch)
         self._unwrap = settings.sentences == "auto"
         self._keys, self._lengths = bytearray(), bytearray()
         self._empty = 0
@@ -41,6 +41,7 @@ class Documents:
         selection = select(keys, settings.max_documents)
         self.read = len(keys) + self._empty
         self.assumed = self._reader.assumed()
+        self.cut_from_running_text = self._reader.layout == "running-text"
         self.dropped = {
             "empty": self._empty,
             "duplicate": selection.duplicates,
@@ -57,6 +58,7 @@ class Documents:
             yield self._table[chosen.tolist()]["text"]
 
     def _gather(self, scratch: Path) -> Any:
+        scratch.mkdir(parents=True, exist_ok=True)
         records = self._records()
         if (first := next(records, None)) is None:
             return None
@@ -75,7 +77,7 @@ class Documents:
     def _records(self) -> Iterator[dict[str, str]]:
         for number, (place, text) in enumerate(self._reader.documents(), 1):
             if len(text) > MAX_DOCUMENT_CHARACTERS:
-                raise too_long(place)
+                raise TooLong(place)
             if number % PROGRESS_DOCUMENTS == 0:
                 log.info("Read %s documents", f"{number:,}")
             if document := clean(text, unwrap=self._unwrap):

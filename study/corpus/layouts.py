@@ -21,7 +21,12 @@ DESCRIPTIONS = {
     "files": "each file is a document, and a blank line ends a paragraph",
     "wikitext": "the text is WikiText: ` = Title = ` begins a document, and titles and headings are dropped",
     "wikiextractor": "the text is WikiExtractor's: <doc> begins a document, and titles are dropped",
+    "running-text": "nothing separates documents, so the text is cut into stretches of about equal length. "
+    "These suit the packed formats, but not pair losses",
 }
+STRETCHES = 50  # into which running text is cut, as far as the next line allows
+STRETCH_CHARACTERS = (500, 20_000)  # least and most
+SENTENCE_GAP = re.compile(r"(?<=[^\W\d_]{4}[.!?]) |(?<= [.!?]) |(?<=[。！？])(?=\w)")
 
 # Each layout turns lines into lines of text and this mark, which comes between documents.
 BOUNDARY = None
@@ -42,14 +47,25 @@ def documents_in(lines: Iterable[str], layout: str, where: str) -> Iterator[tupl
             held.append(line)
             size += len(line)
             if size > MAX_DOCUMENT_CHARACTERS:
-                raise too_long(f"{where} {first}")
+                raise TooLong(f"{where} {first}")
 
 
-def too_long(place: str) -> StudyError:
-    return StudyError(
-        f"{place}: this document is longer than the limit of {MAX_DOCUMENT_CHARACTERS:,} characters. "
-        "If it is really many documents, set corpus.layout to what separates them."
-    )
+class TooLong(StudyError):
+    def __init__(self, place: str) -> None:
+        super().__init__(
+            f"{place}: this document is longer than the limit of {MAX_DOCUMENT_CHARACTERS:,} characters. "
+            "If it is really many documents, set corpus.layout to what separates them, or to `running-text`."
+        )
+
+
+def peek(lines: Iterable[str], characters: int) -> tuple[list[str], Iterator[str]]:
+    """The first lines, and all of them."""
+    head, size, rest = [], 0, iter(lines)
+    for line in rest:
+        head.append(line)
+        if (size := size + len(line)) > characters:
+            break
+    return head, itertools.chain(head, rest)
 
 
 def marked_layout(head: Sequence[str]) -> str:
@@ -95,6 +111,33 @@ def _lines(lines: Iterable[str]) -> Marked:
         yield number, BOUNDARY
 
 
+def _running_text(lines: Iterable[str]) -> Marked:
+    """A stretch ends with the first sentence that fills it, or at twice its length if none does."""
+    least, most = STRETCH_CHARACTERS
+    head, lines = peek(lines, STRETCHES * most)
+    length = min(max(sum(map(len, head)) // STRETCHES, least), most)
+    held = 0
+    for number, line in enumerate(lines, 1):
+        for part in _parts(line, length):
+            yield number, part
+            held += len(part)
+            if held >= 2 * length or (held >= length and ends_sentence(part.rstrip())):
+                yield number, BOUNDARY
+                held = 0
+
+
+def _parts(line: str, length: int) -> Iterator[str]:
+    """A line that is longer than a stretch is cut after a sentence, or failing that after a word."""
+    start = 0
+    while len(line) - start > 2 * length:
+        limit = start + 2 * length
+        gap = SENTENCE_GAP.search(line, start + length, limit)
+        end = gap.end() if gap else line.find(" ", start + length, limit) + 1 or limit
+        yield line[start:end]
+        start = end
+    yield line[start:]
+
+
 def _wikitext(lines: Iterable[str]) -> Marked:
     """A title has a blank line above and below it; table legends that only look like titles do not."""
     previous = ""
@@ -132,4 +175,5 @@ _LAYOUTS: dict[str, Callable[[Iterable[str]], Marked]] = {
     "files": lambda lines: enumerate(lines, 1),
     "wikitext": _wikitext,
     "wikiextractor": _wikiextractor,
+    "running-text": _running_text,
 }

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from study.config.corpus import CorpusSettings
+from study.corpus.checks import damage, misreading
 from study.corpus.sources import CorpusSource, locate
 from study.corpus.store import Corpus
 from study.errors import StudyError
@@ -26,14 +27,20 @@ TOKENIZER_SUFFIXES = (".json", ".txt", ".model")
 QUICK_BYTES, QUICK_FILES = 100_000_000, 2000
 
 
-def prepare(settings: CorpusSettings, root: Path = CORPORA) -> Corpus:
-    """The store for these settings. If it exists, no thread starts and nothing heavy is imported."""
+def prepare(settings: CorpusSettings, root: Path = CORPORA, *, verify: bool = False) -> Corpus:
+    """The store for these settings. If it exists, no thread starts and nothing heavy is imported.
+
+    `verify` reads all of an existing store, to build it again if it is damaged.
+    """
     source = locate(settings.source)
     folder = _folder(source, settings, root)
-    if corpus := _open(folder):
+    if corpus := _open(folder, source, settings, verify)[0]:
         return corpus
     with _locked(root):
-        return _open(folder) or _build(source, settings, folder)
+        corpus, fault = _open(folder, source, settings, verify)
+        if fault:
+            logger.warning("%s is prepared again: %s.", folder, fault)
+        return corpus or _build(source, settings, folder)
 
 
 def find_prepared(settings: CorpusSettings, root: Path = CORPORA) -> Corpus | None:
@@ -41,14 +48,26 @@ def find_prepared(settings: CorpusSettings, root: Path = CORPORA) -> Corpus | No
     source = locate(settings.source)
     if not any(root.glob(f"{_label(source)}-*")):
         return None
-    return _open(_folder(source, settings, root))
+    return _open(_folder(source, settings, root), source, settings)[0]
 
 
-def _open(folder: Path) -> Corpus | None:
+def _open(
+    folder: Path, source: CorpusSource, settings: CorpusSettings, verify: bool = False
+) -> tuple[Corpus | None, str]:
+    """The store, or else what is wrong with the one that is there."""
     try:
-        return Corpus(folder)
+        corpus = Corpus(folder)
     except StudyError:
-        return None
+        return None, "it is not whole" * folder.exists()
+    if damaged := damage(corpus, thorough=verify):
+        return None, f"{damaged} is damaged"
+    # With a given tokenizer, both values of `cased` lead to one folder.
+    if settings.tokenizer and settings.cased:
+        from study.corpus.vocabulary import refuse_lower_casing
+
+        refuse_lower_casing(corpus.tokenizer, settings.tokenizer)
+    fault = misreading(corpus, source, settings)
+    return None if fault else corpus, fault
 
 
 @contextmanager

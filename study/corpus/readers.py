@@ -3,8 +3,10 @@
 import functools
 import itertools
 import re
+import shutil
 import statistics
-from collections import Counter, deque
+import tempfile
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +14,7 @@ from typing import Any
 
 from study.config.corpus import CorpusSettings
 from study.corpus import layouts
+from study.corpus.shards import are_cut_by_bytes, documents_run_on, group_shards, joined_lines
 from study.corpus.sources import MIN_DOCUMENTS, CorpusSource, imdb_rows
 from study.errors import StudyError
 from study.files.tables import MissingColumn, TableRow, match_columns, read_rows, table_format
@@ -19,80 +22,168 @@ from study.files.text import encoding_of, plain_suffix, read_lines
 
 TEXT_COLUMNS = ("text", "content", "document", "body", "article", "review", "sentences", "paragraphs")
 EXTRA_COLUMNS = ("title", "revid")  # WikiExtractor's JSON repeats the title in the text, and escapes it
-LARGEST_LONE_DOCUMENT = 5_000_000  # bytes; a folder of larger files is taken to hold shards
+LARGEST_LONE_DOCUMENT = 5_000_000  # bytes; a folder of larger files holds many documents in each
 HEAD_CHARACTERS = 2_000_000  # how much of a file decides its layout
+LEAST_RUNNING_TEXT = 2 * MIN_DOCUMENTS * layouts.STRETCH_CHARACTERS[0]  # characters
 
 PlacedTexts = Iterator[tuple[str, str]]  # place and text
 
 
 class Reader:
-    def __init__(self, source: CorpusSource, settings: CorpusSettings) -> None:
-        self._source, self._settings = source, settings
-        self._notes: Counter[str] = Counter()
+    def __init__(self, source: CorpusSource, settings: CorpusSettings, scratch: Path | None = None) -> None:
+        self._source, self._settings, self._scratch = source, settings, scratch
+        self.layout = settings.layout  # `auto` may turn into `running-text`
+        self._notes: dict[str, set[Path]] = defaultdict(set)  # with the files for which each holds
+        self._reading: Sequence[Path] = ()
+        self._has_structure = False  # rows or markup, which say what a document is
 
     def documents(self) -> PlacedTexts:
         if self._source.kind == "movie-reviews":
             yield from ((row.place, row.values["text"]) for row in imdb_rows())
         elif self._source.kind == "files":
-            for path in self._source.files:
-                yield from self._file(path)
+            yield from self._documents_or_stretches()
         else:
             yield from self._data_set()
 
     def assumed(self) -> list[str]:
         files = len(self._source.files)
         notes = [
-            note
-            + f" This holds for {count:,} of {files:,} files."
-            * (count < files and self._source.kind == "files")
-            for note, count in self._notes.items()
+            note + f" This holds for {len(paths):,} of {files:,} files." * (0 < len(paths) < files)
+            for note, paths in self._notes.items()
         ]
         if skipped := self._source.skipped:
             names = ", ".join(path.name for path in skipped[:3]) + ", ..." * (len(skipped) > 3)
             notes.append(f"Files that are not part of the text: {len(skipped):,} ({names}).")
         return notes
 
-    def _file(self, path: Path) -> PlacedTexts:
-        kind = table_format(path, self._settings.encoding)
-        if kind != "parquet" and not self._settings.encoding and encoding_of(path) == "cp1252":
-            self._notes["The encoding is Windows-1252; corpus.encoding changes that."] += 1
-        if kind:
-            return self._table(path)
-        head, lines = _peek(read_lines(path, self._settings.encoding))
-        if _has_header(head, self._settings.text_column or TEXT_COLUMNS[0]):
-            return self._table(path)
-        return self._plain_text(path, head, lines)
-
-    def _plain_text(self, path: Path, head: list[str], lines: Iterator[str]) -> PlacedTexts:
-        layout = self._settings.layout
-        if layout == "auto":
-            layout = layouts.marked_layout(head)
-            layout = layout or ("files" if self._a_file_is_a_document else layouts.likely_layout(head))
-            self._note_layout(layout)
-        return layouts.documents_in(lines, layout, f"{path}, line")
-
-    @functools.cached_property
-    def _a_file_is_a_document(self) -> bool:
-        sizes = [path.stat().st_size for path in self._source.files]
-        return len(sizes) >= MIN_DOCUMENTS and statistics.median(sizes) <= LARGEST_LONE_DOCUMENT
+    def _note(self, note: str) -> None:
+        self._notes[note].update(self._reading)
 
     def _note_layout(self, layout: str) -> None:
         description = layouts.DESCRIPTIONS[layout]
-        self._notes[f"{description[0].upper()}{description[1:]} ({layout}); corpus.layout changes that."] += 1
+        self._note(f"{description[0].upper()}{description[1:]} ({layout}); corpus.layout changes that.")
 
-    def _table(self, path: Path) -> PlacedTexts:
-        read = functools.partial(read_rows, path, encoding=self._settings.encoding)
+    def _documents_or_stretches(self) -> PlacedTexts:
+        """Plain text that shows too few documents is running text, if there is enough of it to cut."""
+        documents = self._files()
+        try:
+            first = list(itertools.islice(documents, MIN_DOCUMENTS))
+            size = sum(len(text) for _, text in first)
+            is_running = len(first) < MIN_DOCUMENTS and size > LEAST_RUNNING_TEXT
+        except layouts.TooLong:
+            if self.layout != "auto" or self._has_structure:
+                raise
+            first, is_running = [], True
+        if is_running and self.layout == "auto" and not self._has_structure:
+            self.layout = "running-text"
+            self._notes.clear()
+            return self._files()
+        return itertools.chain(first, documents)
+
+    def _files(self) -> PlacedTexts:
+        groups = group_shards(self._source.files)
+        if self.layout == "files":
+            groups = [(path,) for path in self._source.files]
+        sizes = [group[0].stat().st_size for group in groups if len(group) == 1]
+        many_small = len(sizes) >= MIN_DOCUMENTS and statistics.median(sizes) <= LARGEST_LONE_DOCUMENT
+        for group in groups:
+            self._reading = group
+            yield from self._shards(group) if len(group) > 1 else self._file(group[0], many_small)
+
+    def _file(self, path: Path, is_document: bool = False) -> PlacedTexts:
+        self._note_encoding(path, self._reading)
+        if self._is_table(path):
+            return self._table(path)
+        head, lines = layouts.peek(read_lines(path, self._settings.encoding), HEAD_CHARACTERS)
+        return layouts.documents_in(lines, self._layout_of(head, is_document), f"{path}, line")
+
+    def _shards(self, shards: Sequence[Path]) -> PlacedTexts:
+        names = f"{shards[0].name} to {shards[-1].name}"
+        self._note(f"The {len(shards):,} files {names} are shards, and are read as their concatenation.")
+        whole = str(shards[0].with_name(names))
+        if are_cut_by_bytes(shards) or self._share_a_header(shards):
+            yield from self._copied_together(shards, whole)
+            return
+        for path in shards:
+            self._note_encoding(path, [path])
+        if self._is_table(shards[0]):
+            for path in shards:
+                yield from self._table(path)
+            return
+        encoding = self._settings.encoding
+        layout = self._layout_of(layouts.peek(joined_lines(shards, encoding), HEAD_CHARACTERS)[0])
+        between = []
+        if layout.endswith("blank-lines") and not documents_run_on(shards, encoding):
+            between = ["\n", "\n"]
+            self._note("The end of a shard also ends a document; joining them into one file changes that.")
+        lines = joined_lines(shards, encoding, between)
+        yield from layouts.documents_in(lines, layout, f"{whole}, line")
+
+    def _share_a_header(self, shards: Sequence[Path]) -> bool:
+        """Whether one table was cut, so that only its first shard names the columns."""
+        if not self._is_table(shards[0]):
+            return False
+        column = self._column_of(shards[0])
+        try:
+            next(read_rows(shards[1], [column], encoding=self._settings.encoding), None)
+        except StudyError as error:
+            is_delimited = table_format(shards[0], self._settings.encoding) in ("", "delimited")
+            return is_delimited and isinstance(error, MissingColumn)
+        return False
+
+    def _copied_together(self, shards: Sequence[Path], name: str) -> PlacedTexts:
+        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            whole = Path(folder, shards[0].name)
+            with whole.open("wb") as copy:
+                for path in shards:
+                    with path.open("rb") as shard:
+                        shutil.copyfileobj(shard, copy)
+            try:
+                yield from ((place.replace(str(whole), name), text) for place, text in self._file(whole))
+            except StudyError as error:
+                error.args = (str(error).replace(str(whole), name),)
+                raise
+
+    def _note_encoding(self, path: Path, files: Sequence[Path]) -> None:
+        if self._settings.encoding or table_format(path) == "parquet":
+            return
+        if not (encoding := encoding_of(path)).startswith("utf-8"):
+            self._notes[f"The encoding is {encoding}; corpus.encoding changes that."].update(files)
+
+    def _is_table(self, path: Path) -> bool:
+        column = self._settings.text_column or TEXT_COLUMNS[0]
+        if table_format(path, self._settings.encoding) or column.isdecimal():
+            return True
+        return _has_header(list(itertools.islice(read_lines(path, self._settings.encoding), 5)), column)
+
+    def _layout_of(self, head: Sequence[str], is_document: bool = False) -> str:
+        layout = self.layout
+        if layout == "auto":
+            layout = layouts.marked_layout(head)
+            self._has_structure |= bool(layout)
+            layout = layout or ("files" if is_document else layouts.likely_layout(head))
+        if self._settings.layout == "auto":
+            self._note_layout(layout)
+        return layout
+
+    def _column_of(self, path: Path) -> str:
         column = self._settings.text_column or TEXT_COLUMNS[0]
         try:
-            next(read([column]), None)
+            next(read_rows(path, [column], encoding=self._settings.encoding), None)
         except MissingColumn as error:
-            column = self._text_column(error.place, error.found)
+            return self._text_column(error.place, error.found)
         except StudyError:
-            pass  # a bad row is reported below, unless quoting explains it
+            pass  # a bad row is reported when it is read, unless quoting explains it
+        return column
+
+    def _table(self, path: Path) -> PlacedTexts:
+        self._has_structure = True
+        read = functools.partial(read_rows, path, encoding=self._settings.encoding)
+        column = self._column_of(path)
         # Many TSV files are written with no quoting, so that a cell may merely begin with a quotation.
         bare = plain_suffix(path) in (".tsv", ".tab") and not _is_readable(read([column]))
         if bare := bare and _is_readable(read([column], quoting=False)):
-            self._notes["Quotation marks in the TSV file are text, as they do not enclose cells."] += 1
+            self._note("Quotation marks in the TSV file are text, as they do not enclose cells.")
         return self._rows(read([column], EXTRA_COLUMNS, quoting=not bare), column, f"{path}, row")
 
     def _data_set(self) -> PlacedTexts:
@@ -105,10 +196,11 @@ class Reader:
         wanted = [self._settings.text_column] if self._settings.text_column else list(TEXT_COLUMNS)
         positions = match_columns(place, found, (), wanted)
         if not positions:
-            raise StudyError(f"{MissingColumn(place, wanted[:1], found)} Set corpus.text_column.")
+            advice = "Set corpus.text_column, to a number counted from 1 if a CSV or TSV file has no header."
+            raise StudyError(f"{MissingColumn(place, wanted[:1], found)} {advice}")
         name, position = next(iter(positions.items()))
         if name != wanted[0]:
-            self._notes[f"The text is in the column '{name}'; corpus.text_column changes that."] += 1
+            self._note(f"The text is in the column '{name}'; corpus.text_column changes that.")
         return found[position]
 
     def _rows(self, rows: Iterable[TableRow], column: str, where: str) -> PlacedTexts:
@@ -122,15 +214,6 @@ class Reader:
         if layout in ("", "lines"):
             return documents
         return layouts.documents_in((text.rstrip("\n") + "\n" for _, text in documents), layout, where)
-
-
-def _peek(lines: Iterator[str]) -> tuple[list[str], Iterator[str]]:
-    head, size = [], 0
-    for line in lines:
-        head.append(line)
-        if (size := size + len(line)) > HEAD_CHARACTERS:
-            break
-    return head, itertools.chain(head, lines)
 
 
 def _has_header(head: Sequence[str], column: str) -> bool:

@@ -9,7 +9,7 @@ import glob
 import importlib.metadata
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -22,6 +22,7 @@ TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".tokens", ".raw", ".train", ".vali
 ABOUT_THE_DATA = re.compile(
     r"(readme|licen[cs]e|copying|notice|sources|citation)(\.md|\.txt)?$|dataset_infos?\.json$", re.IGNORECASE
 )
+SHARD_NUMBER = re.compile(r"([-_]|(?<=\.)|\d)\d+(-of-\d+)?$")  # as in text.txt_00003, but not in .md5
 MIN_PER_SPLIT = 2  # a random second segment must come from another document of the same split
 MIN_DOCUMENTS = 3 * MIN_PER_SPLIT
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -74,21 +75,27 @@ def _matches(given: str, pattern: Path) -> CorpusSource:
         raise StudyError(f"corpus.source: nothing matches {given}.")
     files = {file for match in matches for file in (visible_files(match) if match.is_dir() else [match])}
     folder = Path(os.path.commonpath([match.resolve().parent for match in matches]))
-    return _collection(given, sorted(files), _stem(folder), plain_suffix(pattern))
+    # A bare `*` names nothing in particular, so it takes what a folder would, if that is anything.
+    named = pattern.name.strip("*.") or not any(map(_is_text, files))
+    return _collection(given, sorted(files), _stem(folder), set(matches) if named else set())
 
 
-def _collection(given: str, found: list[Path], name: str, asked_suffix: str = "") -> CorpusSource:
-    suffixes = {*TEXT_SUFFIXES, *SUFFIX_FORMATS, asked_suffix}
+def _is_text(file: Path) -> bool:
+    suffix = SHARD_NUMBER.sub("", plain_suffix(file)).removesuffix(".")
+    return suffix in (*TEXT_SUFFIXES, *SUFFIX_FORMATS) and not ABOUT_THE_DATA.match(file.name)
+
+
+def _collection(given: str, found: list[Path], name: str, named: Set[Path] = frozenset()) -> CorpusSource:
+    named = {file for file in named if not ABOUT_THE_DATA.match(file.name)} or named
     files: list[Path] = []
     skipped: list[Path] = []
     stores = {file.parent for file in found if file.name == "word_start.bin"}  # ours, in a source such as `.`
     for file in found:
         if stores and not stores.isdisjoint(file.parents):
             continue
-        is_text = plain_suffix(file) in suffixes or plain_suffix(file)[1:].isdecimal()
-        (files if is_text and not ABOUT_THE_DATA.match(file.name) else skipped).append(file)
+        (files if file in named or _is_text(file) else skipped).append(file)
     if not files:
-        others = f", only the likes of {skipped[0].name}" if skipped else ""
+        others = f", only the likes of {skipped[0].name}, which a glob can name" if skipped else ""
         raise StudyError(f"corpus.source: {given} is empty: it holds no text or table files{others}.")
     shared = os.path.commonprefix([_stem(file) for file in files]).rstrip("0123456789-_. ")
     telling = len(shared) >= 4 and shared not in ("train", "part", "shard", "data")

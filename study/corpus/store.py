@@ -14,7 +14,10 @@ from study.errors import StudyError
 from study.files.text import file_digest
 
 CORPUS_VERSION = 1
+# Raised when some source would be read otherwise. Unlike the versions, it renames no store: see checks.py.
+READER_REVISION = 2
 MANIFEST = "corpus.json"
+MANIFEST_FIELDS = ("name", "digest", "tokenizer_digest", "vocab_size", "special", "summary")
 SPLITS = ("train", "validation", "test")
 
 
@@ -62,6 +65,9 @@ class Corpus:
         self.vocab_size: int = manifest["vocab_size"]
         self.special = SpecialTokens(**manifest["special"])
         self.summary: dict[str, Any] = manifest["summary"]
+        self.cut_from_running_text: bool = manifest.get("cut_from_running_text", False)
+        self.reader_revision: int = manifest.get("reader_revision", 1)
+        self.checksums: dict[str, str] = manifest.get("checksums", {})
         self.tokenizer_folder = self.folder / "tokenizer"
         self._splits: dict[str, Split] = {}
 
@@ -101,20 +107,32 @@ class Corpus:
         return "".join(file_digest(self.folder / name / "paragraph_starts.bin")[:8] for name in SPLITS)
 
     def decode(self, ids: Iterable[int]) -> str:
-        text = self._tokenizer.decode([int(each) for each in ids], skip_special_tokens=False)
+        text = self.tokenizer.decode([int(each) for each in ids], skip_special_tokens=False)
         return unicodedata.normalize("NFC", text).strip()
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
-        return [self._tokenizer.id_to_token(int(each)) for each in ids]
+        return [self.tokenizer.id_to_token(int(each)) for each in ids]
 
     @cached_property
-    def _tokenizer(self) -> Any:
+    def tokenizer(self) -> Any:
         from tokenizers import Tokenizer
 
         return Tokenizer.from_file(str(self.tokenizer_folder / "tokenizer.json"))
 
     def _map(self, name: str, kind: str) -> np.ndarray:
         return np.asarray(np.memmap(self.folder / f"{name}.bin", kind, mode="r"))
+
+
+def describe_loss(lost: dict[str, Any]) -> str:
+    """The summary's `lost`, as a sentence."""
+    named = ", ".join(
+        f"{code} {unicodedata.name(chr(int(code[2:], 16)), 'unnamed').lower()} ({count:,})"
+        for code, count in list(lost["code_points"].items())[:5]
+    )
+    if not named:
+        return "no characters."
+    amount = f"{lost['characters']:,} characters ({lost['share']:.3%})"
+    return f"{amount} are unknown to the tokenizer or erased by it, most often for {named}."
 
 
 def token_type(vocab_size: int) -> np.dtype[Any]:
@@ -127,6 +145,8 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         if (version := manifest["format_version"]) != CORPUS_VERSION:
             raise StudyError(f"{folder}: stored in format {version}, not {CORPUS_VERSION}. {advice}")
+        if missing := [field for field in MANIFEST_FIELDS if field not in manifest]:
+            raise KeyError(missing[0])
         for name, size in manifest["files"].items():
             if (folder / name).stat().st_size != size:
                 raise StudyError(f"{folder / name}: not the {size:,} bytes that were written. {advice}")

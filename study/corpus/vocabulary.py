@@ -6,6 +6,7 @@ Whatever a sentence says, it never yields a separator, mask or padding.
 import dataclasses
 import itertools
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from study.corpus.store import SpecialTokens, token_type
 from study.errors import StudyError
@@ -25,6 +26,8 @@ SAMPLE_CHARACTERS = (4_000_000, 100_000_000)  # least and most
 ALPHABET_SHARE = 0.8  # of the vocabulary, at most
 RAREST_CHARACTER = 2e-6  # of the sample
 CACHED_CHARACTERS = 8_000_000
+LONGEST_WORD = 100  # characters; WordPiece makes a longer one unknown, and raising that costs cubic time
+LONG_RUN_SHARES = (0.001, 0.01)  # of the text, from which runs are cut: those beyond ASCII, and any
 Encoded = tuple[np.ndarray, np.ndarray]  # all the ids, and how many belong to each text
 
 
@@ -63,7 +66,8 @@ class Vocabulary:
 def train_wordpiece(batches: Iterable[list[str]], size: int, cased: bool) -> Vocabulary:
     """The same pieces with the same ids on every run, from the first documents in hash order."""
     sample = _sample(batches, int(np.clip(size * SAMPLE_CHARACTERS_PER_PIECE, *SAMPLE_CHARACTERS)))
-    learner = _wordpiece({}, cased)
+    cut_runs = has_long_runs(sample)
+    learner = _wordpiece({}, cased, cut_runs)
     letters, continuations = _alphabet(learner, sample, int(size * ALPHABET_SHARE))
     # The trainer numbers continuations and drops rare letters in hash-map order, and breaks ties between
     # merges by those numbers. Giving it both lists beforehand leaves nothing to chance.
@@ -75,9 +79,39 @@ def train_wordpiece(batches: Iterable[list[str]], size: int, cased: bool) -> Voc
         show_progress=False,
     )
     learner.train_from_iterator(sample, trainer)
-    tokenizer = _wordpiece(learner.get_vocab(), cased)
+    tokenizer = _wordpiece(learner.get_vocab(), cased, cut_runs)
     tokenizer.add_special_tokens(list(SPECIAL_PIECES.values()))
     return _finish(tokenizer, SPECIAL_PIECES)
+
+
+def has_long_runs(documents: Iterable[str]) -> bool:
+    """Whether the script leaves out spaces, as Thai does. Other corpora keep exactly BERT's tokenizer."""
+    sample = _sample([documents], SAMPLE_CHARACTERS[0])
+    bert: Any = _wordpiece({}, cased=True, cut_runs=False)
+    runs = [
+        word
+        for document in sample
+        for run in re.findall(rf"(?<!\S)\S{{{LONGEST_WORD + 1},}}", document)
+        for word, _ in bert.pre_tokenizer.pre_tokenize_str(bert.normalizer.normalize_str(run))
+        if len(word) > LONGEST_WORD
+    ]
+    sizes = sum(len(run) for run in runs if not run.isascii()), sum(map(len, runs))
+    return any(
+        size > share * sum(map(len, sample)) for size, share in zip(sizes, LONG_RUN_SHARES, strict=True)
+    )
+
+
+def lower_cases(tokenizer: Tokenizer) -> bool:
+    return tokenizer.normalizer is not None and "A" not in tokenizer.normalizer.normalize_str("A")
+
+
+def refuse_lower_casing(tokenizer: Tokenizer, name: str) -> None:
+    if lower_cases(tokenizer):
+        raise StudyError(
+            f"corpus.cased=true clashes with corpus.tokenizer={name}, which lower-cases its text. If its "
+            'vocabulary is cased, put {"do_lower_case": false} in tokenizer_config.json in its folder. '
+            "Otherwise choose a cased tokenizer, or set corpus.cased=false."
+        )
 
 
 def adopt(name: str) -> Vocabulary:
@@ -134,16 +168,20 @@ def _is_byte_level(description: dict[str, Any]) -> bool:
     return '"ByteLevel"' in json.dumps(description["pre_tokenizer"])
 
 
-def _wordpiece(pieces: dict[str, int], cased: bool) -> Tokenizer:
+def _wordpiece(pieces: dict[str, int], cased: bool, cut_runs: bool) -> Tokenizer:
     tokenizer = Tokenizer(models.WordPiece(pieces, unk_token=SPECIAL_PIECES["unk"]))
     # BERT strips accents, which would also strip the vowels of Hindi and Thai and take Hangul apart.
     tokenizer.normalizer = normalizers.BertNormalizer(lowercase=not cased, strip_accents=False)
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    if cut_runs:  # not before a vowel sign or tone mark, where that can be helped
+        word = Regex(rf".{{1,{LONGEST_WORD}}}(?!\p{{M}})|.{{1,{LONGEST_WORD}}}")
+        steps = [pre_tokenizers.BertPreTokenizer(), pre_tokenizers.Split(word, "isolated")]
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
     tokenizer.decoder = decoders.WordPiece()
     return tokenizer
 
 
-def _sample(batches: Iterable[list[str]], room: int) -> list[str]:
+def _sample(batches: Iterable[Iterable[str]], room: int) -> list[str]:
     sample = []
     for document in (document for batch in batches for document in batch):
         sample.append(document[:room])
@@ -155,7 +193,7 @@ def _sample(batches: Iterable[list[str]], room: int) -> list[str]:
 def _alphabet(tokenizer: Any, sample: list[str], room: int) -> tuple[list[str], list[str]]:
     """The commonest characters that fit, and the `##` pieces of those that can stand inside a word."""
     counts: Counter[str] = Counter()
-    for character, count in _character_counts(sample).items():
+    for character, count in character_counts(sample).items():
         for normal in tokenizer.normalizer.normalize_str(character).strip():
             counts[normal] += count
     letters: list[str] = []
@@ -173,7 +211,7 @@ def _alphabet(tokenizer: Any, sample: list[str], room: int) -> tuple[list[str], 
     return sorted(letters), sorted(continuations)
 
 
-def _character_counts(sample: list[str]) -> Counter[str]:
+def character_counts(sample: list[str]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for start in range(0, len(sample), 200):
         found = np.bincount(np.frombuffer("".join(sample[start : start + 200]).encode("utf-32-le"), "<u4"))

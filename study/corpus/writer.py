@@ -13,45 +13,63 @@ import numpy as np
 
 from study.config.corpus import CorpusSettings
 from study.corpus.documents import Documents
+from study.corpus.losses import Losses
 from study.corpus.sentences import split_sentences
 from study.corpus.sources import CorpusSource
-from study.corpus.store import CORPUS_VERSION, MANIFEST, SPLITS
-from study.corpus.vocabulary import SentenceEncoder, Vocabulary, adopt, train_wordpiece
+from study.corpus.store import CORPUS_VERSION, MANIFEST, READER_REVISION, SPLITS, describe_loss
+from study.corpus.vocabulary import (
+    SentenceEncoder,
+    Vocabulary,
+    adopt,
+    lower_cases,
+    refuse_lower_casing,
+    train_wordpiece,
+)
 from study.files.atomic import write_json
 from study.files.text import file_digest, visible_files
 
 logger = logging.getLogger(__name__)
 
-MANY_UNKNOWN = 0.01  # of the tokens
+MANY_LOST = 0.01  # of the characters, or of the tokens
+MANY_CAPITALISED = 0.01  # of the pieces
 PROGRESS_BATCHES = 100
 
 
 def write_store(source: CorpusSource, settings: CorpusSettings, folder: Path) -> None:
     given = adopt(settings.tokenizer) if settings.tokenizer else None  # first, so that a bad name fails early
+    if given and settings.cased:
+        refuse_lower_casing(given.tokenizer, settings.tokenizer)
     documents = Documents(source, settings, folder / "scratch")
     vocabulary = given or _train(documents, settings)
     vocabulary.save(folder / "tokenizer")
-    encoder = SentenceEncoder(vocabulary)
-    writers = {name: _SplitWriter(folder / name, settings, encoder, vocabulary.size) for name in SPLITS}
+    encoder, losses = SentenceEncoder(vocabulary), Losses(vocabulary)
+    writers = {
+        name: _SplitWriter(folder / name, settings, encoder, losses, vocabulary.size) for name in SPLITS
+    }
     for name, writer in writers.items():
         for number, batch in enumerate(documents.batches(name), 1):
             writer.add(batch)
             if number % PROGRESS_BATCHES == 0:
                 logger.info("Tokenized %s documents", f"{writer.totals['documents']:,}")
-    summary = _summary(documents, writers, vocabulary)
+    summary = _summary(documents, writers, vocabulary, losses.summary())
+    cut_from_running_text = documents.cut_from_running_text
     del documents  # unmaps the scratch table, which a network file system would not let go of
     shutil.rmtree(folder / "scratch", ignore_errors=True)
     vocabulary.word_start().tofile(folder / "word_start.bin")
     writers["train"].token_counts.astype("<i8").tofile(folder / "token_counts.bin")
+    files = {file.relative_to(folder).as_posix(): file for file in visible_files(folder)}
     manifest = {
         "format_version": CORPUS_VERSION,
+        "reader_revision": READER_REVISION,
         "name": source.name,
         "digest": hashlib.sha256(b"".join(each.content.digest() for each in writers.values())).hexdigest(),
         "tokenizer_digest": file_digest(folder / "tokenizer"),
         "vocab_size": vocabulary.size,
         "special": dataclasses.asdict(vocabulary.special),
         "summary": summary,
-        "files": {file.relative_to(folder).as_posix(): file.stat().st_size for file in visible_files(folder)},
+        "cut_from_running_text": cut_from_running_text,
+        "files": {name: file.stat().st_size for name, file in files.items()},
+        "checksums": {name: file_digest(file) for name, file in files.items()},
     }
     write_json(folder / MANIFEST, manifest, indent=2)
 
@@ -66,9 +84,14 @@ def _train(documents: Documents, settings: CorpusSettings) -> Vocabulary:
 
 class _SplitWriter:
     def __init__(
-        self, folder: Path, settings: CorpusSettings, encoder: SentenceEncoder, vocab_size: int
+        self,
+        folder: Path,
+        settings: CorpusSettings,
+        encoder: SentenceEncoder,
+        losses: Losses,
+        vocab_size: int,
     ) -> None:
-        self._folder, self._settings, self._encoder = folder, settings, encoder
+        self._folder, self._settings, self._encoder, self._losses = folder, settings, encoder, losses
         self._ends: dict[str, int] = {}
         self.content = hashlib.sha256()
         self.token_counts = np.zeros(vocab_size, np.int64)
@@ -80,6 +103,7 @@ class _SplitWriter:
         sentences = [sentence for document in documents for sentence in document]
         sizes = np.array([len(document) for document in documents])
         tokens, lengths = self._encoder(sentences)
+        self._losses.add(sentences, tokens, lengths)
         self._append("tokens", tokens.tobytes())
         self._append_starts("sentence_starts", lengths)
         self._append_starts("document_starts", sizes)
@@ -115,17 +139,21 @@ class _SplitWriter:
 
 
 def _summary(
-    documents: Documents, writers: dict[str, _SplitWriter], vocabulary: Vocabulary
+    documents: Documents, writers: dict[str, _SplitWriter], vocabulary: Vocabulary, lost: dict[str, Any]
 ) -> dict[str, Any]:
     totals = sum((writer.totals for writer in writers.values()), Counter[str]())
     unknown = (
         sum(int(each.token_counts[vocabulary.special.unk]) for each in writers.values()) / totals["tokens"]
     )
     warnings = []
-    if unknown > MANY_UNKNOWN:
+    if lost["characters"] and max(unknown, lost["share"]) > MANY_LOST:
+        advice = "Raise corpus.vocab_size, or choose a corpus.tokenizer that knows this language."
+        warnings.append(f"{describe_loss(lost)} {advice}")
+    capitalised = sum(piece.istitle() and piece.isascii() for piece in vocabulary.tokenizer.get_vocab())
+    if lower_cases(vocabulary.tokenizer) and capitalised > MANY_CAPITALISED * vocabulary.size:
         warnings.append(
-            f"{unknown:.1%} of the tokens are unknown to the tokenizer. "
-            "Raise corpus.vocab_size, or choose a corpus.tokenizer that knows this language."
+            f"The tokenizer lower-cases its text, yet has {capitalised:,} capitalised pieces. To use them, "
+            'put {"do_lower_case": false} in tokenizer_config.json in its folder.'
         )
     if totals["one_sentence_documents"] > totals["documents"] / 2:
         warnings.append(
@@ -138,6 +166,7 @@ def _summary(
         "kept": {name: dict(writer.totals) for name, writer in writers.items()},
         "dropped": documents.dropped,
         "unknown_share": unknown,
+        "lost": lost,
         "assumed": documents.assumed,
         "warnings": warnings,
     }

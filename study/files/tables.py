@@ -145,7 +145,7 @@ def _numbered(head: Sequence[str], required: Sequence[str]) -> tuple[int, str, l
         return None
 
     def cells(line: str, delimiter: str) -> list[str]:
-        quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+        quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
         return next(csv.reader([line], delimiter=delimiter, quoting=quoting, skipinitialspace=True))
 
     def rows_like_the_first(delimiter: str) -> int:

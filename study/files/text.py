@@ -202,6 +202,6 @@ def _open_file(path: Path) -> io.BufferedReader:
         raise StudyError(f"{path}: a pipe or device cannot be read twice. Save it to a file first.")
     try:
         # By descriptor, since xopen would trust a name before the content.
-        return open(os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0)), "rb")
+        return os.fdopen(os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0)), "rb")
     except OSError as error:
         raise StudyError(f"{path}: cannot be read: {error.strerror}.") from error

@@ -132,6 +132,15 @@ def test_an_assumption_is_stated_with_the_setting_that_changes_it():
     assert (told["documents_read"], told["assumed"]) == (14, [])
 
 
+def test_a_guessed_encoding_is_stated_and_gives_the_store_of_utf8():
+    text = "\n\n".join(
+        f"Öğrenciler {n} kez ışıklı sınıfa girdi. Değişik bir şarkı söyledi." for n in range(9)
+    )
+    corpus = prepared(write("a.txt", text, "cp1254"))
+    assert corpus.summary["assumed"][0] == "The encoding is cp1254; corpus.encoding changes that."
+    assert token_store(corpus) == token_store(prepared(write("b.txt", text)))
+
+
 def test_lines_can_be_taken_as_the_sentences():
     texts = [f"no stop in {index}\ntwo. in one" for index in range(8)]
     corpus = prepared(write("a.txt", "\n\n".join(texts)), sentences="lines")
@@ -141,7 +150,7 @@ def test_lines_can_be_taken_as_the_sentences():
 def test_a_document_past_the_limit_is_refused_with_its_place(monkeypatch):
     monkeypatch.setattr(layouts, "MAX_DOCUMENT_CHARACTERS", 100)
     with pytest.raises(StudyError, match="a.txt, line 3: .*limit.*corpus.layout"):
-        prepared(write("a.txt", "Short.\n\n" + "A line.\n" * 50))
+        prepared(write("a.txt", "Short.\n\n" + "A line.\n" * 50), layout="blank-lines")
 
 
 @pytest.mark.parametrize("part", ["valid", "test"])
