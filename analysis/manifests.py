@@ -103,13 +103,15 @@ class SweepManifest:
     late_seeds: list[int] = field(default_factory=list)
     margins: Margins
     variant_of: str | None = None
-    comparison: str  # a hash of the arms' settings without their seeds
+    comparison: str = ""  # a hash of the arms' settings without their seeds
     finished_steps: int = 0  # it changes as work is done, which is how DVC learns that the report is due
     arms: list[ListedArm]  # the control first
 
     def __post_init__(self) -> None:
         if not self.arms or len({arm.name for arm in self.arms}) < len(self.arms):
             raise ValueError("it needs at least one arm, and a different name for each")
+        if self.finished_steps and not self.comparison:
+            raise ValueError("it lacks the field 'comparison'")
         for arm in self.arms:
             if lacking := [factor.name for factor in self.factors if factor.name not in arm.levels]:
                 raise ValueError(f"the levels of the arm {arm.name} lack '{lacking[0]}'")

@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
-class Cell(NamedTuple):
+class SheetCell(NamedTuple):
     place: str  # "file, line 12", to begin a message with
     arm: str
     seed: str
@@ -59,7 +59,7 @@ def number_in(written: str) -> float:
     return number if abs(number) < LARGEST_SCORE else math.nan
 
 
-def score_of(cell: Cell) -> float:
+def score_of(cell: SheetCell) -> float:
     if not cell.written:
         raise StudyError(f"{cell.place_of_score}: the score is empty.")
     if math.isnan(score := number_in(cell.written)):
@@ -67,11 +67,11 @@ def score_of(cell: Cell) -> float:
     return score
 
 
-def is_percentage(cell: Cell) -> bool:
+def is_percentage(cell: SheetCell) -> bool:
     return folded(cell.written).endswith("%")
 
 
-def check_notation(cells: list[Cell]) -> None:
+def check_notation(cells: list[SheetCell]) -> None:
     """Refuses a file whose scores could mean two things."""
     commas = [cell for cell in cells if "," in cell.written]
     if commas and all(_THOUSANDS.fullmatch(cell.written.rstrip("% ")) for cell in commas):

@@ -7,10 +7,10 @@ from typing import Any
 from analysis.errors import StudyError
 from analysis.scores.cells import quoted, respelling, text_of
 from analysis.scores.copies import without_copies
-from analysis.scores.layouts import Layout, Row, read_cells, without_gaps
+from analysis.scores.layouts import Row, SheetLayout, read_cells, without_gaps
 from analysis.scores.scales import Margin, check_scale, default_margin, option_cautions
 from analysis.scores.summaries import without_summaries
-from analysis.scores.tasks import Task, collect
+from analysis.scores.tasks import ScoredTask, collect
 from analysis.stats.crossed import estimate
 from analysis.stats.seeds import (
     ONE_SEED,
@@ -44,7 +44,7 @@ class _Comparison:
 
 
 def compare_scores(
-    source: str, layout: Layout, rows: Iterable[Row], options: Options
+    source: str, layout: SheetLayout, rows: Iterable[Row], options: Options
 ) -> list[dict[str, Any]]:
     tasks, notes = _read_tasks(source, layout, rows, options.control)
     arms = {arm: None for task in tasks.values() for arm in task.arms}
@@ -69,8 +69,8 @@ def compare_scores(
 
 
 def _read_tasks(
-    source: str, layout: Layout, rows: Iterable[Row], control: str
-) -> tuple[dict[str, Task], list[str]]:
+    source: str, layout: SheetLayout, rows: Iterable[Row], control: str
+) -> tuple[dict[str, ScoredTask], list[str]]:
     cells, unread = read_cells(layout, rows)
     cells, summaries = without_summaries(cells, control)
     cells, gaps = without_gaps(layout, cells)
@@ -88,7 +88,7 @@ def _find(source: str, what: str, wanted: str, known: Collection[str]) -> str:
 
 
 def _compare_on(
-    task: Task, tasks: Collection[Task], control: str, higher_is_better: bool, options: Options
+    task: ScoredTask, tasks: Collection[ScoredTask], control: str, higher_is_better: bool, options: Options
 ) -> list[_Comparison]:
     if control not in task.arms:
         place = task.runs[0].first.place
@@ -112,7 +112,7 @@ def _compare_on(
 
 
 def _compare_arms(
-    task: Task, arm: str, control: str, seeds: list[str], margin: Margin, higher_is_better: bool
+    task: ScoredTask, arm: str, control: str, seeds: list[str], margin: Margin, higher_is_better: bool
 ) -> _Comparison:
     ours, theirs = task.matrix(arm, seeds), task.matrix(control, seeds)
     found = estimate(ours - theirs, task.clusters)
@@ -137,7 +137,7 @@ def _compare_arms(
     return _Comparison(fields, question, cautions)
 
 
-def _two_kinds(task: Task, arm: str, seeds: list[str], usual_margin: float) -> list[str]:
+def _two_kinds(task: ScoredTask, arm: str, seeds: list[str], usual_margin: float) -> list[str]:
     """One score for each run has no error over examples. The usual margin is about as large."""
     scores = task.matrix(arm, seeds)
     means = scores.mean(axis=1)

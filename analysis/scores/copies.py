@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Collection
 
-from analysis.scores.tasks import Task
+from analysis.scores.tasks import ScoredTask
 
 BEYOND_CHANCE = 3  # two runs that agree on this many scores, and on all that they have, are one
 
@@ -11,7 +11,7 @@ Pair = tuple[str, str]
 
 
 def without_copies(
-    tasks: Collection[Task], task: Task, arms: Pair, seeds: list[str]
+    tasks: Collection[ScoredTask], task: ScoredTask, arms: Pair, seeds: list[str]
 ) -> tuple[list[str], list[str]]:
     """The seeds that are distinct runs in both arms, and the cautions."""
     pairs = list(itertools.combinations(seeds, 2))
@@ -39,11 +39,11 @@ def without_copies(
     return [seed for seed in seeds if seed not in copies], cautions
 
 
-def _tie(task: Task, arm: str, pair: Pair) -> bool:
+def _tie(task: ScoredTask, arm: str, pair: Pair) -> bool:
     return task.arms[arm][pair[0]].scores == task.arms[arm][pair[1]].scores
 
 
-def _scores_in_agreement(tasks: Collection[Task], arm: str, pair: Pair) -> int:
+def _scores_in_agreement(tasks: Collection[ScoredTask], arm: str, pair: Pair) -> int:
     """How many scores two runs have in common, over all tasks; none if they differ anywhere."""
     shared = [task for task in tasks if set(pair) <= task.arms.get(arm, {}).keys()]
     return sum(len(task.examples) for task in shared) * all(_tie(task, arm, pair) for task in shared)

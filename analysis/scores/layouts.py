@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from analysis.errors import StudyError
-from analysis.scores.cells import Cell, folded, number_in, quoted, text_of, words_of
+from analysis.scores.cells import SheetCell, folded, number_in, quoted, text_of, words_of
 
 LABELS = ("arm", "seed", "task", "example")
 UNNAMED_TASK, ONLY_EXAMPLE = "score", "all"
@@ -22,7 +22,7 @@ Row = tuple[str, Mapping[str, Any]]  # a place, and the values by column
 
 
 @dataclass(frozen=True)
-class Layout:
+class SheetLayout:
     labels: dict[str, str]  # the column of each of LABELS, and of the cluster, that has one
     scores: list[str]  # the columns that hold scores
     across: str  # the label that their names give; empty in a long table
@@ -39,7 +39,7 @@ class Layout:
         return [column for column in (*self.labels.values(), *self.scores) if column not in self.optional]
 
 
-def find_layout(place: str, columns: Sequence[str], control: str) -> Layout:
+def find_layout(place: str, columns: Sequence[str], control: str) -> SheetLayout:
     plain = {column: "".join(words_of(column)) for column in columns}
     named = {plain[column]: column for column in sorted(columns, key=len, reverse=True)}  # the barest wins
     wanted = (*LABELS, "cluster") if "example" in named else LABELS
@@ -55,7 +55,7 @@ def find_layout(place: str, columns: Sequence[str], control: str) -> Layout:
         across, scores = "arm", [c for c in others if c in measured or _is_named(c, control)]
     if not scores:
         raise StudyError(f"{place}: {_lacking(labels, control)}. Found: {quoted(columns[:30]) or 'none'}.")
-    return Layout(labels, scores, across, [column for column in others if column not in scores])
+    return SheetLayout(labels, scores, across, [column for column in others if column not in scores])
 
 
 def _is_named(column: str, arm: str) -> bool:
@@ -71,9 +71,9 @@ def _lacking(labels: Mapping[str, str], control: str) -> str:
     return "no column 'score', nor one for each task"
 
 
-def read_cells(layout: Layout, rows: Iterable[Row]) -> tuple[list[Cell], list[str]]:
+def read_cells(layout: SheetLayout, rows: Iterable[Row]) -> tuple[list[SheetCell], list[str]]:
     """The cells, and the columns that were not read, such as those of a wide table that hold no number."""
-    by_column: dict[str, list[Cell]] = {column: [] for column in layout.scores}
+    by_column: dict[str, list[SheetCell]] = {column: [] for column in layout.scores}
     for place, values in rows:
         for column, cells in by_column.items():
             cells.append(_cell(layout, place, values, column))
@@ -86,7 +86,7 @@ def read_cells(layout: Layout, rows: Iterable[Row]) -> tuple[list[Cell], list[st
     return [cell for column in read for cell in by_column[column]], unread
 
 
-def without_gaps(layout: Layout, cells: list[Cell]) -> tuple[list[Cell], list[str]]:
+def without_gaps(layout: SheetLayout, cells: list[SheetCell]) -> tuple[list[SheetCell], list[str]]:
     """A long table omits the row of a missing run. A wide one can only leave its cell blank."""
     gaps = [cell.place_of_score for cell in cells if folded(cell.written) in _NO_SCORE]
     if not (layout.across and gaps):
@@ -96,14 +96,14 @@ def without_gaps(layout: Layout, cells: list[Cell]) -> tuple[list[Cell], list[st
     return [cell for cell in cells if folded(cell.written) not in _NO_SCORE], [note]
 
 
-def _is_number(cell: Cell) -> bool:
+def _is_number(cell: SheetCell) -> bool:
     return not math.isnan(number_in(cell.written))
 
 
-def _cell(layout: Layout, place: str, values: Mapping[str, Any], column: str) -> Cell:
+def _cell(layout: SheetLayout, place: str, values: Mapping[str, Any], column: str) -> SheetCell:
     labels = {"task": UNNAMED_TASK, "example": ONLY_EXAMPLE, "cluster": ""}
     if layout.across:
         labels[layout.across] = re.sub(r"\D", "", column) if layout.across == "seed" else text_of(column)
     labels |= {label: text_of(values.get(name)) for label, name in layout.labels.items()}
     labels["seed"] = re.sub(r"^0*(\d+)(?:[.,]0*)?$", r"\1", labels["seed"])  # spreadsheets write 1 as 1.0
-    return Cell(place, **labels, written=text_of(values.get(column)), column=layout.across and column)
+    return SheetCell(place, **labels, written=text_of(values.get(column)), column=layout.across and column)

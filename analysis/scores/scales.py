@@ -7,7 +7,7 @@ from statistics import fmean, median
 
 from analysis.errors import StudyError
 from analysis.scores.cells import words_of
-from analysis.scores.tasks import Run, Task
+from analysis.scores.tasks import ScoredRun, ScoredTask
 
 LOSS_MARGIN = 0.02  # nats, as in the report; on a perplexity that is 2%
 LARGEST_LOSS = 12  # about that of guessing among 160,000 tokens
@@ -25,7 +25,7 @@ class Margin:
     basis: str
 
 
-def default_margin(task: Task, control: str, higher_is_better: bool) -> Margin:
+def default_margin(task: ScoredTask, control: str, higher_is_better: bool) -> Margin:
     """One point where the scores look like points. Elsewhere a point may be all that there is to differ."""
     words = set(words_of(task.name))
     size = max(abs(run.mean) for run in task.runs)
@@ -42,11 +42,11 @@ def default_margin(task: Task, control: str, higher_is_better: bool) -> Margin:
     return Margin(float(f"{LOSS_MARGIN * level:.2g}"), "2% of the control's mean")
 
 
-def _named_a_loss(task: Task) -> bool:
+def _named_a_loss(task: ScoredTask) -> bool:
     return bool(set(words_of(task.name)) & (_LOSSES | _PERPLEXITIES))
 
 
-def option_cautions(task: Task, margin: float, higher_is_better: bool) -> list[str]:
+def option_cautions(task: ScoredTask, margin: float, higher_is_better: bool) -> list[str]:
     """Where the direction or the margin does not seem meant for this task."""
     words, cautions = set(words_of(task.name)), []
     costs = _named_a_loss(task) or words & _ERROR_RATES
@@ -63,7 +63,7 @@ def option_cautions(task: Task, margin: float, higher_is_better: bool) -> list[s
     return cautions
 
 
-def check_scale(task: Task) -> list[str]:
+def check_scale(task: ScoredTask) -> list[str]:
     """Refuses fractions beside percentages, and gives a caution for what may be another mix of units."""
     if task.in_percent:
         return []
@@ -84,11 +84,11 @@ def check_scale(task: Task) -> list[str]:
     ][:1] or _mixed_examples(task)
 
 
-def _is_perplexity_of(high: float, low: float, task: Task) -> bool:
+def _is_perplexity_of(high: float, low: float, task: ScoredTask) -> bool:
     return _named_a_loss(task) and high > 2 * low > 0 and math.isclose(math.log(high), low, rel_tol=0.2)
 
 
-def _mixed_examples(task: Task) -> list[str]:
+def _mixed_examples(task: ScoredTask) -> list[str]:
     """Scores that truly spread over 0 to 100, and reach below 1, leave no gap just above it."""
     scores = [(run.scores[example], cell) for run in task.runs for example, cell in run.cells.items()]
     small = max((scored for scored in scores if 0 < scored[0] <= 1), default=None)
@@ -101,5 +101,5 @@ def _mixed_examples(task: Task) -> list[str]:
     ]
 
 
-def _described(run: Run) -> str:
+def _described(run: ScoredRun) -> str:
     return f"'{run.first.arm}' scores {run.mean:.4g} on seed {run.first.seed}"

@@ -12,7 +12,7 @@ from decimal import Decimal
 from operator import attrgetter
 from statistics import fmean, median
 
-from analysis.scores.cells import Cell, folded, number_in, words_of
+from analysis.scores.cells import SheetCell, folded, number_in, words_of
 from analysis.scores.layouts import LABELS
 
 Statistic = Callable[[Sequence[float]], float]
@@ -37,7 +37,7 @@ _FILLERS |= {"seeds", "runs", "tasks", "arms", "examples", "row", "column"}
 _SPELLED_OUT = re.compile(r"\b(st(andard|d)? (dev(iation)?|err(or)?)|s [de])\b")
 
 
-def without_summaries(cells: list[Cell], control: str) -> tuple[list[Cell], list[str]]:
+def without_summaries(cells: list[SheetCell], control: str) -> tuple[list[SheetCell], list[str]]:
     """The cells that are scores of runs, and a note for each label that was left out or is in doubt."""
     notes = []
     for label, find in (("seed", _seeds), ("example", _examples), ("task", _tasks), ("arm", _arms)):
@@ -79,7 +79,7 @@ def _spread_subject(label: str) -> set[str]:
     return words - _SPREADS if words & _SPREADS else set()
 
 
-def _seeds(cells: list[Cell]) -> list[Cell]:
+def _seeds(cells: list[SheetCell]) -> list[SheetCell]:
     """Among numbered seeds, a word in any language is a summary. So is `mean` beside a seed left blank."""
     seeds = {cell.seed for cell in cells}
     numbered = {seed for seed in seeds if re.search(r"\d", seed)}
@@ -93,7 +93,7 @@ def _seeds(cells: list[Cell]) -> list[Cell]:
     ]
 
 
-def _examples(cells: list[Cell]) -> list[Cell]:
+def _examples(cells: list[SheetCell]) -> list[SheetCell]:
     examples: dict[str, dict[str, None]] = defaultdict(dict)
     for cell in cells:
         examples[cell.task][cell.example] = None
@@ -109,7 +109,7 @@ def _named_summaries(labels: Collection[str]) -> set[str]:
     return set(named)
 
 
-def _tasks(cells: list[Cell]) -> list[Cell]:
+def _tasks(cells: list[SheetCell]) -> list[SheetCell]:
     tasks = dict.fromkeys(cell.task for cell in cells)
     measures = [_words(task) for task in tasks if not _spread_subject(task)]
     named = _named_summaries(tasks)
@@ -118,7 +118,7 @@ def _tasks(cells: list[Cell]) -> list[Cell]:
     return [cell for cell in cells if cell.task in named]
 
 
-def _arms(cells: list[Cell]) -> list[Cell]:
+def _arms(cells: list[SheetCell]) -> list[SheetCell]:
     arms = {cell.arm for cell in cells}
     named = {arm for arm in arms if _is_summary(arm) and not _words(arm) <= _ALSO_METHODS}
     subjects = [words for arm in arms if (words := _words(arm) - set(_MEANS))]
@@ -127,7 +127,7 @@ def _arms(cells: list[Cell]) -> list[Cell]:
     return [cell for cell in cells if cell.arm in named]
 
 
-def _computed(cells: list[Cell], label: str) -> set[str]:
+def _computed(cells: list[SheetCell], label: str) -> set[str]:
     """The arms or tasks whose every score is, to its rounding, the statistic that their name mentions."""
     names = {getattr(cell, label) for cell in cells}
     suspects = {name for name in names if _words(name) & _STATISTICS.keys()}

@@ -9,20 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.errors import StudyError
-from analysis.scores.cells import Cell, check_notation, is_percentage, quoted, respelling, score_of
+from analysis.scores.cells import SheetCell, check_notation, is_percentage, quoted, respelling, score_of
 from analysis.scores.layouts import LABELS
 from analysis.stats.crossed import Array
 
 
 @dataclass
-class Run:
+class ScoredRun:
     """One arm and seed on one task."""
 
     scores: dict[str, float] = field(default_factory=dict)  # by example
-    cells: dict[str, Cell] = field(default_factory=dict)
+    cells: dict[str, SheetCell] = field(default_factory=dict)
 
     @property
-    def first(self) -> Cell:
+    def first(self) -> SheetCell:
         return next(iter(self.cells.values()))
 
     @cached_property
@@ -35,14 +35,16 @@ class Run:
 
 
 @dataclass
-class Task:
+class ScoredTask:
     name: str
-    arms: dict[str, dict[str, Run]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(Run)))
-    examples: dict[str, Cell] = field(default_factory=dict)  # where each first appears
+    arms: dict[str, dict[str, ScoredRun]] = field(
+        default_factory=lambda: defaultdict(lambda: defaultdict(ScoredRun))
+    )
+    examples: dict[str, SheetCell] = field(default_factory=dict)  # where each first appears
     in_percent: bool = False  # written with the sign
 
     @property
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[ScoredRun]:
         return [run for seeds in self.arms.values() for run in seeds.values()]
 
     @cached_property
@@ -78,13 +80,13 @@ class Task:
         return np.array([[self.arms[arm][seed].scores[example] for example in examples] for seed in seeds])
 
 
-def collect(cells: list[Cell], unread_columns: Sequence[str]) -> dict[str, Task]:
-    tasks: dict[str, Task] = {}
+def collect(cells: list[SheetCell], unread_columns: Sequence[str]) -> dict[str, ScoredTask]:
+    tasks: dict[str, ScoredTask] = {}
     for cell in cells:
         for label in LABELS:
             if not getattr(cell, label):
                 raise StudyError(f"{cell.place}: the {label} is empty.")
-        task = tasks.get(cell.task) or tasks.setdefault(cell.task, Task(cell.task))
+        task = tasks.get(cell.task) or tasks.setdefault(cell.task, ScoredTask(cell.task))
         run = task.arms[cell.arm][cell.seed]
         if cell.example in run.cells:
             raise _scored_twice(cell, run.cells[cell.example], unread_columns)
@@ -100,7 +102,7 @@ def collect(cells: list[Cell], unread_columns: Sequence[str]) -> dict[str, Task]
     return tasks
 
 
-def _scored_twice(cell: Cell, earlier: Cell, unread_columns: Sequence[str]) -> StudyError:
+def _scored_twice(cell: SheetCell, earlier: SheetCell, unread_columns: Sequence[str]) -> StudyError:
     hint = f" If one of the columns {quoted(unread_columns)} tells them apart, name it 'task' or 'example'."
     return StudyError(
         f"{cell.place}: arm '{cell.arm}', seed {cell.seed}, task '{cell.task}', example '{cell.example}' was "

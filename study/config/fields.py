@@ -97,8 +97,9 @@ def items(given: Any, separators: str = ",") -> list[Any]:
 def choose(key: str, given: Any, choices: Sequence[str]) -> str:
     if not choices:
         return "" if given is None else str(given)
-    # YAML turns a bare on or off into a boolean, and null into None, which spells itself "none".
-    word = {True: "on", False: "off"}[given] if isinstance(given, bool) else spelling(given)
+    word = spelling(given)  # YAML's null spells itself "none"
+    if "on" in choices:
+        word = {"true": "on", "yes": "on", "false": "off", "no": "off"}.get(word, word)
     for choice in choices:
         if spelling(choice).replace("-", "") == word.replace("-", ""):
             return choice

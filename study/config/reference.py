@@ -11,7 +11,8 @@ from study.config.schema import FIELDS, TASK_FIELDS
 
 INTRODUCTION = """# Settings
 
-This page is generated from the schema by `make docs`.
+This page is generated from the schema by `make docs`. `study settings` lists a workspace's values, and its
+plugins' settings too.
 
 A value comes from the first of these to give it: `--set KEY=VALUE`, the sweep file, `params.yaml`, the scale.
 Case, and `_` against `-`, do not matter. Numbers may be written `1e-3` or `2M`, and lists `a,b`. A key given
@@ -19,12 +20,16 @@ twice in a file is an error. An empty cell under a larger scale means the same v
 """
 
 
-def settings_page() -> str:
+def every_field() -> dict[str, dataclasses.Field[Any]]:
     fields = FIELDS | {f"tasks.NAME.{name}": field for name, field in TASK_FIELDS.items()}
     for kind in registry.KINDS:
         for entry in registry.entries(kind).values():
             fields |= entry.fields
-    lines = [INTRODUCTION]
+    return fields
+
+
+def settings_page() -> str:
+    fields, lines = every_field(), [INTRODUCTION]
     for section, entries in itertools.groupby(fields.items(), lambda entry: entry[0].rpartition(".")[0]):
         lines += [f"## {section or 'General'}\n", f"| Setting | Meaning | {' | '.join(SCALES)} |"]
         lines += ["|---" * (2 + len(SCALES)) + "|", *itertools.starmap(_row, entries), ""]

@@ -5,7 +5,7 @@ from typing import Any
 
 from study import registry
 from study.config.pretraining import EVERY_BOUNDARY, NONE, InputSettings
-from study.config.scales import CONTINUED_PRETRAINING
+from study.config.scales import CONTINUED_PRETRAINING, SCALES
 from study.config.schema import FIELDS, Config, ProbeSettings
 from study.errors import StudyError
 from study.records import find_run, has_weights
@@ -118,6 +118,8 @@ def _following_the_pair_objective(values: Mapping[str, Any], given: Mapping[str,
                 f"objective.pair={pair.name} means {key}={value}, which contradicts "
                 f"{key}={given[key]}.{other}"
             )
+    if pair.declared.across_rows and "train.pair_groups" not in given:
+        required["train.pair_groups"] = SCALES[values["scale"]].get("runtime.accumulate", 1)
     if is_plain(pair) and not required:
         for other_pair in filter(is_plain, registry.built_in(registry.PAIR).values()):
             if required_by(other_pair) == {"input.negatives": values["input.negatives"]}:

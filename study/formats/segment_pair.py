@@ -38,7 +38,8 @@ class SegmentPair(Format):
         if not len(self.pairs):
             raise StudyError(
                 f"No document gives a pair at input.max_length={settings.max_length} with input.boundaries="
-                f"{settings.boundaries}: those negatives need longer documents."
+                f"{settings.boundaries}: those negatives need longer documents; same-document's must be "
+                "longer than a row."
             )
 
     def __len__(self) -> int:

@@ -73,7 +73,7 @@ def jobs_of(planned: Sequence[SweepRuns]) -> list[Job]:
     return sorted(jobs.values(), key=lambda job: (not job.config.train.tokens, job.config.seed))
 
 
-def check_jobs(jobs: Sequence[Job]) -> None:
+def check_jobs(jobs: Sequence[Job], *, tasks: bool = True) -> None:
     """Find out before any training whether each arm can be built and each task read, and say what is cut."""
     from study.formats.batches import Batches
     from study.tasks.finetune import check_task
@@ -88,7 +88,7 @@ def check_jobs(jobs: Sequence[Job]) -> None:
     for job in jobs:
         for run, step in job.missing():
             config = run.config
-            if step.kind == "task" and is_new((step.name, str({**step.settings, "seed": None}))):
+            if tasks and step.kind == "task" and is_new((step.name, str({**step.settings, "seed": None}))):
                 check_task(config, step.name)
             elif (
                 step.kind == "pretrain"

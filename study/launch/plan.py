@@ -21,7 +21,7 @@ from study.config.identity import canonical, differences, identity
 from study.config.rules import is_paired
 from study.config.schema import Config
 from study.corpus.prepare import find_prepared
-from study.launch.jobs import SweepRuns, jobs_of, plan_sweeps
+from study.launch.jobs import SweepRuns, check_jobs, jobs_of, plan_sweeps
 from study.launch.manifest import manifest_of
 from study.launch.sweeps import SweepDefinition, also_differs, compared_settings
 from study.launch.worker import gpus, worker_environments
@@ -126,6 +126,8 @@ def plan(
 ) -> dict[str, Any]:
     """It prepares nothing: without its corpus, a sweep has no finished runs."""
     planned = plan_sweeps([sweep])[0] if _is_prepared(sweep) else None
+    if planned:
+        check_jobs(jobs_of([planned]), tasks=False)
     arms = [_arm(sweep, index, planned) for index in range(len(sweep.arms))]
     seeds = seeds or len(sweep.seeds)
     return {

@@ -46,7 +46,7 @@ class Negative(Component):
 
     def draw(self, first: np.ndarray, cut: np.ndarray, rng: np.random.Generator, tries: int) -> np.ndarray:
         """[rows, tries] sentences at which a false B may start. The format keeps the nearest in length."""
-        raise NotImplementedError(f"the negative {self.name} needs a method `draw`")
+        raise StudyError(f"the negative {self.name} needs a method `draw`.")
 
     def document_of(self, sentences: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.split.document_starts, sentences, "right") - 1
@@ -78,7 +78,11 @@ class Negative(Component):
             -1
         ]:
             problem = "a sentence outside the split. Its `usable` can leave such boundaries out"
-        elif ((first[:, None] <= drawn) & (drawn <= cut[:, None])).any():
+        elif (
+            (first[:, None] <= drawn)
+            & (drawn <= cut[:, None])
+            & (self.document_of(drawn) == self.document_of(first)[:, None])
+        ).any():
             problem = (
                 "the true B, or a sentence of A, as a false B. Its `usable` can leave such boundaries out"
             )

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from study import registry
 from study.config.schema import Config
+from study.errors import StudyError
 from study.formats.batches import step_count
 from study.formats.examples import Examples
 from study.formats.views import View
@@ -46,7 +47,7 @@ class Objective(registry.Component, lightning.LightningModule):
 
     def view(self, examples: Examples) -> View:
         """What the encoder is shown, and who may see whom."""
-        raise NotImplementedError(f"{type(self).__name__} needs a method `view`")
+        raise StudyError(f"the objective {self.config.objective.token} needs a method `view`.")
 
     def shown(self, examples: Examples) -> np.ndarray:
         """The targets that it shows on purpose, beyond what `examples.masked_ids` does."""

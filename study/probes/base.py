@@ -26,7 +26,7 @@ class Probe(registry.Component):
 
     def measure(self, model: "LoadedModel") -> dict[str, Measure]:
         """Each example's score, by the name of the measure. The examples must be the same for every model."""
-        raise NotImplementedError(f"the probe {self.name} needs a method `measure`")
+        raise StudyError(f"the probe {self.name} needs a method `measure`.")
 
     def defined_by(self) -> dict[str, Any]:
         """All that its scores depend on, apart from the model and its own code."""

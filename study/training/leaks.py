@@ -8,6 +8,7 @@ computed and not at the view, so it also finds a token that gets through by atte
 import contextlib
 import dataclasses
 import random
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -37,7 +38,8 @@ Observe = Callable[[Examples], Tensor]  # [targets, anything]
 def check_for_leaks(objective: Objective, corpus: Corpus) -> None:
     """This disturbs the objective's weights, so give it one that will not be trained."""
     config, parts = objective.config, Parts(objective, Batches(objective.config, corpus))
-    with _own_random_numbers():
+    with _own_random_numbers(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "You are trying to `self.log")  # there is no trainer yet
         for weight in objective.parameters():
             if not weight.any():  # a gate that starts shut would hide whatever it later lets through
                 weight.data.normal_(std=0.02)

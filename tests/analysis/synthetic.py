@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from analysis.manifests import parse_manifest
+
 KINDS = ("random-document", "similar-document", "same-document", "swapped")
 BASE = {
     "corpus.digest": "c0",
@@ -38,6 +40,10 @@ SHORTCUTS = {
     "bag-of-words": (51, 56),
     "openings": (51, 54),
 }
+
+
+def parsed(manifest):
+    return parse_manifest(manifest, "manifest")
 
 
 def digest(*parts):

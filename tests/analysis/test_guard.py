@@ -7,7 +7,7 @@ from analysis.errors import StudyError
 from analysis.papers.lineup import Pool
 from analysis.results import analyse, comparison_rows
 from analysis.sweeps import load_sweep
-from tests.analysis.synthetic import Workspace, edit
+from tests.analysis.synthetic import Workspace, edit, parsed
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def space():
 
 
 def check(manifest, allow=False):
-    return analyse(load_sweep(Path(), manifest), allow).confounds
+    return analyse(load_sweep(Path(), parsed(manifest)), allow).confounds
 
 
 def change(manifest, step, edited, arm=2, seeds=slice(None), runs="runs"):
@@ -114,7 +114,7 @@ def test_across_corpora_only_what_shares_its_examples_is_compared(space):
     manifest = space.sweep("corpora", "corpus.digest", ["c0", "c1"])
     change(manifest, "pretrain", other_examples("token_loss"), arm=1)
     change(manifest, "pretrain", other_examples("token_loss"), arm=1, runs="untrained")
-    rows = {row["measure"]: row for row in comparison_rows(Path(), manifest) if row["arm"] == "c1"}
+    rows = {row["measure"]: row for row in comparison_rows(Path(), parsed(manifest)) if row["arm"] == "c1"}
     assert (rows["token_loss"]["difference"], rows["token_loss"]["verdict"]) == (None, "no verdict")
     assert rows["sst2/accuracy"]["low"] is not None
 
@@ -147,6 +147,6 @@ def test_a_control_that_another_sweep_probes_differently_still_lines_up(space, e
         run["probe"] = shutil.copy(run["probe"], run["probe"].replace("probe-p", "probe-q"))
         run["tasks"]["more"] = run["tasks"]["sst2"]
         edit(Path(run["probe"]), lambda record: record["settings"].update(extra))
-    pool = Pool([analyse(load_sweep(Path(), manifest)) for manifest in (other, sharing)], False)
+    pool = Pool([analyse(load_sweep(Path(), parsed(manifest))) for manifest in (other, sharing)], False)
     lineup = pool.line_up([{"model.sharing": "none"}, {"model.sharing": "all"}])
     assert [arm.key for arm in lineup.found] == ["sharing/none", "sharing/all"]

@@ -14,15 +14,15 @@ from analysis.report.cautions import scope_of, sweep_cautions
 from analysis.report.findings import claims_finding, sweep_finding
 from analysis.results import analyse, comparison_rows, smallest_detectable
 from analysis.sweeps import load_study, load_sweep
-from tests.analysis.synthetic import KINDS, Workspace, edit, expected_task
+from tests.analysis.synthetic import KINDS, Workspace, edit, expected_task, parsed
 
 
 def rows(manifest):
-    return {(row["measure"], row["arm"]): row for row in comparison_rows(Path(), manifest)}
+    return {(row["measure"], row["arm"]): row for row in comparison_rows(Path(), parsed(manifest))}
 
 
 def cautions(manifest):
-    return " ".join(sweep_cautions(load_sweep(Path(), manifest)))
+    return " ".join(sweep_cautions(load_sweep(Path(), parsed(manifest))))
 
 
 def pool(allow=False):
@@ -141,7 +141,7 @@ def test_a_control_that_has_yet_to_run_does_not_make_a_task_count():
 
 def test_tasks_that_are_uninformative_for_one_reason_share_a_sentence():
     manifest = Workspace(tasks=("sst2", "mnli"), task_score=lambda settings: 80).pair_objective()
-    said = sweep_finding(analyse(load_sweep(Path(), manifest)), None).sentences
+    said = sweep_finding(analyse(load_sweep(Path(), parsed(manifest))), None).sentences
     assert [sentence for sentence in said if "uninformative:" in sentence] == [
         "SST2 accuracy and MNLI accuracy are uninformative: "
         "no arm is shown to beat the control without pretraining."
@@ -154,7 +154,7 @@ def test_a_factorial_gives_main_effects_and_the_interaction():
         return expected_task(settings) + 16 * both
 
     factors = ["objective.pair", "model.sharing"], [["nsp", "sop"], ["none", "all"]]
-    effects = analyse(load_sweep(Path(), Workspace(task_score=score).sweep("x", *factors))).effects
+    effects = analyse(load_sweep(Path(), parsed(Workspace(task_score=score).sweep("x", *factors)))).effects
     assert [row.estimate.mean for row in effects["loss"]] == pytest.approx([0, 0.2, 0], abs=0.01)
     assert [row.estimate.mean for row in effects["tasks"]] == pytest.approx([8, 8, 16], abs=3)
     assert (effects["tasks"][2].against, effects["tasks"][2].word) == ("interaction", "better")
@@ -162,11 +162,11 @@ def test_a_factorial_gives_main_effects_and_the_interaction():
 
 def test_more_seeds_detect_smaller_differences():
     space = Workspace()
-    few, many = (smallest_detectable(Path(), space.pair_objective(), seeds) for seeds in (3, 10))
+    few, many = (smallest_detectable(Path(), parsed(space.pair_objective()), seeds) for seeds in (3, 10))
     assert {"token_loss", "own/swapped", "sst2/accuracy"} <= few.keys()
     assert all(0 < many[name] < few[name] for name in few)
-    assert smallest_detectable(Path(), space.pair_objective(seeds=[0]), 5) == {}
-    assert smallest_detectable(Path("nowhere"), space.pair_objective(), 5) == {}
+    assert smallest_detectable(Path(), parsed(space.pair_objective(seeds=[0])), 5) == {}
+    assert smallest_detectable(Path("nowhere"), parsed(space.pair_objective()), 5) == {}
 
 
 def test_the_analysis_stands_alone_and_planning_stays_light():
@@ -291,11 +291,13 @@ def test_the_scope_of_several_sweeps_says_where_they_differ():
         space.sweep("a", "objective.pair", ["nsp", "sop"], {"input.paragraphs": "between"}),
         space.sweep("b", "objective.pair", ["nsp", "sop"], seeds=[0, 1]),
     ]
-    shared, *partial = scope_of(*(load_sweep(Path(), manifest) for manifest in manifests)).split("; ")
+    shared, *partial = scope_of(*(load_sweep(Path(), parsed(manifest)) for manifest in manifests)).split("; ")
     assert shared == "demo scale, 1.5M tokens a run, corpus movie-reviews"
     assert partial == ["pairs cut between paragraphs in a", "3 seeds in a", "2 seeds in b"]
     manifests += [space.sweep(name, "objective.pair", ["nsp", "sop"]) for name in "cd"]
-    assert "; 3 seeds in all but b;" in scope_of(*(load_sweep(Path(), manifest) for manifest in manifests))
+    assert "; 3 seeds in all but b;" in scope_of(
+        *(load_sweep(Path(), parsed(manifest)) for manifest in manifests)
+    )
 
 
 def test_published_gaps():
@@ -318,7 +320,7 @@ def test_published_gaps():
 def test_a_damaged_record_is_named(edited, cause):
     path = Workspace(examples=30).pair_objective()["arms"][0]["runs"][0]["pretrain"]
     edit(Path(path), edited)
-    with pytest.raises(StudyError, match=f"^{path}: .*{cause}"):
+    with pytest.raises(StudyError, match=f"^{path}.*{cause}"):
         load_study(Path())
 
 

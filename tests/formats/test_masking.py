@@ -87,7 +87,7 @@ def test_every_text_position_is_equally_likely():
 def test_targets_are_hidden_80_10_10():
     tokens, keys = rows_of([60] * 1000, [60] * 1000)
     chosen = choose_targets(tokens, keys, WORD_START, "token", 0.15)
-    hidden = hide(tokens.ids, chosen, keys, SPECIAL.mask, np.arange(100, 200))
+    hidden = hide(tokens.ids, chosen, keys, SPECIAL.mask, np.arange(100, 200), "80/10/10")
     assert np.array_equal(hidden[~chosen], tokens.ids[~chosen])
     fates = [hidden == SPECIAL.mask, hidden >= 100, hidden == tokens.ids]
     assert [fate[chosen].mean() for fate in fates] == pytest.approx([0.8, 0.1, 0.1], abs=0.01)

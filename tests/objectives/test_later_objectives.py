@@ -10,11 +10,13 @@ import pytest
 import torch
 from torch.nn import functional
 
+from study.corpus.prepare import prepare
 from study.model.loading import load_run
 from study.probes.pair_heads import probe
 from study.training.data import data_module
 from study.training.evaluation import cloze_rows
 from study.training.pretrain import build_objective, pretrain
+from tests.synthetic import documents
 from tests.tiny import refusal, run_json, write_sweep
 
 LATER = {
@@ -173,13 +175,43 @@ def test_it_learns(name, tiny_config, tiny_corpus):
     elif "objective.pair" in LATER[name]:
         scores = probe(load_run(Path("run")), tiny_corpus, config).measures
         assert scores["own/random-document"].value > 70
-        assert (scores["own/swapped"].value > 56) == (name == "three-way")
     else:
         rows, positions = cloze_rows(tiny_corpus, "test", 400, 48)
         targets = tiny_corpus.split("test").tokens[rows.starts + positions - 1]
         unigram = -np.log((tiny_corpus.token_counts[targets] + 1) / tiny_corpus.token_counts.sum())
         gains = unigram - result.measures["token_loss"].scores
         assert gains.mean() > 3 * gains.std() / np.sqrt(len(gains))
+
+
+def test_three_way_learns_order_where_the_text_shows_it(tiny_config):
+    ordinals = [
+        "one",
+        "two",
+        "three",
+        "four",
+        "five",
+        "six",
+        "seven",
+        "eight",
+        "nine",
+        "ten",
+        "eleven",
+        "twelve",
+    ]
+    texts = [
+        " ".join(f"Step {word} says {text.split()[-1][:-1]} and {n}." for word in ordinals)
+        for n, text in enumerate(documents(300))
+    ]
+    Path("steps.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    size = {
+        "corpus.source": "steps.jsonl",
+        "train.tokens": 200_000,
+        "probe.boundaries": 200,
+        "probe.negatives": "swapped",
+    }
+    config = tiny_config(LATER["three-way"] | size)
+    pretrain(config, corpus := prepare(config.corpus), Path("run"))
+    assert probe(load_run(Path("run")), corpus, config).measures["own/swapped"].value > 70
 
 
 @pytest.mark.parametrize("name", LATER)

@@ -48,7 +48,8 @@ LEAKS = {
     def shown(self, examples):
         return examples.is_target""",
     "shows the pair's "
-    "label": "return View(masked if examples.labels is None else masked + (positions == 0) * examples.labels[examples.tokens.row])",
+    "label": """label = 0 if examples.labels is None else examples.labels[examples.tokens.row]
+        return View(masked + (positions == 0) * label)""",
 }
 SOUND = {
     "shows what masking shows": "return View(masked)",
@@ -60,7 +61,8 @@ SOUND = {
     def losses(self, encoded):
         packed = encoded.packed
         with torch.no_grad():
-            self(dataclasses.replace(packed, ids=packed.ids.index_put((packed.target_slots,), packed.target_ids)))
+            whole = packed.ids.index_put((packed.target_slots,), packed.target_ids)
+            self(dataclasses.replace(packed, ids=whole))
         return super().losses(encoded)""",
 }
 
