@@ -2,13 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from analysis.measures import SHORTCUTS, Spec
-from analysis.records import Measure
 from analysis.stats.crossed import Estimate, estimate
 from analysis.stats.verdicts import BETTER, NO_VERDICT, UNINFORMATIVE, Question, Verdict, judge
 from analysis.sweeps import Arm, Scores, Sweep
@@ -29,6 +28,17 @@ class Contrast:
     estimate: Estimate | None
     margin: float
     verdict: Verdict | None = None  # before `judged`, set only where none may be given
+    terms: frozenset[tuple[float, Hashable]] = frozenset()  # each weight, with what names its scores
+    home: str = ""  # the sweep that its verdict comes from
+
+    @property
+    def key(self) -> Hashable:
+        return self.spec.name, self.terms
+
+    @property
+    def mirror(self) -> Hashable:
+        """The key of the same contrast the other way round."""
+        return self.spec.name, frozenset((-weight, scores) for weight, scores in self.terms)
 
     @property
     def word(self) -> str:
@@ -68,14 +78,24 @@ def contrast(
 ) -> Contrast:
     """`floor` adds terms that are not arms, such as a shortcut's scores."""
     terms = [*((weight, arm.scores(spec.name)) for weight, arm in weights), *floor]
-    found = combine(terms)
+    found, paired = combine(terms), set.intersection(*(set(scores) for _, scores in terms))
+    named = [(weight, _evidence(spec, arm, paired)) for weight, arm in weights] + [
+        (w, names[1]) for w, _ in floor
+    ]
     reason = _obstacle(spec, [arm for _, arm in weights])
     if found is None and not reason:
-        paired = set.intersection(*(set(scores) for _, scores in terms))
         reason = "not comparable: scored on different examples" if paired else "no seed in common"
     verdict = Verdict(NO_VERDICT, reason) if reason else None
     found = None if reason.startswith("not comparable") else found
-    return Contrast(spec, weights[0][1], *names, found, spec.margin(margins), verdict)
+    return Contrast(spec, weights[0][1], *names, found, spec.margin(margins), verdict, frozenset(named))
+
+
+def _evidence(spec: Spec, arm: Arm, seeds: set[int]) -> Hashable:
+    """Sweeps that probe one run with and without interventions have two records of the same scores."""
+    runs = (run for run in arm.runs if run.seed in seeds)
+    return tuple(
+        (run.folder if spec.kind else run.paths[spec.step], run.measures[spec.name].examples) for run in runs
+    )
 
 
 def _obstacle(spec: Spec, arms: Sequence[Arm]) -> str:
@@ -88,6 +108,8 @@ def _obstacle(spec: Spec, arms: Sequence[Arm]) -> str:
     for arm in arms:
         if not arm.scores(spec.name):
             return f"{arm.name}: {absence(arm, spec)}"
+    if len(arms) > 1 and len({_evidence(spec, arm, set(arm.scores(spec.name))) for arm in arms}) == 1:
+        return "not comparable: the factor does not touch it, so the arms share these very scores"
     bases = {measure.basis: arm.name for arm in arms for measure in arm.scores(spec.name).values()}
     if len(bases) > 1:
         return "not comparable: " + "; ".join(f"in {name} {basis}" for basis, name in bases.items() if basis)
@@ -116,13 +138,19 @@ def _question(row: Contrast) -> Question | Verdict:
     return Question(row.estimate, row.margin, higher_is_better=row.spec.higher_is_better)
 
 
-def over_shortcut(spec: Spec, arm: Arm, margins: Margins, among: Sequence[str] = ()) -> Contrast | None:
-    """An arm's probe score less that of the best shortcut, or of the best `among` some."""
-    shortcuts = {name: arm.scores(f"{name}/{spec.kind}") for name in among or SHORTCUTS}
+def over_shortcut(spec: Spec, arm: Arm, margins: Margins) -> Contrast | None:
+    """An arm's probe score less that of the best shortcut."""
+    shortcuts = {name: arm.scores(f"{name}/{spec.kind}") for name in SHORTCUTS}
     best = max(shortcuts, key=lambda name: mean_of(shortcuts[name]) or 0)
     if not shortcuts[best] or not arm.scores(spec.name):
         return None
     return contrast(spec, [(1, arm)], (arm.name, SHORTCUTS[best]), margins, [(-1, shortcuts[best])])
+
+
+def over_constant(spec: Spec, arm: Arm, margins: Margins, name: str, value: float) -> Contrast:
+    scores = arm.scores(spec.name)
+    constant = {seed: replace(each, scores=np.full_like(each.scores, value)) for seed, each in scores.items()}
+    return contrast(spec, [(1, arm)], (arm.name, name), margins, [(-1, constant)])
 
 
 def trivial_score(spec: Spec, arms: Sequence[Arm]) -> float | None:
@@ -140,21 +168,14 @@ def over_task_floor(spec: Spec, arm: Arm, margins: Margins) -> Contrast | None:
         and (trivial is None or (untrained >= trivial) == spec.higher_is_better)
     ):
         return replace(difference(spec, arm, arm.untrained, margins), against="no pretraining")
-    if trivial is None:
-        return None
-    constant = {seed: _constant(measure, trivial) for seed, measure in scores.items()}
-    return contrast(spec, [(1, arm)], (arm.name, "trivial answer"), margins, [(-1, constant)])
-
-
-def _constant(measure: Measure, value: float) -> Measure:
-    return replace(measure, scores=np.full_like(measure.scores, value))
+    return None if trivial is None else over_constant(spec, arm, margins, "trivial answer", trivial)
 
 
 def task_floors(
     specs: Sequence[Spec], arms: Sequence[Arm], margins: Margins, group: str = "tasks"
 ) -> list[Contrast]:
     found = (over_task_floor(spec, arm, margins) for spec in specs if spec.group == group for arm in arms)
-    return judged([row for row in found if row])
+    return [row for row in found if row]
 
 
 def uninformative_tasks(floors: Sequence[Contrast]) -> dict[str, str]:

@@ -1,15 +1,18 @@
 """Names everything but the factor in which the records of some arms differ."""
 
+import itertools
 import json
-import math
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from analysis.errors import StudyError
 from analysis.manifests import Factor
 from analysis.records import Record
-from analysis.sweeps import Arm, Sweep
+from analysis.sweeps import Arm, Run, Sweep
 
 TOKEN_TOLERANCE = 0.01
 _WORDS = {"corpus.digest": "the corpus", "corpus.tokenizer_digest": "the tokenizer"}
@@ -33,17 +36,99 @@ Place = str  # an arm and a seed, as printed
 def check_sweep(sweep: Sweep, allow_confounded: bool) -> list[str]:
     """The warnings that the sweep's tables must carry. Without the flag, a confound is an error."""
     found = confounds(sweep.arms, sweep.factors) + _untrained_confounds(sweep)
+    wrong = [
+        f"the records contradict their arm: {each}"
+        for arm in sweep.arms
+        for each in [*_contradictions(arm)][:1]
+    ]
+    same = [f"{arms}, so the factor changes nothing" for arms in filter(None, [_one_run(sweep)])]
     if not sweep.factorial:
         found += _double_changes(sweep)
-    found = list(dict.fromkeys(found))
+    lead = (
+        f"its arms differ in more than {' and '.join(f.name for f in sweep.factors)}"
+        if found
+        else "it is no comparison"
+    )
+    found = list(dict.fromkeys([*found, *wrong, *same]))
     if found and not allow_confounded:
-        factors = " and ".join(factor.name for factor in sweep.factors)
         raise StudyError(
-            f"sweep {sweep.name}: its arms differ in more than {factors}:\n"
+            f"sweep {sweep.name}: {lead}:\n"
             + "".join(f"  - {problem}\n" for problem in found)
             + "Run the sweep again, or pass --allow-confounded to draw its tables with a warning."
         )
     return found
+
+
+def _contradictions(arm: Arm) -> Iterator[str]:
+    """The tables would put one arm's name on another's scores."""
+    expected = {
+        key: value for name, level in arm.levels.items() for key, value in _recorded_as(name, level).items()
+    }
+    for run in arm.runs:
+        for step, record in run.records.items():
+            if step != "shortcuts" and {
+                record.run or run.folder.rpartition("/")[2],
+                run.paths[step].split("/")[-2],
+            } != {run.folder.rpartition("/")[2]}:
+                yield f"{arm.name}, seed {run.seed} lists {run.paths[step]}, which is of another run"
+            wanted = {
+                key: value for name, value in expected.items() for key in _as_recorded([name], step)
+            } | arm.recorded.get(step, {})
+            for key, value in wanted.items():
+                if (found := record.settings.get(key)) is not None and not _means(found, value):
+                    yield f"{arm.name} needs {key} {show(value)}, but {run.paths[step]} has {show(found)}"
+    for run in arm.untrained.runs if arm.untrained else ():
+        if "pretrain" in run.records and run.records["pretrain"].settings.get("train.tokens"):
+            yield f"the control of {arm.name} without pretraining lists {run.folder}, which was pretrained"
+
+
+def _recorded_as(factor: str, level: Any) -> dict[str, Any]:
+    """What a factor's value alone says of the records, for a manifest that says no more."""
+    if factor == "objective.pair":
+        plain: dict[str, dict[str, Any]] = {
+            "none": {"objective.pair_loss": False},
+            "nsp": {"objective.pair_loss": True},
+        }
+        plain["sop"] = plain["nsp"] | {"input.negatives": "swapped"}
+        return plain.get(level, {"objective.pair_loss": level})
+    resolved = (
+        factor in ("model.init", "model.embedding_size") or level in (-1, "") or isinstance(level, list)
+    )
+    return (
+        {}
+        if resolved or factor.startswith("finetune.") or factor.endswith((".train", ".dev"))
+        else {factor: level}
+    )
+
+
+def _means(recorded: Any, value: Any) -> bool:
+    """A plugin's name is recorded with its hash."""
+    return bool(recorded == value or (isinstance(recorded, str) and re.sub(r"@\w+", "", recorded) == value))
+
+
+def _one_run(sweep: Sweep) -> str:
+    """Two arms that have every step, and the very same score on every example of each."""
+    for first, second in itertools.combinations(sweep.arms, 2):
+        pairs = [(ours, theirs) for ours in first.runs for theirs in second.runs if ours.seed == theirs.seed]
+        whole = pairs and all(all(run.steps.values()) and run.measures for pair in pairs for run in pair)
+        if whole and all(_same_scores(*pair) for pair in pairs):
+            return f"the arms {first.name} and {second.name} are one run"
+    return ""
+
+
+def _same_scores(first: Run, second: Run) -> bool:
+    return (
+        first.measures.keys() == second.measures.keys()
+        and all(
+            np.array_equal(measure.scores, second.measures[name].scores)
+            for name, measure in first.measures.items()
+        )
+        and all(
+            record.curves == second.records[step].curves
+            for step, record in first.records.items()
+            if step in second.records
+        )
+    )
 
 
 def confounds(arms: Sequence[Arm], factors: Sequence[Factor]) -> list[str]:
@@ -164,12 +249,21 @@ def _token_confounds(arms: Sequence[Arm]) -> list[str]:
     )
     if not counted:
         return []
-    (least, poorest, _), (most, richest, record) = counted[0], counted[-1]
-    # Each step ends within half a row of its budget, and those errors add up like a random walk.
-    rounding = (record.settings.get("input.max_length") or 0) * math.sqrt(record.details.get("steps") or 0)
-    if most - least <= max(TOKEN_TOLERANCE * most, rounding):
+    (least, poorest, _), (most, richest, _) = counted[0], counted[-1]
+    if most - least <= TOKEN_TOLERANCE * most or all(_within_rounding(record) for _, _, record in counted):
         return []
     return [f"the tokens consumed differ: {least:,} ({poorest}) against {most:,} ({richest})"]
+
+
+def _within_rounding(record: Record) -> bool:
+    """Each step ends within half a row of its budget. Rows of even length miss it the same way every time."""
+    tokens, steps, settings = (
+        record.details.get("tokens") or 0,
+        record.details.get("steps") or 0,
+        record.settings,
+    )
+    budget, each = settings.get("train.tokens") or 0, settings.get("train.tokens_per_step") or 0
+    return abs(tokens - budget) <= steps * (settings.get("input.max_length") or 0) / 2 + each
 
 
 def _seed_confounds(arms: Sequence[Arm]) -> list[str]:

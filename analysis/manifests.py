@@ -1,7 +1,8 @@
 """A manifest says which records make up a sweep. This is its one definition. See docs/records.md."""
 
+import contextlib
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
 
@@ -69,6 +70,8 @@ class ListedArm:
     tuning: Tuning | None = None
     implied: list[str] = field(default_factory=list)  # settings that its factor's value fixes as well
     also_differs: list[str] = field(default_factory=list)  # from the control, in words
+    # By step, the factors' settings as its records must hold them.
+    recorded: dict[str, dict[str, Any]] = field(default_factory=dict)
     runs: list[ListedRun]
     untrained: list[ListedRun]
 
@@ -90,6 +93,12 @@ class Margins:
     nats: float
 
 
+@dataclass(frozen=True)
+class Primary:
+    measure: str
+    named_late: bool = False  # after its scores could be seen, so it gets no family of its own
+
+
 @dataclass(frozen=True, kw_only=True)
 class SweepManifest:
     kind: Literal["sweep"] = "sweep"
@@ -101,6 +110,9 @@ class SweepManifest:
     factors: list[Factor]
     seeds: list[int]
     late_seeds: list[int] = field(default_factory=list)
+    dropped_seeds: list[int] = field(default_factory=list)  # they were run, and are no longer listed
+    joined_seeds: list[int] = field(default_factory=list)  # from --set or a co-author, not the sweep's file
+    primary: Primary | None = None
     margins: Margins
     variant_of: str | None = None
     comparison: str = ""  # a hash of the arms' settings without their seeds
@@ -163,9 +175,53 @@ def parse_manifest(content: dict[str, Any], source: object) -> Manifest:
     return parse(SweepManifest, content, source, "manifest")
 
 
+def manifest_files(root: Path = Path()) -> list[Path]:
+    return sorted((root / MANIFESTS).glob("[!.]*.json"))
+
+
 def read_manifests(root: Path = Path()) -> dict[Path, Manifest]:
-    return {path: read_manifest(path) for path in sorted((root / MANIFESTS).glob("[!.]*.json"))}
+    return {path: read_manifest(path) for path in manifest_files(root)}
 
 
-def sweep_manifests(root: Path = Path()) -> list[SweepManifest]:
-    return [each for each in read_manifests(root).values() if isinstance(each, SweepManifest)]
+def sweep_manifests(root: Path = Path(), *, skip_damaged: bool = False) -> list[SweepManifest]:
+    """`skip_damaged` is for a command that names those itself."""
+    found = []
+    for path in manifest_files(root):
+        with contextlib.suppress(*[StudyError] * skip_damaged):
+            found.append(read_manifest(path))
+    return [each for each in found if isinstance(each, SweepManifest)]
+
+
+def merged(kept: Manifest, arriving: Manifest, where: object) -> Manifest:
+    """The union of two manifests' seeds. Where both list a run, the arriving one says what its steps are."""
+    if isinstance(kept, ReleasedManifest) and isinstance(arriving, ReleasedManifest):
+        return arriving
+    if not (isinstance(kept, SweepManifest) and isinstance(arriving, SweepManifest)):
+        raise StudyError(f"{where} is another kind of manifest of the same name. Rename the sweep.")
+    if kept.comparison != arriving.comparison or [arm.name for arm in kept.arms] != [
+        arm.name for arm in arriving.arms
+    ]:
+        if {run.folder for run in kept.runs} <= {run.folder for run in arriving.runs}:
+            return arriving
+        raise StudyError(
+            f"{where} holds another comparison named {kept.name!r}, whose runs would leave the report. "
+            "Rename one of the sweeps, or remove that file."
+        )
+    seeds = [*arriving.seeds, *(seed for seed in kept.seeds if seed not in arriving.seeds)]
+
+    def union(ours: list[ListedRun], theirs: list[ListedRun]) -> list[ListedRun]:
+        runs = {run.seed: run for run in [*ours, *theirs]}
+        return [runs[seed] for seed in seeds if seed in runs]
+
+    arms = [
+        replace(new, runs=union(old.runs, new.runs), untrained=union(old.untrained, new.untrained))
+        for old, new in zip(kept.arms, arriving.arms, strict=True)
+    ]
+    return replace(
+        arriving,
+        seeds=seeds,
+        late_seeds=sorted({*kept.late_seeds, *arriving.late_seeds}),
+        dropped_seeds=sorted({*kept.dropped_seeds, *arriving.dropped_seeds} - {*seeds}),
+        joined_seeds=[seed for seed in seeds if seed in kept.joined_seeds or seed not in kept.seeds],
+        arms=arms,
+    )

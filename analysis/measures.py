@@ -71,18 +71,19 @@ def probed_kinds(arms: Sequence[Arm]) -> dict[str, str]:
     return KINDS | {kind: title for each in probed for kind, title in each.items() if kind not in KINDS}
 
 
-def headline(arms: Sequence[Arm]) -> list[Spec]:
+def headline(arms: Sequence[Arm], primary: str = "") -> list[Spec]:
     """The cloze loss, the pair probes that bear on these arms, other probes, and each task's main metric."""
     recorded, kinds = measure_names(arms), probed_kinds(arms)
     wanted = {NSP, ORDER, *(kinds.keys() - KINDS.keys()), *(kind for arm in arms for kind in arm.negatives)}
-    pairs = [
-        probe_spec(head, kind, title) for head in HEADS for kind, title in kinds.items() if kind in wanted
-    ]
+    pairs = [probe_spec(head, kind, title) for head in HEADS for kind, title in kinds.items()]
+    pairs = [spec for spec in pairs if spec.kind in wanted or spec.name == primary]
+    main = {primary, *(spec.name for spec in task_specs(arms))}
+    tasks = [spec for spec in task_specs(arms, every_metric=True) if spec.name in main]
     return [
         TOKEN_LOSS,
         *(spec for spec in pairs if spec.name in recorded),
         *_specs(arms, "probe"),
-        *task_specs(arms),
+        *tasks,
     ]
 
 

@@ -1,5 +1,6 @@
 """Everything that is concluded from one sweep, before it is drawn, and what more seeds could detect."""
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -9,22 +10,23 @@ from analysis.contrasts import (
     Contrast,
     difference,
     effects,
-    judged,
     mean_of,
     over_shortcut,
     task_floors,
     uninformative_tasks,
 )
+from analysis.errors import StudyError
 from analysis.guard import check_sweep
-from analysis.manifests import SweepManifest
+from analysis.ledger import Ledger
+from analysis.manifests import SweepManifest, sweep_manifests
 from analysis.measures import GROUPS, HEADS, Spec, headline
 from analysis.stats.crossed import Estimate
-from analysis.sweeps import Sweep, load_sweep
+from analysis.sweeps import Study, Sweep, load_sweep, place_in_report
 
 
 @dataclass(frozen=True)
 class Results:
-    """The dictionaries map a group of measures to one table, within which verdicts are corrected."""
+    """The dictionaries map a group of measures to one table, which is a family for Holm's correction."""
 
     sweep: Sweep
     confounds: list[str]
@@ -33,40 +35,76 @@ class Results:
     effects: dict[str, list[Contrast]]
     floors: dict[str, list[Contrast]]
     uninformative: dict[str, str]
+    ledger: Ledger
 
     @property
     def comparisons(self) -> list[Contrast]:
         return [row for table in self.differences.values() for row in table]
 
+    @property
+    def primary(self) -> Spec | None:
+        return next(
+            (spec for spec in self.specs if self.sweep.primary and spec.name == self.sweep.primary.measure),
+            None,
+        )
 
-def analyse(sweep: Sweep, allow_confounded: bool = False) -> Results:
-    confounds = check_sweep(sweep, allow_confounded)
-    specs = headline(sweep.arms)
+
+def analyse(sweep: Sweep, allow_confounded: bool = False, ledger: Ledger | None = None) -> Results:
+    """Sweeps that share a `ledger` must come in the report's order."""
+    confounds, ledger = check_sweep(sweep, allow_confounded), ledger or Ledger()
+    specs = headline(sweep.arms, sweep.primary.measure if sweep.primary else "")
+    alone = sweep.primary.measure if sweep.primary and not sweep.primary.named_late else ""
     groups = {group: [spec for spec in specs if spec.group == group] for group in GROUPS}
-    floors = {head: _probe_floors(sweep, groups[head]) for head in HEADS}
-    floors["probes"] = task_floors(specs, sweep.arms, sweep.margins, "probes")
-    floors["tasks"] = task_floors(specs, sweep.arms, sweep.margins)
-    uninformative = uninformative_tasks(floors["tasks"])
+    uninformative: dict[str, str] = {}
+
+    def settled(rows: list[Contrast]) -> list[Contrast]:
+        """A primary measure that was named beforehand is a family of its own, and comes first."""
+        families = ([row for row in rows if (row.spec.name == alone) == first] for first in (True, False))
+        return [row for family in families for row in ledger.in_sweep(sweep.name, family, uninformative)]
+
+    floors = {head: settled(_probe_floors(sweep, groups[head])) for head in HEADS}
+    floors |= {
+        group: settled(task_floors(specs, sweep.arms, sweep.margins, group)) for group in ("probes", "tasks")
+    }
+    uninformative |= uninformative_tasks(floors["tasks"])
     differences, factorial = {}, {}
     for group, members in groups.items():
         rows = [difference(s, arm, sweep.control, sweep.margins) for s in members for arm in sweep.arms[1:]]
-        differences[group] = judged(rows, uninformative)
+        differences[group] = settled(rows)
         if sweep.factorial:
-            factorial[group] = judged([row for s in members for row in effects(sweep, s)], uninformative)
+            factorial[group] = settled([row for s in members for row in effects(sweep, s)])
     tables = (
         {group: rows for group, rows in kind.items() if rows} for kind in (differences, factorial, floors)
     )
-    return Results(sweep, confounds, specs, next(tables), next(tables), next(tables), uninformative)
+    return Results(sweep, confounds, specs, next(tables), next(tables), next(tables), uninformative, ledger)
+
+
+def analyse_study(study: Study, allow_confounded: bool = False) -> list[Results]:
+    """A sweep that the guard refuses joins `study.refused`, and leaves the others reported."""
+    ledger, results = Ledger(), []
+    for sweep in study.sweeps:
+        try:
+            results.append(analyse(sweep, allow_confounded, ledger))
+        except StudyError as error:
+            study.refused[sweep.name] = str(error)
+    return results
 
 
 def _probe_floors(sweep: Sweep, specs: list[Spec]) -> list[Contrast]:
     found = (over_shortcut(spec, arm, sweep.margins) for spec in specs for arm in sweep.arms)
-    return judged([row for row in found if row])
+    return [row for row in found if row]
 
 
 def comparison_rows(root: Path, manifest: SweepManifest) -> list[dict[str, Any]]:
-    """`measure, arm, mean, difference, low, high, verdict` for every arm. Refuses a confounded sweep."""
-    return flat_rows(analyse(load_sweep(root, manifest)))
+    """`measure, arm, mean, difference, low, high, verdict` for every arm, as the report has them."""
+    ledger, folders = Ledger(), {run.folder for run in manifest.runs}
+    for earlier in sorted(sweep_manifests(root, skip_damaged=True), key=place_in_report):
+        if place_in_report(earlier) < place_in_report(manifest) and folders & {
+            run.folder for run in earlier.runs
+        }:
+            with contextlib.suppress(StudyError):
+                analyse(load_sweep(root, earlier), ledger=ledger)
+    return flat_rows(analyse(load_sweep(root, manifest), ledger=ledger))
 
 
 def flat_rows(results: Results) -> list[dict[str, Any]]:
@@ -93,7 +131,7 @@ def smallest_detectable(root: Path, manifest: SweepManifest, seeds: int) -> dict
     """
     sweep = load_sweep(root, manifest)
     found = {}
-    for spec in headline(sweep.arms) if seeds > 1 else []:
+    for spec in headline(sweep.arms, sweep.primary.measure if sweep.primary else "") if seeds > 1 else []:
         estimates = (difference(spec, arm, sweep.control, sweep.margins).estimate for arm in sweep.arms[1:])
         if usable := [estimate for estimate in estimates if estimate and estimate.seeds > 1]:
             seed_variance = fmean(estimate.seed_variance for estimate in usable)

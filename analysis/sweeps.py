@@ -12,10 +12,12 @@ from analysis.manifests import (
     Factor,
     ListedArm,
     ListedRun,
+    Primary,
     ReleasedManifest,
     SweepManifest,
     Tuning,
-    read_manifests,
+    manifest_files,
+    read_manifest,
 )
 from analysis.records import Measure, Record, read_json, read_record, stored
 
@@ -56,6 +58,7 @@ class Arm:
     tuning: Tuning | None = None
     implied: list[str] = field(default_factory=list)
     also_differs: list[str] = field(default_factory=list)
+    recorded: dict[str, Any] = field(default_factory=dict)
 
     def scores(self, measure: str) -> Scores:
         return {run.seed: run.measures[measure] for run in self.runs if measure in run.measures}
@@ -94,6 +97,8 @@ class Sweep:
     factors: list[Factor]
     seeds: list[int]
     late_seeds: list[int]
+    dropped_seeds: list[int]
+    primary: Primary | None
     margins: dict[str, float]  # by unit
     variant_of: str | None
     arms: list[Arm]
@@ -138,6 +143,7 @@ class Study:
     store: Store
     sweeps: list[Sweep]
     released: list[Released]
+    refused: dict[str, str]  # by name: why a sweep is not reported
 
 
 def distinct_untrained(arms: Sequence[Arm], unshown_step: str = "") -> list[tuple[str, Arm]]:
@@ -151,25 +157,31 @@ def distinct_untrained(arms: Sequence[Arm], unshown_step: str = "") -> list[tupl
 
 
 def load_study(root: Path) -> Study:
-    manifests = read_manifests(root)
+    manifests = manifest_files(root)
     if not manifests:
         raise StudyError(
             f"{root}: there are no records here (no manifests/*.json). Run `study sweep` first, or name the "
             "folder that holds manifests/ and runs/."
         )
-    study = Study(Store(root), [], [])
-    for path, manifest in manifests.items():
-        if isinstance(manifest, ReleasedManifest):
-            study.released.append(_released(study.store, manifest))
-        elif any(sweep.name == manifest.name for sweep in study.sweeps):
-            raise StudyError(
-                f"{path}: not a valid manifest: another manifest is also named {manifest.name!r}."
-            )
-        else:
-            study.sweeps.append(_sweep(study.store, manifest))
-    # A sweep under tuned settings follows the one that it repeats.
-    study.sweeps.sort(key=lambda sweep: (sweep.variant_of or sweep.name, bool(sweep.variant_of)))
+    study = Study(Store(root), [], [], {})
+    for path in manifests:
+        try:
+            manifest = read_manifest(path)
+            if isinstance(manifest, ReleasedManifest):
+                study.released.append(_released(study.store, manifest))
+            elif any(sweep.name == manifest.name for sweep in study.sweeps):
+                raise StudyError(f"{path}: not a valid manifest: another is also named {manifest.name!r}.")
+            else:
+                study.sweeps.append(_sweep(study.store, manifest))
+        except StudyError as error:
+            study.refused[path.stem] = str(error)
+    study.sweeps.sort(key=place_in_report)
     return study
+
+
+def place_in_report(sweep: Sweep | SweepManifest) -> tuple[str, bool]:
+    """By name. A sweep under tuned settings follows the one that it repeats."""
+    return sweep.variant_of or sweep.name, bool(sweep.variant_of)
 
 
 def load_sweep(root: Path, manifest: SweepManifest) -> Sweep:
@@ -186,6 +198,8 @@ def _sweep(store: Store, manifest: SweepManifest) -> Sweep:
         factors=manifest.factors,
         seeds=manifest.seeds,
         late_seeds=manifest.late_seeds,
+        dropped_seeds=manifest.dropped_seeds,
+        primary=manifest.primary,
         margins=vars(manifest.margins),
         variant_of=manifest.variant_of,
         arms=[_arm(store, manifest.name, arm) for arm in manifest.arms],
@@ -199,7 +213,7 @@ def _arm(store: Store, sweep: str, listed: ListedArm) -> Arm:
     paths += [run.folder for run in controls if "pretrain" not in run.records]
     key = f"{sweep}/untrained/{hashlib.sha256(repr(paths).encode()).hexdigest()[:8]}"
     untrained = Arm(f"{listed.name}, no pretraining", key, listed.levels, controls) if controls else None
-    facts = (listed.tuning, listed.implied, listed.also_differs)
+    facts = (listed.tuning, listed.implied, listed.also_differs, listed.recorded)
     return Arm(
         listed.name, f"{sweep}/{listed.name}", listed.levels, _runs(store, listed.runs), untrained, *facts
     )

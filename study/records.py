@@ -14,6 +14,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from analysis.manifests import MANIFESTS
 from analysis.records import Measure, Provenance, Record, Status, read_record, stored
 from study.errors import StudyError
@@ -106,8 +108,16 @@ def find_run(name: str) -> Path | None:
 
 
 def has_weights(folder: Path) -> bool:
-    """A model's description is written last and removed first, so it marks the weights as whole."""
-    return (folder / "model" / "network.json").exists()
+    """A model's description is written last and removed first. Weights that were cut short count as gone."""
+    model = folder / "model"
+    try:
+        json.loads((model / "network.json").read_bytes())
+        for path in {model / "weights.safetensors", *model.glob("*.safetensors")}:
+            with safe_open(path, "numpy"):
+                pass
+    except (OSError, ValueError, SafetensorError):
+        return False
+    return True
 
 
 def file_name(name: str) -> str:

@@ -1,6 +1,7 @@
 name: contrastive
 description: What does an in-batch contrastive loss between segments add?
 method: grid
+metric: {name: probe/refit/random-document, goal: maximize}
 parameters:
   # The control gets the same rows, all true pairs with A and B kept apart, and only lacks the loss.
   input.format: {value: segment-pair}

@@ -1,6 +1,7 @@
 name: embedding-size
 description: What does a factorized embedding cost, against the full width (size 0)?
 method: grid
+metric: {name: test/token_loss, goal: minimize}
 parameters:
   # 0 is the encoder's own width, with no projection. At the base scale, ALBERT's are 256, 128 and 64.
   model.embedding_size: {values: [0, 32, 16]}

@@ -1,6 +1,7 @@
 name: masking-schedule
 description: Do fresh masks beat fixed ones when the text repeats?
 method: grid
+metric: {name: test/token_loss, goal: minimize}
 parameters:
   # The schedule matters only if a run meets its text several times, so the corpus is kept small.
   corpus.max_documents: {value: 1000}

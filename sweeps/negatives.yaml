@@ -1,6 +1,7 @@
 name: negatives
 description: Which cue does each kind of negative reward, and does it carry over to the others?
 method: grid
+metric: {name: probe/own/swapped, goal: maximize}
 parameters:
   input.format: {value: segment-pair}
   objective.pair: {value: nsp}

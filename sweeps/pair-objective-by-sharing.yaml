@@ -1,6 +1,7 @@
 name: pair-objective-by-sharing
 description: Are ALBERT's two ideas, SOP and sharing, independent of each other?
 method: grid
+metric: {name: probe/own/swapped, goal: maximize}
 parameters:
   design: {value: factorial}
   input.format: {value: segment-pair}

@@ -1,6 +1,7 @@
 name: pair-objective
 description: Do the negatives decide which cue the encoder learns?
 method: grid
+metric: {name: probe/own/swapped, goal: maximize}
 parameters:
   input.format: {value: segment-pair}
   objective.pair: {values: [nsp, none, sop]}

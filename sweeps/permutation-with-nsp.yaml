@@ -1,6 +1,7 @@
 name: permutation-with-nsp
 description: Does permutation LM gain from NSP?
 method: grid
+metric: {name: test/token_loss, goal: minimize}
 parameters:
   input.format: {value: segment-pair}
   objective.token: {value: plm}

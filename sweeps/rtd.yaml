@@ -1,6 +1,7 @@
 name: rtd
 description: Does detecting replaced tokens teach more than masked LM, on the same targets?
 method: grid
+metric: {name: probe/refit/random-document, goal: maximize}
 parameters:
   # The arms see the same tokens. The plan gives each one's FLOPs.
   input.format: {value: full-sentences}

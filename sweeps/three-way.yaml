@@ -1,6 +1,7 @@
 name: three-way
 description: Does one head learn both topic and order from next, previous and random?
 method: grid
+metric: {name: probe/own/swapped, goal: maximize}
 parameters:
   # NSP is the control: three-way adds the swapped class to it. SOP has that class alone.
   input.format: {value: segment-pair}

@@ -1,6 +1,7 @@
 name: token-objective
 description: On one encoder and the same targets, does permutation LM beat masked LM?
 method: grid
+metric: {name: test/token_loss, goal: minimize}
 parameters:
   input.format: {value: segment-pair}
   objective.pair: {value: none}

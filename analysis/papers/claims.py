@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from analysis.contrasts import Contrast, judged, over_shortcut
+from analysis.contrasts import Contrast, over_constant, over_shortcut
 from analysis.measures import NSP, ORDER, Spec, probe_spec, task_specs
 from analysis.papers import layout
 from analysis.papers.lineup import Lineup, Pool, Wanted
@@ -15,6 +15,8 @@ from analysis.report.sweep_tables import CORRECTED, task_notes
 from analysis.stats.verdicts import BETTER, EQUIVALENT, SETTLED, WORSE
 
 CHANCE = 50.0
+_FULL_WIDTH = {"model.sharing": "none", "model.embedding_size": 0}
+_SINGLE_TOKENS = {"masking.unit": "token"}
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,8 @@ class Claim:
     theirs: tuple[str, ...]  # the same, by their names in published.csv
     compared: str
     probe: str = ""  # a kind of negative; otherwise the claim is about tasks
-    shortcuts: tuple[str, ...] = ()  # the probe's floor, if not the best shortcut
     leaves_out: tuple[str, ...] = ()  # tasks that the claim does not cover
-    also_changed: str = ""  # what the paper's comparison varies, and ours does not
+    unlike: str = ""  # how the paper's arms may differ from ours
 
     def published(self) -> dict[str, float]:
         """The published gap on each of its measures; for a probe, the gap over chance."""
@@ -41,16 +42,18 @@ class Claim:
 
 
 def _sharing(mode: str) -> tuple[Wanted, Wanted]:
-    return {"model.sharing": mode}, {"model.sharing": "none"}
+    """ALBERT's rows at full width: with narrow embeddings it prints other gaps."""
+    return _FULL_WIDTH | {"model.sharing": mode}, _FULL_WIDTH
 
 
 # fmt: off
 CLAIMS = (
     Claim(PaperTable("BERT", 5), "NSP helps downstream tasks.", (BETTER,),
-          (layout.WITH_NSP, layout.NO_PAIR_LOSS), ("bert-base", "no-nsp"), "NSP minus no pair loss"),
+          (layout.WITH_NSP, layout.NO_PAIR_LOSS), ("bert-base", "no-nsp"), "NSP minus no pair loss",
+          unlike="BERT does not say whether its arm without NSP kept the pairs, as ours does"),
     Claim(PaperTable("RoBERTa", 2), "Dropping NSP does no harm.", (BETTER, EQUIVALENT),
-          (layout.NO_PAIR_LOSS, layout.WITH_NSP), ("full-sentences", "segment-pair-nsp"),
-          "No pair loss minus NSP", also_changed="the format"),
+          (layout.FULL_SENTENCES, layout.WITH_NSP), ("full-sentences", "segment-pair-nsp"),
+          "Full-sentences without NSP minus segment-pair with NSP: two changes at once, as in the paper"),
     Claim(PaperTable("RoBERTa", 2), "Pairs of single sentences hurt.", (WORSE,),
           (layout.SENTENCE_PAIR, layout.WITH_NSP), ("sentence-pair-nsp", "segment-pair-nsp"),
           "Sentence-pair minus segment-pair"),
@@ -59,27 +62,28 @@ CLAIMS = (
           "Doc-sentences minus full-sentences"),
     Claim(PaperTable("RoBERTa", 1), "Dynamic masking matches or beats static.", (BETTER, EQUIVALENT),
           ({"masking.schedule": "dynamic"}, {"masking.schedule": "static"}), ("dynamic", "static"),
-          "Dynamic minus static"),
+          "Dynamic minus static", unlike="RoBERTa's static arm has ten masks for each text (masking.copies)"),
     Claim(PaperTable("ALBERT", 5), "NSP does not teach order.", (WORSE, EQUIVALENT),
-          (layout.WITH_NSP,), ("nsp",), "NSP arm minus the best shortcut", probe=ORDER),
+          (layout.WITH_NSP,), ("nsp",), "NSP arm minus chance", probe=ORDER),
     Claim(PaperTable("ALBERT", 5), "SOP teaches order.", (BETTER,),
-          (layout.WITH_SOP,), ("sop",), "SOP arm minus the best shortcut", probe=ORDER),
+          (layout.WITH_SOP,), ("sop",), "SOP arm minus chance", probe=ORDER),
     Claim(PaperTable("ALBERT", 5), "SOP solves NSP in part.", (BETTER,),
-          (layout.WITH_SOP,), ("sop",), "SOP arm minus chance", probe=NSP, shortcuts=("majority",)),
+          (layout.WITH_SOP,), ("sop",), "SOP arm minus chance", probe=NSP),
     Claim(PaperTable("ALBERT", 5), "SOP beats NSP on tasks with several sentences.", (BETTER,),
           (layout.WITH_SOP, layout.WITH_NSP), ("sop", "nsp"), "SOP minus NSP",
-          leaves_out=("sst2/accuracy", "rotten-tomatoes/accuracy")),
+          leaves_out=("sst2/accuracy",)),
     Claim(PaperTable("ALBERT", 4), "Sharing all layers costs accuracy.", (WORSE,),
           _sharing("all"), ("all-shared-e768", "not-shared-e768"), "All shared minus none"),
     Claim(PaperTable("ALBERT", 4), "Sharing the feed-forward blocks alone costs accuracy.", (WORSE,),
           _sharing("ffn"), ("shared-ffn-e768", "not-shared-e768"), "FFN shared minus none"),
     Claim(PaperTable("ALBERT", 3), "Without sharing, smaller embeddings cost a little.", (WORSE,),
-          ({"model.sharing": "none", "model.embedding_size": bool},
-           {"model.sharing": "none", "model.embedding_size": 0}),
-          ("not-shared-e128", "not-shared-e768"), "Factorized minus full width"),
+          ({**_FULL_WIDTH, "model.embedding_size": bool}, _FULL_WIDTH),
+          ("not-shared-e128", "not-shared-e768"), "Factorized minus full width",
+          unlike="ALBERT's are a sixth of its width"),
     Claim(PaperTable("XLNet", 6), "Permutation LM beats masked LM.", (BETTER,),
-          (layout.PERMUTED, layout.MASKED), ("xlnet-base-k6", "dae-transformer-xl"),
-          "Permutation minus masked LM", also_changed="the masking"),
+          (layout.PERMUTED | _SINGLE_TOKENS, layout.MASKED | _SINGLE_TOKENS),
+          ("k6-no-span-prediction", "dae-transformer-xl"),
+          "Permutation minus masked LM, both on single tokens"),
     Claim(PaperTable("XLNet", 6), "NSP does not help permutation LM.", (WORSE, EQUIVALENT),
           (layout.PERMUTED_WITH_NSP, layout.PERMUTED), ("k6-with-nsp", "xlnet-base-k6"),
           "NSP minus no pair loss"),
@@ -93,6 +97,7 @@ class Evidence:
     lineup: Lineup
     contrast: Contrast | None  # None where the claim was not tested
     corpus: str = ""  # named only where the claims were tested on several
+    over_shortcut: Contrast | None = None  # for a probe, the same score against the best shortcut
     other_cuts: bool = False  # whether its claim was also tested under another way of cutting pairs
 
     @property
@@ -102,20 +107,45 @@ class Evidence:
         return [*filter(None, [self.corpus]), *cuts]
 
     @property
-    def on_its_measure(self) -> bool:
-        return self.contrast is not None and self.contrast.spec.name in self.claim.published()
+    def published(self) -> float | None:
+        return self.claim.published().get(self.contrast.spec.name) if self.contrast else None
 
     @property
     def reading(self) -> str:
         if self.contrast is None or self.contrast.word not in SETTLED:
             return "open" if self.contrast else "not tested"
-        return "agrees" if self.contrast.word in self.claim.agrees else "disagrees"
+        assert self.contrast.estimate and self.published is not None
+        # "Teaches nothing" allows as much as the paper itself found, such as 2 points over chance.
+        as_little = WORSE in self.claim.agrees and EQUIVALENT in self.claim.agrees
+        within = as_little and self.contrast.estimate.interval[0] <= self.published
+        return "agrees" if self.contrast.word in self.claim.agrees or within else "disagrees"
+
+    @property
+    def remarks(self) -> list[str]:
+        """What a reader should not miss, whatever the reading."""
+        found, estimate = [], self.contrast.estimate if self.contrast else None
+        if estimate and estimate.seeds > 1 and self.published is not None:
+            low, high = estimate.interval
+            if not low <= self.published <= high:
+                found.append(
+                    "our interval excludes the published "
+                    f"{cells.number(self.published, 'points', signed=True)}"
+                )
+        if (
+            self.contrast
+            and self.contrast.word == BETTER
+            and self.over_shortcut
+            and self.over_shortcut.word != BETTER
+        ):
+            found.append("not shown to beat the best shortcut")
+        return found
 
 
 def weigh_claims(pool: Pool) -> list[Evidence]:
     found = [evidence for claim in CLAIMS for evidence in _on_every_text(claim, pool)]
     tested = [item.contrast for item in found if item.contrast]
-    verdicts, several = iter(judged(tested)), len({pool.corpus_of(row.arm) for row in tested}) > 1
+    verdicts = iter(pool.ledger.across_sweeps(tested))
+    several = len({pool.corpus_of(row.arm) for row in tested}) > 1
     return [
         replace(item, contrast=next(verdicts), corpus=pool.corpus_of(item.contrast.arm) if several else "")
         if item.contrast
@@ -133,16 +163,21 @@ def _on_every_text(claim: Claim, pool: Pool) -> list[Evidence]:
 
 
 def _evidence(claim: Claim, lineup: Lineup) -> list[Evidence]:
+    """On the paper's own measures and against its own baseline, or not at all."""
+    found = []
     if not claim.probe:
-        specs = [spec for spec in task_specs(lineup.found) if spec.name not in claim.leaves_out]
-        rows = [lineup.difference(spec, 0, 1) for spec in specs]
+        specs = [spec for spec in task_specs(lineup.found) if spec.name in claim.published()]
+        found = [Evidence(claim, lineup, lineup.difference(spec, 0, 1)) for spec in specs]
     elif lineup.found and lineup.sweep:
-        spec = probe_spec("own", claim.probe)
-        rows = [over_shortcut(spec, lineup.found[0], lineup.sweep.margins, claim.shortcuts)]
-    else:
-        rows = []
-    tested = [row for row in rows if row and row.estimate]
-    return [Evidence(claim, lineup, row) for row in tested] or [Evidence(claim, lineup, None)]
+        asked = probe_spec("own", claim.probe), lineup.found[0], lineup.sweep.margins
+        best = lineup.pool.ledger.across_sweeps(list(filter(None, [over_shortcut(*asked)])))
+        found = [
+            Evidence(claim, lineup, over_constant(*asked, "chance", CHANCE), over_shortcut=each)
+            for each in best
+        ]
+    return [item for item in found if item.contrast and item.contrast.estimate] or [
+        Evidence(claim, lineup, None)
+    ]
 
 
 def claims_table(evidence: Sequence[Evidence]) -> Table:
@@ -160,8 +195,8 @@ def claims_table(evidence: Sequence[Evidence]) -> Table:
     notes = [
         "The claims are paraphrased. Published gaps are at base scale and have no error bars; for a "
         "probe they are over chance.",
-        "Tasks are never averaged. A result on a task that the paper did not use is marked as such.",
-        f"{CORRECTED} This table is long, so a verdict may be more cautious here than in its own sweep.",
+        "A claim is tested only on a measure that its paper printed. Tasks are never averaged.",
+        CORRECTED,
         *task_notes(specs, arms),
     ]
     warnings = confound_warnings(list(dict.fromkeys(w for item in evidence for w in item.lineup.warnings)))
@@ -173,7 +208,7 @@ def claims_table(evidence: Sequence[Evidence]) -> Table:
 
 def _row(item: Evidence) -> list[Cell]:
     claim, row, sweep = item.claim, item.contrast, item.lineup.sweep
-    unlike = f"; the paper also changes {claim.also_changed}" * bool(claim.also_changed)
+    unlike = f". {claim.unlike}" * bool(claim.unlike)
     says = cells.label(claim.says, f"{claim.source}. {claim.compared}{unlike}.")
     if row is None or row.estimate is None or sweep is None:
         refusal = "; ".join(filter(None, item.lineup.refusals))
@@ -190,10 +225,8 @@ def _row(item: Evidence) -> list[Cell]:
     tokens = cells.mean_detail(row.arm, "tokens") or 0
     facts = [f"{cells.rounded_count(tokens)} tokens", cells.counted(row.estimate.seeds, "seed")]
     size = cells.label(sweep.scale, ", ".join([*facts, *item.text]))
-    reading = replace(
-        cells.label(item.reading, "on another task" * (not item.on_its_measure)), tone=item.reading
-    )
-    compared = f"shortcut: {row.against}" if claim.probe else f"{row.label} minus {row.against}"
+    reading = replace(cells.label(item.reading, "; ".join(item.remarks)), tone=item.reading)
+    compared = "minus chance" if claim.probe else f"{row.label} minus {row.against}"
     measure = replace(cells.label(row.spec.title, compared), tone="prose")
     return [
         says,
@@ -208,7 +241,7 @@ def _row(item: Evidence) -> list[Cell]:
 
 def _published(item: Evidence) -> Cell:
     gaps = item.claim.published()
-    if item.claim.probe or (item.contrast and item.on_its_measure):
+    if item.claim.probe or item.contrast:
         gap = gaps[item.contrast.spec.name] if item.contrast else next(iter(gaps.values()))
         detail = f"{gap + CHANCE:.1f} minus chance" if item.claim.probe else ""
         return Cell(cells.number(gap, "points", signed=True), detail, {"": gap}, tone="published")

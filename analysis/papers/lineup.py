@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import Any
 
 from analysis import guard
-from analysis.contrasts import Contrast, difference, task_floors, uninformative_tasks, withheld
+from analysis.contrasts import Contrast, difference, withheld
+from analysis.ledger import Ledger
 from analysis.manifests import Factor
-from analysis.measures import Spec, task_specs
+from analysis.measures import Spec
 from analysis.results import Results
 from analysis.sweeps import Arm, Sweep
 
@@ -24,6 +25,7 @@ class Lineup:
     refusals: list[str]  # for each place; empty unless it was refused
     warnings: list[str]
     sweep: Sweep | None  # that of the arm which the others had to match; it supplies the margins
+    pool: "Pool"
 
     @property
     def found(self) -> list[Arm]:
@@ -37,12 +39,11 @@ class Lineup:
         # A name tells an arm only from the others of its own sweep.
         if arm.key.partition("/")[0] != control.key.partition("/")[0]:
             row = replace(row, label=arm.key, against=control.key)
-        return withheld(row, self.uninformative)
+        return withheld(row, self.pool.uninformative([arm, control]))
 
     @cached_property
     def uninformative(self) -> dict[str, str]:
-        margins = self.sweep.margins if self.sweep else {}
-        return uninformative_tasks(task_floors(task_specs(self.found), self.found, margins))
+        return self.pool.uninformative(self.found)
 
 
 class Pool:
@@ -52,6 +53,9 @@ class Pool:
         shared = [found for found in results if not any(arm.tuning for arm in found.sweep.arms)]
         self.sweeps = {arm: found.sweep for found in shared for arm in found.sweep.arms if arm.settings}
         self.allow_confounded = allow_confounded
+        self.ledger = results[0].ledger if results else Ledger()
+        self._results = {found.sweep: found for found in shared}
+        self._lineups: dict[Any, Lineup] = {}
         self._uses = Counter(arm.runs[0].folder for arm in self.sweeps)
 
     def line_up(self, places: Sequence[Wanted]) -> Lineup:
@@ -68,17 +72,30 @@ class Pool:
         lineups = (self._line_up(places, arms) for arms in groups)
         return [lineup for lineup in lineups if all(lineup.arms)] or [self.line_up(places)]
 
+    def uninformative(self, arms: Sequence[Arm]) -> dict[str, str]:
+        """The tasks that none of these arms' own sweeps finds informative, with the reason."""
+        homes = [self._results[self.sweeps[arm]] for arm in arms]
+        informative = {s.name for home in homes for s in home.specs if s.name not in home.uninformative}
+        return {
+            task: why for home in homes for task, why in home.uninformative.items() if task not in informative
+        }
+
     def corpus_of(self, arm: Arm) -> str:
         """Its records know best, since the corpus may be its sweep's factor."""
         named = (record.details.get("corpus") for record in arm.records("pretrain"))
         return str(next(named, None) or self.sweeps[arm].corpus)
 
     def _line_up(self, places: Sequence[Wanted], among: Sequence[Arm]) -> Lineup:
+        if (key := (repr(places), *among)) not in self._lineups:
+            self._lineups[key] = self._fullest(places, among)
+        return self._lineups[key]
+
+    def _fullest(self, places: Sequence[Wanted], among: Sequence[Arm]) -> Lineup:
         free = {key for place in places for key in place if any(p.get(key) != place[key] for p in places)}
         candidates = [[arm for arm in among if _matches(arm, place)] for place in places]
         anchors = [arm for arms in candidates for arm in arms]
         if not anchors:
-            return Lineup([None] * len(places), [""] * len(places), [], None)
+            return Lineup([None] * len(places), [""] * len(places), [], None, self)
         options = [(anchor, [self._nearest(anchor, arms, free) for arms in candidates]) for anchor in anchors]
         anchor, arms = max(options, key=lambda option: self._merit(option[0], option[1], free))
         return self._guarded(anchor, arms, Factor("", [], sorted(free)))
@@ -97,7 +114,7 @@ class Pool:
         return len(fitting), uses, min(map(_size, fitting)), -homes, -len(self.sweeps[anchor].factors)
 
     def _guarded(self, anchor: Arm, arms: Sequence[Arm | None], factor: Factor) -> Lineup:
-        lineup = Lineup([], [], [], self.sweeps[anchor])
+        lineup = Lineup([], [], [], self.sweeps[anchor], self)
         for arm in arms:
             group = list(dict.fromkeys([anchor, *lineup.found, arm])) if arm else []
             problems = guard.confounds([replace(member, name=member.key) for member in group], [factor])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from analysis.contrasts import Contrast, judged, mean_of, over_shortcut
+from analysis.contrasts import Contrast, mean_of, over_shortcut
 from analysis.measures import HEADS, KINDS, NSP, ORDER, SHORTCUTS, probe_spec, probed_kinds
 from analysis.papers.layout import MLM_SEGMENTS, NO_PAIR_LOSS, of_lineup
 from analysis.papers.lineup import Lineup, Pool
@@ -64,7 +64,7 @@ def probe_matrix(pool: Pool) -> Matrix:
             for arm in lineup.found
             for kind in kinds.items()
         )
-        wins[head] = judged([row for row in found if row])
+        wins[head] = pool.ledger.across_sweeps([row for row in found if row])
     sources = list(dict.fromkeys(pool.sweeps[arm].name for arm in lineup.found))
     return Matrix(lineup, kinds, wins, sources, unpaired_elsewhere)
 
@@ -88,7 +88,7 @@ def matrix_table(matrix: Matrix, head: str) -> Table:
             rows.append([cells.label(f"Shortcut: {title}"), *means])
     notes = [
         INTERVALS,
-        "* beats the best shortcut on the same pairs, after Holm's correction within the table.",
+        "* beats the best shortcut on the same pairs, after Holm's correction.",
     ]
     if matrix.sources:
         notes.append(f"The runs are those of {cells.listed(matrix.sources)}.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from analysis.contrasts import judged
 from analysis.measures import Spec
 from analysis.papers import layout
 from analysis.papers.lineup import Lineup, Pool, Wanted
@@ -143,7 +142,7 @@ def _score_rows(
 def _steps(name: str, title: str, lineup: Lineup, steps: Mapping[str, tuple[int, int]]) -> Table:
     wanted = [(spec, step) for spec in layout.scored_specs(lineup) for step in steps]
     found = [lineup.difference(spec, *steps[step]) for spec, step in wanted]
-    verdicts = iter(judged([row for row in found if row]))
+    verdicts = iter(lineup.pool.ledger.across_sweeps([row for row in found if row]))
     rows = []
     for (spec, step), row in zip(wanted, found, strict=True):
         absent = "refused" if any(lineup.refusals[place] for place in steps[step]) else "not run"

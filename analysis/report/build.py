@@ -1,8 +1,10 @@
 """From a folder of records to the report's sections, and from those to its files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from analysis.errors import StudyError
 from analysis.measures import HEADS
 from analysis.papers import tables as paper_tables
 from analysis.papers.claims import claims_table, weigh_claims
@@ -19,7 +21,7 @@ from analysis.report.markdown import markdown_report, markdown_table
 from analysis.report.notes import note_sections
 from analysis.report.output import html_page, write_files
 from analysis.report.sweep_tables import CORRECTED, runs_table, sweep_tables
-from analysis.results import Results, analyse
+from analysis.results import Results, analyse_study
 from analysis.sweeps import Study, load_study
 
 TITLE = "What does a pretraining objective really teach?"
@@ -27,8 +29,11 @@ ORDER = (3, 2, 4, 1)
 TABLE_FORMS = {"md": markdown_table, "tex": latex_table, "csv": csv_table, "json": json_table}
 METHOD = [
     "Arms are paired by seed and by example. Each 95% interval covers the noise of both, and counts the "
-    "examples of one document as one cluster. Verdicts are corrected by Holm's method within a table, so an "
+    "examples of one document as one cluster. Verdicts are corrected by Holm's method within a family, so an "
     "interval may exclude zero while its verdict stays unresolved.",
+    "A family is one table of a sweep, and a primary measure that was named before the runs is a family of "
+    "its own. A comparison has one verdict wherever it is shown: that of the first sweep that holds it. "
+    "Those that no sweep holds form one family.",
     "A comparison is equivalent if it lies within the margin, otherwise better or worse if it differs from "
     "zero, and otherwise unresolved. Unresolved does not mean equal. A task on which no arm beats its floor "
     "is uninformative. One seed or a failed run gives no verdict; a diverged fine-tuning keeps its score.",
@@ -39,10 +44,26 @@ METHOD = [
 ]
 
 
-def write_report(records: Path, out: Path, allow_confounded: bool = False) -> Report:
+def write_report(
+    records: Path,
+    out: Path,
+    allow_confounded: bool = False,
+    outdated: Mapping[str, str] | None = None,
+    read_text: Callable[[Path], str] = lambda path: path.read_text("utf-8"),
+) -> Report:
+    """`outdated` says, by sweep, how the workspace has changed since its runs. `read_text` reads notes."""
     study = load_study(records)
-    results = [analyse(sweep, allow_confounded) for sweep in study.sweeps]
-    report = _compose(study, results, Pool(results, allow_confounded))
+    results = analyse_study(study, allow_confounded)
+    if study.refused and not (results or study.released):
+        raise StudyError("\n".join(study.refused.values()))
+    study = replace(study, sweeps=[found.sweep for found in results])
+    report = _compose(study, results, Pool(results, allow_confounded), note_sections(records, read_text))
+    first = [f"Refused, and left out: {' '.join(why.split())}" for why in study.refused.values()]
+    first += [
+        f"The records of {name} are not of the present data or settings: {why}."
+        for name, why in (outdated or {}).items()
+    ]
+    report = replace(report, cautions=[*first, *report.cautions], refused=study.refused)
     tables = [block for block in report.blocks if isinstance(block, Table)]
     texts = {"index.html": html_page(report), "report.md": markdown_report(report), **dvc_files(results)}
     texts["tables/all.tex"] = latex_document(tables)
@@ -54,13 +75,15 @@ def write_report(records: Path, out: Path, allow_confounded: bool = False) -> Re
     return report
 
 
-def _compose(study: Study, results: Sequence[Results], pool: Pool) -> Report:
+def _compose(study: Study, results: Sequence[Results], pool: Pool, notes: list[Section]) -> Report:
     by_name = {found.sweep.name: found for found in results}
     sweeps = [(found, by_name.get(found.sweep.variant_of or "")) for found in results]
+    for ask in (probe_matrix, weigh_claims, paper_tables.format_tables, paper_tables.objective_tables):
+        ask(pool)  # the ledger must hear every contrast that is in no sweep before it judges any
+    pool.ledger.close()
     matrix, evidence = probe_matrix(pool), weigh_claims(pool)
     lead = "Each claim beside the gap that its paper printed, and the same comparison made here."
     runs = "Under an arm's name stands how its recorded settings differ from the control's."
-    notes = note_sections(study.store.root)
     sections = [
         Section("claims", "Claims", [lead], [claims_table(evidence)]),
         _cues(matrix, study),

@@ -1,8 +1,19 @@
 """What a reader must know about a sweep's runs before trusting its numbers."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
+import numpy as np
+
+from analysis.measures import headline
 from analysis.report.cells import counted, listed, mean_detail, rounded_count
+from analysis.stats.seeds import (
+    ONE_SEED,
+    TWO_SEEDS,
+    error_over_examples,
+    falls_into_two_kinds,
+    two_kinds_caution,
+)
 from analysis.sweeps import Arm, Sweep, distinct_untrained
 
 _OUTCOMES = {  # said of one step, and of several
@@ -60,11 +71,37 @@ def sweep_cautions(sweep: Sweep) -> list[str]:
             f"Added after a report was made: seed {listed(sweep.late_seeds)}. Adding seeds until a "
             "difference appears makes it look surer than it is."
         )
+    if sweep.dropped_seeds:
+        found.append(
+            f"Run, and then dropped from the sweep: seed {listed(sweep.dropped_seeds)}. Leaving out seeds "
+            "can make a difference appear."
+        )
     if len(sweep.seeds) == 1:
-        found.append("One seed gives no interval and no verdict.")
+        found.append(ONE_SEED)
     if any(len(arm.records("pretrain")) == 2 for arm in sweep.arms):
-        found.append("Two seeds can agree by chance, so an interval from two may be too narrow.")
+        found.append(TWO_SEEDS)
     return found
+
+
+@lru_cache(maxsize=1024)
+def _two_kinds(arm: Arm) -> list[str]:
+    """One caution for an arm, since a run that takes off does so on several measures at once."""
+    split = {}
+    for spec in headline([arm]):
+        measures = list(arm.scores(spec.name).values())
+        if len(measures) > 2 and len({measure.examples for measure in measures}) == 1:
+            error = error_over_examples(
+                np.array([measure.scores for measure in measures]), measures[0].clusters
+            )
+            if falls_into_two_kinds(means := [measure.value for measure in measures], error):
+                split[spec.title] = means
+    if not split:
+        return []
+    first, *others = split
+    return [
+        two_kinds_caution(f"{arm.name} on {first}", split[first])
+        + (f" Likewise on: {'; '.join(others)}." if others else "")
+    ]
 
 
 def arm_cautions(arms: Sequence[Arm]) -> list[str]:
@@ -94,7 +131,31 @@ def arm_cautions(arms: Sequence[Arm]) -> list[str]:
     for key, how in _MIXED.items():
         if len(used := sorted({str(given.get(key)) for given in details if given.get(key)})) > 1:
             found.append(f"The runs were trained {how}: {listed(used)}.")
-    return list(dict.fromkeys(found))
+    records = [record for _, arm in every for run in arm.runs for record in run.records.values()]
+    libraries = [record.provenance.libraries for record in records]
+    for name in sorted({name for each in libraries for name in each}):
+        if len(used := sorted({each[name] for each in libraries if name in each})) > 1:
+            found.append(f"The runs were made with different versions of {name}: {listed(used)}.")
+    tokens = [count for arm in arms if (count := mean_detail(arm, "tokens"))]
+    if (
+        len({arm.settings.get("train.tokens") for arm in arms if arm.settings}) == 1
+        and tokens
+        and max(tokens) > 1.01 * min(tokens)
+    ):
+        found.append(
+            f"A step takes whole rows, so the arms' tokens differ by {max(tokens) / min(tokens) - 1:.1%}. A "
+            "larger train.tokens_per_step makes that less."
+        )
+    if again := [name for name, arm in every if _pretrained_again(arm)]:
+        found.append(
+            f"Some scores of {listed(again)} come from weights that were pretrained again, to within 0.01 "
+            "nats of the first."
+        )
+    return list(dict.fromkeys(found + [caution for arm in arms for caution in _two_kinds(arm)]))
+
+
+def _pretrained_again(arm: Arm) -> bool:
+    return any("pretrained_again" in record.details for run in arm.runs for record in run.records.values())
 
 
 def _in_a_list(control: str) -> str:

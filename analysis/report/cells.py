@@ -1,23 +1,37 @@
 """How numbers, differences and verdicts are printed."""
 
+import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from analysis.contrasts import Contrast, absence, combine, mean_of
 from analysis.measures import Spec
-from analysis.report.document import Cell, slug
+from analysis.report.document import CUT, Cell, slug
 from analysis.stats.crossed import Estimate
 from analysis.sweeps import Arm, Scores
 
+SCALES = {"points": (0.0, 100.0), "nats": (0.0, math.inf), "correlation": (-100.0, 100.0)}
+
 
 def number(value: float, unit: str, *, signed: bool = False) -> str:
-    digits = 1 if unit == "points" else 3
+    digits = 1 if SCALES.get(unit, (0, 0))[1] == 100 else 3
     rounded = round(value, digits) + 0.0  # adding zero removes the sign of -0.0
     return f"{rounded:{'+' if signed and rounded else ''}.{digits}f}".replace("-", "−")
 
 
+def bounds(found: Estimate, unit: str, *, signed: bool = False) -> tuple[float, float]:
+    """The interval, cut at the ends of its scale. Few seeds that disagree can put it beyond them."""
+    least, most = SCALES.get(unit, (-math.inf, math.inf))
+    least, most = (least - most, most - least) if signed else (least, most)
+    low, high = found.interval
+    return (max(low, least), min(high, most)) if least <= found.mean <= most else (low, high)
+
+
 def interval(found: Estimate, unit: str, *, signed: bool = False) -> str:
-    return "[{}, {}]".format(*(number(end, unit, signed=signed) for end in found.interval))
+    ends = bounds(found, unit, signed=signed)
+    return "[{}, {}]".format(*(number(end, unit, signed=signed) for end in ends)) + CUT * (
+        ends != found.interval
+    )
 
 
 def counted(count: int, noun: str) -> str:
@@ -67,7 +81,7 @@ def estimate_cell(
     text = number(found.mean, unit, signed=signed)
     if found.seeds == 1 and not (fixed and found.clusters > 1):
         return Cell(text, "", {"": found.mean}, link, tone="number")
-    data = dict(zip(("", "low", "high"), (found.mean, *found.interval), strict=True))
+    data = dict(zip(("", "low", "high"), (found.mean, *bounds(found, unit, signed=signed)), strict=True))
     return Cell(text, interval(found, unit, signed=signed), data, link, tone="number")
 
 

@@ -6,6 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 LETTERS_IN_A_LINE = 28
+CUT = "†"
+CUT_NOTE = (
+    f"{CUT} The interval runs past the end of its scale, and is cut there: its few seeds disagree widely."
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,11 @@ class Table:
     context: list[str] = field(default_factory=list)  # notes that only a table on its own needs
     folded: bool = False  # closed when the page opens
     grouped: int = 0  # in this many first columns, a value that repeats is printed once
+
+    def __post_init__(self) -> None:
+        cut = any(f"]{CUT}" in cell.text + cell.detail for row in self.rows for cell in row)
+        if cut and CUT_NOTE not in self.notes:
+            vars(self)["notes"] = [*self.notes, CUT_NOTE]
 
     def shown_rows(self) -> list[list[Cell]]:
         shown = [list(row) for row in self.rows]
@@ -86,6 +95,7 @@ class Report:
     findings: list[Finding]
     cautions: list[str]
     sections: list[Section]
+    refused: dict[str, str] = field(default_factory=dict)  # by sweep, why it is left out
 
     @property
     def blocks(self) -> list[Table | Figure]:

@@ -8,7 +8,7 @@ from analysis.measures import HEADS, KINDS, NSP, ORDER
 from analysis.papers.claims import CLAIMS, Evidence
 from analysis.papers.probes import Matrix
 from analysis.report.cautions import other_differences, pair_cuts
-from analysis.report.cells import counted, interval, listed, number
+from analysis.report.cells import CUT, counted, interval, listed, number
 from analysis.report.document import Finding, Section, slug
 from analysis.report.sweep_tables import holds, paired_verdicts, unlike_measures
 from analysis.results import Results
@@ -60,12 +60,16 @@ def sweep_finding(results: Results, shared: Results | None) -> Finding:
     effects = [row for table in results.effects.values() for row in table]
     subjects: dict[str, list[Contrast]] = {}
     for row in effects or rows:
-        if row.against != INTERACTION:
+        if row.against != INTERACTION and row.spec != results.primary:
             subject = f"Main effect of {row.label}" if effects else f"{row.label} against {row.against}"
             subjects.setdefault(subject, []).append(row)
-    sentences = [f"{subject}: {said}." for subject, found in subjects.items() if (said := _verdicts(found))]
+    secondary = ", on secondary measures" * bool(results.primary)
+    sentences = [
+        f"{subject}{secondary}: {said}." for subject, found in subjects.items() if (said := _verdicts(found))
+    ]
     if len(sentences) > MOST_NAMED:
         sentences[MOST_NAMED:] = [f"The tables have verdicts for {len(sentences) - MOST_NAMED} more."]
+    sentences = _headline(results, effects or results.comparisons) + sentences
     sentences.append(_tally([row for row in effects if row.estimate] or rows))
     sentences += _interactions(effects)
     sentences += _over_shortcuts(results)
@@ -75,6 +79,26 @@ def sweep_finding(results: Results, shared: Results | None) -> Finding:
     title = sweep.description or f"What does {listed(factor.name for factor in sweep.factors)} change?"
     title = f"With tuned settings: {title}" if sweep.variant_of else title
     return Finding(title, _warned(sentences, results.confounds), f"sweep_{slug(sweep.name)}")
+
+
+def _headline(results: Results, rows: Sequence[Contrast]) -> list[str]:
+    """The sweep's answer on its primary measure, whatever that is."""
+    named = results.sweep.primary
+    asked = [row for row in rows if row.spec == results.primary]
+    if not (named and asked):
+        return [f"Its primary measure, {named.measure}, has no scores yet."] if named else []
+    answers = [
+        f"{row.label} against {row.against} is {row.word} {_size(row)}"
+        if row.estimate and row.word != NO_VERDICT
+        else f"{row.label} gets no verdict ({_why_not(row)})"
+        for row in asked
+    ]
+    late = ", which was named after the runs" * named.named_late
+    return [f"On the primary measure, {_named(asked[0])}{late}: {'; '.join(answers[:MOST_NAMED])}."]
+
+
+def _why_not(row: Contrast) -> str:
+    return row.verdict.reason.removeprefix(f"{row.label}: ") if row.verdict else ""
 
 
 def _uninformative(results: Results) -> list[str]:
@@ -156,10 +180,7 @@ def claims_finding(evidence: Sequence[Evidence]) -> Finding:
         for claim in CLAIMS:
             found = [item for item in evidence if item.claim is claim and item.reading == reading]
             if where := [_where(item, item.contrast) for item in found if item.contrast]:
-                paper = claim.source.paper + f", which also changes {claim.also_changed}" * bool(
-                    claim.also_changed
-                )
-                sentences.append(f"{lead} on {listed(where)}: {claim.says[:-1]} ({paper}).")
+                sentences.append(f"{lead} on {listed(where)}: {claim.says[:-1]} ({claim.source.paper}).")
     warnings = [warning for item in evidence for warning in item.lineup.warnings]
     return Finding("Do the papers' claims hold at this scale?", _warned(sentences, warnings), "claims")
 
@@ -170,7 +191,7 @@ def note_finding(note: Section) -> Finding:
 
 def _where(item: Evidence, row: Contrast) -> str:
     remarks = item.text
-    remarks += [] if item.on_its_measure else ["not the paper's task"]
+    remarks += [_size(row).strip("()"), *item.remarks]
     remarks += ["two seeds only"] if row.estimate and row.estimate.seeds == 2 else []
     return f"{_named(row)} ({'; '.join(remarks)})" if remarks else _named(row)
 
@@ -178,7 +199,8 @@ def _where(item: Evidence, row: Contrast) -> str:
 def _size(row: Contrast) -> str:
     assert row.estimate
     unit = row.spec.unit
-    return f"({number(row.estimate.mean, unit, signed=True)} {interval(row.estimate, unit, signed=True)})"
+    ends = interval(row.estimate, unit, signed=True).replace(CUT, ", cut at the end of the scale")
+    return f"({number(row.estimate.mean, unit, signed=True)} {ends})"
 
 
 def _named(row: Contrast) -> str:

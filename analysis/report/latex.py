@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from analysis.report.document import LETTERS_IN_A_LINE, Cell, Table
 
 LINES_IN_A_FLOAT = 44  # a float cannot break across pages
+WIDEST_COLUMN = 4.6  # cm
 _SPECIAL = {
     **{letter: f"\\{letter}" for letter in "&%$#_{}"},
     **{letter: f"{{{letter}}}" for letter in "[]*"},  # after a row's end these would be read as options
@@ -19,6 +20,7 @@ _SPECIAL = {
     '"': r'\texttt{"}',
     "`": r"\textasciigrave{}",
     "−": "$-$",
+    "†": r"\dag{}",
     "±": r"$\pm$",
     "×": r"$\times$",
     "→": r"$\rightarrow$",
@@ -41,17 +43,17 @@ def _letter(letter: str) -> str:
 
 
 def latex_table(table: Table) -> str:
-    shown = table.shown_rows()
+    shown, letters = table.shown_rows(), int(LETTERS_IN_A_LINE * _wrapping_width(table) / WIDEST_COLUMN)
     parts: list[list[list[Cell]]] = [[]]
     for full, row in zip(table.rows, shown, strict=True):
-        if parts[-1] and sum(map(_lines, [*parts[-1], row])) > LINES_IN_A_FLOAT:
+        if parts[-1] and sum(_lines(each, letters) for each in [*parts[-1], row]) > LINES_IN_A_FLOAT:
             parts.append([])
         parts[-1].append(row if parts[-1] else full)
     return "\n".join(_float(table, rows, continued=index > 0) for index, rows in enumerate(parts))
 
 
-def _lines(row: Sequence[Cell]) -> int:
-    return max(1 + len(f"{cell.text} {cell.detail}") // LETTERS_IN_A_LINE + bool(cell.detail) for cell in row)
+def _lines(row: Sequence[Cell], letters: int) -> int:
+    return max(1 + len(f"{cell.text} {cell.detail}") // letters + bool(cell.detail) for cell in row)
 
 
 def _float(table: Table, rows: Sequence[Sequence[Cell]], *, continued: bool) -> str:
@@ -81,9 +83,14 @@ def _float(table: Table, rows: Sequence[Sequence[Cell]], *, continued: bool) -> 
     return "\n".join(lines) + "\n"
 
 
+def _wrapping_width(table: Table) -> float:
+    wrapping = sum(any(cell.is_prose for cell in column) for column in zip(*table.rows, strict=True))
+    return min(WIDEST_COLUMN, 11 / max(wrapping, 1))
+
+
 def _column_kinds(table: Table) -> list[str]:
     wrapping = [any(cell.is_prose for cell in column) for column in zip(*table.rows, strict=True)]
-    width = min(4.6, 11 / max(sum(wrapping), 1))
+    width = _wrapping_width(table)
     return [
         f"p{{{width:.1f}cm}}" if wraps else "r" if numeric else "l"
         for wraps, numeric in zip(wrapping, table.numeric_columns(), strict=True)

@@ -1,8 +1,7 @@
 """The authors' own sections: text, and the saved `--json` output of `study audit` and `study tune`."""
 
-import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,32 +21,24 @@ _METRICS = {
 }
 
 
-def note_sections(root: Path) -> list[Section]:
+def note_sections(root: Path, read_text: Callable[[Path], str]) -> list[Section]:
     """In the order of their names. A table joins the text that comes before it."""
     sections: list[Section] = []
     for path in sorted((root / "notes").glob("[!.]*"), key=lambda path: (path.stem, path.suffix != ".txt")):
         if path.suffix.lower() == ".txt":
-            sections.append(_section(path))
+            sections.append(_section(path, read_text(path)))
         elif path.suffix.lower() == ".json":
             sections = sections or [Section("notes", "Audits and searches", [])]
             sections[-1].blocks.extend(_tables(path))
     return sections
 
 
-def _section(path: Path) -> Section:
-    title, _, body = "\n".join(_decoded(path).strip().splitlines()).partition("\n")
+def _section(path: Path, text: str) -> Section:
+    title, _, body = "\n".join(text.strip().splitlines()).partition("\n")
     paragraphs = [" ".join(part.split()) for part in re.split(r"\n\s*\n", body) if part.strip()]
     if not paragraphs:
         raise StudyError(f"{path}: a note needs a title on its first line, and text below it.")
     return Section(f"note_{slug(path.stem)}", title.strip(), paragraphs)
-
-
-def _decoded(path: Path) -> str:
-    content = path.read_bytes()
-    try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
 
 
 def _tables(path: Path) -> Iterator[Table]:

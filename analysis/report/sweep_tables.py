@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from analysis import guard
-from analysis.contrasts import Contrast, Terms, absence, contrast, judged, mean_of, trivial_score
+from analysis.contrasts import Contrast, Terms, absence, contrast, mean_of, trivial_score
 from analysis.measures import GROUPS, HEADS, SHORTCUTS, Spec, measure_names, task_specs
 from analysis.report import cells
 from analysis.report.cautions import confound_warnings, other_differences, scope_of, sweep_cautions
@@ -15,7 +15,7 @@ from analysis.stats.verdicts import SETTLED
 from analysis.sweeps import Arm, Run, Store, Sweep, distinct_untrained
 
 INTERVALS = "Brackets hold 95% intervals over seeds and examples."
-CORRECTED = "The 95% intervals are uncorrected; verdicts are corrected by Holm's method within a table."
+CORRECTED = "The 95% intervals are uncorrected; verdicts are corrected by Holm's method within a family."
 
 
 def sweep_tables(results: Results, shared: Results | None) -> list[Table]:
@@ -131,12 +131,28 @@ def _seed_count(arm: Arm) -> Cell:
 
 def _differences(results: Results, group: str, contrasts: Sequence[Contrast]) -> Table:
     rows = [
-        [cells.label(row.spec.title), cells.label(row.label, arm=row.arm), *outcome(row)] for row in contrasts
+        [_measure_label(results, row.spec), cells.label(row.label, arm=row.arm), *outcome(row)]
+        for row in contrasts
     ]
+    homes = list(dict.fromkeys(row.home for row in contrasts if row.home not in ("", results.sweep.name)))
+    notes = (
+        [f"Comparisons that {cells.listed(homes)} also holds keep the verdict that they have there."]
+        if homes
+        else []
+    )
     title = f"Differences from {results.sweep.control.name}: {GROUPS[group]}"
     context = [CORRECTED, *task_notes(list(dict.fromkeys(r.spec for r in contrasts)), results.sweep.arms)]
     columns = ["Measure", "Arm", *OUTCOME]
-    return Table(f"differences-{group}", title, columns, rows, context=context, folded=_long(rows), grouped=1)
+    return Table(
+        f"differences-{group}", title, columns, rows, notes, context=context, folded=_long(rows), grouped=1
+    )
+
+
+def _measure_label(results: Results, spec: Spec) -> Cell:
+    named = results.sweep.primary
+    if named is None or spec != results.primary:
+        return cells.label(spec.title, "secondary" * bool(named))
+    return cells.label(spec.title, "primary" + ", named after the runs" * named.named_late)
 
 
 OUTCOME = ["Paired seeds", "Difference", "Verdict"]
@@ -198,7 +214,7 @@ def _interventions(results: Results) -> Table:
             for name in (row.label, row.spec.name)
         ]
         + outcome(row)
-        for row in judged(found)
+        for row in results.ledger.in_sweep(results.sweep.name, found)
     ]
     note = (
         "shuffle-words keeps the topic and removes coherence; hide-shared hides the content words that the "

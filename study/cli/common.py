@@ -1,12 +1,19 @@
 """What the subcommands share. Each has EXAMPLE, `add_arguments(parser)` and `run(arguments) -> Output`."""
 
 import argparse
-from collections.abc import Sequence
+import contextlib
+import glob
+import logging
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from study.config.resolve import read_overrides, read_params, resolve
+from study.config.resolve import PARAMS_FILE, read_overrides, read_params, resolve
 from study.config.schema import Config
+
+_OF_A_WORKSPACE = ("sweeps", "plugins", "manifests", "corpora", "runs")
 
 
 @dataclass(frozen=True)
@@ -42,3 +49,40 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     cells = [[str(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+@contextlib.contextmanager
+def in_workspace(arguments: argparse.Namespace) -> Iterator[None]:
+    """From a folder inside a workspace, work in the workspace, as git does. Paths keep their meaning."""
+    here = Path.cwd()
+
+    def holds(folder: Path, names: Sequence[str]) -> bool:
+        return any((folder / name).exists() for name in names)
+
+    above = [up for up in here.parents if holds(up, [PARAMS_FILE.name]) and holds(up, _OF_A_WORKSPACE)]
+    if (
+        arguments.command in ("init", "compare")
+        or holds(here, [PARAMS_FILE.name, *_OF_A_WORKSPACE])
+        or not above
+    ):
+        yield
+        return
+
+    def moved(given: Any) -> Any:
+        if isinstance(given, list):
+            return list(map(moved, given))
+        if isinstance(given, Path):
+            return Path(os.path.relpath(here / given.expanduser(), above[0]))
+        if not isinstance(given, str):
+            return given
+        key, equals, value = (
+            given.partition("=") if given in getattr(arguments, "set", ()) else ("", "", given)
+        )
+        return key + equals + (str(moved(Path(value))) if value and glob.glob(value) else value)  # noqa: PTH207
+
+    vars(arguments).update(
+        {name: moved(given) for name, given in vars(arguments).items() if name != "command"}
+    )
+    logging.getLogger(__name__).info("Working in the workspace above, %s.", above[0])
+    with contextlib.chdir(above[0]):
+        yield

@@ -72,10 +72,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     _log_to_standard_error()
     arguments = build_parser(argv[0] if argv else None).parse_args(argv)
     from study import registry  # not before --help has had its turn
+    from study.cli.common import in_workspace
 
     try:
         # Libraries print as they please; standard output is for the result alone.
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr), in_workspace(arguments):
             for stray in registry.strays():
                 logging.getLogger(__name__).warning(stray)
             output = arguments.run(arguments)

@@ -46,28 +46,39 @@ def _describe(result: dict[str, Any]) -> str:
             or "(the control)",
             f"{arm['tokens']:,}",
             f"{arm['flops']:.1e}",
-            f"{arm['done']} of {len(result['seeds'])}",
+            f"{arm['done']} of {len(result['seeds'])}" if result["corpus_prepared"] else "?",
         )
         for arm in result["arms"]
     ]
     lines = [
         f"{result['name']}: {result['description']}".removesuffix(": "),
-        f"Varies {' by '.join(result['factors'])}, on seeds {', '.join(map(str, result['seeds']))}.\n",
+        f"Varies {' by '.join(result['factors'])}, on seeds {', '.join(map(str, result['seeds']))}. "
+        + (
+            f"Its primary measure is {result['primary']}.\n"
+            if result["primary"]
+            else "It names no primary measure (`metric`).\n"
+        ),
         table(("arm", "differs from the control in", "tokens a run", "FLOPs a run", "done"), rows),
         *(
             f"{arm['name']} also differs: {'; '.join(arm['also_differs'])}."
             for arm in result["arms"]
             if arm["also_differs"]
         ),
-        f"\n{result['done']} of {result['runs']} runs are done.",
+        *(
+            f"No verdict for {each['arm']} on {each['measures']}: {each['reason']}."
+            for each in result["without_verdict"]
+        ),
+        f"\n{result['done']} of {result['runs']} runs are done."
+        if result["corpus_prepared"]
+        else f"\nIt cannot tell yet which of the {result['runs']} runs are done, or check their batches: "
+        "the corpus is not prepared. `study prepare` or `study sweep` does that.",
     ]
     if result["seconds"]:
         lines.append(
-            f"The rest, with probes, tasks and the controls without pretraining, takes about "
-            f"{duration(result['seconds'])} with {result['workers']} at once, going by {result['basis']}."
+            f"{'The rest' if result['corpus_prepared'] else 'All of it'}, with probes, tasks and the "
+            f"controls without pretraining, takes about {duration(result['seconds'])} with "
+            f"{result['workers']} at once, going by {result['basis']}."
         )
-    if not result["corpus_prepared"]:
-        lines.append("The corpus is not prepared yet; `study sweep` does that first.")
     if len(result["seeds"]) < 2:
         lines.append("One seed gives no verdict. List three or more under `seed`.")
     if differences := result["detectable"]["differences"]:

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import logging
 from typing import Any
 
 from analysis.manifests import ListedModel, ReleasedManifest, as_json
@@ -45,6 +46,7 @@ def _remove_manifest() -> None:
     """The records stay. So does a sweep's manifest of the same name."""
     if MANIFEST.exists() and read_json(MANIFEST).get("kind") == "released":
         MANIFEST.unlink()
+        logging.getLogger(__name__).warning("The released checkpoints leave the report; their records stay.")
 
 
 def _probe_all(config: Config) -> Output:

@@ -1,11 +1,14 @@
 """`study report`: tables, figures and the page, from run records alone."""
 
 import argparse
+import logging
 from pathlib import Path
 
 from study.cli.common import Output
 
 EXAMPLE = "study report results --out /tmp/report"
+
+log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "records",
         nargs="?",
         type=Path,
-        default=Path(),
         metavar="RECORDS",
         help="the folder that holds manifests/ and runs/ (default: this one)",
     )
@@ -30,18 +32,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Output:
     from analysis.report.build import write_report
+    from study.files.text import read_text
+    from study.launch.launches import outdated
+    from study.launch.manifest import mark_reported
 
-    records: Path = arguments.records
+    records: Path = arguments.records or Path()
     out: Path = arguments.out or records / "report"
     if arguments.from_wandb:
         from study.tracking.wandb.download import download_records
 
         download_records(arguments.from_wandb, records)
-    report = write_report(records, out, arguments.allow_confounded)
-    if records.resolve() == Path.cwd().resolve():
-        from study.launch.manifest import mark_reported
-
+    here = records.resolve() == Path.cwd().resolve()
+    changed = {name: cause for name, (cause, _) in outdated().items()} if here else {}
+    report = write_report(records, out, arguments.allow_confounded, changed, read_text)
+    if here:
         mark_reported(records)
+    for why in report.refused.values():
+        log.error("study: %s", why)
     page = str(out / "index.html")
     findings = [{"title": found.title, "sentences": found.sentences} for found in report.findings]
     lists = [(found.title, found.sentences) for found in report.findings] + [
@@ -49,4 +56,8 @@ def run(arguments: argparse.Namespace) -> Output:
     ]
     parts = ["\n  - ".join([title, *sentences]) for title, sentences in lists if sentences]
     text = "\n\n".join([*parts, f"The report is in {page}."])
-    return Output(text, {"page": page, "findings": findings, "cautions": report.cautions})
+    return Output(
+        text,
+        {"page": page, "findings": findings, "cautions": report.cautions, "refused": report.refused},
+        status=2 if report.refused else 0,
+    )

@@ -1,8 +1,10 @@
 import argparse
 from collections import Counter
+from typing import Any
 
 from study.cli.common import Output, table
 from study.launch.inventory import STATES, run_states
+from study.launch.launches import outdated
 
 EXAMPLE = "study status"
 
@@ -12,10 +14,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Output:
-    runs = sorted(run_states(), key=lambda each: (STATES.index(each.state), each.used_by))
+    changed = outdated()
+    runs = sorted(run_states(changed), key=lambda each: (STATES.index(each.state), each.used_by))
     counts = Counter(each.state for each in runs)
     shown = [each for each in runs if arguments.only in (None, each.state)]
-    data = {
+    data: dict[str, Any] = {
+        "outdated": {name: cause for name, (cause, _) in changed.items()},
         "counts": {state: counts[state] for state in STATES},
         "runs": [
             {"run_dir": str(each.folder), "state": each.state, "used_by": each.used_by, "note": each.note}
@@ -26,6 +30,10 @@ def run(arguments: argparse.Namespace) -> Output:
         return Output("No runs here yet. `study sweep` starts some.", data)
     rows = [(each.folder.name, each.state, _users(each.used_by), each.note.split("\n")[0]) for each in shown]
     summary = ", ".join(f"{counts[state]} {state}" for state in STATES)
+    summary += "".join(
+        f"\nThe records of {name} are not of the present data or settings: {cause}."
+        for name, cause in data["outdated"].items()
+    )
     return Output(f"{table(('run', 'state', 'used by', ''), rows)}\n\n{summary}", data)
 
 

@@ -4,9 +4,11 @@ import logging
 from study.cli.common import Output, add_settings, positive
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
-from study.launch.jobs import SweepRuns, check_jobs, jobs_of, plan_sweeps
+from study.launch.checks import check_factor, check_jobs
+from study.launch.jobs import SweepRuns, jobs_of, plan_sweeps
+from study.launch.launches import check_name, note_launch
 from study.launch.local import run_locally
-from study.launch.manifest import write_manifest
+from study.launch.manifest import with_kept_seeds, write_manifest
 from study.launch.sweeps import SweepDefinition, load_sweeps
 from study.launch.wandb_agent import run_with_wandb
 from study.runs import Job
@@ -36,8 +38,13 @@ def run(arguments: argparse.Namespace) -> Output:
     if arguments.dry_run and arguments.launcher != "slurm":
         raise StudyError("--dry-run goes with --launcher slurm. `study plan` shows what a sweep would run.")
     sweeps = load_sweeps(arguments.sweeps, read_params(), read_overrides(arguments.set))
+    for sweep in sweeps:
+        check_name(sweep)
+    sweeps = [with_kept_seeds(sweep) if sweep.seeds == sweep.listed_seeds else sweep for sweep in sweeps]
     sweeps += [_tuned(sweep) for sweep in sweeps if arguments.tuned or sweep.control.tuning.enabled]
     planned = plan_sweeps(sweeps)
+    for each in planned:
+        check_factor(each)
     jobs = jobs_of(planned)
     waiting = [job for job in jobs if job.missing()]
     check_jobs(waiting)
@@ -46,6 +53,7 @@ def run(arguments: argparse.Namespace) -> Output:
         return _dry_run(waiting, arguments.workers)
     for each in planned:  # now, so that a report made meanwhile shows what is missing
         write_manifest(each)
+        note_launch(each.sweep, arguments.set)
     failures = _launch(planned, waiting, arguments)
     manifests = [str(write_manifest(each)) for each in planned]
     after_sweep([sweep.name for sweep in sweeps], jobs)

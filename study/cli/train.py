@@ -11,7 +11,8 @@ from study.config.resolve import parse_settings, read_overrides, read_params, re
 from study.config.schema import flatten
 from study.corpus.prepare import prepare
 from study.errors import StudyError
-from study.launch.jobs import check_jobs, jobs_of, plan_sweeps
+from study.launch.checks import check_jobs
+from study.launch.jobs import jobs_of, plan_sweeps
 from study.launch.manifest import write_manifest
 from study.launch.progress import LaunchProgress
 from study.launch.sweeps import load_sweep

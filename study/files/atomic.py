@@ -3,6 +3,7 @@
 A write leaves the old file or the whole new one. The system frees a lock when its holder dies.
 """
 
+import fcntl
 import json
 import logging
 import os
@@ -66,10 +67,12 @@ def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
 
 
 def is_locked(folder: Path) -> bool:
-    if not (folder / ".lock").exists():
-        return False
+    """It only reads, so it works in a copy that cannot be written."""
     try:
-        with locked(folder, wait=False):
-            return False
-    except Busy:
+        with (folder / ".lock").open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
         return True
+    return False

@@ -94,8 +94,13 @@ def _score(model: LoadedModel, run: PlannedRun, step: Step) -> StepResult:
 
 def _restore_weights(run: PlannedRun, on_point: OnPoint) -> None:
     """A record counts without its weights, until a new probe or task needs them."""
-    if has_weights(run.folder):
-        return
+    try:
+        if has_weights(run.folder) and load_run(run.folder):
+            return
+    except StudyError as error:
+        if "newer release" in str(error):
+            raise
+        log.warning("%s", error)
     log.info("%s has no weights, so it is pretrained again. Its record is kept.", run.folder)
     recorded = read_record(run.pretrain.path)
     # Beside the run, so that weights which are not yet checked never pass for its own.

@@ -1,7 +1,8 @@
 """What the run store holds: the state of each run, and what can be removed to free space."""
 
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from analysis.records import read_record
 from study.files.atomic import PARTIAL_SUFFIX, Busy, is_locked, locked
 from study.launch.jobs import control_name, run_label
 from study.records import PRETRAIN_RECORD, RUNS, record_status
+from study.registry import KINDS, PLUGINS, entries
 from study.runs import current_code
 
 STATES = ("done", "running", "interrupted", "waiting", "failed", "stale")
@@ -35,7 +37,7 @@ class Removable:
         return sum(file.lstat().st_size for file in files if file.is_file())
 
 
-def run_states() -> list[RunState]:
+def run_states(outdated: Mapping[str, tuple[str, set[Path]]] | None = None) -> list[RunState]:
     uses: dict[Path, list[str]] = {path.parent: [] for path in sorted(RUNS.glob("*/config.json"))}
     uses |= {path.parent: [] for path in sorted(RUNS.glob(f"*/{PRETRAIN_RECORD}"))}
     records: dict[Path, list[Path]] = {}
@@ -43,13 +45,17 @@ def run_states() -> list[RunState]:
         folder = paths[0].parent
         uses[folder] = list(dict.fromkeys([*uses.get(folder, []), label]))
         records.setdefault(folder, []).extend(paths)
-    return [_state(folder, records.get(folder), used_by) for folder, used_by in uses.items()]
+    changed = {folder: cause for cause, folders in (outdated or {}).values() for folder in folders}
+    return [
+        _state(folder, records.get(folder), used_by, changed.get(folder, ""))
+        for folder, used_by in uses.items()
+    ]
 
 
 def removable() -> Iterator[Removable]:
     """Nothing in a running job's folder, and no checkpoint that a run could still resume from."""
     for run in run_states():
-        if run.state == "running":
+        if run.state == "running" or not _is_inside(run.folder):
             continue
         if run.state == "stale" and not run.used_by:
             yield Removable(run.folder, "stale", run.folder)
@@ -57,9 +63,13 @@ def removable() -> Iterator[Removable]:
         leftovers = list(run.folder.rglob(f".*{PARTIAL_SUFFIX}"))
         if record_status(run.folder / PRETRAIN_RECORD) == "complete":
             leftovers += run.folder.glob("checkpoints")
-        yield from (Removable(path, "leftover", run.folder) for path in leftovers)
+        yield from (Removable(path, "leftover", run.folder) for path in leftovers if _is_inside(path))
         if run.state in ("done", "stale"):
-            yield from (Removable(path, "weights", run.folder) for path in run.folder.glob("model"))
+            yield from (
+                Removable(path, "weights", run.folder)
+                for path in run.folder.glob("model")
+                if _is_inside(path)
+            )
 
 
 def remove(item: Removable) -> bool:
@@ -78,6 +88,26 @@ def remove(item: Removable) -> bool:
     return True
 
 
+def _is_inside(path: Path) -> bool:
+    """runs/ may itself be a link to a larger disk, but a link within it leads to what someone else owns."""
+    return path.resolve().is_relative_to(RUNS.resolve())
+
+
+def _edited_plugin(pretraining: Path) -> str:
+    recorded = (
+        re.findall(r"([^\s'+]+)@(\w{8})", str(read_record(pretraining).settings)) if PLUGINS.is_dir() else []
+    )
+    plugins = (
+        [entry for kind in KINDS for entry in entries(kind).values() if entry.is_plugin] if recorded else []
+    )
+    for name, hashed in recorded:
+        if (same_name := [each for each in plugins if each.name == name]) and f"{name}@{hashed}" not in [
+            each.recorded_name for each in same_name
+        ]:
+            return f"the plugin {name} has changed"
+    return ""
+
+
 def _listed_runs() -> Iterator[tuple[str, list[Path]]]:
     for manifest in sweep_manifests():
         shared = len({run.pretrain for arm in manifest.arms for run in arm.untrained[:1]}) == 1
@@ -88,7 +118,7 @@ def _listed_runs() -> Iterator[tuple[str, list[Path]]]:
                     yield run_label(manifest.name, name, run.seed), paths
 
 
-def _state(folder: Path, listed: list[Path] | None, used_by: list[str]) -> RunState:
+def _state(folder: Path, listed: list[Path] | None, used_by: list[str], changed: str) -> RunState:
     records = listed or [folder / PRETRAIN_RECORD, *folder.glob("probe-*.json"), *folder.glob("task-*.json")]
     statuses = {path: record_status(path) for path in records}
     checkpoints = sorted(folder.glob("checkpoints/step-*.ckpt"))
@@ -102,6 +132,8 @@ def _state(folder: Path, listed: list[Path] | None, used_by: list[str]) -> RunSt
         return RunState(
             folder, "stale", used_by, f"the code of {', '.join(dict.fromkeys(stale))} has changed"
         )
+    if statuses[records[0]] != "missing" and (changed := changed or _edited_plugin(records[0])):
+        return RunState(folder, "stale", used_by, f"not of the present data or settings: {changed}")
     if "missing" in statuses.values():
         return RunState(folder, "interrupted" if folder.exists() else "waiting", used_by, saved)
     return RunState(folder, "done", used_by, "a fine-tuning diverged" * ("diverged" in statuses.values()))

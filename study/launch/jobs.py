@@ -1,23 +1,15 @@
 """From sweeps to jobs. Sweeps that ask for the same run share its job."""
 
-import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from study import registry
 from study.config.corpus import CorpusSettings
-from study.config.identity import canonical, components, identity
-from study.config.rules import pair_objective
 from study.config.schema import Config
 from study.corpus.prepare import prepare
 from study.corpus.store import Corpus
-from study.errors import StudyError
 from study.launch.sweeps import SweepDefinition
 from study.runs import Job, PlannedRun, plan_run
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -71,57 +63,6 @@ def jobs_of(planned: Sequence[SweepRuns]) -> list[Job]:
                 if entry.sweep.name not in job.sweeps:
                     job.sweeps.append(entry.sweep.name)
     return sorted(jobs.values(), key=lambda job: (not job.config.train.tokens, job.config.seed))
-
-
-def check_jobs(jobs: Sequence[Job], *, tasks: bool = True) -> None:
-    """Find out before any training whether each arm can be built and each task read, and say what is cut."""
-    from study.formats.batches import Batches
-    from study.tasks.finetune import check_task
-
-    seen: set[object] = set()
-
-    def is_new(key: object) -> bool:
-        new = key not in seen
-        seen.add(key)
-        return new
-
-    for job in jobs:
-        for run, step in job.missing():
-            config = run.config
-            if tasks and step.kind == "task" and is_new((step.name, str({**step.settings, "seed": None}))):
-                check_task(config, step.name)
-            elif (
-                step.kind == "pretrain"
-                and config.train.tokens
-                and is_new((config.corpus, config.input, str(config.components)))
-            ):
-                with _naming(job):
-                    batches = Batches(config, prepare(config.corpus))
-                    batches.rows(0)
-                for note in filter(is_new, batches.format.notes()):
-                    log.info("%s: %s", config.input.format, note)
-            if step.kind == "pretrain" and is_new(identity(canonical(config) | {"seed": None})):
-                with _naming(job):
-                    _check_plugins(config)
-
-
-def _check_plugins(config: Config) -> None:
-    """Every run checks its objective as it starts. A plugin's is checked before any run does."""
-    plugins = [entry.kind for entry in components(config) if entry.is_plugin]
-    if {registry.TOKEN, registry.PAIR} & {*plugins} or (
-        registry.FORMAT in plugins and pair_objective(config)
-    ):
-        from study.training.pretrain import check_objective
-
-        check_objective(config, prepare(config.corpus))
-
-
-@contextmanager
-def _naming(job: Job) -> Iterator[None]:
-    try:
-        yield
-    except StudyError as error:
-        raise StudyError(f"{job.name}: {error}") from None
 
 
 def control_name(arm: str, shared: bool) -> str:

@@ -21,7 +21,10 @@ from study.config.identity import canonical, differences, identity
 from study.config.rules import is_paired
 from study.config.schema import Config
 from study.corpus.prepare import find_prepared
-from study.launch.jobs import SweepRuns, check_jobs, jobs_of, plan_sweeps
+from study.corpus.sources import locate
+from study.launch.checks import check_factor, check_jobs, has_plugin_objective, without_verdict
+from study.launch.jobs import SweepRuns, jobs_of, plan_sweeps
+from study.launch.launches import check_name
 from study.launch.manifest import manifest_of
 from study.launch.sweeps import SweepDefinition, also_differs, compared_settings
 from study.launch.worker import gpus, worker_environments
@@ -30,6 +33,18 @@ from study.records import RUNS
 from study.runs import CONFIG_FILE
 
 RUNS_CONSULTED = 12
+QUICKLY_PREPARED = 5_000_000  # bytes
+_MAY_CHANGE_NOTHING = (
+    "corpus.",
+    "finetune.",
+    "tasks.",
+    "masking.unit",
+    "input.paragraphs",
+    "input.boundaries",
+    "input.format",
+    "formats.",
+    "negatives.",
+)
 # Until there are runs to go by: the share of the measured rate that training reaches, the share of a row that
 # pairs fill, and the tokens that a probe's boundary and a fine-tuning pass through the encoder.
 EFFICIENCY = 0.5
@@ -124,9 +139,11 @@ def _encoder_flops(layers: int, width: int) -> float:
 def plan(
     sweep: SweepDefinition, speed: Speed, seeds: int | None = None, workers: int | None = None
 ) -> dict[str, Any]:
-    """It prepares nothing: without its corpus, a sweep has no finished runs."""
-    planned = plan_sweeps([sweep])[0] if _is_prepared(sweep) else None
+    """Runs are named after their text, so without the corpus it cannot tell which are done."""
+    check_name(sweep)
+    planned = plan_sweeps([sweep])[0] if _is_prepared(sweep) or _is_worth_preparing(sweep) else None
     if planned:
+        check_factor(planned)
         check_jobs(jobs_of([planned]), tasks=False)
     arms = [_arm(sweep, index, planned) for index in range(len(sweep.arms))]
     seeds = seeds or len(sweep.seeds)
@@ -137,6 +154,8 @@ def plan(
         "factors": list(sweep.factors),
         "seeds": list(sweep.seeds),
         "arms": arms,
+        "primary": sweep.primary or None,
+        "without_verdict": without_verdict(sweep),
         "runs": len(sweep.arms) * len(sweep.seeds),
         "done": sum(arm["done"] for arm in arms),
         **cost([sweep], speed, workers),
@@ -161,6 +180,19 @@ def cost(sweeps: Sequence[SweepDefinition], speed: Speed, workers: int | None = 
 
 def _is_prepared(sweep: SweepDefinition) -> bool:
     return all(find_prepared(corpus) for corpus in {arm.config(0).corpus for arm in sweep.arms})
+
+
+def _is_worth_preparing(sweep: SweepDefinition) -> bool:
+    """For a check that needs the text, if that takes only seconds."""
+    configs = [arm.config(0) for arm in sweep.arms]
+    sources = [locate(config.corpus.source) for config in configs]
+    small = all(
+        each.files and sum(file.stat().st_size for file in each.files) < QUICKLY_PREPARED for each in sources
+    )
+    return small and (
+        any(key.startswith(_MAY_CHANGE_NOTHING) for key in sweep.factors)
+        or any(map(has_plugin_objective, configs))
+    )
 
 
 def _arm(sweep: SweepDefinition, index: int, planned: SweepRuns | None) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """From a W&B grid sweep file to its arms, refusing those that differ in more than its factor."""
 
 import itertools
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,8 @@ _KEYS = (
 MAX_RUNS = 10_000
 _RECORDED_AS = {"corpus": ["corpus.digest", "corpus.tokenizer_digest"]}
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class SweepFile:
@@ -37,6 +41,7 @@ class SweepFile:
     fixed: dict[str, Any]
     factors: dict[str, list[Any]]  # the first value is the control
     seeds: list[int]
+    metric: str  # by its name in the W&B summary
 
 
 def find_sweep(name: str) -> Path:
@@ -90,7 +95,7 @@ def _parse_file(path: Path, content: dict[str, Any]) -> SweepFile:
     _check_factors(list(factors), design)
     fixed = {key: values[0] for key, values in levels.items() if key not in factors}
     name, description = str(content.get("name") or path.stem), str(content.get("description") or "").strip()
-    return SweepFile(path, name, description, design, fixed, factors, seeds)
+    return SweepFile(path, name, description, design, fixed, factors, seeds, _metric(content.get("metric")))
 
 
 def _parameters(parameters: Any, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
@@ -103,12 +108,69 @@ def _parameters(parameters: Any, prefix: str = "") -> Iterator[tuple[str, list[A
         form = {spelling(word): value for word, value in entry.items()} if isinstance(entry, Mapping) else {}
         if list(form) == ["parameters"]:
             yield from _parameters(form["parameters"], f"{key}.")
-        elif list(form) == ["value"]:
-            yield key, [form["value"]]
-        elif list(form) == ["values"] and isinstance(form["values"], list) and form["values"]:
-            yield key, form["values"]
         else:
-            raise StudyError(f"{key} must be `{{value: X}}` or `{{values: [X, Y]}}`, not {entry!r}.")
+            yield key, _grid_values(key, entry, form)
+
+
+def _grid_values(key: str, entry: Any, form: dict[str, Any]) -> list[Any]:
+    """The four ways in which W&B lets a grid give a parameter."""
+    kind = spelling(form.pop("distribution", ""))
+    if list(form) == ["value"] and kind in ("", "constant"):
+        return [form["value"]]
+    if (
+        list(form) == ["values"]
+        and kind in ("", "categorical")
+        and isinstance(form["values"], list)
+        and form["values"]
+    ):
+        return form["values"]
+    numbers = all(isinstance(each, int | float) and math.isfinite(each) for each in form.values())
+    if numbers and form.keys() - {"q"} == {"min", "max"} and form.get("q", 1) > 0:
+        low, high, step = (Decimal(str(form.get(name, 1))) for name in ("min", "max", "q"))
+        whole = (
+            kind in ("", "int-uniform")
+            and "q" not in form
+            and all(isinstance(end, int) for end in form.values())
+        )
+        count = int(high - low) + 1 if whole else math.ceil((high - low) / step) * (kind == "q-uniform")
+        if 0 < count <= MAX_RUNS:
+            if not whole and low + count * step == high:
+                log.warning("%s: as in W&B's grid, q_uniform stops short of its max, %s.", key, high)
+            return [str(low + index * step) for index in range(count)]
+    raise StudyError(
+        f"{key} must be `{{value: X}}` or `{{values: [X, Y]}}`, or W&B's int_uniform or q_uniform, not "
+        f"{entry!r}."
+    )
+
+
+def _metric(given: Any) -> str:
+    named = (
+        {spelling(word): value for word, value in given.items()}.get("name")
+        if isinstance(given, Mapping)
+        else given
+    )
+    return str(named or "").strip()
+
+
+def _primary(file: SweepFile, config: Config) -> str:
+    """The measure that `metric` names. W&B takes any name there, so another is no error."""
+    probed = config.probe.negatives if config.probe.boundaries else ()
+    exact = ["test/token_loss", *(f"probe/{head}/{kind}" for head in ("own", "refit") for kind in probed)]
+    owners = [
+        *(f"probe/{name}/" for name in config.probe.also),
+        *(f"task/{name}/" for name in config.finetune.tasks),
+    ]
+    if file.metric in exact or file.metric.startswith(tuple(owners)):
+        return file.metric.partition("/")[2]
+    if file.metric:
+        known = [*exact, *(f"{owner}NAME" for owner in owners)]
+        log.warning(
+            "%s: its metric, %s, is not measured here, so it has no primary measure.%s",
+            file.path,
+            file.metric,
+            suggestion(file.metric, known) or f" It takes {', '.join(known)}.",
+        )
+    return ""
 
 
 def _check_factors(factors: list[str], design: str) -> None:
@@ -149,6 +211,8 @@ class SweepDefinition:
     changes: Mapping[str, Sequence[str]]  # the recorded settings that each factor changes
     seeds: Sequence[int]
     arms: Sequence[ArmDefinition]  # the control first
+    listed_seeds: Sequence[int]  # the file's, which --set seed does not change
+    primary: str = ""  # a measure
     variant_of: str | None = None
 
     @property
@@ -191,7 +255,8 @@ def level_name(value: Any) -> str:
 def _expand(file: SweepFile, params: Mapping[str, Any], overrides: Mapping[str, Any]) -> SweepDefinition:
     for key in file.factors.keys() & overrides.keys():
         raise StudyError(f"{key} is this sweep's factor, so --set cannot fix it.")
-    seeds = [overrides["seed"]] if "seed" in overrides else file.seeds or [params.get("seed", 0)]
+    listed = file.seeds or [params.get("seed", 0)]
+    seeds = [overrides["seed"]] if "seed" in overrides else listed
     if (runs := math.prod(map(len, file.factors.values())) * len(seeds)) > MAX_RUNS:
         raise StudyError(f"{runs:,} runs are more than the {MAX_RUNS:,} that one sweep may have.")
     shared = {**params, **file.fixed, **overrides}
@@ -208,7 +273,16 @@ def _expand(file: SweepFile, params: Mapping[str, Any], overrides: Mapping[str, 
     changes = _check_arms(arms, file.factors, seeds[0])
     warn_of_unused({**file.fixed, **overrides}, [arm.config(seeds[0]) for arm in arms])
     return SweepDefinition(
-        file.path, file.name, file.description, file.design, file.factors, changes, seeds, arms
+        file.path,
+        file.name,
+        file.description,
+        file.design,
+        file.factors,
+        changes,
+        seeds,
+        arms,
+        listed,
+        _primary(file, arms[0].config(seeds[0])),
     )
 
 

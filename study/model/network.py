@@ -4,6 +4,7 @@ A run's model/ folder holds safetensors, a description in JSON and the tokenizer
 """
 
 import dataclasses
+import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,6 +19,7 @@ from torch import Tensor, nn
 from study.config.schema import Config
 from study.errors import StudyError
 from study.files.atomic import write_bytes, write_json
+from study.files.text import file_digest
 from study.model.encoder import Encoder, Shape
 from study.model.heads import PAIR_HEADS, ClsHead, SegmentsHead, TokenHead
 from study.model.products import use_fast_products
@@ -112,7 +114,7 @@ def save_network(
 ) -> None:
     for path in sorted(tokenizer_folder.iterdir()):
         write_bytes(folder / "tokenizer" / path.name, path.read_bytes())
-    write_bytes(folder / "weights.safetensors", as_safetensors(network.state_dict()))
+    write_bytes(folder / "weights.safetensors", weights := as_safetensors(network.state_dict()))
     if own:
         write_bytes(folder / OWN_WEIGHTS, as_safetensors(own))
     description = {
@@ -120,6 +122,7 @@ def save_network(
         "shape": dataclasses.asdict(network.encoder.shape),
         "pair_head": network.pair_head_name,
         "token_head": network.token_head is not None,
+        "weights_sha256": hashlib.sha256(weights).hexdigest(),
         **facts,
     }
     write_json(folder / DESCRIPTION, description, indent=2)  # last, since it marks the folder as whole
@@ -135,6 +138,8 @@ def load_network(folder: Path) -> tuple[Network, dict[str, Any]]:
             description["pair_head"],
             token_head=description.get("token_head", True),
         )
+        if description.get("weights_sha256") not in (None, file_digest(folder / "weights.safetensors")):
+            raise ValueError("its weights are not those that were saved")
         network.load_state_dict(load_file(folder / "weights.safetensors"))
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
         raise StudyError(f"{folder}: the model is damaged or incomplete: {error}") from error

@@ -3,11 +3,12 @@
 import gzip
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from analysis.manifests import read_manifests
-from analysis.records import FORMAT_VERSION, compressed, read_json, stored_bytes
+from analysis.manifests import Manifest, SweepManifest, as_json, merged, read_manifest, read_manifests
+from analysis.records import FORMAT_VERSION, compressed, read_json, stored, stored_bytes
 from study.errors import StudyError
 from study.files.atomic import write_bytes
 from study.records import PRETRAIN_RECORD, RECORD_NAME, REPORTED, record_status
@@ -18,7 +19,7 @@ NOTES = Path("notes")
 
 
 def publish(target: Path) -> dict[str, int]:
-    """Adds to the folder and removes nothing, so it can be repeated while a study is under way."""
+    """Adds to the folder and loses nothing there, so it can be repeated, and by several people."""
     if target.resolve() == Path.cwd().resolve():
         raise StudyError(f"{target} is this workspace. Name another folder.")
     if target.exists() and not target.is_dir():
@@ -36,13 +37,47 @@ def publish(target: Path) -> dict[str, int]:
     }
     missing = {path for path in named if record_status(path) == "missing"}
     records = sorted((named | beside) - missing)
-    plain = [*manifests, *filter(Path.is_file, [REPORTED, ADOPTED, *NOTES.glob("[!.]*")])]
-    files = {compressed(path): gzip.compress(stored_bytes(path), mtime=0) for path in records}
-    files |= dict(_links({path.parent for path in records})) | {path: path.read_bytes() for path in plain}
+    plain = list(filter(Path.is_file, NOTES.glob("[!.]*")))
+    files = {
+        compressed(path): gzip.compress(stored_bytes(path), mtime=0)
+        for path in records
+        if not _is_finished(target / path)
+    }
+    files |= (
+        dict(_joined(target, manifests))
+        | dict(_links({path.parent for path in records}))
+        | {path: path.read_bytes() for path in plain}
+    )
     for path, content in files.items():
         write_bytes(target / path, content)
-    size = sum(map(len, files.values()))
+        if path.suffix == ".gz":  # a failed record there would hide this one
+            (target / path.with_suffix("")).unlink(missing_ok=True)
+    size = sum(stored(target / path).stat().st_size for path in {*records, *files} if path.suffix != ".gz")
     return {"records": len(records), "missing": len(missing), "bytes": size}
+
+
+def _is_finished(record: Path) -> bool:
+    return record_status(record) in ("complete", "diverged")
+
+
+def _joined(target: Path, manifests: Mapping[Path, Manifest]) -> Iterator[tuple[Path, bytes]]:
+    """The manifests and the workspace's memory, joined with those that the folder holds."""
+    contents = {}
+    for path, key in ((REPORTED, "seeds"), (ADOPTED, "imports")):
+        if path.exists():
+            theirs = read_json(target / path)[key] if (target / path).exists() else {}
+            contents[path] = {"format_version": FORMAT_VERSION, key: read_json(path)[key] | theirs}
+    reported = read_json(target / REPORTED)["seeds"] if (target / REPORTED).exists() else {}
+    for path, manifest in manifests.items():
+        if (target / path).exists():
+            manifest = merged(read_manifest(target / path), manifest, target / path)
+        if isinstance(manifest, SweepManifest) and (first := reported.get(manifest.comparison)):
+            manifest = replace(
+                manifest, late_seeds=sorted({*manifest.late_seeds, *({*manifest.seeds} - {*first})})
+            )
+        contents[path] = as_json(manifest)
+    for path, content in contents.items():
+        yield path, (json.dumps(content, indent=1, ensure_ascii=False) + "\n").encode()
 
 
 def _links(folders: set[Path]) -> Iterator[tuple[Path, bytes]]:

@@ -45,7 +45,7 @@ def other_examples(name):
         ("pretrain", setting("seed", 9), "run of seed 9 as seed 1"),
         ("pretrain", setting("input.negatives", "same-document"), "input.negatives differs"),
         ("pretrain", lambda record: record.update(code="x"), "the training code"),
-        ("pretrain", lambda record: record["details"].update(tokens=1_520_000), "tokens consumed"),
+        ("pretrain", lambda record: record["details"].update(tokens=1_550_000), "tokens consumed"),
         ("pretrain", other_examples("token_loss"), "evaluation set of token_loss"),
         ("probe", other_examples("own/swapped"), "evaluation set of the swapped probe"),
         ("probe", lambda record: record.update(code="x"), "the code of probe"),
@@ -62,13 +62,11 @@ def test_one_stray_run_is_refused_and_the_difference_named(space, step, edited, 
     assert check(manifest, allow=True)
 
 
-def test_tokens_may_differ_by_the_rounding_of_steps(space):
-    manifest = space.pair_objective(fixed={"train.tokens": 10_000})
-    change(
-        manifest, "pretrain", lambda record: record["details"].update(tokens=12_800)
-    )  # 128 * sqrt(500) is 2,862
+def test_tokens_may_differ_by_half_a_row_at_every_step(space):
+    manifest = space.pair_objective(fixed={"train.tokens_per_step": 3000})
+    change(manifest, "pretrain", lambda record: record["details"].update(tokens=1_500_000 + 500 * 64))
     assert check(manifest) == []
-    change(manifest, "pretrain", lambda record: record["details"].update(tokens=12_900))
+    change(manifest, "pretrain", lambda record: record["details"].update(tokens=1_500_000 + 500 * 72))
     assert check(manifest, allow=True)
 
 

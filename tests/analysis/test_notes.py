@@ -1,9 +1,11 @@
+import itertools
 import json
 from pathlib import Path
 
 import pytest
 
 from analysis.report.notes import note_sections
+from study.files.text import read_text
 from tests.analysis.synthetic import Workspace
 from tests.tiny import refusal, run_json, write_sweep
 
@@ -15,11 +17,16 @@ def notes(workspace):
     Path("notes").mkdir()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("encoding", "newline"),
+    [
+        *itertools.product(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"], ["\n", "\r\n"]),
+        ("mac-roman", "\r"),
+    ],
+)
 def test_a_note_as_people_save_it(encoding, newline):
     Path("notes/a.txt").write_bytes(NOTE.replace("\n", newline).encode(encoding))
-    (section,) = note_sections(Path())
+    (section,) = note_sections(Path(), read_text)
     assert (section.title, section.paragraphs) == ("Café <b>notes</b>", ["One line wrapped.", "Two."])
 
 
@@ -36,7 +43,7 @@ def test_saved_audits_and_searches_become_tables_under_their_note(tiny_workspace
     Path("notes/a-audit.json").write_text(json.dumps(audit), "utf-16")
     Path("notes/a-search.json").write_text(json.dumps(search * 2))
     assert run_json(capsys, "report")["findings"][-1]["sentences"] == ["One line wrapped."]
-    assert [len(section.blocks) for section in note_sections(Path())] == [2]
+    assert [len(section.blocks) for section in note_sections(Path(), read_text)] == [2]
     audited, searched = (
         json.loads(Path(f"report/tables/note_a-{name}.json").read_text())["rows"]
         for name in ("audit", "search")

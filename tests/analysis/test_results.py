@@ -1,8 +1,11 @@
+import json
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from analysis.errors import StudyError
@@ -10,9 +13,11 @@ from analysis.papers import layout
 from analysis.papers.claims import CLAIMS, claims_table, weigh_claims
 from analysis.papers.lineup import Pool
 from analysis.papers.probes import matrix_table, probe_matrix
+from analysis.report.build import write_report
 from analysis.report.cautions import scope_of, sweep_cautions
 from analysis.report.findings import claims_finding, sweep_finding
 from analysis.results import analyse, comparison_rows, smallest_detectable
+from analysis.stats.verdicts import holm
 from analysis.sweeps import load_study, load_sweep
 from tests.analysis.synthetic import KINDS, Workspace, edit, expected_task, parsed
 
@@ -76,7 +81,7 @@ def test_missing_controls_of_different_shapes_are_each_named():
 def test_findings_from_two_seeds_say_so(seeds, warned):
     manifest = Workspace().pair_objective(seeds=seeds)
     claims = " ".join(claims_finding(weigh_claims(pool())).sentences)
-    assert "Borne out" in claims and ("(two seeds only)" in claims) == warned
+    assert "Borne out" in claims and ("two seeds only)" in claims) == warned
     assert ("Two seeds can agree by chance" in cautions(manifest)) == warned
 
 
@@ -219,8 +224,15 @@ def test_a_claim_is_weighed_under_each_way_of_cutting_pairs():
     evidence = weigh_claims(pool())
     found = claims_finding(evidence).sentences
     says = "NSP helps downstream tasks (BERT)."
-    assert f"Borne out on SST2 accuracy (pairs cut at any boundary): {says}" in found
-    assert f"Not borne out on SST2 accuracy (pairs cut between paragraphs): {says}" in found
+    assert any(
+        re.sub(r";.*\):", "):", each) == f"Borne out on SST2 accuracy (pairs cut at any boundary): {says}"
+        for each in found
+    )
+    assert any(
+        re.sub(r";.*\):", "):", each)
+        == f"Not borne out on SST2 accuracy (pairs cut between paragraphs): {says}"
+        for each in found
+    )
     assert [item.reading for item in evidence if item.claim.says == "SOP teaches order."] == ["not tested"]
 
 
@@ -235,8 +247,14 @@ def test_a_second_corpus_adds_to_the_evidence_for_a_claim_and_is_named():
     evidence = weigh_claims(pool())
     found = claims_finding(evidence).sentences
     says = "NSP helps downstream tasks (BERT)."
-    assert f"Borne out on SST2 accuracy (movie-reviews): {says}" in found
-    assert f"Not borne out on SST2 accuracy (wikipedia): {says}" in found
+    assert any(
+        re.sub(r";.*\):", "):", each) == f"Borne out on SST2 accuracy (movie-reviews): {says}"
+        for each in found
+    )
+    assert any(
+        re.sub(r";.*\):", "):", each) == f"Not borne out on SST2 accuracy (wikipedia): {says}"
+        for each in found
+    )
     scales = [row[-1].detail for row in claims_table(evidence).rows[:2]]
     assert [scale.split(", ")[-1] for scale in scales] == ["movie-reviews", "wikipedia"]
 
@@ -253,18 +271,89 @@ def test_a_claim_is_listed_as_not_tested_only_where_no_corpus_tests_it():
     assert readings() == ["open"]
 
 
-def test_a_claim_that_spans_two_sweeps_tells_its_arms_apart_and_says_how_the_paper_differs():
-    space = Workspace(task_score=lambda s: expected_task(s) + 12 * bool(s["objective.pair_loss"]))
+def test_robertas_claim_is_tested_on_robertas_arms_and_a_contrast_has_one_verdict():
+    def score(settings):
+        packed = settings["input.format"] == "full-sentences"
+        return expected_task(settings) + 12 * (bool(settings["objective.pair_loss"]) or packed)
+
+    space = Workspace(task_score=score)
     space.sweep("with", "input.format", ["segment-pair", "sentence-pair"], {"objective.pair": "nsp"})
     space.sweep("without", "input.format", ["segment-pair", "full-sentences"], {"objective.pair": "none"})
-    evidence = weigh_claims(pool())
-    assert [row[2].detail for row in claims_table(evidence).rows[:3]] == [
-        "with/segment-pair minus without/segment-pair",
-        "without/segment-pair minus with/segment-pair",
-        "sentence-pair minus segment-pair",
+    space.sweep("x-loss", "objective.pair", ["nsp", "none"])
+    space.sweep("y-loss", "objective.pair", ["none", "nsp"])
+    report = write_report(Path(), Path("out"))
+    rows = {
+        name: json.loads(Path(f"out/tables/{name}.json").read_bytes())["rows"]
+        for name in ("claims", "roberta-steps", "x-loss_differences-tasks", "y-loss_differences-tasks")
+    }
+    bert, roberta = rows["claims"][:2]
+    drop, _, both = (row for row in rows["roberta-steps"] if row["Measure"] == "SST2 accuracy")
+    assert (
+        bert["Our gap"] > 9
+        and bert["The claim"] == "agrees"
+        and "excludes the published +0.1" in bert["The claim note"]
+    )
+    assert (
+        roberta["Our gap"] == both["Difference"]
+        and abs(both["Difference"]) < 4
+        and roberta["The claim"] != "disagrees"
+    )
+    same = [bert, drop, rows["x-loss_differences-tasks"][0], rows["y-loss_differences-tasks"][0]]
+    assert [row["Verdict"] for row in same] == ["better", "worse", "worse", "better"]
+    assert len({row["Verdict corrected p"] for row in same}) == 1
+    assert roberta["Verdict corrected p"] == both["Verdict corrected p"]
+    assert not [
+        sentence
+        for found in report.findings
+        for sentence in found.sentences
+        if "Not borne out" in sentence and "Dropping" in sentence
     ]
-    says = "Dropping NSP does no harm (RoBERTa, which also changes the format)."
-    assert f"Not borne out on SST2 accuracy: {says}" in claims_finding(evidence).sentences
+
+
+def test_a_claim_about_a_probe_is_set_against_chance_as_its_paper_does():
+    manifest = Workspace().pair_objective()
+    (item,) = [each for each in weigh_claims(pool()) if each.claim.says == "NSP does not teach order."]
+    arm = load_sweep(Path(), parsed(manifest)).control
+    assert item.published == 2.0
+    assert item.contrast.estimate.mean == pytest.approx(
+        np.mean([m.value for m in arm.scores("own/swapped").values()]) - 50
+    )
+
+
+def test_a_task_that_the_paper_did_not_use_tests_no_claim():
+    Workspace(tasks=["tickets"]).pair_objective()
+    assert {item.contrast.spec.group for item in weigh_claims(pool()) if item.contrast} == {"own"}
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_a_primary_measure_named_beforehand_is_a_family_of_its_own(late):
+    manifest = Workspace().pair_objective()
+    primary = {"primary": {"measure": "refit/swapped", "named_late": late}}
+    plain, named = (analyse(load_sweep(Path(), parsed(manifest | extra))) for extra in ({}, primary))
+    before, after = (
+        [row for row in each.comparisons if row.spec.name == "refit/swapped"] for each in (plain, named)
+    )
+    expected = (
+        [row.verdict.p for row in before] if late else holm([row.estimate.p_different for row in after])
+    )
+    assert [row.verdict.p for row in after] == expected
+    assert late or expected != [row.verdict.p for row in before]
+    first = sweep_finding(named, None).sentences[0]
+    assert (
+        first.startswith("On the primary measure, refitted-head order")
+        and ("after the runs" in first) == late
+    )
+
+
+def test_seeds_of_two_kinds_are_a_caution_and_an_interval_is_cut_at_its_scale():
+    space = Workspace(task_score=lambda s: 45 if s["seed"] == 0 and s["input.negatives"] == "swapped" else 8)
+    space.pair_objective()
+    (caution,) = [each for each in write_report(Path(), Path("out")).cautions if "two kinds" in each]
+    assert "sop on SST2 accuracy" in caution
+    table = json.loads(Path("out/tables/pair-objective_scores.json").read_bytes())
+    assert table["rows"][2]["SST2 accuracy low"] == 0 and any(
+        "past the end of its scale" in note for note in table["notes"]
+    )
 
 
 def test_arms_under_different_cuts_are_refused_as_evidence_for_a_claim():
@@ -303,7 +392,7 @@ def test_the_scope_of_several_sweeps_says_where_they_differ():
 def test_published_gaps():
     gaps = {claim.says: claim.published() for claim in CLAIMS}
     assert all(gaps.values())
-    assert gaps["Permutation LM beats masked LM."]["squad2/f1"] == 1.42  # 80.98 less 79.56
+    assert gaps["Permutation LM beats masked LM."]["squad2/f1"] == 1.05  # 80.61 less 79.56
     assert gaps["SOP teaches order."] == {"own/swapped": 36.5}
 
 
@@ -321,7 +410,7 @@ def test_a_damaged_record_is_named(edited, cause):
     path = Workspace(examples=30).pair_objective()["arms"][0]["runs"][0]["pretrain"]
     edit(Path(path), edited)
     with pytest.raises(StudyError, match=f"^{path}.*{cause}"):
-        load_study(Path())
+        write_report(Path(), Path("out"))
 
 
 def test_a_manifest_reads_nothing_outside_its_folder():
@@ -330,4 +419,4 @@ def test_a_manifest_reads_nothing_outside_its_folder():
     manifest["arms"][0]["runs"][0]["pretrain"] = "../elsewhere/pretrain.json"
     space.save(manifest)
     with pytest.raises(StudyError, match="manifests/.*outside the folder"):
-        load_study(Path())
+        write_report(Path(), Path("out"))

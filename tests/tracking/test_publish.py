@@ -56,7 +56,7 @@ def test_unfinished_and_damaged_records(finished, capsys):
     assert run_json(capsys, "publish", "shared")["missing"] == 1
     record = next(Path("shared").glob("runs/*/pretrain.json.gz"))
     record.write_bytes(record.read_bytes()[:-40])
-    assert f"{record}: not valid JSON" in refusal(capsys, "report", "shared")
+    assert f"{record} is damaged: not valid JSON" in refusal(capsys, "report", "shared")
     os.chdir("shared")
     assert "pretrain.json.gz is damaged" in refusal(capsys, "status")
 

@@ -1,5 +1,6 @@
 description: What does a factorized embedding cost, against the full width (size 0)?
 method: grid
+metric: {name: test/token_loss, goal: minimize}
 parameters:
   # As in pair-objective, whose NSP runs are then this sweep's control without being probed again.
   probe.interventions: {value: [shuffle-words, hide-shared]}

@@ -1,5 +1,6 @@
 description: With NSP in both arms, do segments of several sentences beat single sentences?
 method: grid
+metric: {name: test/token_loss, goal: minimize}
 parameters:
   # Packed rows know no paragraphs, so pairs are cut at any boundary here, and every arm draws on all the text.
   input.paragraphs: {value: ignored}

@@ -1,5 +1,6 @@
 description: Is order still learned when pairs are cut at any sentence boundary?
 method: grid
+metric: {name: probe/own/swapped, goal: maximize}
 parameters:
   input.paragraphs: {value: ignored}
   probe.paragraphs: {value: ignored}

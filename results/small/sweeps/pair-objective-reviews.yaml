@@ -1,5 +1,6 @@
 description: Do the negatives decide the cue on movie reviews too?
 method: grid
+metric: {name: probe/own/swapped, goal: maximize}
 parameters:
   corpus.source: {value: movie-reviews}
   input.paragraphs: {value: ignored}

@@ -1,5 +1,6 @@
 """Rebuilds manifests/ and runs/ from a W&B project. The server's names are never trusted as paths."""
 
+import contextlib
 import json
 import logging
 import re
@@ -7,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from analysis.manifests import MANIFESTS, parse_manifest
+from analysis.manifests import MANIFESTS, as_json, merged, parse_manifest, read_manifest
 from analysis.records import FORMAT_VERSION, read_json
 from study.errors import StudyError
 from study.files.atomic import write_bytes, write_json
@@ -96,6 +97,11 @@ def _place(path: Path, content: bytes) -> None:
         if path.parent.name != MANIFESTS.name and read_json(path).get("status") != "failed":
             log.warning("%s differs from the record in W&B. The local one is used.", path)
             return
+        if path.parent.name == MANIFESTS.name:
+            with contextlib.suppress(StudyError):  # another comparison of that name is set aside below
+                union = merged(read_manifest(path), parse_manifest(json.loads(content), path), path)
+                write_json(path, as_json(union), indent=1)
+                return
         kept = path.with_suffix(f".{digest([before.hex()])[:8]}.replaced")
         write_bytes(kept, before)
         log.warning("%s is replaced by the one in W&B, and kept as %s.", path, kept.name)
