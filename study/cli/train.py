@@ -34,10 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Output:
     params, overrides, point = read_params(), read_overrides(arguments.set), _read_point(arguments.parameters)
     if arguments.sweep:
-        with only_rank_zero(load_sweep(arguments.sweep, params, overrides).control.runtime):
+        with only_rank_zero(load_sweep(arguments.sweep, params, overrides).control):
             return _train_arm(arguments.sweep, params, overrides, point)
     config = resolve(params, point, overrides)
-    with only_rank_zero(config.runtime):
+    with only_rank_zero(config):
         warn_of_unused({**point, **overrides}, [config])
         planned = plan_run(config, prepare(config.corpus))
         jobs = [Job(planned.folder.name, [planned])]

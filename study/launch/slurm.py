@@ -230,7 +230,7 @@ def run_task(job: Job) -> None:
 def _execute(job: Job) -> None:
     from study.launch.execute import execute
 
-    with only_rank_zero(job.config.runtime):
+    with only_rank_zero(job.config):
         if not job.config.runtime.keep_stale and any(run.is_stale() for run in job.runs):
             raise StudyError("the code changed while this job was in the queue. Submit the sweep again.")
         total = f"{job.config.train.tokens:,}"

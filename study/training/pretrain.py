@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import math
-from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,6 @@ from study.objectives.base import Objective
 from study.records import StepResult, find_run
 from study.rng import stream_seed
 from study.training.data import data_module
-from study.training.distributed import joined
 from study.training.evaluation import (
     CLOZE_TOKENS,
     Diverged,
@@ -43,14 +42,8 @@ from study.training.evaluation import (
 )
 from study.training.leaks import check_for_leaks
 from study.training.progress import OnPoint, Progress
-from study.training.trainer import (
-    compile_blocks,
-    ddp_arguments,
-    make_trainer,
-    pick_device,
-    pick_precision,
-    tune_process,
-)
+from study.training.ranks import joined
+from study.training.trainer import compile_blocks, make_trainer, pick_device, pick_precision, tune_process
 
 log = logging.getLogger(__name__)
 
@@ -92,26 +85,26 @@ def check_objective(config: Config, corpus: Corpus) -> None:
     check_for_leaks(objective, corpus)
 
 
-def fit(config: Config, corpus: Corpus, folder: Path, on_point: OnPoint) -> tuple[Objective, Progress]:
-    """The part of a pretraining that every process of a distributed run takes part in."""
+def fit(config: Config, corpus: Corpus, folder: Path, on_point: OnPoint | None) -> tuple[Objective, Progress]:
+    """The part of a pretraining that all its processes take part in. Rank 0's peers have no `on_point`."""
     tune_process(config.runtime.threads)
     objective = build_objective(config, corpus)
     progress = Progress(objective, corpus, folder / "checkpoints", on_point)
     if progress.step < progress.steps:
-        if not progress.step:
+        if on_point and not progress.step:
             check_objective(config, corpus)
         data = data_module(objective, corpus, range(progress.step, progress.steps))
-        compile_blocks(objective.network.encoder, config)
-        with joined(config, corpus, folder, progress.step) as place:
+        with joined(config, progress.step, partial(fit, config, corpus, folder, None)) as ddp:
+            compile_blocks(objective.network.encoder, config)  # only now has each rank chosen its GPU
             trainer = make_trainer(
                 config,
                 callbacks=[progress],
                 max_epochs=1,
                 limit_val_batches=0,
                 accumulate_grad_batches=config.runtime.accumulate,
-                **ddp_arguments(config, place),
+                **ddp,
             )
-            with nullcontext() if place and place.rank else progress.stopping_at_a_checkpoint():
+            with progress.stopping_at_a_checkpoint():
                 trainer.fit(objective, data)
     return objective.to(pick_device(config)).eval(), progress
 

@@ -36,7 +36,7 @@ def is_validated(step: int, steps: int) -> bool:
 
 
 class Progress(lightning.Callback):
-    def __init__(self, objective: Objective, corpus: Corpus, folder: Path, on_point: OnPoint) -> None:
+    def __init__(self, objective: Objective, corpus: Corpus, folder: Path, on_point: OnPoint | None) -> None:
         self.objective, self.corpus, self.folder, self.on_point = objective, corpus, folder, on_point
         self.config, self.steps = objective.config, step_count(objective.config)
         self._resumed = saved = latest_checkpoint(folder) or {}
@@ -104,10 +104,12 @@ class Progress(lightning.Callback):
         if self.step * CURVE_POINTS // self.steps > batch.step * CURVE_POINTS // self.steps:
             self._add_point(trainer)
         due = now - self._saved_at >= self.config.runtime.checkpoint_seconds
-        if trainer.is_global_zero and (due or self._stop_signal):
+        # A signal to any rank stops them all at the same step.
+        stopping = trainer.strategy.reduce_boolean_decision(bool(self._stop_signal), all=False)
+        if trainer.is_global_zero and (due or stopping):
             self._save()
-        if self._stop_signal:
-            raise SystemExit(128 + self._stop_signal)
+        if stopping:
+            raise SystemExit(128 + (self._stop_signal or signal.SIGTERM))
         self._clock = time.monotonic()
 
     def _ask_to_stop(self, number: int, frame: object) -> None:
@@ -133,7 +135,7 @@ class Progress(lightning.Callback):
         }
         self._sums, self._counts = {}, Counter()
         self.curves.append(point)
-        if not trainer.is_global_zero:
+        if self.on_point is None:
             return
         if self.objective.predicts_tokens and is_validated(self.step, self.steps):
             point["validation_token_loss"] = self._validation_loss()

@@ -1,40 +1,43 @@
-"""Where a process stands among those of one run, as torchrun or srun tells it. It does not import torch."""
+"""One run on several processes, under Lightning's DDP. Rank 0 does all that a lone process does.
 
+Its peers only train. Rank 0 hands them each pretraining, since only the holder of the lock can tell what is
+missing. Commands that never train import this file, so it imports torch where that is needed.
+"""
+
+import logging
+import multiprocessing
 import os
-import subprocess
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from datetime import timedelta
+from multiprocessing.connection import wait
+from typing import Any, NamedTuple
 
-from study.config.schema import RuntimeSettings
+from study import registry
+from study.config.schema import Config, RuntimeSettings
 from study.errors import StudyError
 
 LOOPBACK = "127.0.0.1"
-# Below the ports that Linux hands out to clients.
-_FIRST_PORT, _PORTS = 15_000, 15_000
+PATIENCE = timedelta(minutes=10)  # with a rank that falls silent in training
+SECONDS_TO_NOTICE_A_DEATH = 10
+_FIRST_PORT, _PORTS = 15_000, 15_000  # below those that Linux hands out to clients
+
+log = logging.getLogger(__name__)
+_lobby: Any = None  # the process group in which peers wait for rank 0, however long it probes
 
 
-@dataclass(frozen=True)
-class Place:
+class PeerLost(OSError):
+    """The machine's fault and no fact about the run, which resumes from its last checkpoint."""
+
+
+class Place(NamedTuple):
     rank: int
-    local_rank: int
-    size: int
     address: str  # where the ranks meet
     port: int
-    hosted: bool = False  # torchrun already listens there
-
-    @property
-    def on_loopback(self) -> bool:
-        return self.address == "localhost" or self.address.startswith("127.")
-
-
-def only_rank_zero(runtime: RuntimeSettings) -> AbstractContextManager[None]:
-    """Under torchrun or srun, rank 0 alone enters the block. The others train with it, and then exit."""
-    place = launched_place(runtime)
-    if place is None:
-        return nullcontext()
-    from study.training.distributed import leading
-
-    return leading(place)
 
 
 def check_one_node(runtime: RuntimeSettings) -> None:
@@ -45,51 +48,212 @@ def check_one_node(runtime: RuntimeSettings) -> None:
         )
 
 
+@contextmanager
+def only_rank_zero(config: Config) -> Iterator[None]:
+    """Under torchrun or srun, rank 0 alone enters the block. The others train with it, and then exit."""
+    place = launched_place(config.runtime)
+    if place and place.rank:
+        _follow(config, place)
+        sys.exit(0)
+    with _met(config, place, _listen(place)) if place else nullcontext():
+        yield
+
+
+@contextmanager
+def joined(config: Config, step: int, peers_run: Callable[[], object]) -> Iterator[dict[str, Any]]:
+    """Yields what `make_trainer` needs to train from `step` on, together with the run's other processes."""
+    from pytorch_lightning.plugins.environments import TorchElasticEnvironment
+    from pytorch_lightning.strategies import DDPStrategy
+    from torch import distributed
+
+    devices, nodes = config.runtime.devices, config.runtime.nodes
+    if devices * nodes == 1:
+        yield {}
+        return
+    with nullcontext() if _lobby else _own_peers(config), _noticing_deaths():
+        rank, steps = distributed.get_rank(), [step] * devices * nodes
+        if not rank:
+            distributed.broadcast_object_list([peers_run], 0, _lobby)
+        distributed.all_gather_object(steps, step)
+        if len(set(steps)) > 1:
+            raise StudyError(f"the ranks would resume from steps {steps}. All must share one workspace.")
+        # Besides allowing a plugin's unused weights, `find_unused_parameters` stops DDP from regrouping the
+        # gradients after its first step, which would change the order of their sums whenever a run resumes.
+        strategy = DDPStrategy(
+            cluster_environment=TorchElasticEnvironment(),
+            broadcast_buffers=False,
+            find_unused_parameters=True,
+        )
+        ranks = {"RANK": rank, "LOCAL_RANK": rank % devices, "GROUP_RANK": rank // devices}
+        # Without the last, Lightning picks a number of threads itself.
+        with _variables(**ranks, WORLD_SIZE=devices * nodes, OMP_NUM_THREADS=config.runtime.threads):
+            yield {"single_device": False, "strategy": strategy, "devices": devices, "num_nodes": nodes}
+
+
 def launched_place(runtime: RuntimeSettings) -> Place | None:
-    """None unless a launcher started this process as one of several for a run."""
-    wanted = runtime.devices * runtime.nodes
-    if "RANK" in os.environ and _number("WORLD_SIZE", 1) > 1:
-        place = _torchrun_place(runtime)
-    elif wanted > 1 and _number("SLURM_STEP_NUM_TASKS", 1) > 1:  # tasks on one device each are separate runs
-        place = _srun_place(runtime)
+    """None unless torchrun or srun started this process as one of several for a run."""
+    wanted, address = runtime.devices * runtime.nodes, os.environ.get("MASTER_ADDR")
+    if "RANK" in os.environ and (size := _number("WORLD_SIZE", 1)) > 1:
+        rank, port = _number("RANK"), _number("MASTER_PORT")
+        local_rank = _number("LOCAL_RANK", rank % runtime.devices)
+    elif wanted > 1 and (size := _number("SLURM_STEP_NUM_TASKS", 1)) > 1:  # else its tasks are separate runs
+        # Lightning's SLURMEnvironment refuses `srun -n`, and gives all steps of a job the same host and port.
+        rank, local_rank = _number("SLURM_PROCID"), _number("SLURM_LOCALID")
+        offset = _number("SLURM_JOB_ID") + 1000 * _number("SLURM_STEP_ID", 0)
+        port = _number("MASTER_PORT", _FIRST_PORT + offset % _PORTS)
+        if runtime.nodes > 1 and not address:
+            from pytorch_lightning.plugins.environments import SLURMEnvironment
+
+            address = SLURMEnvironment.resolve_root_node_address(os.environ["SLURM_STEP_NODELIST"])
     else:
         return None
-    if place.size != wanted or place.local_rank != place.rank % runtime.devices:
+    if size != wanted or local_rank != rank % runtime.devices:
         raise StudyError(
             f"runtime.devices={runtime.devices} and runtime.nodes={runtime.nodes} ask for {runtime.devices} "
-            f"processes on each of {runtime.nodes} nodes, but this is process {place.rank} of {place.size}, "
-            f"and number {place.local_rank} on its node."
+            f"processes on each of {runtime.nodes} nodes, but this is process {rank} of {size}, "
+            f"and number {local_rank} on its node."
         )
-    return place
+    return Place(rank, address if address and runtime.nodes > 1 else LOOPBACK, port)
 
 
-def _torchrun_place(runtime: RuntimeSettings) -> Place:
-    rank = _number("RANK")
-    return Place(
-        rank,
-        _number("LOCAL_RANK", rank % runtime.devices),
-        _number("WORLD_SIZE"),
-        os.environ.get("MASTER_ADDR") or LOOPBACK,
-        _number("MASTER_PORT"),
-        hosted=os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True",
-    )
+def _follow(config: Config, place: Place) -> None:
+    from torch import distributed
+
+    from study.training.evaluation import Diverged
+
+    with _met(config, place):
+        _ignore_signals()
+        while True:
+            work: list[Any] = [None]
+            try:
+                distributed.broadcast_object_list(work, 0, _lobby)
+            except RuntimeError:  # rank 0 has left, and its status is the run's
+                return
+            with suppress(SystemExit, Diverged):  # leaving now could get it killed as it saves or records
+                work[0]()
 
 
-def _srun_place(runtime: RuntimeSettings) -> Place:
-    # Jobs and steps that share a node get different ports.
-    port = _FIRST_PORT + (_number("SLURM_JOB_ID") + 1000 * _number("SLURM_STEP_ID", 0)) % _PORTS
-    return Place(
-        _number("SLURM_PROCID"),
-        _number("SLURM_LOCALID"),
-        _number("SLURM_STEP_NUM_TASKS"),
-        LOOPBACK if runtime.nodes == 1 else os.environ.get("MASTER_ADDR") or _first_host(),
-        _number("MASTER_PORT", port),
-    )
+@contextmanager
+def _met(config: Config, place: Place, listener: socket.socket | None = None) -> Iterator[None]:
+    """Lightning finds the process group made. Its own would meet too late, and listen on every interface."""
+    import torch
+    from torch import distributed
+
+    from study.training.trainer import pick_device
+
+    global _lobby
+    runtime, on_gpu, hook = config.runtime, pick_device(config).type == "cuda", sys.excepthook
+    if on_gpu:
+        if (found := torch.cuda.device_count()) < runtime.devices:
+            raise StudyError(f"runtime.devices={runtime.devices}, but torch finds {found} GPUs.")
+        torch.cuda.set_device(place.rank % runtime.devices)
+    if _is_loopback(place.address):
+        for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+            os.environ.setdefault(name, "lo0" if sys.platform == "darwin" else "lo")
+    hosting: Any = {"is_master": True, "master_listen_fd": listener.detach()} if listener else {}
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # torchrun keeps its store when it restarts
+    try:
+        with _noticing_deaths():
+            server = distributed.TCPStore(place.address, place.port, timeout=PATIENCE, **hosting)
+            store, size = distributed.PrefixStore(attempt, server), runtime.devices * runtime.nodes
+            distributed.init_process_group(
+                "nccl" if on_gpu else "gloo", None, PATIENCE, size, place.rank, store
+            )
+            _lobby = distributed.new_group(backend="gloo", timeout=timedelta(days=365))
+        yield
+    finally:
+        _lobby, sys.excepthook = None, hook  # torch's prints a rank before every line, for good
+        if distributed.group.WORLD:
+            distributed.group.WORLD.abort()  # or NCCL may wait for ranks that are waiting for this one
+            distributed.destroy_process_group()
 
 
-def _first_host() -> str:
-    command = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[0]
+@contextmanager
+def _own_peers(config: Config) -> Iterator[None]:
+    """Lightning's launchers would rerun a sweep's whole command, or take rank 0 out of this process."""
+    check_one_node(config.runtime)
+    listener, context = socket.create_server((LOOPBACK, 0)), multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["study.training.pretrain", "torch._dynamo"])
+    places = [Place(rank, *listener.getsockname()) for rank in range(config.runtime.devices)]
+    peers = [context.Process(target=_peer, args=(config, place, dict(os.environ))) for place in places[1:]]
+    over = threading.Event()
+    try:
+        for peer in peers:
+            peer.start()
+        _exit_with([peer.sentinel for peer in peers], unless=over)
+        with _met(config, places[0], listener):
+            yield
+    finally:
+        over.set()
+        for peer in filter(context.Process.is_alive, peers):  # they hold nothing that rank 0 lacks
+            peer.kill()
+            peer.join()
+
+
+def _peer(config: Config, place: Place, environment: dict[str, str]) -> None:
+    _ignore_signals()
+    os.environ.clear()
+    os.environ.update(environment)
+    parent = multiprocessing.parent_process()
+    assert parent
+    _exit_with([parent.sentinel])
+    try:
+        with suppress(PeerLost):  # rank 0 says so itself
+            _follow(config, place)
+    except Exception as error:
+        sys.exit(f"Process {place.rank} of this run failed: {registry.blame(error) or repr(error)}")
+
+
+def _exit_with(sentinels: Sequence[int], unless: threading.Event | None = None) -> None:
+    """From a thread, since a process that waits to meet another, or waits in NCCL, misses its death."""
+
+    def watch() -> None:
+        wait(sentinels)
+        if not (unless and unless.wait(SECONDS_TO_NOTICE_A_DEATH)):
+            log.error("Another process of this run has died. The same command resumes it.")
+            os._exit(2)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def _noticing_deaths() -> Iterator[None]:
+    from torch.distributed import DistError
+
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, DistError) or "gloo" in str(error):
+            raise PeerLost(f"another process of this run was lost ({str(error)[:200]})") from error
+        raise
+
+
+def _listen(place: Place) -> socket.socket | None:
+    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":  # torchrun already listens there
+        return None
+    return socket.create_server((place.address if _is_loopback(place.address) else "", place.port))
+
+
+def _is_loopback(address: str) -> bool:
+    return address == "localhost" or address.startswith("127.")
+
+
+def _ignore_signals() -> None:
+    """Rank 0 needs its peers to finish the step that it saves."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+
+
+@contextmanager
+def _variables(**values: int) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update({name: str(value) for name, value in values.items()})
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def _number(name: str, default: int | None = None) -> int:

@@ -10,12 +10,10 @@ from typing import Any
 import pytorch_lightning as lightning
 import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment
-from pytorch_lightning.strategies import DDPStrategy
 
 from study.config.schema import Config
 from study.errors import StudyError
 from study.model.encoder import Encoder
-from study.training.ranks import Place
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
@@ -73,45 +71,6 @@ def _can_compile(device: torch.device) -> bool:
         log.warning("Running without torch.compile: %s", str(error).strip().splitlines()[0])
         return False
     return True
-
-
-class _Ranks(LightningEnvironment):
-    def __init__(self, place: Place, devices: int) -> None:
-        super().__init__()
-        self.place, self.devices = place, devices
-
-    def local_rank(self) -> int:
-        return self.place.local_rank
-
-    def node_rank(self) -> int:
-        return self.place.rank // self.devices
-
-    def teardown(self) -> None:
-        """Lightning's own removes torchrun's WORLD_SIZE."""
-
-
-class _Joined(DDPStrategy):
-    def _configure_launcher(self) -> None:
-        """The processes are running and have met; see distributed.py."""
-
-
-def ddp_arguments(config: Config, place: Place | None) -> dict[str, Any]:
-    """What `make_trainer` needs for one of several processes."""
-    if place is None:
-        return {}
-    strategy = _Joined(
-        cluster_environment=_Ranks(place, config.runtime.devices),
-        broadcast_buffers=False,
-        # Besides allowing a plugin's unused weights, this stops DDP from regrouping the gradients after its
-        # first step, which would change the order of their sums whenever a run resumes.
-        find_unused_parameters=True,
-    )
-    return {
-        "single_device": False,
-        "strategy": strategy,
-        "devices": config.runtime.devices,
-        "num_nodes": config.runtime.nodes,
-    }
 
 
 def make_trainer(config: Config, *, single_device: bool = True, **arguments: Any) -> lightning.Trainer:

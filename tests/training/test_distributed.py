@@ -1,8 +1,11 @@
 """Real CPU processes, which meet on loopback."""
 
+import contextlib
 import json
 import multiprocessing
 import os
+import queue
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,18 +15,45 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from study.config.schema import RuntimeSettings
 from study.errors import StudyError
-from study.training.distributed import PeerLost
-from study.training.pretrain import pretrain
-from study.training.ranks import Place, launched_place
+from study.training import ranks
+from study.training.pretrain import build_objective, pretrain
+from study.training.ranks import PeerLost, Place, launched_place
 from tests.launch.processes import checkpoints, has_ended, sets, start, status_of, wait_until
 from tests.tiny import refusal, run_json, write_sweep
 from tests.weights import assert_same_run, weights_in
 
 TWO = {"runtime.devices": 2, "train.pair_groups": 2}
 LONG = {"train.tokens": 40_000, "runtime.checkpoint_seconds": 0}
+PLUGIN = """
+from torch import nn
+
+from study.config.fields import setting
+from study.objectives.losses import Loss
+from study.objectives.mlm import OBJECTIVE as Masked
+
+
+class Parity(Masked):
+    class Settings:
+        weight: float = setting(1.0, "Weight of guessing whether a hidden token's id is odd.")
+
+    def __init__(self, network, config):
+        super().__init__(network, config)
+        self.head = nn.Linear(network.encoder.shape.hidden_size, 2)
+        self.unused = nn.Linear(2, 2)
+
+    def losses(self, encoded):
+        odd = encoded.packed.target_ids % 2
+        total = nn.functional.cross_entropy(self.head(encoded.at_targets), odd, reduction="sum")
+        parity = Loss(total, "predicted_tokens", self.settings.weight)
+        return super().losses(encoded) | {"parity_loss": parity}
+
+
+OBJECTIVE = Parity
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -36,11 +66,26 @@ def free_port():
         return server.getsockname()[1]
 
 
-def start_nodes(*words):
+def start_nodes(*words, folders=(".", ".")):
     """Two "nodes" of one device, told who they are as torchrun would tell them."""
     shared = {"WORLD_SIZE": 2, "LOCAL_RANK": 0, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     words = ("train", *sets({"runtime.nodes": 2, "train.pair_groups": 2, "probe.boundaries": 0}), *words)
-    return [start(*words, log=f"rank-{rank}.log", RANK=rank, **shared) for rank in range(2)]
+    nodes = []
+    for rank, folder in enumerate(folders):
+        with contextlib.chdir(folder):
+            nodes.append(start(*words, log=f"rank-{rank}.log", RANK=rank, **shared))
+    return nodes
+
+
+def own_weights_in(folder):
+    path = Path(folder, "model", "objective.safetensors")
+    return load_file(path) if path.exists() else {}
+
+
+def kill_the_peers(point):
+    for peer in multiprocessing.active_children():
+        peer.kill()
+        peer.join()
 
 
 @pytest.mark.parametrize(
@@ -70,10 +115,37 @@ def test_devices_and_accumulation_match_one_process(arm, tiny_config, tiny_corpu
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.parametrize(
+    ("arm", "own_head"),
+    [
+        ({"objective.token": "clm"}, None),
+        ({"objective.token": "clm-then-mlm"}, None),
+        ({"objective.token": "rtd"}, "detector.2.weight"),
+        ({"objective.pair": "three-way"}, "pair.head.classifier.weight"),
+        ({"objective.pair": "contrastive"}, "pair.head.maps"),
+        ({"objective.token": "parity", "objective.parity.weight": 3}, "head.weight"),
+    ],
+    ids=["clm", "clm-then-mlm", "rtd", "three-way", "contrastive", "plugin"],
+)
+def test_an_objective_takes_the_same_steps_on_two_processes(arm, own_head, tiny_config, tiny_corpus):
+    Path("plugins/objectives").mkdir(parents=True)
+    Path("plugins/objectives/parity.py").write_text(PLUGIN)
+    arm = {"objective.pair": "none", "train.pair_groups": 2, "train.tokens": 3000} | arm
+    alone = pretrain(tiny_config(arm), tiny_corpus, Path("alone"))
+    shared = pretrain(tiny_config(arm | TWO), tiny_corpus, Path("shared"))
+    assert_same_run("alone", "shared")
+    assert shared.curves == [pytest.approx(point, abs=1e-3) for point in alone.curves]
+    torch.testing.assert_close(own_weights_in("shared"), own_weights_in("alone"), atol=1e-4, rtol=0)
+    if own_head:
+        untrained = build_objective(tiny_config(arm), tiny_corpus).get_parameter(own_head)
+        assert (own_weights_in("shared")[own_head] - untrained).abs().max() > 1e-3
+
+
 def test_three_processes_stop_together_and_resume_bit_for_bit(tiny_config, tiny_corpus):
-    config = tiny_config({"runtime.devices": 3, "train.pair_groups": 3, "model.dropout": 0.1})
+    config, steps = tiny_config({"runtime.devices": 3, "train.pair_groups": 3, "model.dropout": 0.1}), []
 
     def terminate_everyone(point):
+        steps.append(point["step"])
         if point["step"] == 4:
             for process in (*multiprocessing.active_children(), multiprocessing.current_process()):
                 os.kill(process.pid, signal.SIGTERM)
@@ -81,22 +153,40 @@ def test_three_processes_stop_together_and_resume_bit_for_bit(tiny_config, tiny_
     pretrain(config, tiny_corpus, Path("unbroken"))
     with pytest.raises(SystemExit, match="143"):
         pretrain(config, tiny_corpus, Path("stopped"), terminate_everyone)
-    assert not multiprocessing.active_children()
-    steps = []
-    pretrain(config, tiny_corpus, Path("stopped"), lambda point: steps.append(point["step"]))
-    assert steps[0] == 5
+    assert steps[-1] == 4 and not multiprocessing.active_children()
+    pretrain(config, tiny_corpus, Path("stopped"), terminate_everyone)
+    assert steps == list(range(1, 11))
     assert weights_in("unbroken").equal(weights_in("stopped"))
 
 
-def test_a_dead_peer_fails_the_run(tiny_config, tiny_corpus):
-    def kill_the_peer(point):
-        for peer in multiprocessing.active_children():
-            peer.kill()
-            peer.join()
+def prune(point):
+    raise LookupError("pruned")
 
-    with pytest.raises(PeerLost, match="process 1 of this run ended with status -9"):
-        pretrain(tiny_config(TWO), tiny_corpus, Path("run"), kill_the_peer)
-    assert not torch.distributed.is_initialized()
+
+@pytest.mark.parametrize(("on_point", "error"), [(kill_the_peers, PeerLost), (prune, LookupError)])
+def test_a_failed_run_leaves_its_process_as_it_was(on_point, error, tiny_config, tiny_corpus, monkeypatch):
+    """A worker goes on to its next trial."""
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    with pytest.raises(error):
+        pretrain(tiny_config(TWO | {"runtime.threads": 3}), tiny_corpus, Path("run"), on_point)
+    assert not torch.distributed.is_initialized() and not multiprocessing.active_children()
+    assert not {"RANK", "OMP_NUM_THREADS"} & os.environ.keys()
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    assert threads == 3
+
+
+def test_a_dead_peer_ends_a_process_that_is_stuck(tiny_config, tiny_corpus, monkeypatch):
+    statuses = queue.SimpleQueue()
+    monkeypatch.setattr(os, "_exit", statuses.put)
+    monkeypatch.setattr(ranks, "SECONDS_TO_NOTICE_A_DEATH", 0)
+
+    def hang(point):
+        kill_the_peers(point)
+        sys.exit(statuses.get(timeout=300))
+
+    with pytest.raises(SystemExit, match="2"):
+        pretrain(tiny_config(TWO), tiny_corpus, Path("run"), hang)
 
 
 def test_a_launchers_worker_starts_its_own_peers_on_loopback_and_they_die_with_it(tiny_workspace):
@@ -137,7 +227,12 @@ def test_two_nodes_under_torchrun_match_one_process(tiny_workspace, capsys):
 
 @pytest.mark.parametrize(
     ("victim", "number", "statuses"),
-    [(0, signal.SIGTERM, [143, 0]), (0, signal.SIGKILL, [-9, 1]), (1, signal.SIGKILL, [2, -9])],
+    [
+        (0, signal.SIGINT, [130, 0]),
+        (1, signal.SIGTERM, [143, 0]),
+        (0, signal.SIGKILL, [-9, 2]),
+        (1, signal.SIGKILL, [2, -9]),
+    ],
 )
 def test_when_one_node_ends_so_does_the_other(victim, number, statuses, tiny_workspace):
     nodes = start_nodes(*sets(LONG | {"train.tokens": "5M"}))
@@ -158,6 +253,17 @@ def test_nodes_all_leave_when_the_run_diverges_or_is_already_done(tiny_workspace
     assert "Starting" not in Path("rank-1.log").read_text()
 
 
+def test_nodes_that_see_different_checkpoints_are_refused(tiny_workspace):
+    shutil.copytree(tiny_workspace, "elsewhere")
+    nodes = start_nodes(*sets(LONG | {"train.tokens": "5M"}), folders=(".", "elsewhere"))
+    wait_until(checkpoints)
+    nodes[0].terminate()
+    assert list(map(status_of, nodes)) == [143, 0]
+    nodes = start_nodes(*sets(LONG | {"train.tokens": "5M"}), folders=(".", "elsewhere"))
+    assert list(map(status_of, nodes)) == [2, 2]
+    assert "must share one workspace" in Path("rank-0.log").read_text()
+
+
 def test_several_nodes_need_a_launcher(tiny_workspace, capsys):
     settings = sets({"runtime.nodes": 2, "train.pair_groups": 2})
     for command in (["train"], ["sweep", "pair-objective"]):
@@ -168,7 +274,10 @@ def test_a_place_comes_from_srun_only_if_the_run_has_several_processes(monkeypat
     task = {"JOB_ID": 7, "STEP_ID": 0, "STEP_NUM_TASKS": 2, "PROCID": 1, "LOCALID": 1}
     for name, value in task.items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))
-    assert launched_place(RuntimeSettings(devices=2)) == Place(1, 1, 2, "127.0.0.1", 15_007)
+    assert launched_place(RuntimeSettings(devices=2)) == Place(1, "127.0.0.1", 15_007)
     assert launched_place(RuntimeSettings()) is None
     with pytest.raises(StudyError, match="ask for 4 processes .* process 1 of 2"):
         launched_place(RuntimeSettings(devices=4))
+    monkeypatch.setenv("SLURM_LOCALID", "0")
+    monkeypatch.setenv("SLURM_STEP_NODELIST", "gpu[07,09]")
+    assert launched_place(RuntimeSettings(nodes=2)) == Place(1, "gpu07", 15_007)
