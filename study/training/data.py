@@ -20,9 +20,7 @@ from study.formats.examples import Examples
 from study.formats.rows import Rows, documents_at, make_format
 from study.model.packed import CPU_BLOCK_COST, GPU_BLOCK_COST, Batch, pack
 from study.objectives.base import Objective
-
-# A smaller step is built in less time than it takes to pass it between processes.
-TOKENS_WORTH_A_LOADER = 32_768
+from study.training.ranks import ignore_stop_signals
 
 
 class Parts(Dataset[Batch]):
@@ -87,7 +85,7 @@ class FormatDataModule(lightning.LightningDataModule):
         parts, on_gpu = self.parts, self.trainer.strategy.root_device.type == "cuda"
         parts.rank, parts.world_size = self.trainer.global_rank, self.trainer.world_size
         parts.block_cost = GPU_BLOCK_COST if on_gpu else CPU_BLOCK_COST
-        if not on_gpu or parts.config.train.tokens_per_step < TOKENS_WORTH_A_LOADER:
+        if not is_worth_a_worker(parts.config.train.tokens_per_step, on_gpu):
             return DataLoader(parts, batch_size=None, collate_fn=_unchanged)
         return DataLoader(
             parts,
@@ -95,7 +93,8 @@ class FormatDataModule(lightning.LightningDataModule):
             collate_fn=_unchanged,
             num_workers=1,
             multiprocessing_context="fork",
-            pin_memory=True,
+            pin_memory=on_gpu,
+            worker_init_fn=lambda worker: ignore_stop_signals(),
         )
 
     def val_dataloader(self) -> DataLoader[Batch]:
@@ -103,6 +102,11 @@ class FormatDataModule(lightning.LightningDataModule):
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
         return batch.to(device)
+
+
+def is_worth_a_worker(tokens_per_step: int, on_gpu: bool) -> bool:
+    """A smaller step is built in less time than it takes to pass it between processes."""
+    return on_gpu and tokens_per_step >= 32_768
 
 
 def data_module(

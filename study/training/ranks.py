@@ -116,13 +116,19 @@ def launched_place(runtime: RuntimeSettings) -> Place | None:
     return Place(rank, address if address and runtime.nodes > 1 else LOOPBACK, port)
 
 
+def ignore_stop_signals() -> None:
+    """They may go to a whole job, and rank 0 needs its peers and loaders to finish the step that it saves."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+
+
 def _follow(config: Config, place: Place) -> None:
     from torch import distributed
 
     from study.training.evaluation import Diverged
 
     with _met(config, place):
-        _ignore_signals()
+        ignore_stop_signals()
         while True:
             work: list[Any] = [None]
             try:
@@ -191,7 +197,7 @@ def _own_peers(config: Config) -> Iterator[None]:
 
 
 def _peer(config: Config, place: Place, environment: dict[str, str]) -> None:
-    _ignore_signals()
+    ignore_stop_signals()
     os.environ.clear()
     os.environ.update(environment)
     parent = multiprocessing.parent_process()
@@ -236,12 +242,6 @@ def _listen(place: Place) -> socket.socket | None:
 
 def _is_loopback(address: str) -> bool:
     return address == "localhost" or address.startswith("127.")
-
-
-def _ignore_signals() -> None:
-    """Rank 0 needs its peers to finish the step that it saves."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
 
 
 @contextmanager

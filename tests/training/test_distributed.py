@@ -19,7 +19,8 @@ from safetensors.torch import load_file
 
 from study.config.schema import RuntimeSettings
 from study.errors import StudyError
-from study.training import ranks
+from study.launch.worker import PRELOAD
+from study.training import data, ranks
 from study.training.pretrain import build_objective, pretrain
 from study.training.ranks import PeerLost, Place, launched_place
 from tests.launch.processes import checkpoints, has_ended, sets, start, status_of, wait_until
@@ -157,6 +158,31 @@ def test_three_processes_stop_together_and_resume_bit_for_bit(tiny_config, tiny_
     pretrain(config, tiny_corpus, Path("stopped"), terminate_everyone)
     assert steps == list(range(1, 11))
     assert weights_in("unbroken").equal(weights_in("stopped"))
+
+
+def terminate_the_process_group(config, corpus):
+    def at_step_four(point):
+        if point["step"] == 4:
+            (worker,) = multiprocessing.active_children()
+            Path("worker.pid").write_text(str(worker.pid))
+            subprocess.run(["sh", "-c", "trap '' TERM; kill -TERM 0"], check=True)
+            worker.join(1)  # if it dies of that, torch raises here
+
+    os.setpgid(0, 0)
+    data.is_worth_a_worker = lambda *arguments: True
+    pretrain(config, corpus, Path("stopped"), at_step_four)
+
+
+def test_a_loaders_worker_outlives_a_signal_to_the_process_group(tiny_config, tiny_corpus):
+    config, steps, context = tiny_config(), [], multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(PRELOAD)
+    process = context.Process(target=terminate_the_process_group, args=(config, tiny_corpus))
+    process.start()
+    assert status_of(process) == 143
+    assert not psutil.pid_exists(int(Path("worker.pid").read_text()))
+    pretrain(config, tiny_corpus, Path("unbroken"))
+    pretrain(config, tiny_corpus, Path("stopped"), lambda point: steps.append(point["step"]))
+    assert steps[0] == 5 and weights_in("unbroken").equal(weights_in("stopped"))
 
 
 def prune(point):
