@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -132,6 +133,25 @@ def test_one_run_spans_the_tasks_of_a_job_and_a_second_launch_only_follows_it(sl
     assert queued() == {first[folder]}
     assert run_json(capsys, *words)["failed"] == []
     assert submitted() == first and "NumTasks=2" in ask("scontrol", "show", "job", first[folder])
+    assert_same_run(folder, "reference")
+
+
+def test_srun_spreads_a_run_over_its_tasks(slurm, capsys):
+    words = ("train", *sets(QUICK | {"train.pair_groups": 2}))
+    folder = Path(run_json(capsys, *words)["run_dir"])
+    folder.rename("reference")
+    command = [
+        "srun",
+        "--ntasks=2",
+        sys.executable,
+        "-m",
+        "study",
+        *words,
+        "--set=runtime.devices=2",
+        "--json",
+    ]
+    printed = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=600).stdout
+    assert json.loads(printed)["run_dir"] == str(folder)
     assert_same_run(folder, "reference")
 
 
