@@ -1,15 +1,18 @@
 """study finetune: fine-tune and score one model on one task."""
 
 import argparse
+import json
 import logging
 import time
 from pathlib import Path
+from typing import Any
 
+from study import registry
 from study.cli.common import Output, add_settings
 from study.cli.score import measure_table
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
-from study.files.atomic import write_json
+from study.files.atomic import write_bytes
 from study.records import StepResult
 
 EXAMPLE = "study finetune google/bert_uncased_L-2_H-128_A-2 --task rotten-tomatoes"
@@ -20,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--task",
         required=True,
-        help="sst2, mnli, squad1, squad2, squad2-resplit, race, rotten-tomatoes, or one of your own",
+        help=f"{', '.join(registry.built_in(registry.TASK))}, or one of your own",
     )
     parser.add_argument(
         "--predictions", metavar="FILE", type=Path, help="write the answers here, for `study score`"
@@ -32,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Output:
     from study.records import find_run
     from study.runs import config_for_model, record_task
-    from study.tasks.catalog import fit_to_encoder, task_name
+    from study.tasks.catalog import fit_to_encoder, get_task, task_name
     from study.tasks.finetune import check_task, finetune
 
     config = config_for_model(arguments.model, read_params(), read_overrides(arguments.set))
@@ -46,12 +49,15 @@ def run(arguments: argparse.Namespace) -> Output:
     model = load_model(arguments.model, trust_remote_code=arguments.trust_remote_code)
     if not find_run(arguments.model):
         config = fit_to_encoder(config, name, model.hidden_size, model.trained_length)
-    predictions: dict[str, str] = {}
+    predictions: dict[str, Any] = {}
     started = time.monotonic()
     result = finetune(model, config, name, on_validation=_log_validation, on_predictions=predictions.update)
     record = record_task(arguments.model, config, name, result, time.monotonic() - started)
     if arguments.predictions:
-        write_json(arguments.predictions, predictions, indent=1)
+        encoding = get_task(config, name).settings.encoding
+        # `study score` will read it in the task's encoding, which may lack some characters.
+        text = json.dumps(predictions, indent=1, ensure_ascii=bool(encoding))
+        write_bytes(arguments.predictions, f"{text}\n".encode(encoding or "utf-8"))
     return _output(model.name, name, result, record)
 
 

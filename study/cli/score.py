@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from analysis.records import Measure
 from study.cli.common import Output, add_settings, config_from, table
-from study.tasks.catalog import get_task
+from study.tasks.catalog import get_task, warn_of_ignored
 from study.tasks.classification import Classification
 from study.tasks.scoring import measures_of, read_predictions, score_answers
 from study.tasks.sources import existing
@@ -15,7 +15,7 @@ EXAMPLE = "study score squad1 --gold dev-v1.1.json --predictions predictions.jso
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("task", metavar="TASK", help="sst2, mnli, squad1, squad2, race, or any other task")
+    parser.add_argument("task", metavar="TASK", help="sst2, cola, stsb, squad1, race, or any other task")
     parser.add_argument(
         "--gold", metavar="FILE", help="the right answers (default: the split that `study finetune` reports)"
     )
@@ -27,10 +27,12 @@ def run(arguments: argparse.Namespace) -> Output:
     config = config_from(arguments)
     predictions = existing(arguments.predictions, "--predictions")
     if arguments.gold:
-        task = get_task(config, arguments.task)
+        gold = existing(arguments.gold, "--gold")
+        task = get_task(config, arguments.task, gold)
+        warn_of_ignored(task, [gold])
         if isinstance(task, Classification) and not task.labels and task.settings.train:
             task.read(existing(task.settings.train, f"tasks.{task.name}.train"), "train")  # for its labels
-        split = read_split(task, existing(arguments.gold, "--gold"), "dev")
+        split = read_split(task, gold, "dev")
     else:
         data = load_data(config, arguments.task)
         task, split = data.task, data.dev
@@ -44,8 +46,8 @@ def run(arguments: argparse.Namespace) -> Output:
 
 
 def measure_table(measures: Mapping[str, Measure]) -> str:
-    rows = [
-        (metric, f"{measure.value:.2f}", f"{measure.trivial:.2f}", f"{len(measure.scores):,}")
-        for metric, measure in measures.items()
-    ]
+    rows = []
+    for metric, measure in measures.items():
+        form = "z.4f" if measure.unit == "nats" else "z.2f"
+        rows.append((metric, format(measure.value, form), format(measure.trivial, form), f"{measure.size:,}"))
     return table(("metric", "score", "trivial", "examples"), rows)

@@ -54,7 +54,15 @@ class TaskSettings(RecipeSettings):
         "", "The file or folder whose scores are reported. Without one, your own task holds out a fifth."
     )
     title: str = setting("", "The name that tables print.")
-    text_column: str = setting("", "In a classification task, the column of the text. Empty finds it.")
+    encoding: str = setting("", "Of its files and of predictions for it, such as cp1250. Empty guesses it.")
+    kind: str = setting(
+        "auto",
+        "Whether the labels of your own task are classes or scores; `auto` goes by the training file.",
+        choices=("auto", "classification", "regression"),
+    )
+    text_column: str = setting(
+        "", "The column of the text: its name, or without a header its number from 1. Empty finds it."
+    )
     pair_column: str = setting("", "The column of a second text, if there is one.")
     label_column: str = setting("", "The column of the label. Empty finds it.")
     id_column: str = setting("", "The column that names an example. Empty numbers the rows from 0.")

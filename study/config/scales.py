@@ -63,6 +63,8 @@ _SMALL_RECIPES: dict[str, dict[str, float]] = {
     "squad2": {"train_examples": 4000},
     "squad2-resplit": {"train_examples": 4000},
     "race": {"train_examples": 3000, "batch_size": 16},
+    **{name: {"epochs": 3} for name in ("cola", "mrpc", "stsb", "rte", "wnli")},
+    **{name: {"train_examples": 30_000} for name in ("qqp", "qnli", "mnli-mismatched")},
 }
 # ALBERT's recipes, with its steps turned into epochs, and BERT's for any other task.
 _PAPER_RECIPES: dict[str, dict[str, float]] = {
@@ -74,6 +76,7 @@ _PAPER_RECIPES: dict[str, dict[str, float]] = {
     "squad2-resplit": {"learning_rate": 3e-5, "batch_size": 48},
     "race": {"epochs": 4.37, "warmup": 0.083},
 }
+_PAPER_RECIPES["mnli-mismatched"] = _PAPER_RECIPES["mnli"]
 TASK_RECIPES = {"demo": _SMALL_RECIPES, "small": _SMALL_RECIPES, "base": _PAPER_RECIPES}
 
 # With model.init, at any scale: the rates that suit a random start would erase what the checkpoint knows.

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from analysis.stats.set_metrics import SetMetric
 from study.config.finetune import FinetuneSettings, TaskSettings
 from study.errors import StudyError
 from study.registry import Component
@@ -27,6 +28,12 @@ class Example:
     start: int = 0  # of the first answer in an extractive task, in characters
 
 
+class Excerpt(str):
+    """An answer cut from a text. Its record holds the offsets alone."""
+
+    offsets: tuple[int, int]
+
+
 class Guess(NamedTuple):
     answer: str
     doubt: float = 0.0  # a task that abstains does so when this passes the threshold
@@ -39,6 +46,8 @@ def fingerprint(*texts: str) -> str:
 
 class Task(Component, ABC):
     primary = "accuracy"  # the metric that picks weights and heads the tables
+    set_metrics: Mapping[str, SetMetric] = {}  # those that are no mean over examples, by name
+    score_basis = ""  # in words, if a setting changes what its metrics mean
     abstains = False
     hub: Mapping[str, HubSplit] = {}  # by split: "train" and "dev"
     files: Mapping[str, Sequence[str]] = {}  # by split, the official names without their endings
@@ -78,6 +87,10 @@ class Task(Component, ABC):
         if not isinstance(given, str):
             raise StudyError(f"{place}: an answer must be text, not {given!r}.")
         return given
+
+    def answer_value(self, answer: str) -> Any:
+        """An answer as `set_metrics` take it. If this is a number, the record holds it too."""
+        return answer
 
     def score(self, example: Example, answer: str) -> dict[str, float]:
         """Each metric that applies to this example, from 0 to 100."""

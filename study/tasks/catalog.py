@@ -1,6 +1,9 @@
 """From a task's name to the task, its sources, the recipe that it really gets, and its identity."""
 
 import dataclasses
+import logging
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from study import registry
@@ -11,35 +14,87 @@ from study.config.schema import Config
 from study.errors import StudyError, suggestion
 from study.tasks.base import Task
 from study.tasks.classification import Classification
-from study.tasks.sources import Source, existing, find_named, source_digest
+from study.tasks.own import OwnClassification, OwnRegression, own_task
+from study.tasks.regression import Regression
+from study.tasks.sources import Source, existing, find_named, source_digest, unusual_encodings
+from study.tasks.table import TableTask
 
 _LEAST = {"learning_rate": 1e-12, "batch_size": 1, "epochs": 1e-6, "max_length": 8, "stride": 1}
 _RECIPE_WIDTH = {"demo": 64, "small": 64, "base": 768}
 _COLUMNS = ("text_column", "pair_column", "label_column", "id_column", "group_column")
+# Any other name was free in version 1, so a workspace may hold runs of a task of its own under it.
+_FIRST_NAMES = ("sst2", "mnli", "squad1", "squad2", "squad2-resplit", "race", "rotten-tomatoes")
+
+log = logging.getLogger(__name__)
 
 
-def get_task(config: Config, name: str) -> Task:
-    """A built-in task, a plugin, or a classification task that exists only as `tasks.NAME` settings."""
+def get_task(config: Config, name: str, gold: Path | None = None) -> Task:
+    """A built-in task, a plugin, or one that exists only as settings and a training file, or else `gold`."""
     name = task_name(config, name)
     entry, settings = registry.entries(registry.TASK).get(name), config.tasks.get(name, TaskSettings())
-    return (
-        entry.load()(name, entry.settings(config.components, settings))
-        if entry
-        else Classification(name, settings)
-    )
+    if entry is None or (_is_later(entry) and _defines_a_task(settings)):
+        task: Task = own_task(name, settings, gold)
+        if entry and issubclass(entry.load(), Regression) == isinstance(task, Regression):
+            task.set_metrics = entry.load().set_metrics
+        return task
+    task = entry.load()(name, entry.settings(config.components, settings))
+    if not isinstance(
+        task, {"classification": Classification, "regression": Regression}.get(settings.kind, Task)
+    ):
+        raise StudyError(
+            f"tasks.{name}.kind: {task.title} is no {settings.kind} task, and only the kind of a task that "
+            "settings alone define can be chosen."
+        )
+    return task
+
+
+def _defines_a_task(settings: TaskSettings) -> bool:
+    """A file with the names of its columns stays the user's own task, although its name is now ours too."""
+    columns = (settings.text_column, settings.pair_column, settings.label_column)
+    return bool(settings.train) and any(column and not column.isdecimal() for column in columns)
+
+
+def _is_later(entry: registry.Entry | None) -> bool:
+    return entry is not None and not entry.is_plugin and entry.name not in _FIRST_NAMES
+
+
+def _is_later_built_in(config: Config, name: str) -> bool:
+    entry, settings = registry.entries(registry.TASK).get(name), config.tasks.get(name, TaskSettings())
+    return _is_later(entry) and not _defines_a_task(settings)
+
+
+def warn_of_ignored(task: Task, sources: Sequence[Source | None]) -> None:
+    """Of a built-in task that settings displace, and of settings that it has no use for."""
+    if isinstance(task, OwnClassification | OwnRegression) and task.name in registry.built_in(registry.TASK):
+        log.info(
+            f"tasks.{task.name} names a file and its columns, so it is a task of your own, whose headline "
+            f"metric is {task.primary}. For the built-in task, leave the columns unset."
+        )
+    if type(task).__module__.startswith("study.tasks."):  # a plugin may read any
+        ignored = [*_COLUMNS] * (not isinstance(task, TableTask))
+        ignored += ["labels"] * (not isinstance(task, Classification))
+        ignored += ["encoding"] * (not any(isinstance(source, Path) for source in sources))
+        for key in ignored:
+            if getattr(task.settings, key):
+                log.warning(f"tasks.{task.name}.{key} does not apply to this task, so it changes nothing.")
 
 
 def task_name(config: Config, given: str) -> str:
     """`SST-2` and `rotten_tomatoes` as the settings spell them."""
     known: dict[str, str] = {}
-    for name in [*registry.entries(registry.TASK), *config.tasks]:
+    entries = registry.entries(registry.TASK)
+    for name in [*entries, *config.tasks]:
         if (usual := known.setdefault(_squeezed(name), name)) != name:
-            raise StudyError(f"tasks.{name}: write this task's name as '{usual}'.")
+            if not (_is_later(entries.get(usual)) and (name in entries or config.tasks[name].train)):
+                raise StudyError(f"tasks.{name}: write this task's name as '{usual}'.")
+            known[_squeezed(name)] = name
+    if given in entries:
+        return given
     if _squeezed(given) in known:
         return known[_squeezed(given)]
     raise StudyError(
         f"'{given}' is not among the tasks: {', '.join(known.values())}.{suggestion(given, known.values())} "
-        f"A classification task of your own needs tasks.{spelling(given)}.train."
+        f"A task of your own needs tasks.{spelling(given)}.train."
     )
 
 
@@ -75,7 +130,8 @@ def _in_data_folder(given: str, task: Task, split: str) -> Source:
 def recipe_for(config: Config, name: str) -> FinetuneSettings:
     """`config.finetune` with nothing left unset."""
     recipes = TASK_RECIPES[config.scale]
-    values = recipes["*"] | recipes.get(name, {})
+    ours = name in _FIRST_NAMES or _is_later_built_in(config, name)
+    values = recipes["*"] | (recipes.get(name, {}) if ours else {})
     values["max_length"] = min(values["max_length"], config.input.max_length)
     layers = {"finetune": config.finetune, f"tasks.{name}": config.tasks.get(name, TaskSettings())}
     for field in dataclasses.fields(RecipeSettings):
@@ -125,10 +181,16 @@ def task_settings(config: Config, name: str) -> dict[str, Any]:
         if field not in ("tasks", "data")
     }
     values["task.name"] = task.name
+    encodings: set[str] = set()
     for split in ("train", "dev"):
         source = locate(config, task, split)
+        encodings |= unusual_encodings(source, task.settings.encoding) if source else set()
         values[f"task.{split}_digest"] = None if source is None else source_digest(source)
     values |= {f"task.{column}": getattr(task.settings, column) or None for column in _COLUMNS}
     values["task.labels"] = list(task.settings.labels) or None
+    # These three are None wherever version 1 did the same with the same files.
+    values["task.encoding"] = ", ".join(sorted(encodings)) or None
+    values["task.kind"] = "regression" if isinstance(task, Regression) else None
+    values["task.built_in"] = _is_later_built_in(config, task.name) or None
     entry = registry.entries(registry.TASK).get(task.name)
     return values | (entry.values(config.components) if entry else {})

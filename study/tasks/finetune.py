@@ -1,12 +1,16 @@
 """Fine-tune a pretrained encoder on a task, and shape the result for its record."""
 
+import math
 from collections.abc import Callable, Sequence
+from numbers import Real
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from study.config.schema import Config
 from study.records import StepResult
-from study.tasks.scoring import MetricScores, answers_at, measures_of, score_answers
+from study.tasks.base import Excerpt, Task
+from study.tasks.regression import Regression
+from study.tasks.scoring import LOG_LOSS, MetricScores, answers_at, measures_of, score_answers, trivial_scores
 from study.tasks.splits import TaskData, load_data
 
 if TYPE_CHECKING:
@@ -16,7 +20,9 @@ if TYPE_CHECKING:
 
 def check_task(config: Config, name: str) -> None:
     """Read and check the task's data, so that a bad row is found before any pretraining."""
-    load_data(config, name)
+    data = load_data(config, name)
+    if data.task.set_metrics:
+        trivial_scores(data.task, data.dev.examples)  # a metric may fail on a constant answer
 
 
 def finetune(
@@ -26,7 +32,7 @@ def finetune(
     *,
     on_validation: Callable[[int, float], None] | None = None,
     score_dev: bool = True,
-    on_predictions: Callable[[dict[str, str]], None] | None = None,
+    on_predictions: Callable[[dict[str, Any]], None] | None = None,
 ) -> StepResult:
     """Fine-tune copies of `model`, which stays as it is.
 
@@ -43,7 +49,8 @@ def finetune(
         measures = measures_of(data.task, data.dev, [_dev_scores(data, fitted) for fitted in repeats])
         if on_predictions:
             ids = [example.id for example in data.dev.examples]
-            on_predictions(dict(zip(ids, _dev_answers(repeats[0]), strict=True)))
+            written = float if isinstance(data.task, Regression) else str
+            on_predictions(dict(zip(ids, map(written, _dev_answers(repeats[0])), strict=True)))
     return StepResult(
         measures={f"{data.task.name}/{metric}": measure for metric, measure in measures.items()},
         details=_details(data, repeats, score_dev),
@@ -64,10 +71,24 @@ def _dev_scores(data: TaskData, fitted: "Fitted") -> MetricScores:
     if task.abstains and fitted.guesses:
         at_zero = score_answers(task, examples, answers_at(fitted.guesses, 0.0))
         scores[f"{task.primary}-at-zero"] = at_zero[task.primary]
+    if fitted.log_losses:
+        scores.setdefault(LOG_LOSS, dict(enumerate(fitted.log_losses)))
     return scores
 
 
+def _without_text(task: Task, answer: str) -> float | list[int] | None:
+    """Records are shared, and a data set's text may not be."""
+    if isinstance(answer, Excerpt):
+        return list(answer.offsets) if answer else None
+    value = task.answer_value(answer)
+    if not (isinstance(value, Real) and math.isfinite(value)):
+        return None
+    return value if isinstance(value, int) else float(value)
+
+
 def _details(data: TaskData, repeats: Sequence["Fitted"], score_dev: bool) -> dict[str, Any]:
+    answers = [_dev_answers(fitted) for fitted in repeats] if score_dev else [[]]
+    first, *later = ([_without_text(data.task, answer) for answer in each] for each in answers)
     return {
         "title": data.task.title,
         "primary": f"{data.task.name}/{data.task.primary}",
@@ -78,6 +99,8 @@ def _details(data: TaskData, repeats: Sequence["Fitted"], score_dev: bool) -> di
         "thresholds": [fitted.validation.threshold for fitted in repeats] if data.task.abstains else None,
         "diverged_repeats": sum(fitted.diverged for fitted in repeats),
         "example_ids": [example.id for example in data.dev.examples] if score_dev else [],
+        "predictions": first,
+        "later_predictions": later,
     }
 
 

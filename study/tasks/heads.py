@@ -29,7 +29,8 @@ def collate(items: Sequence[Item], pad: int, device: torch.device) -> TaskBatch:
     ids = np.full(mask.shape, pad, dtype=np.int64)
     ids[mask] = [token for row in rows for token in row.ids]
     types = mask & (positions >= np.array([row.second_start for row in rows])[:, None])
-    arrays = (ids, types.astype(np.int64), mask, np.array([item.target for item in items], dtype=np.int64))
+    targets = np.array([item.target for item in items], dtype=items[0].target_dtype)
+    arrays = (ids, types.astype(np.int64), mask, targets)
     return TaskBatch(*(torch.from_numpy(array).to(device) for array in arrays))
 
 
@@ -51,6 +52,8 @@ def shuffled_batches(items: Sequence[Item], size: int, random: np.random.Generat
 class Head(nn.Module):
     """`forward(states, mask)` gives the logits of each item, with the classes on axis 1."""
 
+    untrained_loss = 0.0  # if known, it stands in for a first step that is lucky, in judging divergence
+
     def loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         return functional.cross_entropy(logits.float(), targets[:, 0])
 
@@ -71,6 +74,15 @@ class PooledHead(Head):
         else:
             pooled = states.masked_fill(~mask[..., None], 0).sum(1) / mask.sum(1, keepdim=True)
         return self.layers(pooled).reshape(-1, self.classes)
+
+
+class RegressionHead(PooledHead):
+    """One output, trained by squared error on targets with a variance of 1."""
+
+    untrained_loss = 1.0
+
+    def loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return functional.mse_loss(logits.float(), targets)
 
 
 class SpanHead(Head):
@@ -110,3 +122,13 @@ def predict(model: nn.Module, items: Sequence[Item], pad: int, batch_size: int) 
             logits[index] = output
     model.train(was_training)
     return logits
+
+
+def log_losses(head: Head, items: Sequence[Item], logits: Sequence[Any], examples: int) -> list[float] | None:
+    """Each example's cross-entropy in nats. None unless it is one item, trained as a choice of classes."""
+    if getattr(head.loss, "__func__", None) is not Head.loss or len(items) != examples:
+        return None
+    chosen = [(row.astype(float), int(item.target[0])) for item, row in zip(items, logits, strict=True)]
+    if not all(row.ndim == 1 and 0 <= target < len(row) for row, target in chosen):
+        return None
+    return [float(np.logaddexp.reduce(row) - row[target]) for row, target in chosen]

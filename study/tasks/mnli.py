@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from study.tasks.classification import Classification, plain_label
-from study.tasks.sources import HubSplit, PlacedValues, Source
+from study.tasks.glue import Glue, on_the_hub
+from study.tasks.sources import PlacedValues, Source
 
 logger = logging.getLogger(__name__)
 
 
-class Mnli(Classification):
+class Mnli(Glue, Classification):
     title = "MNLI-m"
     place = 2
     labels = ("entailment", "neutral", "contradiction")  # the Hub's order
@@ -19,16 +20,8 @@ class Mnli(Classification):
         "pair": ("sentence2", "hypothesis"),
         "label": ("gold_label", "label"),
     }
-    id_columns = ("idx", "index")
-    quoted_tsv = False
-    hub = {
-        "train": HubSplit("nyu-mll/glue", "mnli", "train"),
-        "dev": HubSplit("nyu-mll/glue", "mnli", "validation_matched"),
-    }
-    files = {
-        "train": ("train", "train-00000-of-00001"),
-        "dev": ("dev_matched", "validation_matched-00000-of-00001"),
-    }
+    hub = on_the_hub("mnli", "validation_matched")
+    files = {**Glue.files, "dev": ("dev_matched", "validation_matched-00000-of-00001")}
     official_sizes = {"train": 392_702, "dev": 9815}
     split_names = {"train": "train", "dev": "dev-matched"}
 

@@ -41,7 +41,7 @@ class Race(Task):
         """An example's id is its passage's and its number there, from 0: `high63.txt-0`."""
         examples = []
         asked: Counter[str] = Counter()
-        for place, values in _records(source):
+        for place, values in _records(source, self.settings.encoding):
             article = field(values, "article", str, place)
             passage = fingerprint(article)
             name = str(values.get("id") or values.get("example_id") or passage)
@@ -60,6 +60,9 @@ class Race(Task):
         if letter not in LETTERS:
             raise StudyError(f"{place}: {given!r:.60} is not an answer of {self.name}, which has A, B, C, D.")
         return letter
+
+    def answer_value(self, answer: str) -> Any:
+        return LETTERS.index(answer) if answer in LETTERS else answer
 
     def encode(self, examples: Sequence[Example], layout: Layout) -> list[Item]:
         choices = [[with_option(each.texts[1], option) for option in each.texts[2:]] for each in examples]
@@ -85,13 +88,13 @@ class Race(Task):
         return [Guess(LETTERS[int(row.argmax())]) for row in logits]
 
 
-def _records(source: Source) -> Iterator[PlacedValues]:
+def _records(source: Source, encoding: str) -> Iterator[PlacedValues]:
     """The official release has one JSON object in each .txt file."""
     for part in parts_of(source):
         if isinstance(part, Path) and plain_suffix(part) == ".txt":
-            yield str(part), read_json(part)
+            yield str(part), read_json(part, encoding)
         else:
-            yield from records(part, [["article"], ["options"]], _OTHER_COLUMNS)
+            yield from records(part, [["article"], ["options"]], _OTHER_COLUMNS, encoding=encoding)
 
 
 def _questions(values: Mapping[str, Any], place: str) -> Iterator[tuple[str, str, list[str], Any]]:

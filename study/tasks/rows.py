@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 
 class Row(NamedTuple):
@@ -17,7 +17,8 @@ class Item:
 
     example: int  # its index among the examples that were encoded
     rows: tuple[Row, ...]
-    target: tuple[int, ...]  # the class, or the answer's first and last position
+    target: tuple[Any, ...]  # the class, or the answer's first and last position
+    target_dtype: ClassVar[str] = "int64"
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,12 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from statistics import fmean
+from typing import Any
+
+import numpy as np
 
 from analysis.records import Measure
+from analysis.stats.set_metrics import Column
 from study.errors import StudyError
 from study.records import digest
 from study.tasks.base import Example, Guess, Task
@@ -17,16 +21,49 @@ from study.tasks.splits import TaskSplit
 
 logger = logging.getLogger(__name__)
 _CONSTANTS_TRIED = 10
+LOG_LOSS = "log-loss"
 
 MetricScores = dict[str, dict[int, float]]  # by metric, then by the index of each example to which it applies
 
 
 def score_answers(task: Task, examples: Sequence[Example], answers: Sequence[str]) -> MetricScores:
+    whole = {
+        name: dict(enumerate(metric.by_example(*_columns(task, examples, answers)).tolist()))
+        for name, metric in task.set_metrics.items()
+    }
+    return whole | _score_each(task, examples, answers)
+
+
+def primary_score(task: Task, examples: Sequence[Example], answers: Sequence[str]) -> float:
+    if metric := task.set_metrics.get(task.primary):
+        return _finite(metric.of(*_columns(task, examples, answers)), task, task.primary)
+    scores = _score_each(task, examples, answers)
+    if task.primary not in scores:
+        known = ", ".join([*task.set_metrics, *scores])
+        raise StudyError(f"{task.name}: its primary metric, '{task.primary}', is not among {known}.")
+    return fmean(_finite(score, task, task.primary) for score in scores[task.primary].values())
+
+
+def _score_each(task: Task, examples: Sequence[Example], answers: Sequence[str]) -> MetricScores:
     scores: MetricScores = defaultdict(dict)
     for index, (example, answer) in enumerate(zip(examples, answers, strict=True)):
         for metric, score in task.score(example, answer).items():
             scores[metric][index] = score
     return dict(scores)
+
+
+def _columns(task: Task, examples: Sequence[Example], answers: Sequence[str]) -> list[Column]:
+    gold = [example.answers[0] if example.answers else "" for example in examples]
+    return [np.array([task.answer_value(answer) for answer in side]) for side in (gold, answers)]
+
+
+def _finite(score: Any, task: Task, metric: str) -> float:
+    if score is None or not math.isfinite(score):
+        raise StudyError(
+            f"{task.name}: its metric '{metric}' gave {score}, which is no score. "
+            "A metric must give a number for any answers, even if they are all the same."
+        )
+    return float(score)
 
 
 def answers_at(guesses: Sequence[Guess], threshold: float | None) -> list[str]:
@@ -55,11 +92,17 @@ def best_threshold(task: Task, examples: Sequence[Example], guesses: Sequence[Gu
 
 def trivial_scores(task: Task, examples: Sequence[Example]) -> dict[str, float]:
     """For each metric, the best of always giving one common answer, or none."""
-    common = Counter(answer for example in examples for answer in dict.fromkeys(example.answers))
+    counts = Counter(answer for example in examples for answer in dict.fromkeys(example.answers))
+    common = [answer for answer, _ in counts.most_common(_CONSTANTS_TRIED)]
     best: dict[str, float] = defaultdict(float)
-    for constant in ["", *(answer for answer, _ in common.most_common(_CONSTANTS_TRIED))]:
-        for metric, scores in score_answers(task, examples, [constant] * len(examples)).items():
+    for constant in ["", *common]:
+        for metric, scores in _score_each(task, examples, [constant] * len(examples)).items():
             best[metric] = max(best[metric], round(fmean(scores.values()), 4))
+    for name, whole in task.set_metrics.items():
+        found = (whole.of(*_columns(task, examples, [each] * len(examples))) for each in common or [""])
+        best[name] = round(max(_finite(score, task, name) for score in found), 4)
+    shares = np.array(list(counts.values())) / counts.total()
+    best.setdefault(LOG_LOSS, round(float(shares @ np.log(1 / shares)), 4))  # of the answers' frequencies
     return best
 
 
@@ -71,18 +114,27 @@ def measures_of(task: Task, split: TaskSplit, repeats: Sequence[MetricScores]) -
         examples = [split.examples[index] for index in first]
         numbers: dict[str, int] = {}
         measures[metric] = Measure(
-            scores=[fmean(repeat[metric][index] for repeat in repeats) for index in first],
+            scores=[fmean(_finite(each[metric][index], task, metric) for each in repeats) for index in first],
             clusters=[numbers.setdefault(example.passage, len(numbers)) for example in examples],
             examples=digest([example.texts, example.answers] for example in examples),
             split=split.name,
             trivial=trivial[metric.removesuffix("-at-zero")],
+            basis=task.score_basis,
+            **_described(task, metric),
         )
     return measures
 
 
+def _described(task: Task, metric: str) -> dict[str, Any]:
+    if whole := task.set_metrics.get(metric):
+        title = f"{task.title} {whole.title or metric}"
+        return {"title": title, "unit": whole.unit, "higher_is_better": True, "margin": whole.margin}
+    return {"unit": "nats"} if metric == LOG_LOSS else {}
+
+
 def read_predictions(path: Path, task: Task, examples: Sequence[Example]) -> list[str]:
     """The answer to each example, from a JSON object of id to answer. A missing one is an error."""
-    given = read_json(path)
+    given = read_json(path, task.settings.encoding)
     if not isinstance(given, Mapping):
         raise StudyError(
             f'{path}: must be one JSON object of id to answer, such as {{"{examples[0].id}": "..."}}.'

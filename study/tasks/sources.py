@@ -1,15 +1,16 @@
 """Where a split comes from, and its rows, whether from a file or through `datasets`."""
 
+import codecs
+import contextlib
 import functools
-import glob
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from study.errors import StudyError
-from study.files.tables import MissingColumn, match_columns, read_rows, unique_keys
-from study.files.text import file_digest, plain_suffix, read_text, visible_files
+from study.files.tables import MissingColumn, match_columns, read_rows, table_format, unique_keys
+from study.files.text import encoding_of, file_digest, plain_suffix, read_text, visible_files
 
 
 class HubSplit(NamedTuple):
@@ -57,29 +58,57 @@ def _cached_digest(path: Path, modified: int, size: int) -> str:
     return file_digest(path)[:16]
 
 
+def unusual_encodings(source: Source, given: str) -> frozenset[str]:
+    """Those of its files that are not UTF, ASCII or Windows-1252, which alone version 1 read rightly."""
+    if isinstance(source, HubSplit):
+        return frozenset()
+    return _cached_encodings(source, source_digest(source), given)
+
+
+@functools.cache
+def _cached_encodings(source: Path, digest: str, given: str) -> frozenset[str]:
+    found = set()
+    for path in visible_files(source) if source.is_dir() else [source]:
+        with contextlib.suppress(StudyError):  # a plugin may read what is not text; our readers refuse it
+            if table_format(path, given) != "parquet":
+                found.add(codecs.lookup(encoding_of(path, given)).name)
+    return frozenset(name for name in found if not name.startswith(("utf-", "ascii", "cp1252")))
+
+
 def records(
-    source: Source, required: Sequence[Sequence[str]], optional: Sequence[str] = (), *, quoting: bool = True
+    source: Source,
+    required: Sequence[Sequence[str]],
+    optional: Sequence[str] = (),
+    *,
+    quoting: bool = True,
+    encoding: str = "",
 ) -> Iterator[PlacedValues]:
-    """Each row of a split. A required column is given as the names that it may have, the usual one first."""
+    """Each row of a split. A required column is given as the names that it may have, the usual one first.
+
+    A last name that is a number says where the column stands in a file without a header.
+    """
     for part in parts_of(source):
         try:
-            yield from _rows(part, [names[0] for names in required], optional, quoting)
+            yield from _rows(part, [names[0] for names in required], optional, quoting, encoding)
         except MissingColumn as error:
             present = match_columns(
                 str(part), error.found, (), [name for names in required for name in names]
             )
             chosen = [next((name for name in names if name in present), names[0]) for names in required]
+            if not present and all(names[-1].isdecimal() for names in required):
+                chosen = [names[-1] for names in required]
             if chosen == [names[0] for names in required]:
                 raise
-            yield from _rows(part, chosen, optional, quoting)
+            yield from _rows(part, chosen, optional, quoting, encoding)
 
 
 def _rows(
-    part: Source, required: Sequence[str], optional: Sequence[str], quoting: bool
+    part: Source, required: Sequence[str], optional: Sequence[str], quoting: bool, encoding: str
 ) -> Iterator[PlacedValues]:
-    if isinstance(part, Path) and plain_suffix(part) != ".parquet":
+    if isinstance(part, Path):
         quoting = quoting or plain_suffix(part) == ".csv"
-        yield from ((row.place, row.values) for row in read_rows(part, required, optional, quoting=quoting))
+        rows = read_rows(part, required, optional, quoting=quoting, encoding=encoding)
+        yield from ((row.place, row.values) for row in rows)
         return
     table = _load_dataset(part)
     found = table.column_names
@@ -88,25 +117,23 @@ def _rows(
         yield f"{part}, row {number}", {name: row[found[index]] for name, index in positions.items()}
 
 
-def _load_dataset(source: Source) -> Any:
+def _load_dataset(source: HubSplit) -> Any:
     import datasets
 
     try:
-        if isinstance(source, HubSplit):
-            return datasets.load_dataset(source.repository, source.subset, split=source.split)
-        return datasets.Dataset.from_parquet(glob.escape(str(source.resolve())))
+        return datasets.load_dataset(source.repository, source.subset, split=source.split)
     except Exception as error:  # datasets, pyarrow and the Hub's client each have errors of their own
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        advice = " Without the Hub, set finetune.data, or tasks.NAME.train and tasks.NAME.dev."
         raise StudyError(
-            f"{source}: cannot be loaded ({cause}).{advice * isinstance(source, HubSplit)}"
+            f"{source}: cannot be loaded ({cause}). "
+            "Without the Hub, set finetune.data, or tasks.NAME.train and tasks.NAME.dev."
         ) from error
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, encoding: str = "") -> Any:
     """The one JSON value that a file holds."""
     try:
-        return json.loads(read_text(path), object_pairs_hook=unique_keys)
+        return json.loads(read_text(path, encoding), object_pairs_hook=unique_keys)
     except json.JSONDecodeError as error:
         raise StudyError(
             f"{path}, line {error.lineno}, column {error.colno}: not JSON: {error.msg}."

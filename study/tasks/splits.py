@@ -11,7 +11,7 @@ from study.config.schema import Config
 from study.errors import StudyError
 from study.records import digest
 from study.tasks.base import Example, Task, fingerprint
-from study.tasks.catalog import get_task, locate, recipe_for, task_settings
+from study.tasks.catalog import get_task, locate, recipe_for, task_settings, warn_of_ignored
 from study.tasks.sources import Source
 
 VALIDATION_SHARE = 0.1
@@ -47,7 +47,7 @@ def load_data(config: Config, name: str) -> TaskData:
         for key, value in task_settings(config, name).items()
         if key.startswith(("task.", "tasks."))
     }
-    key = digest([data, sizes, task.title, id(type(task))])
+    key = digest([data, sizes, task.title, task.settings.encoding, task.settings.kind, id(type(task))])
     if key not in _loaded:
         if len(_loaded) >= _KEPT_IN_MEMORY:
             del _loaded[next(iter(_loaded))]
@@ -58,6 +58,7 @@ def load_data(config: Config, name: str) -> TaskData:
 def _load(config: Config, task: Task, train_size: int, validation_size: int, dev_size: int) -> TaskData:
     train_source, dev_source = locate(config, task, "train"), locate(config, task, "dev")
     assert train_source is not None
+    warn_of_ignored(task, [train_source, dev_source])
     train = read_split(task, train_source, "train")
     if dev_source is None:
         rest, held_out = cut_off(train.examples, HELD_OUT_SHARE * len(train.examples), "dev")

@@ -4,14 +4,17 @@ The files are nested JSON or the Hub's flat columns. An example's texts are (que
 """
 
 import functools
+import logging
 import re
 import string
+import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from study.config.finetune import FinetuneSettings
+from study.config.fields import setting
+from study.config.finetune import FinetuneSettings, TaskSettings
 from study.errors import StudyError
 from study.files.text import open_text, plain_suffix
 from study.tasks.base import Example, Guess, Task, fingerprint
@@ -24,18 +27,43 @@ if TYPE_CHECKING:
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(a|an|the)\b")
+# Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han put no spaces between words.
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+_UNSPACED_SHARE = 0.05  # English sets quote a few such words
+Splitter = Callable[[str], tuple[str, ...]]
+
+log = logging.getLogger(__name__)
 
 
 class SpanExtraction(Task):
     primary = "f1"
 
+    class Settings:
+        f1_by: str = setting(
+            "words",
+            "What F1 and exact match compare. Chinese, Japanese and Thai need `characters`.",
+            choices=("words", "characters"),
+        )
+
+    def __init__(self, name: str, settings: TaskSettings) -> None:
+        super().__init__(name, settings)
+        self.by_characters = getattr(settings, "f1_by", "") == "characters"
+        self.score_basis = "answers are compared by characters" * self.by_characters
+
     def read(self, source: Source, split: str) -> list[Example]:
-        examples = read_squad(source)
+        examples = read_squad(source, self.settings.encoding)
         for example in examples:
             if not (example.answers or self.abstains):
                 raise StudyError(
                     f"{example.place}: has no answer, which squad2 allows but {self.name} does not."
                 )
+        unspaced = [example for example in examples if _UNSPACED.search("".join(example.answers))]
+        if len(unspaced) > _UNSPACED_SHARE * len(examples) and not self.by_characters:
+            log.warning(
+                f"{unspaced[0].place}: the answer is in a script without spaces, as are {len(unspaced):,} of "
+                f"{len(examples):,} in all, so F1 by words gives next to no partial credit. "
+                f"Set tasks.{self.name}.f1_by=characters."
+            )
         return examples
 
     def check(self, train: Sequence[Example], dev: Sequence[Example]) -> None:
@@ -61,33 +89,35 @@ class SpanExtraction(Task):
         return decode_spans(examples, items, logits)
 
     def score(self, example: Example, answer: str) -> dict[str, float]:
+        units = normalised_characters if self.by_characters else normalised_words
         if not self.abstains:
-            return score_v1(answer, example.answers)
-        scores = score_v2(answer, example.answers)
+            return score_v1(answer, example.answers, units)
+        scores = score_v2(answer, example.answers, units)
         if example.answers:
             return scores | {f"{metric}-answerable": score for metric, score in scores.items()}
         return scores | {"f1-unanswerable": scores["f1"]}
 
 
-def read_squad(source: Source) -> list[Example]:
-    if isinstance(source, Path) and source.is_file() and _is_nested(source):
-        return list(_nested(source))
+def read_squad(source: Source, encoding: str = "") -> list[Example]:
+    if isinstance(source, Path) and source.is_file() and _is_nested(source, encoding):
+        return list(_nested(source, encoding))
+    rows = records(source, [["id"], ["context"], ["question"], ["answers"]], ["title"], encoding=encoding)
     return [
         _example(values, _flat_answers(values), field(values, "context", str, place), values, place)
-        for place, values in records(source, [["id"], ["context"], ["question"], ["answers"]], ["title"])
+        for place, values in rows
     ]
 
 
-def _is_nested(path: Path) -> bool:
+def _is_nested(path: Path, encoding: str) -> bool:
     """`datasets` also gives its flat JSON Lines the ending .json."""
     if plain_suffix(path) == ".parquet":
         return False
-    with open_text(path) as stream:
+    with open_text(path, encoding) as stream:
         return bool(re.search(r'"(data|paragraphs)"\s*:', stream.read(4096)))
 
 
-def _nested(path: Path) -> Iterator[Example]:
-    content = read_json(path)
+def _nested(path: Path, encoding: str) -> Iterator[Example]:
+    content = read_json(path, encoding)
     articles = content if isinstance(content, list) else field(content, "data", list, str(path))
     for article_number, article in enumerate(articles, 1):
         in_article = f"{path}, article {article_number}"
@@ -153,20 +183,27 @@ def normalised_words(answer: str) -> tuple[str, ...]:
     return tuple(_ARTICLES.sub(" ", answer.lower().translate(_NO_PUNCTUATION)).split())
 
 
+@functools.lru_cache(maxsize=2**16)
+def normalised_characters(answer: str) -> tuple[str, ...]:
+    """Without spaces, or the punctuation of any script."""
+    text = "".join(unicodedata.normalize("NFKC", answer).lower().translate(_NO_PUNCTUATION).split())
+    return tuple(each for each in text if not unicodedata.category(each).startswith("P"))
+
+
 def _f1(predicted: Sequence[str], gold: Sequence[str]) -> float:
     if set(predicted).isdisjoint(gold):
         return 0.0
     return 200.0 * (Counter(predicted) & Counter(gold)).total() / (len(predicted) + len(gold))
 
 
-def score_v1(answer: str, golds: Sequence[str]) -> dict[str, float]:
+def score_v1(answer: str, golds: Sequence[str], units: Splitter = normalised_words) -> dict[str, float]:
     """In 1.1, no shared word means an F1 of 0, even when both sides are empty."""
-    predicted, accepted = normalised_words(answer), [normalised_words(gold) for gold in golds]
+    predicted, accepted = units(answer), [units(gold) for gold in golds]
     return {"f1": max(_f1(predicted, gold) for gold in accepted), "exact": 100.0 * (predicted in accepted)}
 
 
-def score_v2(answer: str, golds: Sequence[str]) -> dict[str, float]:
+def score_v2(answer: str, golds: Sequence[str], units: Splitter = normalised_words) -> dict[str, float]:
     """In 2.0, gold answers that normalise to nothing are dropped; with none left, only nothing is right."""
-    if kept := [gold for gold in golds if normalised_words(gold)]:
-        return score_v1(answer, kept)
-    return dict.fromkeys(("f1", "exact"), 100.0 * (not normalised_words(answer)))
+    if kept := [gold for gold in golds if units(gold)]:
+        return score_v1(answer, kept, units)
+    return dict.fromkeys(("f1", "exact"), 100.0 * (not units(answer)))

@@ -6,22 +6,17 @@ from collections.abc import Sequence
 
 from study.tasks.base import Example, fingerprint
 from study.tasks.classification import Classification
-from study.tasks.sources import HubSplit, Source
+from study.tasks.glue import Glue, on_the_hub
+from study.tasks.sources import Source
 
 
-class Sst2(Classification):
+class Sst2(Glue, Classification):
     title = "SST-2"
     place = 1
     labels = ("0", "1")
     aliases = {"negative": "0", "positive": "1"}
     columns = {"text": ("sentence", "text"), "label": ("label",)}
-    id_columns = ("idx", "index")
-    quoted_tsv = False
-    hub = {
-        "train": HubSplit("nyu-mll/glue", "sst2", "train"),
-        "dev": HubSplit("nyu-mll/glue", "sst2", "validation"),
-    }
-    files = {"train": ("train", "train-00000-of-00001"), "dev": ("dev", "validation-00000-of-00001")}
+    hub = on_the_hub("sst2")
     folders = ("sst-2",)
     official_sizes = {"train": 67_349, "dev": 872}
 

@@ -22,9 +22,9 @@ from study.model.loading import LoadedModel
 from study.rng import stream, stream_seed
 from study.tasks.base import Guess
 from study.tasks.catalog import check_length, recipe_for
-from study.tasks.heads import TaskModel, collate, predict, shuffled_batches
+from study.tasks.heads import TaskModel, collate, log_losses, predict, shuffled_batches
 from study.tasks.rows import Item, Layout
-from study.tasks.scoring import answers_at, best_threshold, score_answers
+from study.tasks.scoring import answers_at, best_threshold, primary_score
 from study.tasks.splits import TaskData
 from study.training.trainer import make_trainer, pick_device, tune_process
 
@@ -103,7 +103,8 @@ class Finetuning(pl.LightningModule):
             return
         loss = fmean(self._losses[int(self.curve[-1]["step"]) if self.curve else 0 :])
         finite = all(weights.isfinite().all() for weights in self.model.parameters())
-        if not finite or loss > _DIVERGED_ABOVE * self._losses[0]:
+        first = max(self._losses[0], getattr(self.model.head, "untrained_loss", 0.0))
+        if not finite or loss > _DIVERGED_ABOVE * first:
             self.diverged = True
             return
         score = self.validate(self.model)
@@ -142,6 +143,7 @@ class Fitted:
 
     validation: Validation
     guesses: list[Guess] | None  # on the reported split
+    log_losses: list[float] | None
     curve: list[dict[str, float]]
     diverged: bool
 
@@ -177,7 +179,11 @@ class Finetuner:
         best = max(reversed(seen), key=lambda validation: validation.score)
         if module.diverged:
             log.warning(f"{self.data.task.name}: fine-tuning diverged. Try a lower finetune.learning_rate.")
-        return Fitted(best, self._guess(model, "dev") if score_dev else None, module.curve, module.diverged)
+        guesses, losses = None, None
+        if score_dev:
+            guesses, logits = self._guess(model, "dev")
+            losses = log_losses(model.head, self._items("dev"), logits, len(guesses))
+        return Fitted(best, guesses, losses, module.curve, module.diverged)
 
     def _module(self, repeat: int) -> Finetuning:
         head = self.data.task.head(self.pretrained.hidden_size, self.recipe)
@@ -198,17 +204,16 @@ class Finetuner:
     def _encode(self, split: str) -> Sequence[Item]:
         return self.data.task.encode(getattr(self.data, split).examples, self.layout)
 
-    def _guess(self, model: TaskModel, split: str) -> list[Guess]:
+    def _guess(self, model: TaskModel, split: str) -> tuple[list[Guess], list[Any]]:
         items = self._items(split)
         logits = predict(model, items, self.pretrained.special.pad, self.recipe.batch_size)
-        return self.data.task.decode(getattr(self.data, split).examples, items, logits)
+        return self.data.task.decode(getattr(self.data, split).examples, items, logits), logits
 
     def _validate(self, model: TaskModel) -> Validation:
         task, examples = self.data.task, self.data.validation.examples
-        guesses = self._guess(model, "validation")
+        guesses, _ = self._guess(model, "validation")
         threshold = best_threshold(task, examples, guesses)
-        scores = score_answers(task, examples, answers_at(guesses, threshold))
-        return Validation(fmean(scores[task.primary].values()), threshold)
+        return Validation(primary_score(task, examples, answers_at(guesses, threshold)), threshold)
 
     def _validate_and_report(self, model: TaskModel) -> float:
         validation = self._validate(model)

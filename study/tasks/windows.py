@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from study.tasks.base import Example, Guess
+from study.tasks.base import Example, Excerpt, Guess
 from study.tasks.rows import Item, Layout
 
 MAX_QUESTION = 64
@@ -82,9 +82,16 @@ def decode_spans(
         null[window.example] = min(null[window.example], scores[0].sum())
         best[window.example] = max(best[window.example], _best_span(window, scores), key=lambda span: span[0])
     return [
-        Guess(example.texts[1][begin:end].strip(), float(lowest - score))
+        Guess(_excerpt(example.texts[1], int(begin), int(end)), float(lowest - score))
         for example, (score, begin, end), lowest in zip(examples, best, null, strict=True)
     ]
+
+
+def _excerpt(paragraph: str, begin: int, end: int) -> Excerpt:
+    excerpt = Excerpt(paragraph[begin:end].strip())
+    start = paragraph.index(excerpt, begin)
+    excerpt.offsets = start, start + len(excerpt)
+    return excerpt
 
 
 def _best_span(window: Window, scores: np.ndarray) -> tuple[float, int, int]:

@@ -33,6 +33,7 @@ FINETUNINGS = {
     "squad1": {},
     "race": {},
     "squad2-resplit": {},
+    **{name: {} for name in ("cola", "mrpc", "stsb", "rte")},
 }
 
 
@@ -92,7 +93,8 @@ def check_finetuning(data, name):
     )
     scores = {metric: summary(measure) for metric, measure in result.measures.items()}
     primary = scores[result.details["primary"]]
-    verdicts = {"sst2": primary["value"] >= 79, "squad2-resplit": None}  # SQuAD 2.0 has no bar to clear
+    # A model this small is not expected to beat the trivial answer on these.
+    verdicts = {"sst2": primary["value"] >= 79} | dict.fromkeys(("squad2-resplit", "cola", "mrpc", "rte"))
     facts = {
         key: result.details[key] for key in ("train_split", "train_size", "validation_score", "thresholds")
     }

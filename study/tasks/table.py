@@ -1,0 +1,145 @@
+"""What classification and regression share: one text or a pair, and a label, in each row of a table."""
+
+import itertools
+import logging
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from study.config.finetune import TaskSettings
+from study.errors import StudyError
+from study.files.tables import MissingColumn, table_format
+from study.files.text import open_text
+from study.tasks.base import Example, Task, fingerprint
+from study.tasks.rows import Item, Layout, Row
+from study.tasks.sources import PlacedValues, Source, parts_of, records
+
+logger = logging.getLogger(__name__)
+
+
+class UnknownColumns(StudyError):
+    """A table lacks the columns that its task reads."""
+
+
+class TableTask(Task):
+    # For each role, the names that its column may have. A `tasks.NAME.ROLE_column` setting replaces them.
+    columns: Mapping[str, Sequence[str]] = {
+        "text": ("text", "sentence", "review", "content"),
+        "label": ("label", "class", "category", "sentiment", "target", "score"),
+    }
+    id_columns: Sequence[str] = ()  # used if the file has one
+    quoted_tsv = True  # false if a quotation mark in a TSV file is always text
+
+    def __init__(self, name: str, settings: TaskSettings) -> None:
+        super().__init__(name, settings)
+        given = {
+            role: getattr(settings, f"{role}_column") for role in ("text", "pair", "label", "id", "group")
+        }
+        self.columns = {**self.columns, **{role: (column,) for role, column in given.items() if column}}
+
+    def read(self, source: Source, split: str) -> list[Example]:
+        rows = self.rows(source)
+        if rows:
+            self.survey_labels(rows, source)
+        examples = [self._example(number, place, values) for number, (place, values) in enumerate(rows)]
+        if blank := [example for example in examples if not all(example.texts)]:
+            if len(blank) == len(examples):
+                raise StudyError(f"{blank[0].place}: the text is empty, as in every row.")
+            logger.warning(
+                f"{blank[0].place}: the text is empty, as in {len(blank):,} rows in all. They count."
+            )
+        return examples
+
+    @abstractmethod
+    def survey_labels(self, rows: Sequence[PlacedValues], source: Source) -> None:
+        """Learn or check what no single label shows, before any is parsed."""
+
+    def rows(self, source: Source) -> list[PlacedValues]:
+        """Each row's place, and its values by role."""
+        return self.first_rows(source, None)
+
+    def first_rows(self, source: Source, limit: int | None) -> list[PlacedValues]:
+        found = (row for part in parts_of(source) for row in self._cells(part, limit))
+        try:
+            return [(place, self.by_role(values, place)) for place, values in itertools.islice(found, limit)]
+        except MissingColumn as error:
+            roles = ", ".join(f"tasks.{self.name}.{role}_column" for role in self.columns)
+            raise UnknownColumns(
+                f"{error} Name the columns with {roles}. In a file without a header, give each of these as a "
+                "number, counted from 1."
+            ) from None
+
+    def _cells(self, part: Source, limit: int | None) -> list[PlacedValues]:
+        """Spreadsheets quote the cells of a TSV file. Data sets do not, and their stray marks eat rows."""
+        rows, error = self._attempt(part, limit, self.quoted_tsv)
+        if self.quoted_tsv and isinstance(part, Path) and _has_tabs(part, self.settings.encoding):
+            plain, plain_error = self._attempt(part, limit, False)
+            if (plain_error is None, len(plain)) > (error is None, len(rows)):
+                rows, error = plain, plain_error
+                if not (error or limit):
+                    logger.info(
+                        f"{part}: its quotation marks do not enclose cells, so they are read as text."
+                    )
+        if error:
+            raise error
+        return rows
+
+    def _attempt(
+        self, part: Source, limit: int | None, quoting: bool
+    ) -> tuple[list[PlacedValues], StudyError | None]:
+        """The rows up to the first fault, and that fault."""
+        required, rows = list(self.columns.values()), []
+        found = records(part, required, self.id_columns, quoting=quoting, encoding=self.settings.encoding)
+        try:
+            for row in itertools.islice(found, limit):
+                rows.append(row)
+        except StudyError as error:
+            return rows, error
+        return rows, None
+
+    def by_role(self, values: Mapping[str, Any], place: str) -> dict[str, str]:
+        found = {}
+        for role, names in {"id": self.id_columns, **self.columns}.items():
+            for name in [name for name in names if name in values][:1]:
+                found[role] = "" if values[name] is None else str(values[name]).strip()
+        if not found["label"]:
+            raise StudyError(f"{place}: the label is empty.")
+        return found
+
+    def _example(self, number: int, place: str, values: Mapping[str, str]) -> Example:
+        texts = tuple(values[role] for role in ("text", "pair") if role in values)
+        label = self.parse_answer(values["label"], place)
+        passage = fingerprint(values.get("group") or texts[0])
+        return Example(values.get("id") or str(number), place, texts, (label,), passage)
+
+    def check(self, train: Sequence[Example], dev: Sequence[Example]) -> None:
+        if len({example.answers for example in train}) < 2:
+            raise StudyError(
+                f"{train[0].place}: every training row has this label; a task needs two or more."
+            )
+        seen = {example.texts for example in train}
+        if repeated := [example for example in dev if example.texts in seen]:
+            logger.warning(
+                f"{repeated[0].place}: this text is also in the training set, as are {len(repeated):,} of "
+                f"{len(dev):,} in all. Their scores flatter the model."
+            )
+
+    def encode(self, examples: Sequence[Example], layout: Layout) -> list[Item]:
+        tokens = layout.tokens(text for example in examples for text in example.texts)
+        items = []
+        for index, example in enumerate(examples):
+            parts = [tokens[text] for text in example.texts]
+            row = layout.single(*parts) if len(parts) == 1 else layout.pair(*parts)
+            items.append(self.item_for(index, row, example.answers[0]))
+        return items
+
+    @abstractmethod
+    def item_for(self, index: int, row: Row, answer: str) -> Item: ...
+
+
+def _has_tabs(path: Path, encoding: str) -> bool:
+    if table_format(path, encoding) in ("json", "parquet"):
+        return False
+    with open_text(path, encoding) as stream:
+        return "\t" in stream.read(4096)
