@@ -33,10 +33,10 @@ class SetMetric:
         """Examples with the same two answers share one evaluation, so classes need only a few."""
         if len(gold) == 1:
             return np.zeros(1)
-        pairs = list(zip(gold.tolist(), given.tolist(), strict=True))
-        one_of_each = {pair: index for index, pair in enumerate(pairs)}
-        without = {p: self.of(np.delete(gold, at), np.delete(given, at)) for p, at in one_of_each.items()}
-        return (1 - len(pairs)) * np.array([without[pair] for pair in pairs], float)
+        first, second = (np.unique(side, return_inverse=True)[1] for side in (gold, given))
+        _, one_of_each, kinds = np.unique(first * len(gold) + second, return_index=True, return_inverse=True)
+        without = [self.of(np.delete(gold, at), np.delete(given, at)) for at in one_of_each]
+        return (1 - len(gold)) * np.array(without, float)[kinds]
 
 
 def f1(gold: Column, given: Column) -> float:

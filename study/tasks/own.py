@@ -10,7 +10,7 @@ from study.errors import StudyError
 from study.tasks.classification import Classification
 from study.tasks.regression import Regression, as_number
 from study.tasks.sources import PlacedValues, Source, source_digest
-from study.tasks.table import TableTask, UnknownColumns
+from study.tasks.table import TableTask
 
 ROWS_SEEN = 10_000  # every plan looks, since the kind is part of the identity
 MOST_GRADES = 10  # as many as half stars give
@@ -63,19 +63,21 @@ def _look(
 ) -> tuple[Mapping[str, Sequence[str]], bool]:
     """The columns that the file has, and whether its labels are clearly scores."""
     task = Classification(name, settings)
-    may_be_pairs = not (settings.text_column or settings.pair_column)
-    for columns in [task.columns, *[{**task.columns, **_PAIR}] * may_be_pairs]:
-        task.columns = columns
-        try:
-            rows = task.first_rows(path, ROWS_SEEN)
-        except UnknownColumns:
-            continue
-        except StudyError:  # it is raised again when the whole file is read
-            return columns, False
-        numbers = set(_numbers(rows))
-        many = len(numbers) > min(MOST_GRADES, len(rows) / 2)
-        return columns, many and not all(number.is_integer() for number in numbers)
-    return {}, False
+    if not (settings.text_column or settings.pair_column or _first_rows(task, path, 1)):
+        single, task.columns = task.columns, {**task.columns, **_PAIR}
+        if not _first_rows(task, path, 1):
+            return single, False
+    rows = _first_rows(task, path, ROWS_SEEN)
+    numbers = set(_numbers(rows))
+    many = len(numbers) > min(MOST_GRADES, len(rows) / 2)
+    return task.columns, many and not all(number.is_integer() for number in numbers)
+
+
+def _first_rows(task: TableTask, path: Path, limit: int) -> list[PlacedValues]:
+    try:
+        return task.first_rows(path, limit)
+    except StudyError:  # it is raised again when the whole file is read
+        return []
 
 
 def _numbers(rows: Sequence[PlacedValues]) -> list[float]:

@@ -1,5 +1,6 @@
 """A number for one text or a pair, from a table, scored by its correlation with the right one."""
 
+import logging
 import math
 import re
 import statistics
@@ -18,13 +19,36 @@ from study.tasks.table import TableTask
 if TYPE_CHECKING:
     from study.tasks.heads import Head
 
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,. '’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+
+log = logging.getLogger(__name__)
+
 
 def as_number(given: Any) -> float | None:
-    """A finite number, which may have a decimal comma."""
-    text = unicodedata.normalize("NFKC", str(given)).strip().replace("\N{MINUS SIGN}", "-").replace(",", ".")
-    if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text):
+    """A finite number, which may have a decimal comma, and its thousands marked."""
+    text = unicodedata.normalize("NFKC", str(given)).strip().replace("\N{MINUS SIGN}", "-")
+    if (grouped := _GROUPED.fullmatch(text)) and not _EITHER.fullmatch(text):
+        text = text.replace(grouped[1], "")
+    if not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", text):
         return None
-    return float(text) if math.isfinite(float(text)) else None
+    return number if math.isfinite(number := float(text.replace(",", "."))) else None
+
+
+def _check_marks(labels: Sequence[tuple[str, str]]) -> None:
+    """`1,234` and `1.234` are read as fractions, unless the other labels leave that in doubt."""
+    others = [label for _, label in labels if not _EITHER.fullmatch(label)]
+    endings = (re.search(r"([.,])\d+$", label) for label in others)
+    decimal = {found[1] for found in endings if found and found.string.count(found[1]) == 1}
+    decimal |= {"," for label in others if label.count(".") > 1}
+    if others and not decimal:
+        decimal = {"."}
+    for place, label in labels:
+        if (either := _EITHER.fullmatch(label)) and decimal - {either[1]}:
+            raise StudyError(
+                f"{place}: {label!r} may have decimals or thousands. "
+                "Write decimals with a point, and thousands with nothing."
+            )
 
 
 class ScoredItem(Item):
@@ -39,22 +63,16 @@ class Regression(TableTask):
 
     def survey_labels(self, rows: Sequence[PlacedValues], source: Source) -> None:
         labels = [(place, values["label"]) for place, values in rows]
-        numbers, (low, high) = set(), self.label_range
-        for place, label in labels:
-            numbers.add(number := float(self.parse_answer(label, place)))
+        numbers = [float(self.parse_answer(label, place)) for place, label in labels]
+        _check_marks(labels)
+        low, high = self.label_range
+        for (place, label), number in zip(labels, numbers, strict=True):
             if not low <= number <= high:
-                raise StudyError(
-                    f"{place}: {label!r} is no score of {self.name}, whose scale is {low} to {high}."
-                )
-        if len(numbers) == 1:
+                raise StudyError(f"{place}: {label!r} is off the scale of {self.name}, {low} to {high}.")
+        if len(set(numbers)) == 1:
             raise StudyError(f"{labels[0][0]}: every row has this score, so nothing can correlate with it.")
-        commas = [(place, label) for place, label in labels if "," in label]
-        thousands = all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", label) for _, label in commas)
-        if thousands and 0 < len(commas) < len(labels):
-            raise StudyError(
-                f"{commas[0][0]}: the comma in {commas[0][1]!r} may mark decimals or thousands. "
-                "Write decimals with a point, and thousands with nothing."
-            )
+        if len(numbers) > 5 and numbers[-1] and math.isclose(numbers[-1], sum(numbers[:-1]), rel_tol=1e-4):
+            log.warning(f"{labels[-1][0]}: this score is the sum of the others. If it is a total, remove it.")
 
     def parse_answer(self, given: Any, place: str) -> str:
         if (number := as_number(given)) is None:

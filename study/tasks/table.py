@@ -18,10 +18,6 @@ from study.tasks.sources import PlacedValues, Source, parts_of, records
 logger = logging.getLogger(__name__)
 
 
-class UnknownColumns(StudyError):
-    """A table lacks the columns that its task reads."""
-
-
 class TableTask(Task):
     # For each role, the names that its column may have. A `tasks.NAME.ROLE_column` setting replaces them.
     columns: Mapping[str, Sequence[str]] = {
@@ -65,7 +61,7 @@ class TableTask(Task):
             return [(place, self.by_role(values, place)) for place, values in itertools.islice(found, limit)]
         except MissingColumn as error:
             roles = ", ".join(f"tasks.{self.name}.{role}_column" for role in self.columns)
-            raise UnknownColumns(
+            raise StudyError(
                 f"{error} Name the columns with {roles}. In a file without a header, give each of these as a "
                 "number, counted from 1."
             ) from None
@@ -73,6 +69,8 @@ class TableTask(Task):
     def _cells(self, part: Source, limit: int | None) -> list[PlacedValues]:
         """Spreadsheets quote the cells of a TSV file. Data sets do not, and their stray marks eat rows."""
         rows, error = self._attempt(part, limit, self.quoted_tsv)
+        if not self.quoted_tsv and rows and all(str(cell).startswith('"') for cell in rows[0][1].values()):
+            rows, error = self._attempt(part, limit, True)
         if self.quoted_tsv and isinstance(part, Path) and _has_tabs(part, self.settings.encoding):
             plain, plain_error = self._attempt(part, limit, False)
             if (plain_error is None, len(plain)) > (error is None, len(rows)):

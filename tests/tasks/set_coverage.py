@@ -69,7 +69,7 @@ class Scenario:
         arm, control = (np.average([metric.of(gold, run) for run in each], weights=weights) for each in arms)
         return arm, arm - control
 
-    def coverage(self, trials=2000, population=4_000_000):
+    def coverage(self, trials=2000, population=2_000_000):
         """In percent, for one arm's score and for the paired difference."""
         (metric, size), truths = METRICS[self.metric], self.truth(population)
         random, held = np.random.default_rng(0), []

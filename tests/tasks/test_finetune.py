@@ -32,7 +32,7 @@ def test_a_task_from_a_csv_is_learned_and_recorded(reviews):
     measure = result.measures[result.details["primary"]]
     assert (result.status, list(result.measures), measure.split) == (
         "complete",
-        ["mine/accuracy"],
+        ["mine/accuracy", "mine/log-loss"],
         "held-out",
     )
     assert measure.value > 95
@@ -144,7 +144,7 @@ def test_a_choice_of_four_is_learned_and_a_passage_is_one_cluster():
     )
     measure = finetune(tiny_model(), config_for("race", train, dev), "race").measures["race/accuracy"]
     assert measure.value > 90
-    assert measure.clusters == [number // 2 for number in range(18)]
+    assert measure.clusters.tolist() == [number // 2 for number in range(18)]
 
 
 def test_the_plugin_in_the_manual_runs():

@@ -194,8 +194,8 @@ def test_the_default_source_on_a_local_copy_of_the_hubs_layout(datasets):
     assert example.place == "nyu-mll/glue:mnli:validation_matched, row 1"
 
 
-def test_a_damaged_parquet_file(datasets):
-    with refused("a.parquet: cannot be loaded"):
+def test_a_damaged_parquet_file():
+    with refused("a.parquet: cut off, damaged or not Parquet"):
         read("sst2", "a.parquet", b"PAR1 and no more")
 
 
