@@ -11,7 +11,9 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--all", action="store_true", help="also check the runs that were uploaded before")
+    parser.add_argument(
+        "--all", action="store_true", help="also check earlier uploads, and restore deleted runs"
+    )
     add_settings(parser)
 
 
@@ -25,7 +27,9 @@ def run(arguments: argparse.Namespace) -> Output:
     counts = {"uploaded": synced.uploaded, "still running": synced.busy, "failed": synced.failed}
     text = ", ".join(f"{len(folders)} {word}" for word, folders in counts.items() if folders)
     return Output(
-        f"W&B runs: {text}." if text else "There is nothing new to upload.",
+        f"W&B runs: {text}."
+        if text
+        else "There is nothing new to upload. --all restores runs deleted in W&B.",
         dataclasses.asdict(synced),
         status=1 if synced.failed else 0,
     )

@@ -16,6 +16,7 @@ from study.launch import wandb_agent
 from study.launch.execute import execute
 from study.launch.sweeps import find_sweep, load_sweep
 from study.tracking.wandb.account import client_environment
+from study.tracking.wandb.upload import OUTAGE
 from tests.tracking import wandb_support
 from tests.tracking.wandb_support import job_of, read, train, write_sweep
 
@@ -102,6 +103,19 @@ def test_an_agent_gets_a_copy_of_a_run_that_is_already_there(finished, server, m
     assert train("pairs", "nsp") == 0
     assert server.of_type("pretrain") == [original] and server.of_type("copy") == [server.runs["agents"]]
     assert server.runs["agents"].curve("train/token_loss") == original.curve("train/token_loss") != []
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+def test_a_point_whose_run_was_deleted_is_kept_outside_the_sweep(finished, server, monkeypatch, is_copy):
+    if is_copy:
+        assert train("pairs", "nsp") == 0
+    server.deleted.add("agents")
+    monkeypatch.setenv("WANDB_SWEEP_ID", "sweep1")
+    monkeypatch.setenv("WANDB_RUN_ID", "agents")
+    assert train("pairs", "nsp") == 0 and not OUTAGE.exists()
+    (run,) = server.of_type("pretrain")
+    assert run is server.runs[read(job_of("pairs", "nsp").folder / "wandb.json")["id"]]
+    assert len(run.curve("train/step")) == 10 and "sweep" not in run.fields
 
 
 def test_the_launcher_trains_locally_in_an_outage(finished, server, monkeypatch):

@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 from study.cli.main import main
+from study.config.resolve import read_overrides, resolve
 from study.config.schema import WandbSettings
 from study.launch.execute import execute
+from study.runs import plan_run
 from study.tracking.wandb.account import destination, mode
 from study.tracking.wandb.link import arm_label
 from study.tracking.wandb.live import open_view
@@ -63,6 +65,35 @@ def test_a_group_is_one_arm_whatever_the_seed_or_sweep(finished):
     assert arm_label(job_of("other", "none").runs[0]) != label
     # The words of this one are cut before the setting that differs.
     assert arm_label(job_of("pairs", "sop", **{"train.tokens": 7000}).runs[0]) != label
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ("objective.pair=three-way", "mlm+three-way segment-pair"),
+        ("objective.pair=contrastive", "mlm+contrastive segment-pair"),
+        ("objective.pair=none input.negatives=none", "mlm segment-pair true pairs"),
+        (
+            "objective.token=rtd objective.rtd.mask_share=0.5 masking.rate=0.2",
+            "rtd+nsp segment-pair mask_share=0.5 rate=0.2",
+        ),
+        (
+            "objective.token=clm-then-mlm objective.pair=contrastive objective.contrastive.temperature=0.25",
+            "clm-then-mlm+contrastive segment-pair temperature=0.25",
+        ),
+        (
+            "objective.token=clm-then-mlm objective.pair=three-way train.muon_learning_rate=0.25",
+            "clm-then-mlm+three-way segment-pair",
+        ),
+        (
+            "corpus.source=planted corpus.topic_strength=0.3",
+            "generated: mlm+nsp segment-pair topic_strength=0.3",
+        ),
+    ],
+)
+def test_a_label_says_what_was_chosen_in_whole_words(tiny_corpus, settings, words):
+    run = plan_run(resolve(read_overrides(settings.split())), tiny_corpus)
+    assert arm_label(run).rpartition(" ")[0] == words
 
 
 def test_a_reused_run_gains_the_tag_and_curves_of_the_new_sweep(finished):

@@ -14,8 +14,9 @@ from study.errors import StudyError
 from study.files.atomic import locked
 from study.launch.execute import execute
 from study.tracking.wandb.account import client_environment
+from study.tracking.wandb.content import pretraining_points
 from study.tracking.wandb.download import download_records
-from study.tracking.wandb.upload import OUTAGE
+from study.tracking.wandb.upload import OUTAGE, note_outage
 from tests.tracking import wandb_support
 from tests.tracking.wandb_server import KEY
 from tests.tracking.wandb_support import job_of, offline_curve, read, train, write_sweep
@@ -28,6 +29,13 @@ ALL_STEPS = list(range(1, 11))
 
 def run_of(server, folder):
     return server.runs[read(folder / "wandb.json")["id"]]
+
+
+def wait_for_points(server, count):
+    deadline = time.monotonic() + 120
+    while not any(len(run.lines) == count for run in list(server.runs.values())):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
 
 
 def files_under(folder, *patterns):
@@ -83,10 +91,7 @@ def test_a_run_is_seen_live_and_continued_after_a_stop_a_task_and_a_sweep(finish
 
     def stop_once_the_server_has_it(tokens):
         if tokens > 2000:
-            deadline = time.monotonic() + 120
-            while not any(len(run.lines) == 4 for run in list(server.runs.values())):
-                assert time.monotonic() < deadline
-                time.sleep(0.1)
+            wait_for_points(server, 4)
             raise SystemExit(143)
 
     with pytest.raises(SystemExit):
@@ -143,6 +148,62 @@ def test_sync_says_what_the_server_refused(finished, server, capsys):
     assert_no_key_was_written(*said)
 
 
+def test_sync_all_restores_the_runs_that_were_deleted(finished, server, capsys):
+    assert main(["sync"]) == 0
+    kept = run_of(server, job_of("pairs", "sop").folder)
+    for name in [name for name, run in server.runs.items() if run is not kept]:
+        server.delete(name)  # three, which would end an upload if they were outages
+    assert main(["sync"]) == 0 and "--all restores" in capsys.readouterr().out
+    assert main(["sync", "--all"]) == 0 and not OUTAGE.exists()
+    assert capsys.readouterr().err.count("was deleted in W&B") == 3
+    assert len(server.runs) == 4 and run_of(server, job_of("pairs", "sop").folder) is kept
+    assert [run.curve("train/step") for run in server.of_type("pretrain")] == [ALL_STEPS] * 2
+    assert "pairs/comparison" in server.of_type("sweep")[0].summary
+    link = read(job_of("pairs", "nsp").folder / "wandb.json")
+    assert link["url"].endswith(link["id"]) and "probe/own/swapped" in server.runs[link["id"]].summary
+    sent = len(server.received)
+    assert main(["sync"]) == 0 and len(server.received) == sent
+
+
+@pytest.mark.parametrize("command", ["sync", "sweep pairs"])
+def test_a_deleted_run_comes_back_when_it_has_something_new(finished, server, monkeypatch, command):
+    assert main(["sync"]) == 0
+    server.refusal_status = 410  # as some versions of the service answer; the client does not retry it
+    for name in list(server.runs):
+        server.delete(name)
+    write_sweep("pairs", ["sop", "nsp"])
+    write_sweep("again", ["sop", "nsp"])
+    with monkeypatch.context() as patch:
+        patch.setenv("WANDB_MODE", "offline")
+        assert main(["sweep", "pairs", "again"]) == 0
+    assert main(command.split()) == 0 and not OUTAGE.exists()
+    assert [len(run.curve("again/token_loss")) for run in server.of_type("pretrain")] == [10, 10]
+    assert ["pairs"] in [run.fields["tags"] for run in server.of_type("sweep")]
+
+
+def test_a_job_outlives_its_run_being_deleted_between_sittings_and_during_one(finished, server):
+    write_sweep("more", ["nsp", "none"])
+    job = job_of("more", "none", **{"runtime.checkpoint_seconds": 0.0})
+
+    def delete_once_the_server_has_it(tokens):
+        if (points := len(pretraining_points(job.folder))) in (4, 7):
+            wait_for_points(server, points)
+            server.delete(*server.runs)
+        if points == 4 and len(server.deleted) == 1:
+            raise SystemExit(143)
+
+    with pytest.raises(SystemExit):
+        execute(job, on_tokens=delete_once_the_server_has_it)
+    execute(job, on_tokens=lambda tokens: tokens > 3000 and delete_once_the_server_has_it(tokens))
+    assert len(server.deleted) == 2 and list(server.runs.values()) == [run := run_of(server, job.folder)]
+    assert run.curve("train/step") == ALL_STEPS and run.exit_code == 0 and not OUTAGE.exists()
+
+
+def test_a_refused_id_keeps_no_later_run_offline():
+    note_outage("HTTP 409: run a1 was previously created and deleted; try a new run name")
+    assert not OUTAGE.exists()
+
+
 def test_a_download_stays_in_its_folder_and_loses_nothing(server, workspace):
     def content(**fields):
         return json.dumps({"format_version": 1, **fields}).encode()
@@ -194,3 +255,21 @@ def test_the_workspace_has_a_section_for_each_sweep_and_is_saved_once(finished, 
     assert curve["groupBy"] == "arm.value" and "arm" in read(folder / "wandb.json")["config"]
     assert offline_curve(folder, curve["metrics"][0]) and offline_curve(folder, curve["xAxis"])
     assert all(f"v1-2-again/{name}" in json.dumps(second) for name in ("comparison", "tokens_per_second"))
+
+
+def test_an_objectives_own_losses_reach_its_sweeps_section(finished, server):
+    parameters = {"objective.token": {"values": ["mlm", "rtd"]}}
+    Path("sweeps/detect.yaml").write_text(json.dumps({"parameters": parameters}))
+    assert main(["train", "--sweep", "detect", "--parameters", '{"objective.token": "rtd"}']) == 0
+    assert main(["dashboard"]) == 0
+    (run,), (view,) = server.of_type("pretrain"), server.views.values()
+    own = {"generator_loss", "detection_loss", "detection_accuracy"}
+    for name in own:
+        assert run.curve(f"detect/{name}") == run.curve(f"train/{name}") != []
+        assert f"validation/{name}" in run.summary
+    shown = {
+        section["name"]: {name for panel in section["panels"] for name in panel["config"].get("metrics", ())}
+        for section in json.loads(view["spec"])["section"]["panelBankConfig"]["sections"]
+    }
+    assert {f"detect/{name}" for name in (*own, "token_loss", "pair_loss")} <= shown["detect"]
+    assert not {f"pairs/{name}" for name in own} & shown["pairs"]

@@ -1,6 +1,7 @@
 """A stand-in for the W&B service on loopback, with as much of it as the real client needs here.
 
-Like the service, it puts each line of history at the offset that the client names.
+Like the service, it puts each line of history at the offset that the client names, and never again takes the
+id of a deleted run.
 """
 
 import base64
@@ -50,6 +51,10 @@ class Artifact:
     committed: bool = False
 
 
+class Refusal(Exception):
+    pass
+
+
 class StandIn(ThreadingHTTPServer):
     """`fault` is None, "500" or "hang". It starts with the first request that `fault_from` matches."""
 
@@ -60,6 +65,7 @@ class StandIn(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.runs, self.artifacts, self.blobs, self.views, self.sweeps = {}, [], {}, {}, []
         self.points, self.received = [], []
+        self.deleted, self.refusal_status = set(), 409
         self.fault, self.fault_from, self.closing = None, "", threading.Event()
         self.lock = threading.Lock()
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -74,6 +80,11 @@ class StandIn(ThreadingHTTPServer):
 
     def of_type(self, job_type):
         return [run for run in self.runs.values() if run.fields.get("jobType") == job_type]
+
+    def delete(self, name):
+        with self.lock:
+            del self.runs[name]
+            self.deleted.add(name)
 
     def files_of(self, artifact):
         prefix = f"/blob/{self.artifacts.index(artifact)}/"
@@ -98,7 +109,7 @@ class StandIn(ThreadingHTTPServer):
         self.blobs[f"/manifest/{number}"] = json.dumps(manifest | {"contents": entries}).encode()
 
     def stream(self, run_id, body):
-        run = self.runs[run_id]
+        run = Run() if run_id in self.deleted else self.runs[run_id]
         if history := body.get("files", {}).get("wandb-history.jsonl"):
             run.lines.update(enumerate(history["content"], history["offset"]))
         if summary := body.get("files", {}).get("wandb-summary.json"):
@@ -118,6 +129,8 @@ class StandIn(ThreadingHTTPServer):
 
     def on_UpsertBucket(self, given):
         name = given.get("name") or given["id"]
+        if name in self.deleted:
+            raise Refusal(f"run {name} was previously created and deleted; try a new run id")
         run = self.runs.setdefault(name, Run())
         run.fields |= {key: value for key, value in given.items() if value is not None}
         bucket = {"id": name, "name": name, "project": _project(run.fields["project"])}
@@ -288,9 +301,13 @@ class _Handler(BaseHTTPRequestHandler):
             server.closing.wait()
             return
         with server.lock:
-            # Some proxies quote the request that they could not serve.
-            answer = f"failed for key {KEY}".encode() if fault else respond(body)
-        self.send_response(500 if fault else 200)
+            try:
+                # Some proxies quote the request that they could not serve.
+                status, answer = (500, f"failed for key {KEY}".encode()) if fault else (200, respond(body))
+            except Refusal as refusal:
+                errors = [{"message": str(refusal), "path": ["upsertBucket"]}]
+                status, answer = server.refusal_status, json.dumps({"errors": errors}).encode()
+        self.send_response(status)
         self.send_header("Content-Length", str(len(answer)))
         self.end_headers()
         self.wfile.write(answer)

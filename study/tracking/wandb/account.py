@@ -49,6 +49,12 @@ def agent_run_id() -> str:
     return os.environ.get("WANDB_RUN_ID", "") if os.environ.get("WANDB_SWEEP_ID") else ""
 
 
+def leave_agent() -> None:
+    """Under an agent, the client takes the agent's run id over any that it is given."""
+    for name in _SET_BY_AGENT:
+        os.environ.pop(name, None)
+
+
 def destination(settings: WandbSettings, before: tuple[str, str] = ("", "")) -> tuple[str, str]:
     """Entity and project: an agent's, or our settings', or W&B's own, or those that a run already has."""
     own = (settings.entity, "" if settings.project == WandbSettings.project else settings.project)

@@ -24,7 +24,7 @@ POINTS = Path("wandb/points.jsonl")  # the curve of a pretraining that has no re
 EXAMPLES = Path("wandb/examples.json")
 SWEEP_FOLDERS = TRACKING / "sweeps"
 RECORD_TYPE, SWEEP_TYPE = "record", "sweep-manifest"
-SWEEP_CURVES = ("token_loss", "validation_token_loss", "pair_accuracy")
+_NOT_SCORES = ("step", "tokens", "learning_rate")
 
 Point = dict[str, float]
 
@@ -82,6 +82,11 @@ def save_points(folder: Path, points: Iterable[Point]) -> None:
     write_bytes(folder / POINTS, "".join(f"{json.dumps(point)}\n" for point in points).encode())
 
 
+def scores_in(point: Point) -> list[str]:
+    """Whatever losses and accuracies the run's objectives name."""
+    return [name for name in point if name not in _NOT_SCORES]
+
+
 def pretraining_row(point: Point, link: Link) -> Point:
     curves = {f"train/{name}": value for name, value in point.items() if name != "tokens"}
     return curves | _sweep_row(point, link.first_sweeps)
@@ -125,8 +130,7 @@ def _history(points: list[Point], records: Mapping[str, Record], link: Link) -> 
 
 
 def _sweep_row(point: Point, sweeps: Iterable[str]) -> Point:
-    shown = [name for name in SWEEP_CURVES if name in point]
-    curves = {f"{sweep_key(sweep)}/{name}": point[name] for sweep in sweeps for name in shown}
+    curves = {f"{sweep_key(sweep)}/{name}": point[name] for sweep in sweeps for name in scores_in(point)}
     return {"tokens": point["tokens"]} | curves
 
 
@@ -147,6 +151,7 @@ def _summary(records: Mapping[str, Record], link: Link) -> dict[str, Any]:
     summary |= {
         f"pretrain/{name}": value for name, value in details.items() if isinstance(value, int | float)
     }
+    summary |= {f"validation/{name}": value for name, value in details.get("validation", {}).items()}
     if speed := details.get("tokens_per_second"):
         summary |= {f"{sweep_key(sweep)}/tokens_per_second": speed for sweep in link.sweeps}
     return summary

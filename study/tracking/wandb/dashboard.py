@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from analysis.manifests import SweepManifest, read_manifest
 from analysis.records import FORMAT_VERSION, read_json
 from study.config.schema import WandbSettings
 from study.errors import StudyError
 from study.files.atomic import Busy, locked, write_json
+from study.records import manifest_path
 from study.tracking.wandb.account import (
     TRACKING,
     client_environment,
@@ -21,7 +23,7 @@ from study.tracking.wandb.account import (
     scratch_folder,
 )
 from study.tracking.wandb.client import rewrite_offline_run
-from study.tracking.wandb.content import sweep_key
+from study.tracking.wandb.content import pretraining_points, scores_in, sweep_key
 from study.tracking.wandb.sync import logged_runs
 
 SAVED_VIEWS = TRACKING / "workspaces.json"
@@ -95,12 +97,25 @@ def _panels(sweep: str) -> list[Any]:
     by_arm = {"groupby": "arm", "groupby_aggfunc": "mean", "groupby_rangefunc": "minmax", "aggregate": True}
     curves = [
         panels.LinePlot(title=title, x="tokens", y=[f"{key}/{name}"], **by_arm)
-        for name, title in _CURVES.items()
+        for name, title in _curves(sweep).items()
     ]
     speed = panels.BarPlot(
         title="Non-padding tokens a second", metrics=[f"{key}/tokens_per_second"], **by_arm
     )
     return [*curves, panels.WeavePanelSummaryTable(table_name=f"{key}/comparison"), speed]
+
+
+def _curves(sweep: str) -> dict[str, str]:
+    """The name and title of each that its arms have logged. One that has not begun gets the usual ones."""
+    manifest = read_manifest(path) if (path := manifest_path(sweep)).exists() else None
+    if not isinstance(manifest, SweepManifest):
+        return _CURVES
+    names: set[str] = set()
+    for arm in manifest.arms:
+        points = (point for run in arm.runs for point in pretraining_points(Path(run.folder)))
+        names.update({name for point in points for name in scores_in(point)} or _CURVES)
+    own = {name: name.replace("_", " ").capitalize() for name in sorted(names - _CURVES.keys())}
+    return {name: title for name, title in _CURVES.items() if name in names} | own
 
 
 def _reuse_view(workspace: Any, url: str | None) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import secrets
+import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,10 +13,10 @@ from filelock import FileLock
 
 from analysis.records import FORMAT_VERSION, read_json
 from study.config.identity import canonical, identity
-from study.config.pretraining import InputSettings
+from study.config.pretraining import NONE, InputSettings
 from study.config.resolve import resolve
-from study.config.rules import pair_objective
-from study.config.schema import Config, WandbSettings, field_of
+from study.config.rules import pair_objective, required_by
+from study.config.schema import Config, WandbSettings, field_of, is_components_own
 from study.files.atomic import write_json
 from study.runs import PlannedRun
 from study.tracking.wandb.account import destination
@@ -51,6 +52,9 @@ class Link:
         entity, project = destination(settings, (self.entity, self.project))
         if (entity, project) != (self.entity, self.project):
             self.entity, self.project, self.url, self.uploaded = entity, project, None, ""
+
+    def renew(self) -> None:
+        self.id, self.url, self.uploaded = Link().id, None, ""
 
     def tag(self, sweeps: Iterable[str]) -> None:
         self.sweeps = list(dict.fromkeys([*self.sweeps, *sweeps]))
@@ -91,18 +95,22 @@ def editing_link(folder: Path) -> Iterator[Link]:
 
 
 def arm_label(run: PlannedRun) -> str:
-    """The same for every seed and sweep. The words may be cut short; the hash tells all arms apart."""
+    """The same for every seed and sweep. Its last words may be left out; the hash tells all arms apart."""
     config, usual = run.config, canonical(resolve({"scale": run.config.scale}))
+    pair = pair_objective(config)
+    unsaid = (*_NAMED_ANYWAY, "model.init", *(required_by(pair) if pair else ()))
+    values = {"corpus.topic_strength": config.corpus.topic_strength} | canonical(config)
     unusual = [
-        f"{key.split('.')[-1]}={value}"
-        for key, value in canonical(config).items()
-        if key not in (*_NAMED_ANYWAY, "model.init")
-        and value is not None
-        and _usual(key, usual) not in (None, value)
+        f"{key.split('.')[-1]}={values[key]}"
+        for key in sorted(values, key=lambda key: not (key.startswith("corpus.") or is_components_own(key)))
+        if key not in unsaid and values[key] is not None and _usual(key, usual) not in (None, values[key])
     ]
-    words = " ".join([_objective_words(config), *(word for word in unusual if word != "tokens=0")])
+    words = ["generated:"] * config.corpus.generated + [_objective_words(config)]
+    words += [word for word in unusual if word != "tokens=0"]
     suffix = identity({**run.pretrain.settings, "seed": None})[:6]
-    return f"{words[: LONGEST_LABEL - len(suffix) - 1].rstrip()} {suffix}"
+    # Between words, since a cut would turn 0.25 into 0.2.
+    lines = textwrap.wrap(" ".join(words), LONGEST_LABEL - len(suffix) - 1, break_on_hyphens=False)
+    return f"{lines[0]} {suffix}"
 
 
 def _usual(key: str, usual: dict[str, Any]) -> Any:
@@ -119,4 +127,5 @@ def _objective_words(config: Config) -> str:
     implied = negatives in (None, InputSettings.negatives) or bool(
         entry and entry.declared.negatives is not None
     )
-    return f"{config.objective.token}{pair} {config.input.format}" + ("" if implied else f" {negatives}")
+    said = "" if implied else " true pairs" if negatives == NONE else f" {negatives}"
+    return f"{config.objective.token}{pair} {config.input.format}{said}"

@@ -22,7 +22,14 @@ from pathlib import Path
 from typing import Any
 
 from study.files.atomic import write_bytes
-from study.tracking.wandb.account import TRACKING, agent_run_id, client_environment, reason, scratch_folder
+from study.tracking.wandb.account import (
+    TRACKING,
+    agent_run_id,
+    client_environment,
+    leave_agent,
+    reason,
+    scratch_folder,
+)
 from study.tracking.wandb.client import log_files, log_missing_rows, log_numbers, start_run
 from study.tracking.wandb.content import (
     Content,
@@ -32,13 +39,14 @@ from study.tracking.wandb.content import (
     pretraining_points,
     pretraining_row,
 )
-from study.tracking.wandb.link import Link, editing_link, read_link
+from study.tracking.wandb.link import editing_link, read_link
 
 OUTAGE = TRACKING / "outage"
 SECONDS_AFTER_AN_OUTAGE = 600
 SLOWEST_BYTES_PER_SECOND = 500_000
 NO_ANSWER = "it did not answer in time"
 FILES_REFUSED = "it took the curves and scores, but not the files"  # as when storage is full
+DELETED = "previously created and deleted"  # the service's words: it never takes such an id again
 FINISHED, INTERRUPTED = "finished", "interrupted"  # what a job tells the uploader that follows it
 SECONDS_BETWEEN_LOOKS = 2
 SECONDS_BETWEEN_ATTEMPTS = 60
@@ -76,8 +84,12 @@ class Uploader:
         assert self._process.stdout
         if not select.select([self._process.stdout], [], [], seconds)[0]:
             return NO_ANSWER
-        line = self._process.stdout.readline()
-        return str(json.loads(line)["error"]) if line else "the uploader stopped"
+        if not (line := self._process.stdout.readline()):
+            return "the uploader stopped"
+        answer = json.loads(line)
+        if answer["renewed"]:
+            log.warning("%s was deleted in W&B, so it is sent again as a new run.", answer["renewed"])
+        return str(answer["error"])
 
     def close(self) -> None:
         """The client's own helper process ends when it sees this one gone."""
@@ -116,7 +128,7 @@ def had_an_outage() -> bool:
 
 
 def _is_outage(error: str) -> bool:
-    return bool(error) and not error.startswith(FILES_REFUSED)
+    return bool(error) and not error.startswith(FILES_REFUSED) and DELETED not in error
 
 
 class Ending(threading.Event):
@@ -138,40 +150,75 @@ def main(action: str, folders: list[Path]) -> None:
     if action == "send":
         ending.set()
     for folder in folders:
-        error = _attempt(folder, ending)
+        before, error = read_link(folder), _attempt(folder, ending)
         while error and not ending.is_set():
             ending.wait(SECONDS_BETWEEN_ATTEMPTS)
             error = _attempt(folder, ending)
-        print(json.dumps({"error": error}), flush=True)
+        renewed = before.name if read_link(folder).id != before.id else ""
+        print(json.dumps({"error": error, "renewed": renewed}), flush=True)
     os._exit(0)  # without waiting for the listener
 
 
 def _attempt(folder: Path, ending: Ending) -> str:
+    """A run is opened again once it has been followed: only then does the client tell that it was deleted."""
     try:
-        return _upload(folder, agent_run_id(), ending)
+        if not ending.is_set():
+            _follow(folder, ending)
+        return "" if ending.interrupted else _upload(folder)
     except Exception as error:
         return reason(error)
 
 
-def _upload(folder: Path, agent_id: str, ending: Ending) -> str:
-    link = note_new_blocks(folder)
+def _open(folder: Path) -> Any:
+    """The folder's run, under a new id if its own was deleted."""
+    try:
+        return _resume(folder)
+    except Exception as error:
+        if DELETED not in str(error):
+            raise
+    with editing_link(folder) as link:
+        if agent_run_id() in ("", link.id):  # otherwise it was only a copy
+            link.renew()
+    leave_agent()
+    return _resume(folder)
+
+
+def _resume(folder: Path) -> Any:
+    import wandb
+
+    link, agent_id = note_new_blocks(folder), agent_run_id()
     is_copy = agent_id not in ("", link.id)
     shown = dataclasses.replace(link, id=agent_id, job_type="copy", group="") if is_copy else link
-    run, status = start_run(shown, resume="allow", **_RETRIES), 1
     try:
-        if not is_copy:
-            with editing_link(folder) as stored:
-                stored.entity, stored.url = run.entity, run.url
-        _follow(run, folder, link, ending)
-        if ending.interrupted:
-            return ""
+        run = start_run(shown, resume="allow", **_RETRIES)
+    except Exception:
+        wandb.teardown()  # or the client would hold this id to be in use, at every later attempt
+        raise
+    if not is_copy:
+        with editing_link(folder) as stored:
+            stored.entity, stored.url = run.entity, run.url
+    return run
+
+
+def _follow(folder: Path, ending: Ending) -> None:
+    run, link = _open(folder), read_link(folder)
+    try:
+        while not ending.wait(SECONDS_BETWEEN_LOOKS):
+            log_missing_rows(run, [pretraining_row(point, link) for point in pretraining_points(folder)])
+    finally:
+        run.finish(int(ending.interrupted))
+
+
+def _upload(folder: Path) -> str:
+    run, status = _open(folder), 1
+    try:
         link = note_new_blocks(folder)
         content, sent = content_of(folder, link), content_digest(folder, link)
         log_numbers(run, content)
         status, error = int(content.failed), _send_files(run, content)
     finally:
         run.finish(status)
-    if not is_copy and not error:
+    if run.id == link.id and not error:
         with editing_link(folder) as stored:
             stored.uploaded = sent
     return error
@@ -184,11 +231,6 @@ def _send_files(run: Any, content: Content) -> str:
     except Exception as error:
         return f"{FILES_REFUSED}: {reason(error)}"
     return ""
-
-
-def _follow(run: Any, folder: Path, link: Link, ending: Ending) -> None:
-    while not ending.wait(SECONDS_BETWEEN_LOOKS):
-        log_missing_rows(run, [pretraining_row(point, link) for point in pretraining_points(folder)])
 
 
 if __name__ == "__main__":
