@@ -24,6 +24,7 @@ def run(arguments: argparse.Namespace) -> Output:
     corpus = prepare(config.corpus, verify=True)
     data = {
         "name": corpus.name,
+        "generated": corpus.generated,
         "folder": os.path.relpath(corpus.folder),
         "digest": corpus.digest,
         "tokenizer_digest": corpus.tokenizer_digest,
@@ -48,6 +49,7 @@ def _longer_than_a_row(corpus: "Corpus", max_length: int) -> dict[str, int]:
 
 
 def _describe(data: dict[str, Any]) -> str:
+    from study.corpus.planted import CAUTION
     from study.corpus.store import describe_loss
 
     uncounted = "not counted by the release that prepared this store. Delete its folder to count characters."
@@ -57,6 +59,7 @@ def _describe(data: dict[str, Any]) -> str:
     surplus = dropped["beyond_max_documents"]
     lines = [
         f"{data['name']} is ready in {data['folder']}\n",
+        *([f"{CAUTION}\n"] if data["generated"] else []),
         table(["Kept", *COUNTS], rows) + "\n",
         f"Dropped: {dropped['duplicate']:,} duplicate and {dropped['empty']:,} empty documents"
         f" of {data['documents_read']:,} read"

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from study.config.fields import setting
+from study.errors import StudyError
 
+PLANTED = "planted"
 LAYOUTS = (
     "auto",
     "blank-lines",
@@ -18,7 +20,9 @@ LAYOUTS = (
 
 @dataclass(frozen=True)
 class CorpusSettings:
-    source: str = setting("movie-reviews", "A file, folder, glob or Hub data set.")
+    source: str = setting(
+        "movie-reviews", "A file, folder, glob or Hub data set, or `planted` for generated text."
+    )
     text_column: str = setting("", "The column that holds the text. Empty takes `text` or a name like it.")
     layout: str = setting("auto", "What separates the documents of a plain text file.", choices=LAYOUTS)
     sentences: str = setting(
@@ -36,3 +40,17 @@ class CorpusSettings:
     held_out: float = setting(
         0.05, "Share of documents for validation, and again for test.", minimum=0.0001, maximum=0.4
     )
+    topic_strength: float = setting(
+        1.0, "In `planted` text, the chance that a word keeps to its document's topic.", minimum=0, maximum=1
+    )
+
+    def __post_init__(self) -> None:
+        if self.topic_strength != CorpusSettings.topic_strength and not self.generated:
+            raise StudyError(
+                f"corpus.topic_strength={self.topic_strength:g} needs corpus.source={PLANTED}, and would "
+                f"change nothing in {self.source}."
+            )
+
+    @property
+    def generated(self) -> bool:
+        return self.source.strip() == PLANTED

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from study.config.corpus import CorpusSettings
 from study.corpus.checks import damage, misreading
+from study.corpus.planted import CAUTION, GENERATOR_VERSION
 from study.corpus.sources import CorpusSource, locate
 from study.corpus.store import Corpus
 from study.errors import StudyError
@@ -105,6 +106,8 @@ def _build(source: CorpusSource, settings: CorpusSettings, folder: Path) -> Corp
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     corpus = Corpus(folder)
+    if corpus.generated:
+        logger.info(CAUTION)
     for note in corpus.summary["assumed"]:
         logger.info("Assumed: %s", note)
     for warning in corpus.summary["warnings"]:
@@ -114,6 +117,10 @@ def _build(source: CorpusSource, settings: CorpusSettings, folder: Path) -> Corp
 
 def _folder(source: CorpusSource, settings: CorpusSettings, root: Path) -> Path:
     recipe = dataclasses.asdict(settings) | {"code": VERSIONS["corpus"]}
+    if settings.generated:
+        recipe |= {"generator": GENERATOR_VERSION, "topic_strength": float(settings.topic_strength)}
+    else:
+        del recipe["topic_strength"]
     if source.files:
         recipe["source"] = [
             _content(source.files, source.given, root),

@@ -14,6 +14,7 @@ from typing import Any
 
 from study.config.corpus import CorpusSettings
 from study.corpus import layouts
+from study.corpus.planted import planted_documents
 from study.corpus.shards import are_cut_by_bytes, documents_run_on, group_shards, joined_lines
 from study.corpus.sources import MIN_DOCUMENTS, CorpusSource, imdb_rows
 from study.errors import StudyError
@@ -40,6 +41,10 @@ class Reader:
     def documents(self) -> PlacedTexts:
         if self._source.kind == "movie-reviews":
             yield from ((row.place, row.values["text"]) for row in imdb_rows())
+        elif self._source.kind == "planted":
+            between = "\n" if self._settings.sentences == "lines" else " "
+            documents = planted_documents(self._settings.topic_strength)
+            yield from ((self._source.name, between.join(sentences)) for sentences in documents)
         elif self._source.kind == "files":
             yield from self._documents_or_stretches()
         else:

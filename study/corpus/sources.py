@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from study.config.corpus import PLANTED
 from study.errors import StudyError, suggestion
 from study.files.tables import SUFFIX_FORMATS, TableRow, read_rows
 from study.files.text import COMPRESSED_SUFFIXES, plain_suffix, visible_files
@@ -31,7 +32,7 @@ MOVIE_REVIEWS = "movie-reviews"
 
 @dataclass(frozen=True)
 class CorpusSource:
-    kind: Literal["movie-reviews", "files", "saved", "hub"]  # "saved" is by datasets' save_to_disk
+    kind: Literal["movie-reviews", "planted", "files", "saved", "hub"]  # "saved" is by datasets' save_to_disk
     given: str
     name: str  # short, and free of this machine's paths
     files: tuple[Path, ...] = ()
@@ -45,6 +46,8 @@ def locate(given: str) -> CorpusSource:
     path = Path(os.path.expanduser(given))  # noqa: PTH111 (leaves an unknown user alone, where pathlib raises)
     if given == MOVIE_REVIEWS:
         return CorpusSource("movie-reviews", given, given, (csv_path(),))
+    if given == PLANTED:
+        return CorpusSource("planted", given, given)
     if (path / "state.json").is_file() or (path / "dataset_dict.json").is_file():
         return CorpusSource("saved", str(path), _stem(path.resolve()), tuple(visible_files(path)))
     if path.is_dir():
@@ -56,7 +59,7 @@ def locate(given: str) -> CorpusSource:
     if looks_like_hub_name(given):
         return CorpusSource("hub", given, given)
     siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
-    hint = suggestion(path.name, [*siblings, MOVIE_REVIEWS])
+    hint = suggestion(path.name, [*siblings, MOVIE_REVIEWS, PLANTED])
     raise StudyError(
         f"corpus.source: no such file or folder: {given}.{hint} A Hub data set is named as owner/name."
     )

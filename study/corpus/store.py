@@ -66,6 +66,8 @@ class Corpus:
         self.special = SpecialTokens(**manifest["special"])
         self.summary: dict[str, Any] = manifest["summary"]
         self.cut_from_running_text: bool = manifest.get("cut_from_running_text", False)
+        self.topic_strength: float | None = manifest.get("topic_strength")  # of planted text
+        self.generated = self.topic_strength is not None
         self.reader_revision: int = manifest.get("reader_revision", 1)
         self.checksums: dict[str, str] = manifest.get("checksums", {})
         self.tokenizer_folder = self.folder / "tokenizer"

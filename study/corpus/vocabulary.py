@@ -79,7 +79,17 @@ def train_wordpiece(batches: Iterable[list[str]], size: int, cased: bool) -> Voc
         show_progress=False,
     )
     learner.train_from_iterator(sample, trainer)
-    tokenizer = _wordpiece(learner.get_vocab(), cased, cut_runs)
+    return _own_vocabulary(learner.get_vocab(), cased, cut_runs)
+
+
+def whole_words(words: Iterable[str], cased: bool) -> Vocabulary:
+    """A piece for each of these words, and no others."""
+    pieces = [*SPECIAL_PIECES.values(), *(word if cased else word.lower() for word in words)]
+    return _own_vocabulary({piece: index for index, piece in enumerate(pieces)}, cased, cut_runs=False)
+
+
+def _own_vocabulary(pieces: dict[str, int], cased: bool, cut_runs: bool) -> Vocabulary:
+    tokenizer = _wordpiece(pieces, cased, cut_runs)
     tokenizer.add_special_tokens(list(SPECIAL_PIECES.values()))
     return _finish(tokenizer, SPECIAL_PIECES)
 

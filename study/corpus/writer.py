@@ -14,6 +14,7 @@ import numpy as np
 from study.config.corpus import CorpusSettings
 from study.corpus.documents import Documents
 from study.corpus.losses import Losses
+from study.corpus.planted import PIECES, planted_name
 from study.corpus.sentences import split_sentences
 from study.corpus.sources import CorpusSource
 from study.corpus.store import CORPUS_VERSION, MANIFEST, READER_REVISION, SPLITS, describe_loss
@@ -24,6 +25,7 @@ from study.corpus.vocabulary import (
     lower_cases,
     refuse_lower_casing,
     train_wordpiece,
+    whole_words,
 )
 from study.files.atomic import write_json
 from study.files.text import file_digest, visible_files
@@ -71,10 +73,17 @@ def write_store(source: CorpusSource, settings: CorpusSettings, folder: Path) ->
         "files": {name: file.stat().st_size for name, file in files.items()},
         "checksums": {name: file_digest(file) for name, file in files.items()},
     }
+    if settings.generated:
+        manifest |= {"name": planted_name(settings.topic_strength), "topic_strength": settings.topic_strength}
     write_json(folder / MANIFEST, manifest, indent=2)
 
 
 def _train(documents: Documents, settings: CorpusSettings) -> Vocabulary:
+    if settings.generated:  # the same at every strength
+        documents.assumed.append(
+            "The tokenizer has the generated words and no others, whatever corpus.vocab_size is."
+        )
+        return whole_words(PIECES, settings.cased)
     start = time.perf_counter()
     vocabulary = train_wordpiece(documents.batches("train"), settings.vocab_size, settings.cased)
     seconds = time.perf_counter() - start
