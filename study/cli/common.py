@@ -5,6 +5,7 @@ import contextlib
 import glob
 import logging
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,10 +46,17 @@ def positive(text: str) -> int:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """Aligned columns for a terminal."""
-    cells = [[str(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    """Aligned columns for a terminal. A cell is never wrapped, cut or read as markup."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid, console = Table.grid(padding=(0, 2)), Console(width=sys.maxsize, color_system=None)
+    for row in (header, *rows):
+        grid.add_row(*(Text(str(cell)) for cell in row))
+    return "\n".join(
+        "".join(part.text for part in line).rstrip() for line in console.render_lines(grid, pad=False)
+    )
 
 
 @contextlib.contextmanager

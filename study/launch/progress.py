@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from tqdm import tqdm
+
 from study.runs import Job
 
 # Probes and tasks follow a pretraining; until a job has ended, this is the guess at their share of its time.
@@ -28,6 +30,7 @@ class LaunchProgress:
         self._ended = 0
         self._first: tuple[float, float] | None = None
         self._live = sys.stderr.isatty()
+        self._bar: tqdm | None = None
 
     def trained(self, job: Job, tokens: float) -> None:
         self._done[job.folder] = (1 - SHARE_AFTER_PRETRAINING) * min(1, tokens / job.config.train.tokens)
@@ -65,4 +68,18 @@ class LaunchProgress:
         self._shown = time.monotonic()
         elapsed = duration(self._shown - self._start)
         line = f"[{self._ended}/{len(self._weights)} runs, {elapsed}{remaining}] {news}"
-        print("\r\033[K" * self._live + line, end="\n" * final, file=sys.stderr, flush=True)
+        if final:
+            self.say(line)
+            return
+        if self._bar is None:
+            total = sum(self._weights.values())
+            self._bar = tqdm(total=total, bar_format="|{bar:20}| {desc}", leave=False, dynamic_ncols=True)
+        self._bar.n = min(sum(self._done.values()), self._bar.total)
+        self._bar.set_description_str(line)
+
+    def say(self, text: str) -> None:
+        """A line that stays, in the bar's place."""
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
+        print(text, file=sys.stderr, flush=True)
