@@ -27,6 +27,8 @@ from analysis.errors import StudyError
 FORMAT_VERSION = 1
 # Settings that the first release lacked, with the value that its runs had in effect.
 ADDED_SETTINGS = {"input.length_tries": 8, "input.segments": "together", "masking.shares": "80/10/10"}
+GENERATED = "This text is generated. It shows a mechanism, and is no evidence about language."
+BEST_POSSIBLE = "best-possible"  # on generated text, recorded beside the shortcuts
 
 Status = Literal["complete", "diverged", "failed"]
 Numbers = Annotated[Any, PlainValidator(lambda given: given)]  # a list or an array; `Measure` checks it

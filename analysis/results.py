@@ -97,6 +97,11 @@ def _probe_floors(sweep: Sweep, specs: list[Spec]) -> list[Contrast]:
 
 def comparison_rows(root: Path, manifest: SweepManifest) -> list[dict[str, Any]]:
     """`measure, arm, mean, difference, low, high, verdict` for every arm, as the report has them."""
+    return flat_rows(analyse_as_reported(root, manifest))
+
+
+def analyse_as_reported(root: Path, manifest: SweepManifest) -> Results:
+    """One sweep, with the verdicts that it takes from those before it in the report."""
     ledger, folders = Ledger(), {run.folder for run in manifest.runs}
     for earlier in sorted(sweep_manifests(root, skip_damaged=True), key=place_in_report):
         if place_in_report(earlier) < place_in_report(manifest) and folders & {
@@ -104,7 +109,7 @@ def comparison_rows(root: Path, manifest: SweepManifest) -> list[dict[str, Any]]
         }:
             with contextlib.suppress(StudyError):
                 analyse(load_sweep(root, earlier), ledger=ledger)
-    return flat_rows(analyse(load_sweep(root, manifest), ledger=ledger))
+    return analyse(load_sweep(root, manifest), ledger=ledger)
 
 
 def flat_rows(results: Results) -> list[dict[str, Any]]:

@@ -83,6 +83,10 @@ class Arm:
         ]
 
     @property
+    def generated(self) -> bool:
+        return any(record.details.get("generated") for record in self.records("pretrain"))
+
+    @property
     def pair_cut(self) -> str:
         return str(self.settings.get("input.paragraphs") or "ignored")
 

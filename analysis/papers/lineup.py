@@ -47,11 +47,12 @@ class Lineup:
 
 
 class Pool:
-    """The arms of every sweep under shared settings."""
+    """The arms of every sweep under shared settings. Those on generated text only if there are no others."""
 
     def __init__(self, results: Sequence[Results], allow_confounded: bool) -> None:
         shared = [found for found in results if not any(arm.tuning for arm in found.sweep.arms)]
-        self.sweeps = {arm: found.sweep for found in shared for arm in found.sweep.arms if arm.settings}
+        every = {arm: found.sweep for found in shared for arm in found.sweep.arms if arm.settings}
+        self.sweeps = {arm: sweep for arm, sweep in every.items() if not arm.generated} or every
         self.allow_confounded = allow_confounded
         self.ledger = results[0].ledger if results else Ledger()
         self._results = {found.sweep: found for found in shared}
@@ -63,14 +64,18 @@ class Pool:
         return self._line_up(places, list(self.sweeps))
 
     def line_up_by_text(self, places: Sequence[Wanted]) -> list[Lineup]:
-        """One lineup for each corpus and cut of its pairs that fills every place: both change the task."""
+        """One lineup for each corpus and cut of its pairs that fills every place: both change the task.
+
+        Generated text tests no paper's claim.
+        """
         texts: dict[tuple[str, str], list[Arm]] = {}
-        for arm in self.sweeps:
+        real = [arm for arm in self.sweeps if not arm.generated]
+        for arm in real:
             digest = str(arm.settings.get("corpus.digest"))
             texts.setdefault((digest, arm.pair_cut), []).append(arm)
         groups = sorted(texts.values(), key=lambda arms: (self.corpus_of(arms[0]), arms[0].pair_cut))
         lineups = (self._line_up(places, arms) for arms in groups)
-        return [lineup for lineup in lineups if all(lineup.arms)] or [self.line_up(places)]
+        return [lineup for lineup in lineups if all(lineup.arms)] or [self._line_up(places, real)]
 
     def uninformative(self, arms: Sequence[Arm]) -> dict[str, str]:
         """The tasks that none of these arms' own sweeps finds informative, with the reason."""

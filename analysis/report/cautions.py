@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from analysis.measures import headline
+from analysis.records import GENERATED
 from analysis.report.cells import counted, listed, mean_detail, rounded_count
 from analysis.stats.seeds import (
     ONE_SEED,
@@ -111,7 +112,8 @@ def arm_cautions(arms: Sequence[Arm]) -> list[str]:
     for name, arm in every:
         for problem in _incomplete(arm):
             affected.setdefault(problem, []).append(name)
-    found = [f"{problem} of {listed(names)}." for problem, names in affected.items()]
+    found = [GENERATED] * any(arm.generated for arm in arms)
+    found += [f"{problem} of {listed(names)}." for problem, names in affected.items()]
     if stale := [name for name, arm in every if any(run.stale for run in arm.runs)]:
         found.append(f"Kept although the code has changed since: runs of {listed(stale)}.")
     for arm in arms:

@@ -7,13 +7,14 @@ from analysis.contrasts import INTERACTION, Contrast, mean_of
 from analysis.measures import HEADS, KINDS, NSP, ORDER
 from analysis.papers.claims import CLAIMS, Evidence
 from analysis.papers.probes import Matrix
+from analysis.records import BEST_POSSIBLE, GENERATED
 from analysis.report.cautions import other_differences, pair_cuts
 from analysis.report.cells import CUT, counted, interval, listed, number
 from analysis.report.document import Finding, Section, slug
 from analysis.report.sweep_tables import holds, paired_verdicts, unlike_measures
 from analysis.results import Results
 from analysis.stats.verdicts import BETTER, EQUIVALENT, NO_VERDICT, SETTLED, UNINFORMATIVE, UNRESOLVED, WORSE
-from analysis.sweeps import Arm
+from analysis.sweeps import Arm, Sweep
 
 MOST_NAMED = 6  # a finding names this many comparisons and counts the rest
 ARM_NAMES = {NSP: "NSP", ORDER: "SOP"}
@@ -26,12 +27,15 @@ def cue_finding(matrix: Matrix) -> list[Finding]:
     sentences = [
         f"Trained with {title}, the pair head scores {_both(arm)}."
         for arm, title in named.items()
-        if all(arm.scores(f"own/{kind}") for kind in (NSP, ORDER))
+        if _has_both(arm)
     ]
     if not sentences:
         return []
     cuts = "".join(f", with {cut}" for cut in pair_cuts(matrix.lineup.found))
-    sentences.insert(0, f"These are the runs of {listed(matrix.sources)}{cuts}.")
+    sentences[:0] = [
+        f"These are the runs of {listed(matrix.sources)}{cuts}.",
+        *_generated(matrix.lineup.found),
+    ]
     nsp, order = matrix.best_shortcut(NSP), matrix.best_shortcut(ORDER)
     if nsp is not None and order is not None:
         sentences.append(f"With no encoder at all, the best shortcuts score {nsp:.1f} and {order:.1f}.")
@@ -51,8 +55,12 @@ def cue_finding(matrix: Matrix) -> list[Finding]:
     return [Finding(title, _warned(sentences, matrix.lineup.warnings), "cues")]
 
 
-def _both(arm: Arm) -> str:
-    return listed(f"{mean_of(arm.scores(f'own/{kind}')):.1f} on {KINDS[kind]}" for kind in (NSP, ORDER))
+def _has_both(arm: Arm, head: str = "own") -> bool:
+    return all(arm.scores(f"{head}/{kind}") for kind in (NSP, ORDER))
+
+
+def _both(arm: Arm, head: str = "own") -> str:
+    return listed(f"{mean_of(arm.scores(f'{head}/{kind}')):.1f} on {KINDS[kind]}" for kind in (NSP, ORDER))
 
 
 def sweep_finding(results: Results, shared: Results | None) -> Finding:
@@ -69,21 +77,45 @@ def sweep_finding(results: Results, shared: Results | None) -> Finding:
     ]
     if len(sentences) > MOST_NAMED:
         sentences[MOST_NAMED:] = [f"The tables have verdicts for {len(sentences) - MOST_NAMED} more."]
-    sentences = _headline(results, effects or results.comparisons) + sentences
+    sentences = answer(results) + sentences
     sentences.append(_tally([row for row in effects if row.estimate] or rows))
     sentences += _interactions(effects)
     sentences += _over_shortcuts(results)
     sentences += [*_uninformative(results), *unlike_measures(results), *other_differences(sweep.arms)]
     if shared:
         sentences.append(_under_tuning(shared, results))
+    return Finding(question(sweep), _warned(sentences, results.confounds), f"sweep_{slug(sweep.name)}")
+
+
+def question(sweep: Sweep) -> str:
     title = sweep.description or f"What does {listed(factor.name for factor in sweep.factors)} change?"
-    title = f"With tuned settings: {title}" if sweep.variant_of else title
-    return Finding(title, _warned(sentences, results.confounds), f"sweep_{slug(sweep.name)}")
+    return f"With tuned settings: {title}" if sweep.variant_of else title
 
 
-def _headline(results: Results, rows: Sequence[Contrast]) -> list[str]:
-    """The sweep's answer on its primary measure, whatever that is."""
+def answer(results: Results) -> list[str]:
+    """What a sweep finds on its primary measure, and on generated text how near that is to the best."""
+    arms = results.sweep.arms
+    return [*_generated(arms), *_headline(results), *_beside_the_best(arms)]
+
+
+def _generated(arms: Sequence[Arm]) -> list[str]:
+    return [GENERATED] * any(arm.generated for arm in arms)
+
+
+def _beside_the_best(arms: Sequence[Arm]) -> list[str]:
+    scored = [arm for arm in arms if _has_both(arm) and _has_both(arm, BEST_POSSIBLE)][:MOST_NAMED]
+    by_best: dict[str, list[str]] = {}
+    for arm in scored:
+        by_best.setdefault(_both(arm, BEST_POSSIBLE), []).append(f"{_both(arm)} with {arm.name}")
+    return [
+        f"The pair head scores {'; '.join(found)}. The best possible is {best}."
+        for best, found in by_best.items()
+    ]
+
+
+def _headline(results: Results) -> list[str]:
     named = results.sweep.primary
+    rows = [row for table in results.effects.values() for row in table] or results.comparisons
     asked = [row for row in rows if row.spec == results.primary]
     if not (named and asked):
         return [f"Its primary measure, {named.measure}, has no scores yet."] if named else []

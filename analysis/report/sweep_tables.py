@@ -7,6 +7,7 @@ from dataclasses import replace
 from analysis import guard
 from analysis.contrasts import Contrast, Terms, absence, contrast, mean_of, trivial_score
 from analysis.measures import GROUPS, HEADS, SHORTCUTS, Spec, measure_names, task_specs
+from analysis.records import BEST_POSSIBLE
 from analysis.report import cells
 from analysis.report.cautions import confound_warnings, other_differences, scope_of, sweep_cautions
 from analysis.report.document import Cell, Table, slug
@@ -87,6 +88,7 @@ def _scores(results: Results) -> Table:
         for name, values in floors.items()
         if any(value is not None for value in values)
     ]
+    rows += _best_possible(sweep.arms, specs)
     units = [
         f"{spec.title} is in {spec.unit}, and {'higher' if spec.higher_is_better else 'lower'} is better"
         for spec in specs
@@ -99,6 +101,21 @@ def _scores(results: Results) -> Table:
         *task_notes(specs, sweep.arms, results.uninformative),
     ]
     return Table("scores", "Mean scores and their floors", ["Arm", "Seeds", *_titles(specs)], rows, notes)
+
+
+def _best_possible(arms: Sequence[Arm], specs: Sequence[Spec]) -> list[list[Cell]]:
+    """On generated text. Arms that are scored on different text have a row each."""
+    found = {arm: [mean_of(arm.scores(f"{BEST_POSSIBLE}/{spec.kind}")) for spec in specs] for arm in arms}
+    shared = len({tuple(values) for values in found.values()}) == 1
+    return [
+        [
+            cells.label("Best possible", "" if shared else arm.name),
+            cells.blank(),
+            *map(cells.value_cell, values),
+        ]
+        for arm, values in list(found.items())[: 1 if shared else None]
+        if any(values)
+    ]
 
 
 def unlike_measures(results: Results) -> list[str]:

@@ -49,7 +49,7 @@ def _longer_than_a_row(corpus: "Corpus", max_length: int) -> dict[str, int]:
 
 
 def _describe(data: dict[str, Any]) -> str:
-    from study.corpus.planted import CAUTION
+    from analysis.records import GENERATED
     from study.corpus.store import describe_loss
 
     uncounted = "not counted by the release that prepared this store. Delete its folder to count characters."
@@ -59,7 +59,7 @@ def _describe(data: dict[str, Any]) -> str:
     surplus = dropped["beyond_max_documents"]
     lines = [
         f"{data['name']} is ready in {data['folder']}\n",
-        *([f"{CAUTION}\n"] if data["generated"] else []),
+        *([f"{GENERATED}\n"] if data["generated"] else []),
         table(["Kept", *COUNTS], rows) + "\n",
         f"Dropped: {dropped['duplicate']:,} duplicate and {dropped['empty']:,} empty documents"
         f" of {data['documents_read']:,} read"

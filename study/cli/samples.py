@@ -3,6 +3,7 @@ import itertools
 import logging
 from typing import Any
 
+from analysis.records import GENERATED
 from study import registry
 from study.cli.common import Output, add_settings, config_from, positive
 from study.config.schema import Config
@@ -24,7 +25,7 @@ def run(arguments: argparse.Namespace) -> Output:
     config = config_from(arguments)
     corpus = prepare(config.corpus)
     batches = Batches(config, corpus)
-    for note in batches.format.notes():
+    for note in [GENERATED] * corpus.generated + list(batches.format.notes()):
         log.info(note)
     drawn = list(itertools.islice(samples(batches, _objective(config, corpus)), arguments.n))
     if arguments.json:

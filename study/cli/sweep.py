@@ -4,6 +4,7 @@ import logging
 from study.cli.common import Output, add_settings, positive
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
+from study.launch.answers import EarlyAnswers
 from study.launch.checks import check_factor, check_jobs
 from study.launch.jobs import SweepRuns, jobs_of, plan_sweeps
 from study.launch.launches import check_name, note_launch
@@ -95,4 +96,4 @@ def _launch(planned: list[SweepRuns], waiting: list[Job], arguments: argparse.Na
         failures = run_with_wandb(shared, arguments.workers, arguments.set)
         tuned = jobs_of([each for each in planned if each.sweep.variant_of])
         return failures + run_locally([job for job in tuned if job.missing()], arguments.workers)
-    return run_locally(waiting, arguments.workers)
+    return run_locally(waiting, arguments.workers, EarlyAnswers(planned, waiting).after)

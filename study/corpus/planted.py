@@ -15,7 +15,6 @@ import numpy as np
 from study.rng import stream
 
 GENERATOR_VERSION = 1  # raise it when the text changes
-CAUTION = "This text is generated. It shows a mechanism, and is no evidence about language."
 DOCUMENTS, SENTENCES, MOST_OBJECTS = 5000, 16, 3
 TOPICS, TOPIC_WORDS = 100, 8
 NAMES = (

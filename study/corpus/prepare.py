@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from analysis.records import GENERATED
 from study.config.corpus import CorpusSettings
 from study.corpus.checks import damage, misreading
-from study.corpus.planted import CAUTION, GENERATOR_VERSION
+from study.corpus.planted import GENERATOR_VERSION
 from study.corpus.sources import CorpusSource, locate
 from study.corpus.store import Corpus
 from study.errors import StudyError
@@ -107,7 +108,7 @@ def _build(source: CorpusSource, settings: CorpusSettings, folder: Path) -> Corp
         shutil.rmtree(scratch, ignore_errors=True)
     corpus = Corpus(folder)
     if corpus.generated:
-        logger.info(CAUTION)
+        logger.info(GENERATED)
     for note in corpus.summary["assumed"]:
         logger.info("Assumed: %s", note)
     for warning in corpus.summary["warnings"]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from analysis.records import Measure, Record, read_record
+from analysis.records import BEST_POSSIBLE, Measure, Record, read_record
 from study import registry
 from study.export.convert import Converted
 from study.model.loading import PAIR_HEAD, LoadedModel
@@ -113,7 +113,11 @@ def _scores(run: Path, pretrain: Record) -> Iterator[Sequence[object]]:
 def _floor(name: str, measure: Measure, shortcuts: list[tuple[str, Measure]]) -> str:
     floor = measure.trivial
     if name.startswith(("own/", "refit/")):
-        same = [each.value for _, each in shortcuts if each.examples == measure.examples]
+        same = [
+            each.value
+            for key, each in shortcuts
+            if each.examples == measure.examples and not key.startswith(BEST_POSSIBLE)
+        ]
         floor = max(same) if same and name.count("/") == 1 else None  # shortcuts meet no intervention
     return "" if floor is None else f"{floor:.1f}"
 

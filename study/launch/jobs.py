@@ -51,7 +51,7 @@ def plan_sweeps(
 
 
 def jobs_of(planned: Sequence[SweepRuns]) -> list[Job]:
-    """Seed after seed, so that an interrupted sweep has whole comparisons; the short untrained runs last."""
+    """Sweep after sweep and seed after seed, so that an interrupted launch has whole comparisons."""
     jobs: dict[Path, Job] = {}
     for entry in planned:
         shared = len({runs.untrained[0].folder for runs in entry.arms}) == 1
@@ -62,7 +62,10 @@ def jobs_of(planned: Sequence[SweepRuns]) -> list[Job]:
                 job.runs.append(run)
                 if entry.sweep.name not in job.sweeps:
                     job.sweeps.append(entry.sweep.name)
-    return sorted(jobs.values(), key=lambda job: (not job.config.train.tokens, job.config.seed))
+    place = [entry.sweep.name for entry in planned].index
+    return sorted(
+        jobs.values(), key=lambda job: (place(job.sweeps[0]), not job.config.train.tokens, job.config.seed)
+    )
 
 
 def control_name(arm: str, shared: bool) -> str:

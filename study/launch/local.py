@@ -4,7 +4,7 @@ import contextlib
 import multiprocessing
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -32,7 +32,9 @@ class _Worker:
     error: str = ""
 
 
-def run_locally(jobs: Sequence[Job], workers: int | None = None) -> list[str]:
+def run_locally(
+    jobs: Sequence[Job], workers: int | None = None, news_after: Callable[[Job], list[str]] = lambda job: []
+) -> list[str]:
     """Run the jobs, and return a line for each that failed. One failure does not stop the others."""
     if not jobs:
         return []
@@ -62,6 +64,8 @@ def run_locally(jobs: Sequence[Job], workers: int | None = None) -> list[str]:
                 failure = _failure(worker)
                 failures += [failure] if failure else []
                 progress.ended(worker.job, "FAILED" if failure else "done")
+                for news in news_after(worker.job):
+                    progress.say(news)
     return failures
 
 

@@ -113,13 +113,13 @@ def write_manifest(planned: SweepRuns) -> Path:
     return path
 
 
-def mark_reported(folder: Path) -> None:
+def mark_reported(folder: Path, only: str | None = None) -> None:
     """Remember the seeds that each comparison had when it was first reported; any others came late."""
     before = _reported(folder)
     now = {
         each.comparison: [seed for seed in each.seeds if seed not in each.late_seeds]
         for each in sweep_manifests(folder, skip_damaged=True)
-        if each.finished_steps
+        if each.finished_steps and only in (None, each.name)
     }
     if now | before != before:
         write_json(folder / REPORTED, {"format_version": FORMAT_VERSION, "seeds": now | before}, indent=1)

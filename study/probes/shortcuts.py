@@ -11,9 +11,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from analysis.records import Measure
+from analysis.records import BEST_POSSIBLE, Measure
 from study import registry
 from study.config.schema import Config
+from study.corpus.best_possible import best_possible
 from study.corpus.store import Corpus, Split
 from study.errors import StudyError
 from study.probes.pair_sets import Pairs, probe_pairs, probe_set
@@ -126,6 +127,8 @@ def shortcuts(corpus: Corpus, config: Config) -> StepResult:
     cues = Cues(corpus, config.input.max_length)
     measures: dict[str, Measure] = {}
     for kind, test in pairs.test.items():
+        if (best := best_possible(corpus, test.spans, test.false, kind)) is not None:
+            measures[f"{BEST_POSSIBLE}/{kind}"] = test.measure(best, corpus)
         try:
             train = probe_pairs(training_documents(corpus, kind), config, kind, TRAINING_UNITS)
         except StudyError as error:

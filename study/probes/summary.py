@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from analysis.records import Record
+from analysis.records import BEST_POSSIBLE, Record
 from analysis.stats.crossed import estimate
 from study import registry
 
@@ -50,7 +50,7 @@ def heads(record: Record, intervention: str = "") -> dict[str, dict[str, Score] 
 
 def shortcut_scores(record: Record) -> dict[str, dict[str, Score] | None]:
     names = dict.fromkeys(measure.partition("/")[0] for measure in record.measures)
-    return {name: scores_by_kind(record, name) for name in names}
+    return {name: scores_by_kind(record, name) for name in names if name != BEST_POSSIBLE}
 
 
 def cell(found: Score) -> str:

@@ -221,6 +221,7 @@ def _details(objective: Objective, corpus: Corpus, progress: Progress) -> dict[s
     name = Path(find_run(init) or init).name if find_run(init) or Path(init).is_dir() else init
     return {
         "corpus": corpus.name,
+        **({"generated": True} if corpus.generated else {}),
         "steps": progress.step,
         **{count: totals[count] for count in ("tokens", "predicted_tokens", "rows", "cut_sentences")},
         "flops": objective.flops(vars(encoder.shape), totals),
