@@ -89,18 +89,23 @@ def _scores(results: Results) -> Table:
         if any(value is not None for value in values)
     ]
     rows += _best_possible(sweep.arms, specs)
-    units = [
-        f"{spec.title} is in {spec.unit}, and {'higher' if spec.higher_is_better else 'lower'} is better"
-        for spec in specs
-        if spec.unit != "points" or not spec.higher_is_better
-    ]
     notes = [
-        f"{'; '.join(units)}; the rest run from 0 to 100.",
+        f"{'; '.join(_units(specs))}; the rest run from 0 to 100.",
         INTERVALS,
         *unlike_measures(results),
         *task_notes(specs, sweep.arms, results.uninformative),
     ]
     return Table("scores", "Mean scores and their floors", ["Arm", "Seeds", *_titles(specs)], rows, notes)
+
+
+def _units(specs: Sequence[Spec]) -> Iterator[str]:
+    alike: dict[tuple[str, bool], list[str]] = {}
+    for spec in specs:
+        if spec.unit != "points" or not spec.higher_is_better:
+            alike.setdefault((spec.unit, spec.higher_is_better), []).append(spec.title)
+    for (unit, higher), titles in alike.items():
+        verb, better = "are" if titles[1:] else "is", "higher" if higher else "lower"
+        yield f"{cells.listed(titles)} {verb} in {unit}, and {better} is better"
 
 
 def _best_possible(arms: Sequence[Arm], specs: Sequence[Spec]) -> list[list[Cell]]:

@@ -60,7 +60,7 @@ def as_in_version_1(settings):
     [
         (POLISH, "utf-8", True),
         (POLISH, "utf-16", True),
-        ("Déjà vu à l'été", "cp1252", True),
+        ("Nous étions déjà allés à la mer l'été dernier, près de chez mon frère.", "cp1252", True),
         (POLISH, "cp1250", False),
     ],
 )
