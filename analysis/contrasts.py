@@ -41,6 +41,10 @@ class Contrast:
         return self.spec.name, frozenset((-weight, scores) for weight, scores in self.terms)
 
     @property
+    def is_sequential(self) -> bool:
+        return bool(self.estimate and self.estimate.error_share < 1)
+
+    @property
     def word(self) -> str:
         return self.verdict.word if self.verdict else NO_VERDICT
 

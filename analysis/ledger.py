@@ -1,7 +1,8 @@
 """A contrast gets one verdict, wherever it is shown and whichever way round.
 
 Its family for Holm's correction, its floor and its margin are those of the first sweep that holds it. The
-contrasts that belong to no sweep, such as RoBERTa's two steps at once, form one family.
+contrasts that belong to no sweep, such as RoBERTa's two steps at once, form one family. One on which a sweep
+decides when to stop is that sweep's, and carries its bound everywhere.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
@@ -24,6 +25,11 @@ class Ledger:
         """One family with its verdicts. A contrast that an earlier sweep holds keeps the one that it has."""
         return [self._enter(replace(row, home=sweep)) for row in judged(family, uninformative)]
 
+    def reserve(self, rows: Sequence[Contrast]) -> None:
+        """Judged contrasts, whose verdicts then stand in every sweep."""
+        for row in rows:
+            self._enter(row)
+
     def across_sweeps(self, rows: Sequence[Contrast]) -> list[Contrast]:
         """Any contrasts with their verdicts. Those in no sweep are final once `close` has seen them all."""
         for row in rows:
@@ -45,4 +51,6 @@ class Ledger:
         if first is None or first.verdict is None:
             return None
         word = first.word if row.key == first.key else _OPPOSITE.get(first.word, first.word)
+        if row.estimate and first.estimate:
+            row = replace(row, estimate=replace(row.estimate, error_share=first.estimate.error_share))
         return replace(row, verdict=replace(first.verdict, word=word), margin=first.margin, home=first.home)

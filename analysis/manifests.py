@@ -1,7 +1,7 @@
 """A manifest says which records make up a sweep. This is its one definition. See docs/records.md."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
@@ -99,6 +99,27 @@ class Primary:
     named_late: bool = False  # after its scores could be seen, so it gets no family of its own
 
 
+@dataclass(frozen=True)
+class Stages:
+    """What `study sweep --until-settled` fixed beforehand."""
+
+    measure: str  # it keeps the bound even if another is made primary
+    seeds: list[int]  # all that it may run, in order
+    sizes: list[int]  # how many of them have run by the end of each stage
+
+    def __post_init__(self) -> None:
+        if self.sizes != sorted({*self.sizes}) or self.sizes[-1:] != [len(self.seeds)] or self.sizes[0] < 1:
+            raise ValueError("the stages' sizes must rise to the number of their seeds")
+
+    def seeds_of(self, stage: int) -> list[int]:
+        """With those of the stages before it. They count from 0."""
+        return self.seeds[: self.sizes[stage]]
+
+    def holding(self, seeds: Collection[int]) -> int:
+        """The first stage after which none of these is still to come."""
+        return next(stage for stage, size in enumerate(self.sizes) if {*seeds}.isdisjoint(self.seeds[size:]))
+
+
 @dataclass(frozen=True, kw_only=True)
 class SweepManifest:
     kind: Literal["sweep"] = "sweep"
@@ -113,6 +134,7 @@ class SweepManifest:
     dropped_seeds: list[int] = field(default_factory=list)  # they were run, and are no longer listed
     joined_seeds: list[int] = field(default_factory=list)  # from --set or a co-author, not the sweep's file
     primary: Primary | None = None
+    stages: Stages | None = None  # with them, `seeds` and the arms go only as far as the sweep has
     margins: Margins
     variant_of: str | None = None
     comparison: str = ""  # a hash of the arms' settings without their seeds
@@ -127,6 +149,11 @@ class SweepManifest:
         for arm in self.arms:
             if lacking := [factor.name for factor in self.factors if factor.name not in arm.levels]:
                 raise ValueError(f"the levels of the arm {arm.name} lack '{lacking[0]}'")
+
+    @property
+    def planned_seeds(self) -> list[int]:
+        """Also those of the stages that it has not reached."""
+        return list(dict.fromkeys([*self.seeds, *(self.stages.seeds if self.stages else ())]))
 
     @property
     def runs(self) -> Iterator[ListedRun]:
@@ -223,5 +250,6 @@ def merged(kept: Manifest, arriving: Manifest, where: object) -> Manifest:
         late_seeds=sorted({*kept.late_seeds, *arriving.late_seeds}),
         dropped_seeds=sorted({*kept.dropped_seeds, *arriving.dropped_seeds} - {*seeds}),
         joined_seeds=[seed for seed in seeds if seed in kept.joined_seeds or seed not in kept.seeds],
+        stages=kept.stages or arriving.stages,
         arms=arms,
     )

@@ -1,6 +1,7 @@
 """Everything that is concluded from one sweep, before it is drawn, and what more seeds could detect."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -20,6 +21,7 @@ from analysis.guard import check_sweep
 from analysis.ledger import Ledger
 from analysis.manifests import SweepManifest, sweep_manifests
 from analysis.measures import GROUPS, HEADS, Spec, headline
+from analysis.stages import Standing, bounded, standing_of
 from analysis.stats.crossed import Estimate
 from analysis.sweeps import Study, Sweep, load_sweep, place_in_report
 
@@ -48,6 +50,12 @@ class Results:
             None,
         )
 
+    @property
+    def standing(self) -> Standing | None:
+        """Where a sweep in stages stopped. A factorial goes by its effects, as its headline does."""
+        tables = (self.effects or self.differences).values()
+        return standing_of(self.sweep, [row for table in tables for row in table if row.spec == self.primary])
+
 
 def analyse(sweep: Sweep, allow_confounded: bool = False, ledger: Ledger | None = None) -> Results:
     """Sweeps that share a `ledger` must come in the report's order."""
@@ -59,6 +67,7 @@ def analyse(sweep: Sweep, allow_confounded: bool = False, ledger: Ledger | None 
 
     def settled(rows: list[Contrast]) -> list[Contrast]:
         """A primary measure that was named beforehand is a family of its own, and comes first."""
+        rows = [bounded(sweep, row) for row in rows]
         families = ([row for row in rows if (row.spec.name == alone) == first] for first in (True, False))
         return [row for family in families for row in ledger.in_sweep(sweep.name, family, uninformative)]
 
@@ -81,13 +90,29 @@ def analyse(sweep: Sweep, allow_confounded: bool = False, ledger: Ledger | None 
 
 def analyse_study(study: Study, allow_confounded: bool = False) -> list[Results]:
     """A sweep that the guard refuses joins `study.refused`, and leaves the others reported."""
-    ledger, results = Ledger(), []
+    ledger, results = _ledger_for(study.sweeps, allow_confounded), []
     for sweep in study.sweeps:
         try:
             results.append(analyse(sweep, allow_confounded, ledger))
         except StudyError as error:
             study.refused[sweep.name] = str(error)
     return results
+
+
+def _ledger_for(sweeps: Sequence[Sweep], allow_confounded: bool = False) -> Ledger:
+    """It starts with what is under a bound, which another sweep with the same runs must not judge without."""
+    ledger = Ledger()
+    for sweep in (each for each in sweeps if each.stages):
+        with contextlib.suppress(StudyError):
+            alone = analyse(sweep, allow_confounded)
+            tables = [*alone.differences.values(), *alone.effects.values(), *alone.floors.values()]
+            ledger.reserve([row for table in tables for row in table if row.is_sequential])
+    return ledger
+
+
+def standing_in(root: Path, manifest: SweepManifest) -> Standing | None:
+    """A confound is left to the report, which refuses it however many seeds there are."""
+    return analyse(load_sweep(root, manifest), allow_confounded=True).standing
 
 
 def _probe_floors(sweep: Sweep, specs: list[Spec]) -> list[Contrast]:
@@ -102,14 +127,19 @@ def comparison_rows(root: Path, manifest: SweepManifest) -> list[dict[str, Any]]
 
 def analyse_as_reported(root: Path, manifest: SweepManifest) -> Results:
     """One sweep, with the verdicts that it takes from those before it in the report."""
-    ledger, folders = Ledger(), {run.folder for run in manifest.runs}
-    for earlier in sorted(sweep_manifests(root, skip_damaged=True), key=place_in_report):
-        if place_in_report(earlier) < place_in_report(manifest) and folders & {
-            run.folder for run in earlier.runs
-        }:
+    own, folders = load_sweep(root, manifest), {run.folder for run in manifest.runs}
+    sweeps = [own]
+    for other in sweep_manifests(root, skip_damaged=True):
+        counts = other.stages or place_in_report(other) < place_in_report(own)
+        if counts and other.name != own.name and folders & {run.folder for run in other.runs}:
             with contextlib.suppress(StudyError):
-                analyse(load_sweep(root, earlier), ledger=ledger)
-    return analyse(load_sweep(root, manifest), ledger=ledger)
+                sweeps.append(load_sweep(root, other))
+    sweeps.sort(key=place_in_report)
+    ledger = _ledger_for(sweeps)
+    for earlier in sweeps[: sweeps.index(own)]:
+        with contextlib.suppress(StudyError):
+            analyse(earlier, ledger=ledger)
+    return analyse(own, ledger=ledger)
 
 
 def flat_rows(results: Results) -> list[dict[str, Any]]:

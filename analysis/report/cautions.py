@@ -8,6 +8,8 @@ import numpy as np
 from analysis.measures import headline
 from analysis.records import GENERATED
 from analysis.report.cells import counted, listed, mean_detail, rounded_count
+from analysis.results import Results
+from analysis.stages import ANSWERED
 from analysis.stats.seeds import (
     ONE_SEED,
     TWO_SEEDS,
@@ -65,11 +67,26 @@ def other_differences(arms: Sequence[Arm]) -> list[str]:
     return [f"{arm.name} also differs: {'; '.join(arm.also_differs)}." for arm in arms if arm.also_differs]
 
 
+def where_it_stopped(results: Results) -> list[str]:
+    """For a sweep that runs in stages."""
+    if (standing := results.standing) is None:
+        return []
+    early = standing.state == ANSWERED and standing.stage < len(standing.stages)
+    return [
+        f"The sweep runs until it is settled, and looks after {listed(standing.stages)} seeds. "
+        f"{standing.sentence} Differences on the primary measure are judged at {100 * standing.level:.3g}%, "
+        "this stage's share of the 5%, and their intervals are wider to match. The other measures' are not."
+        + " So few seeds can hide a second kind of run, which the bound does not allow for."
+        * early
+    ]
+
+
 def sweep_cautions(sweep: Sweep) -> list[str]:
     found = arm_cautions(sweep.arms)
     if sweep.late_seeds:
+        when = "scores had been seen" if sweep.stages else "a report was made"
         found.append(
-            f"Added after a report was made: seed {listed(sweep.late_seeds)}. Adding seeds until a "
+            f"Added after {when}: seed {listed(sweep.late_seeds)}. Adding seeds until a "
             "difference appears makes it look surer than it is."
         )
     if sweep.dropped_seeds:

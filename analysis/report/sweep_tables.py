@@ -9,8 +9,15 @@ from analysis.contrasts import Contrast, Terms, absence, contrast, mean_of, triv
 from analysis.measures import GROUPS, HEADS, SHORTCUTS, Spec, measure_names, task_specs
 from analysis.records import BEST_POSSIBLE
 from analysis.report import cells
-from analysis.report.cautions import confound_warnings, other_differences, scope_of, sweep_cautions
+from analysis.report.cautions import (
+    confound_warnings,
+    other_differences,
+    scope_of,
+    sweep_cautions,
+    where_it_stopped,
+)
 from analysis.report.document import Cell, Table, slug
+from analysis.report.spread import spread_table
 from analysis.results import Results
 from analysis.stats.verdicts import SETTLED
 from analysis.sweeps import Arm, Run, Store, Sweep, distinct_untrained
@@ -30,6 +37,7 @@ def sweep_tables(results: Results, shared: Results | None) -> list[Table]:
         _tuned_settings(sweep),
         *(_floors(group, rows) for group, rows in results.floors.items()),
         _interventions(results),
+        spread_table(sweep),
         _seeds(results),
         _task_details(sweep),
         _training(sweep),
@@ -45,6 +53,7 @@ def of_sweep(table: Table, results: Results) -> Table:
         warnings=confound_warnings(results.confounds),
         context=[
             f"Sweep {sweep.name}: {scope_of(sweep)}.",
+            *where_it_stopped(results),
             *other_differences(sweep.arms),
             *sweep_cautions(sweep),
             *table.context,
@@ -162,12 +171,21 @@ def _differences(results: Results, group: str, contrasts: Sequence[Contrast]) ->
         if homes
         else []
     )
+    notes += _bound_note(contrasts)
     title = f"Differences from {results.sweep.control.name}: {GROUPS[group]}"
     context = [CORRECTED, *task_notes(list(dict.fromkeys(r.spec for r in contrasts)), results.sweep.arms)]
     columns = ["Measure", "Arm", *OUTCOME]
     return Table(
         f"differences-{group}", title, columns, rows, notes, context=context, folded=_long(rows), grouped=1
     )
+
+
+def _bound_note(contrasts: Sequence[Contrast]) -> list[str]:
+    titles = dict.fromkeys(row.spec.title for row in contrasts if row.is_sequential)
+    note = (
+        "{}: a sweep looked at it after each stage, so a sequential bound gives the intervals and verdicts."
+    )
+    return [note.format(title) for title in titles]
 
 
 def _measure_label(results: Results, spec: Spec) -> Cell:
@@ -195,7 +213,15 @@ def _effects(group: str, contrasts: Sequence[Contrast]) -> Table:
     )
     title = f"Main effects and interactions: {GROUPS[group]}"
     columns = ["Measure", "Effect", *OUTCOME]
-    return Table(f"effects-{group}", title, columns, rows, [note], context=[CORRECTED], grouped=1)
+    return Table(
+        f"effects-{group}",
+        title,
+        columns,
+        rows,
+        [note, *_bound_note(contrasts)],
+        context=[CORRECTED],
+        grouped=1,
+    )
 
 
 def _floors(group: str, contrasts: Sequence[Contrast]) -> Table:
@@ -210,7 +236,16 @@ def _floors(group: str, contrasts: Sequence[Contrast]) -> Table:
     ]
     title = f"Over the {'best shortcut' if group in HEADS else 'floor'}: {GROUPS[group]}"
     columns = ["Measure", "Arm", "Floor", *OUTCOME]
-    return Table(f"floors-{group}", title, columns, rows, context=[CORRECTED], folded=True, grouped=1)
+    return Table(
+        f"floors-{group}",
+        title,
+        columns,
+        rows,
+        _bound_note(contrasts),
+        context=[CORRECTED],
+        folded=True,
+        grouped=1,
+    )
 
 
 def _interventions(results: Results) -> Table:

@@ -25,6 +25,7 @@ class Estimate:
     clusters: int
     seed_variance: float  # of one seed's mean on these examples; more seeds divide it
     example_variance: float  # of the mean, from the choice of examples; no number of seeds reduces it
+    error_share: float = 1.0  # of any error rate; one look of several may spend only its own
 
     @property
     def error(self) -> float:
@@ -45,7 +46,7 @@ class Estimate:
         return 1 / (share**2 / seed_freedom + (1 - share) ** 2 / (self.clusters - 1))
 
     def half_width(self, alpha: float = ALPHA) -> float:
-        return float(special.stdtrit(self.freedom, 1 - alpha / 2)) * self.error
+        return float(special.stdtrit(self.freedom, 1 - alpha * self.error_share / 2)) * self.error
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -65,7 +66,7 @@ class Estimate:
     def _both_tails(self, distance: float) -> float:
         if not self.error:
             return float(distance == 0)
-        return 2 * float(special.stdtr(self.freedom, -distance / self.error))
+        return min(2 * float(special.stdtr(self.freedom, -distance / self.error)) / self.error_share, 1.0)
 
     def with_seeds(self, seeds: int) -> "Estimate":
         return replace(self, seeds=seeds)

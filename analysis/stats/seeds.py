@@ -39,6 +39,12 @@ def two_kinds_caution(subject: str, seed_means: ArrayLike) -> str:
     )
 
 
+def spread_and_noise(means: Array) -> tuple[float, float]:
+    """Of arms by seeds: the standard deviation of the arms' means, and the pooled one of their seeds."""
+    noise = math.sqrt((means - means[:, :1]).var(axis=1, ddof=1).mean())  # exactly 0 where seeds agree
+    return float(means.mean(axis=1).std(ddof=1)), noise
+
+
 def _split(means: Array) -> list[Array]:
     ordered = np.sort(means)
     return np.split(ordered, [int(np.diff(ordered).argmax()) + 1])

@@ -7,6 +7,7 @@ and with both together. A run may also take off, which adds a fixed step to its 
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,7 +60,10 @@ class Scenario:
         arm, control, clusters = self.draw_arms(ability, random)
         return arm - control, clusters
 
-    def draw_arms(self, ability: float, random: np.random.Generator) -> tuple[np.ndarray, ...]:
+    def draw_arms(
+        self, ability: float | Sequence[float], random: np.random.Generator
+    ) -> tuple[np.ndarray, ...]:
+        """An arm for each ability, then the control, then the clusters."""
         clusters = np.arange(EXAMPLES)
         if self.scores.endswith("clustered"):
             clusters = np.cumsum(random.random(EXAMPLES) < 1 / MEAN_CLUSTER)  # of geometric sizes
@@ -69,7 +73,8 @@ class Scenario:
 
         seed, example, both = NOISE[self.noise]
         hardness, scores = by_example(), []
-        for level, chance in zip((ability, CONTROL_ABILITY), self.take_off, strict=True):
+        arms = [(level, self.take_off[0]) for level in np.atleast_1d(ability)]
+        for level, chance in [*arms, (CONTROL_ABILITY, self.take_off[1])]:
             luck = random.normal(0, seed, (self.seeds, 1)) + random.normal(0, both, (self.seeds, EXAMPLES))
             if chance:
                 luck += self.step * (random.random((self.seeds, 1)) < chance)
@@ -77,7 +82,7 @@ class Scenario:
             scores.append(
                 100.0 * (np.clip(latent + 0.5, 0, 1) if self.scores.startswith("F1") else latent > 0)
             )
-        return scores[0], scores[1], clusters
+        return *scores, clusters
 
     def measure(self, gap: float, trials: int) -> tuple[float, float]:
         """The percentages of intervals that hold the true gap, and that exclude zero."""

@@ -1,4 +1,5 @@
 import argparse
+from dataclasses import replace
 from typing import Any
 
 from study.cli.common import Output, add_settings, positive, table
@@ -6,7 +7,8 @@ from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
 from study.launch.plan import cost, measure_speed, plan
 from study.launch.progress import duration
-from study.launch.sweeps import load_sweeps
+from study.launch.stages import stages_for, standing_here
+from study.launch.sweeps import SweepDefinition, load_sweeps
 
 EXAMPLE = "study plan pair-objective --set scale=small --seeds 5"
 
@@ -19,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--workers", type=positive, metavar="N", help="runs at once; default: fill the machine"
     )
+    parser.add_argument("--until-settled", action="store_true", help="plan for `study sweep --until-settled`")
     add_settings(parser)
 
 
@@ -27,7 +30,9 @@ def run(arguments: argparse.Namespace) -> Output:
     if not sweeps:
         raise StudyError("params.yaml lists no sweeps. Name one, as in `study plan pair-objective`.")
     speed = measure_speed(sweeps[0].control)
-    plans = [plan(sweep, speed, arguments.seeds, arguments.workers) for sweep in sweeps]
+    staged = [_staged(sweep, arguments.until_settled or sweep.control.until_settled) for sweep in sweeps]
+    sweeps = [sweep for sweep, _ in staged]
+    plans = [plan(sweep, speed, arguments.seeds, arguments.workers) | more for sweep, more in staged]
     if len(arguments.sweeps) == 1:
         return Output(_describe(plans[0]), plans[0])
     total = cost(sweeps, speed, arguments.workers)
@@ -36,6 +41,22 @@ def run(arguments: argparse.Namespace) -> Output:
         f"{duration(total['seconds'])} with {total['workers']} at once."
     )
     return Output("\n\n".join([*map(_describe, plans), together]), {"sweeps": plans, **total})
+
+
+def _staged(sweep: SweepDefinition, until_settled: bool) -> tuple[SweepDefinition, dict[str, Any]]:
+    """The sweep with the most seeds that `study sweep` would run, and what the plan says of its stages."""
+    stages, standing = stages_for(sweep) if until_settled else None, standing_here(sweep)
+    notes = [standing.sentence] if standing else []
+    if stages and standing and standing.has_ended:
+        sweep = replace(sweep, seeds=stages.seeds_of(standing.stage - 1))
+    elif stages:
+        sizes = ", ".join(map(str, stages.sizes))
+        notes.append(
+            f"It looks after {sizes} seeds and stops once it is settled, so this is the most it costs."
+        )
+    elif standing and standing.stage < len(standing.stages):
+        notes.append("This plan is for every seed, as `study sweep` runs them without --until-settled.")
+    return sweep, {"stages": vars(standing) if standing else None, "notes": notes}
 
 
 def _describe(result: dict[str, Any]) -> str:
@@ -79,6 +100,7 @@ def _describe(result: dict[str, Any]) -> str:
             f"controls without pretraining, takes about {duration(result['seconds'])} with "
             f"{result['workers']} at once, going by {result['basis']}."
         )
+    lines += result["notes"]
     if len(result["seeds"]) < 2:
         lines.append("One seed gives no verdict. List three or more under `seed`.")
     if differences := result["detectable"]["differences"]:

@@ -1,6 +1,8 @@
 import argparse
 import logging
+from pathlib import Path
 
+from analysis.manifests import read_manifest
 from study.cli.common import Output, add_settings, positive
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
@@ -10,8 +12,10 @@ from study.launch.jobs import SweepRuns, jobs_of, plan_sweeps
 from study.launch.launches import check_name, note_launch
 from study.launch.local import run_locally
 from study.launch.manifest import with_kept_seeds, write_manifest
+from study.launch.stages import StagedSweep, in_stages, left_to_run, standings
 from study.launch.sweeps import SweepDefinition, load_sweeps
 from study.launch.wandb_agent import run_with_wandb
+from study.records import manifest_path
 from study.runs import Job
 from study.tracking.wandb.sync import after_sweep
 from study.training.ranks import check_one_node
@@ -32,6 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--dry-run", action="store_true", help="print the script for SLURM; submit nothing")
     parser.add_argument("--tuned", action="store_true", help="also run the arms with what `study tune` chose")
+    parser.add_argument(
+        "--until-settled",
+        action="store_true",
+        help="run the listed seeds in stages, and stop once the primary measure is settled",
+    )
     add_settings(parser)
 
 
@@ -43,32 +52,73 @@ def run(arguments: argparse.Namespace) -> Output:
         check_name(sweep)
     sweeps = [with_kept_seeds(sweep) if sweep.seeds == sweep.listed_seeds else sweep for sweep in sweeps]
     sweeps += [_tuned(sweep) for sweep in sweeps if arguments.tuned or sweep.control.tuning.enabled]
-    planned = plan_sweeps(sweeps)
-    for each in planned:
+    staged = {sweep.name: in_stages(sweep) for sweep in sweeps if _is_staged(sweep, arguments)}
+    planned = {
+        sweep.name: staged[sweep.name].runs() if sweep.name in staged else plan_sweeps([sweep])[0]
+        for sweep in sweeps
+    }
+    for each in planned.values():
         check_factor(each)
+    if arguments.dry_run:
+        return _dry_run(_waiting(list(planned.values())), arguments.workers)
+    launched, failures = _run_rounds(planned, staged, arguments)
+    jobs = jobs_of(list(planned.values()))
+    after_sweep(list(planned), jobs)
+    for failure in failures:
+        log.error("Failed: %s", failure)
+    manifests = [manifest_path(name) for name in planned]
+    stopped = standings(map(read_manifest, manifests))
+    data = {
+        "runs": len(jobs),
+        "skipped": len(jobs) - len(launched),
+        "failed": failures,
+        "manifests": list(map(str, manifests)),
+        "stages": {name: vars(standing) for name, standing in stopped.items()},
+    }
+    done = sum(not job.missing() for job in jobs)
+    lines = [f"{name}: {standing.sentence}" for name, standing in stopped.items()]
+    lines.append(f"{done} of {len(jobs)} runs are done. `study report` writes their tables.")
+    return Output("\n".join(lines), data, status=1 if failures else 0)
+
+
+def _is_staged(sweep: SweepDefinition, arguments: argparse.Namespace) -> bool:
+    return bool(arguments.until_settled or sweep.control.until_settled)
+
+
+def _run_rounds(
+    planned: dict[str, SweepRuns], staged: dict[str, StagedSweep], arguments: argparse.Namespace
+) -> tuple[set[Path], list[str]]:
+    """Every sweep, and then each stage that is called for, which joins `planned`.
+
+    Returns the folders that were worked on, and the failures.
+    """
+    launched, failures, due = set[Path](), [], list(planned)
+    stages = {name: each.stages for name, each in staged.items()}
+    while due:
+        waiting = _waiting([planned[name] for name in due])
+        for name in due:  # now, so that a report made meanwhile shows what is missing
+            write_manifest(planned[name], stages.get(name))
+            note_launch(planned[name].sweep, arguments.set)
+        parts = [left_to_run(planned[name]) if name in staged else planned[name] for name in due]
+        failures += _launch(list(filter(None, parts)), waiting, arguments)
+        launched |= {job.folder for job in waiting}
+        for name in planned:
+            write_manifest(planned[name], stages.get(name))
+        later = {name: each.caught_up() for name, each in staged.items()}
+        due = [name for name in staged if later[name].stage > staged[name].stage]
+        for name in due:
+            log.info("%s: %s", name, staged[name].standing().sentence)
+            planned[name] = later[name].runs()
+        staged = later
+    return launched, list(dict.fromkeys(failures))
+
+
+def _waiting(planned: list[SweepRuns]) -> list[Job]:
     jobs = jobs_of(planned)
     waiting = [job for job in jobs if job.missing()]
     check_jobs(waiting)
     log.info("%d runs, of which %d are already done.", len(jobs), len(jobs) - len(waiting))
-    if arguments.dry_run:
-        return _dry_run(waiting, arguments.workers)
-    for each in planned:  # now, so that a report made meanwhile shows what is missing
-        write_manifest(each)
-        note_launch(each.sweep, arguments.set)
-    failures = _launch(planned, waiting, arguments)
-    manifests = [str(write_manifest(each)) for each in planned]
-    after_sweep([sweep.name for sweep in sweeps], jobs)
-    for failure in failures:
-        log.error("Failed: %s", failure)
-    data = {
-        "runs": len(jobs),
-        "skipped": len(jobs) - len(waiting),
-        "failed": failures,
-        "manifests": manifests,
-    }
-    done = sum(not job.missing() for job in jobs)
-    text = f"{done} of {len(jobs)} runs are done. `study report` writes their tables."
-    return Output(text, data, status=1 if failures else 0)
+    return waiting
 
 
 def _tuned(sweep: SweepDefinition) -> SweepDefinition:
@@ -96,4 +146,5 @@ def _launch(planned: list[SweepRuns], waiting: list[Job], arguments: argparse.Na
         failures = run_with_wandb(shared, arguments.workers, arguments.set)
         tuned = jobs_of([each for each in planned if each.sweep.variant_of])
         return failures + run_locally([job for job in tuned if job.missing()], arguments.workers)
-    return run_locally(waiting, arguments.workers, EarlyAnswers(planned, waiting).after)
+    whole = [each for each in planned if not _is_staged(each.sweep, arguments)]  # a stage is no answer
+    return run_locally(waiting, arguments.workers, EarlyAnswers(whole, waiting).after)

@@ -1,7 +1,7 @@
 """Writes the manifest that tells the analysis which records make up a sweep. See docs/records.md.
 
 A manifest carries forward what the one before it knew: seeds that came late, were dropped or came from
-elsewhere, and whether the primary measure was named before the runs.
+elsewhere, whether the primary measure was named before the runs, and the stages that were fixed for it.
 """
 
 import logging
@@ -16,6 +16,7 @@ from analysis.manifests import (
     ListedRun,
     Margins,
     Primary,
+    Stages,
     SweepManifest,
     as_json,
     read_manifest,
@@ -77,7 +78,7 @@ def manifest_of(planned: SweepRuns) -> SweepManifest:
 
 def with_kept_seeds(sweep: SweepDefinition) -> SweepDefinition:
     """Also the seeds that its report has and that nobody asked to drop."""
-    earlier = _earlier(sweep)
+    earlier = earlier_manifest(sweep)
     if earlier is None:
         return sweep
     chosen_by_flag = sweep.seeds != sweep.listed_seeds
@@ -85,39 +86,59 @@ def with_kept_seeds(sweep: SweepDefinition) -> SweepDefinition:
     return replace(sweep, seeds=list(dict.fromkeys(seeds)))
 
 
-def write_manifest(planned: SweepRuns) -> Path:
-    whole, earlier = with_kept_seeds(planned.sweep), _earlier(planned.sweep)
+def write_manifest(planned: SweepRuns, stages: Stages | None = None) -> Path:
+    path, manifest = manifest_path(planned.sweep.name), next_manifest(planned, stages)
+    if path.exists() and earlier_manifest(planned.sweep) is None:
+        _set_aside(path)
+    write_json(path, as_json(manifest), indent=1)
+    return path
+
+
+def join_manifest(planned: SweepRuns, seed: int) -> None:
+    """After one run, as under an agent. It must not carry a sweep in stages on to its last."""
+    earlier = earlier_manifest(planned.sweep)
+    if earlier and earlier.stages:
+        (planned,) = plan_sweeps([replace(planned.sweep, seeds=[seed])])
+    write_manifest(planned)
+
+
+def next_manifest(planned: SweepRuns, stages: Stages | None = None) -> SweepManifest:
+    """With `stages`, the sweep's seeds are those that it has reached. Without, it keeps any that it had."""
+    whole = planned.sweep if stages else with_kept_seeds(planned.sweep)
+    earlier = earlier_manifest(planned.sweep)
     manifest = manifest_of(planned if whole.seeds == planned.sweep.seeds else plan_sweeps([whole])[0])
     reported = _reported(Path())
     first = reported.get(manifest.comparison, manifest.seeds)
     run_before = set(reported.get(manifest.comparison, ()))
     if earlier:
         if earlier.late_seeds or earlier.comparison in reported:
-            known = reported.get(earlier.comparison) or [*earlier.seeds, *earlier.dropped_seeds]
+            known = reported.get(earlier.comparison) or [*earlier.planned_seeds, *earlier.dropped_seeds]
             first = [seed for seed in known if seed not in earlier.late_seeds]
-        run_before |= {*earlier.dropped_seeds, *(run.seed for run in earlier.runs if _is_finished(run))}
+        ran = finished_seeds(earlier)
+        if earlier.stages and ran:
+            stages = earlier.stages
+            first = [seed for seed in first if seed in earlier.planned_seeds]
+        for plan in filter(None, (earlier.stages, stages)):
+            run_before -= {*plan.seeds}  # a report counts them all as known, reached or not
+        run_before |= {*earlier.dropped_seeds, *ran}
         if earlier.primary and manifest.primary and earlier.primary.measure == manifest.primary.measure:
             manifest = replace(manifest, primary=earlier.primary)
-    manifest = replace(
+    return replace(
         manifest,
+        stages=stages,
         late_seeds=[
             seed for seed in manifest.seeds if seed not in first or (earlier and seed in earlier.late_seeds)
         ],
         dropped_seeds=sorted(run_before - {*manifest.seeds}) if earlier else [],
         joined_seeds=[seed for seed in manifest.seeds if seed not in whole.listed_seeds],
     )
-    path = manifest_path(manifest.name)
-    if earlier is None and path.exists():
-        _set_aside(path)
-    write_json(path, as_json(manifest), indent=1)
-    return path
 
 
 def mark_reported(folder: Path, only: str | None = None) -> None:
     """Remember the seeds that each comparison had when it was first reported; any others came late."""
     before = _reported(folder)
     now = {
-        each.comparison: [seed for seed in each.seeds if seed not in each.late_seeds]
+        each.comparison: [seed for seed in each.planned_seeds if seed not in each.late_seeds]
         for each in sweep_manifests(folder, skip_damaged=True)
         if each.finished_steps and only in (None, each.name)
     }
@@ -125,7 +146,7 @@ def mark_reported(folder: Path, only: str | None = None) -> None:
         write_json(folder / REPORTED, {"format_version": FORMAT_VERSION, "seeds": now | before}, indent=1)
 
 
-def _earlier(sweep: SweepDefinition) -> SweepManifest | None:
+def earlier_manifest(sweep: SweepDefinition) -> SweepManifest | None:
     """The manifest that this sweep's would replace, if it is of the same sweep: they share an arm's runs."""
     path = manifest_path(sweep.name)
     try:
@@ -158,8 +179,8 @@ def _reported(folder: Path) -> dict[str, list[int]]:
     return dict(read_json(folder / REPORTED)["seeds"]) if (folder / REPORTED).exists() else {}
 
 
-def _is_finished(run: ListedRun) -> bool:
-    return record_status(Path(run.pretrain)) != "missing"
+def finished_seeds(manifest: SweepManifest) -> set[int]:
+    return {run.seed for run in manifest.runs if record_status(Path(run.pretrain)) != "missing"}
 
 
 def _can_be_seen(planned: SweepRuns) -> bool:
