@@ -15,6 +15,7 @@ _DEFINE_AN_UNTRAINED_RUN = {
     *SHAPE_SETTINGS,
     *("seed", "model.dropout", "model.init", "input.max_length", "train.tokens", "train.cloze_rows"),
 }
+_SPELT_OUT = ("objective.pair", "model.size")  # the canonical form holds what they stand for
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def warn_of_unused(given: Iterable[str], configs: Sequence[Config]) -> None:
     used = {key for config in configs for key, value in canonical(config).items() if value is not None}
     used |= {key for config in configs for entry in scoring_components(config) for key in entry.fields}
     for key in given:
-        could = is_components_own(key) or (key.startswith(PRETRAINING_SECTIONS) and key != "objective.pair")
+        could = is_components_own(key) or (key.startswith(PRETRAINING_SECTIONS) and key not in _SPELT_OUT)
         if could and key not in used and any(config.train.tokens for config in configs):
             log.warning(
                 "%s does not apply to %s, so it changes nothing.",
@@ -58,13 +59,14 @@ def canonical(config: Config) -> dict[str, Any]:
     """What defines the pretraining, apart from its corpus. A setting that does not apply is None.
 
     `objective.pair` becomes `objective.pair_loss`: false, true for NSP and SOP, which then differ in their
-    negatives alone, or the name of any other.
+    negatives alone, or the name of any other. `model.size` is left out, since its shape says it all.
     """
     values = {
         k: v for k, v in values_of(config).items() if k in FIELDS and k.startswith(PRETRAINING_SECTIONS)
     }
     rows, pair, paired = config.input, pair_objective(config), is_paired(config.input.format)
     name = values.pop("objective.pair")
+    del values["model.size"]
     values |= {
         "objective.pair_loss": bool(pair) and (pair is None or is_plain(pair) or name),
         "seed": config.seed,

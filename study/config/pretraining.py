@@ -7,6 +7,7 @@ from typing import Any
 
 from study import registry
 from study.config.fields import choose, items, setting
+from study.config.scales import SIZES
 from study.errors import StudyError
 
 CONSTRUCTIONS = ("controlled", "faithful")
@@ -49,6 +50,25 @@ def _read_shares(key: str, given: Any) -> str:
     if len(shares) != 3 or min(shares) < 0 or not any(math.isclose(sum(shares), whole) for whole in (1, 100)):
         raise StudyError(f"{key} takes three shares that add up to 100, such as 80/10/10, not {given!r}.")
     return "/".join(f"{100 * share / sum(shares):g}" for share in shares)
+
+
+def read_moments(key: str, given: Any) -> tuple[str, ...]:
+    """Shares of a run, in order and spelt one way, since they name records. Its end is measured anyway."""
+    shares = set()
+    for item in items(given):
+        text = str(item).strip()
+        try:
+            share = round(float(text.removesuffix("%")) / (100 if text.endswith("%") else 1), 6)
+        except ValueError:
+            share = math.nan
+        if not 0 < share <= 1:
+            start = " The control without pretraining is the start of the run." * (share == 0)
+            raise StudyError(
+                f"{key} takes shares of the run above 0 and up to 1, such as 0.25,0.5 or 25%,50%, not "
+                f"{item!r}.{start}"
+            )
+        shares.add(share)
+    return tuple(f"{share:.6f}".rstrip("0") for share in sorted(shares - {1}))
 
 
 @dataclass(frozen=True)
@@ -138,6 +158,12 @@ class ModelSettings:
         "compact",
         "`classic` is BERT's; `compact` (LayerNorm first, rotary positions) learns sooner when small.",
         choices=("compact", "classic"),
+    )
+    size: str = setting(
+        NONE,
+        "Depth, width and heads together, as one factor: "
+        f"{', '.join(f'`{name}` is {shape}' for name, shape in SIZES.items())}.",
+        choices=(NONE, *SIZES),
     )
     layers: int = setting(2, "Depth.", minimum=1, maximum=128)
     hidden_size: int = setting(64, "Width.", minimum=8, maximum=16384)

@@ -5,7 +5,7 @@ from typing import Any
 
 from study import registry
 from study.config.pretraining import EVERY_BOUNDARY, NONE, InputSettings
-from study.config.scales import CONTINUED_PRETRAINING, SCALES
+from study.config.scales import CONTINUED_PRETRAINING, SCALES, SIZE_SETTINGS, SIZES
 from study.config.schema import FIELDS, Config, ProbeSettings
 from study.errors import StudyError
 from study.records import find_run, has_weights
@@ -58,7 +58,7 @@ def shared_by(negatives: Iterable[str]) -> dict[str, Any]:
 def complete(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Fill in what follows from the given values, so that equal runs get equal settings."""
     values: dict[str, Any] = {key: field.default for key, field in FIELDS.items()} | dict(defaults)
-    values |= _continued(given) | dict(given)
+    values |= _continued(given) | _sized(given) | dict(given)
     if not is_paired(values["input.format"]):
         if given.get("objective.pair", NONE) != NONE:
             raise StudyError(
@@ -106,6 +106,22 @@ def _continued(given: Mapping[str, Any]) -> dict[str, Any]:
     return (
         dict(CONTINUED_PRETRAINING) if given.get("model.init") and not find_run(given["model.init"]) else {}
     )
+
+
+def _sized(given: Mapping[str, Any]) -> dict[str, Any]:
+    size = given.get("model.size", NONE)
+    if size == NONE:
+        return {}
+    if given.get("model.init"):
+        raise StudyError(f"model.init fixes the encoder's shape, so model.size={size} cannot be set.")
+    shape = dict(zip(SIZE_SETTINGS, SIZES[size], strict=True))
+    if clashing := [key for key, value in shape.items() if given.get(key, value) != value]:
+        meant, found = (" and ".join(f"{key}={each[key]}" for key in clashing) for each in (shape, given))
+        raise StudyError(
+            f"model.size={size} means {meant}, which contradicts {found}. Take one or the other out of "
+            "params.yaml, the sweep or --set."
+        )
+    return shape
 
 
 def _following_the_pair_objective(values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

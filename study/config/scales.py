@@ -1,4 +1,4 @@
-"""The three scales, as differences from the schema's defaults."""
+"""The three scales, as differences from the schema's defaults, and the sizes of an encoder."""
 
 from typing import Any
 
@@ -43,6 +43,10 @@ SCALES: dict[str, dict[str, Any]] = {
         "tuning.spaces": ("pretraining-base", "finetuning-base"),
     },
 }
+
+# The rungs of `model.size`, from the demo's encoder to BERT-base's. They are the same at every scale.
+SIZE_SETTINGS = ("model.layers", "model.hidden_size", "model.heads")
+SIZES = {"xs": (2, 64, 2), "s": (4, 128, 4), "m": (6, 256, 8), "l": (8, 512, 8), "xl": (12, 768, 12)}
 
 # Fine-tuning recipes by scale and task; "*" is every task. They are no settings of the scale, so that a
 # user's `finetune.learning_rate` beats them. A `max_length` here never exceeds the pretraining length.

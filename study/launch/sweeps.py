@@ -12,8 +12,10 @@ from typing import Any
 from analysis.manifests import Tuning
 from study.config.fields import spelling
 from study.config.identity import canonical, components, differences, scoring_components, warn_of_unused
+from study.config.pretraining import NONE
 from study.config.resolve import parse_key, parse_setting, resolve
 from study.config.rules import is_plain, pair_objective, required_by, shared_by
+from study.config.scales import SIZE_SETTINGS
 from study.config.schema import Config, values_of
 from study.errors import StudyError, suggestion
 from study.files.yaml_files import read_yaml
@@ -300,10 +302,12 @@ def _check_arms(
         own = settings[tuple(arm.levels.values())]
         changed = differences(control, own)
         implied = {
-            key for each in (arm, by_levels[at_control]) for key in implied_settings(each.config(seed))
+            key for each in (arm, by_levels[at_control]) for key in _fixed_by_the_pair(each.config(seed))
         }
         following = [key for key in changed if key in implied and "objective.pair_loss" in changed]
         following += ["corpus.tokenizer_digest"] * ("model.init" in changed)
+        if factor == "model.size":  # an embedding size that equals one rung's width is recorded as 0 there
+            following += [key for key in changed if key in (*SIZE_SETTINGS, "model.embedding_size")][1:]
         changed = [key for key in changed if key not in following]
         step = f"going from {factor}={level_name(values[0])} to {level_name(arm.levels[factor])}"
         if not changed:
@@ -321,6 +325,7 @@ def compared_settings(arm: ArmDefinition, seed: int) -> dict[str, Any]:
     """Everything that can change a score."""
     config, later = _config(arm, seed), ("corpus.", "finetune.", "tasks.", "probe.")
     values = {key: value for key, value in values_of(config).items() if key.startswith(later)}
+    del values["probe.at"]  # it adds measures, and changes none
     if config.model.init and not arm.given.get("corpus.tokenizer"):
         values["corpus.tokenizer"] = None  # it comes with the checkpoint
     for entry in scoring_components(config):
@@ -329,7 +334,12 @@ def compared_settings(arm: ArmDefinition, seed: int) -> dict[str, Any]:
 
 
 def implied_settings(config: Config) -> list[str]:
-    """Those that its pair objective fixes. SOP's negative is no side effect: it is what SOP is."""
+    """Those that its pair objective or its size fixes, which the guard takes for one change."""
+    return [*_fixed_by_the_pair(config), *(SIZE_SETTINGS if config.model.size != NONE else ())]
+
+
+def _fixed_by_the_pair(config: Config) -> list[str]:
+    """SOP's negative is no side effect: it is what SOP is."""
     pair = pair_objective(config)
     return sorted(required_by(pair)) if pair and not is_plain(pair) else []
 
@@ -342,7 +352,7 @@ def also_differs(control: Config, config: Config) -> list[str]:
         canonical(control),
         canonical(config),
     )
-    implied = {*implied_settings(control), *implied_settings(config)}
+    implied = {*_fixed_by_the_pair(control), *_fixed_by_the_pair(config)}
     found = [
         f"{key} is {after[key]}, not {before[key]}" for key in differences(before, after) if key in implied
     ]
