@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from analysis.moments import undated
 from analysis.records import Record, read_record
 from study import registry
 from study.config.identity import canonical, differences, identity
 from study.config.rules import is_paired
-from study.config.schema import Config
+from study.config.schema import PAIR_PROBE, Config
 from study.corpus.prepare import find_prepared
 from study.corpus.sources import locate
 from study.launch.checks import check_factor, check_jobs, has_plugin_objective, without_verdict
@@ -29,8 +30,9 @@ from study.launch.manifest import manifest_of
 from study.launch.sweeps import SweepDefinition, also_differs, compared_settings
 from study.launch.worker import gpus, worker_environments
 from study.model.sizes import shape_fields
+from study.probes.earlier import CLOZE, earlier_names
 from study.records import RUNS
-from study.runs import CONFIG_FILE
+from study.runs import CONFIG_FILE, Job
 
 RUNS_CONSULTED = 12
 QUICKLY_PREPARED = 5_000_000  # bytes
@@ -68,8 +70,10 @@ class Speed:
         guess = {
             "probe": config.probe.boundaries * PROBE_ROWS_PER_BOUNDARY * _row_length(config) / 3,
             "shortcuts": 0,
+            CLOZE: config.train.cloze_rows * _row_length(config) / 3,
         }
-        tokens = self.step_tokens.get(step_name, guess.get(step_name, TASK_TOKENS))
+        name = _timed_as(step_name)
+        tokens = self.step_tokens.get(name, guess.get(name, TASK_TOKENS))
         return tokens * _encoder_flops(config.model.layers, config.model.hidden_size) / self.flops_per_second
 
 
@@ -97,7 +101,7 @@ def measure_speed(config: Config) -> Speed:
         if layers := first.settings["model.layers"]:
             for record in later:
                 per_token = _encoder_flops(layers, first.settings["model.hidden_size"])
-                tokens[record.name].append(record.provenance.seconds * rate / per_token)
+                tokens[_timed_as(record.name)].append(record.provenance.seconds * rate / per_token)
     typical = {name: statistics.median(values) for name, values in tokens.items()}
     return Speed(rate, typical, f"the speed of {len(runs)} runs made here")
 
@@ -126,6 +130,11 @@ def _recent_runs() -> Iterator[tuple[Record, list[Record]]]:
             yield first, [record for record in later if record.status == "complete"]
             if (found := found + 1) == RUNS_CONSULTED:
                 return
+
+
+def _timed_as(step_name: str) -> str:
+    """A probe takes as long at any share of the run."""
+    return "probe" if undated(step_name) == PAIR_PROBE else undated(step_name)
 
 
 def _row_length(config: Config) -> float:
@@ -158,6 +167,7 @@ def plan(
         "without_verdict": without_verdict(sweep),
         "runs": len(sweep.arms) * len(sweep.seeds),
         "done": sum(arm["done"] for arm in arms),
+        "pretrained_again": sum(map(_is_pretrained_again, jobs_of([planned]))) if planned else 0,
         **cost([sweep], speed, workers),
         "detectable": {"seeds": seeds, "differences": _detectable(planned, arms, seeds)},
     }
@@ -209,6 +219,10 @@ def _arm(sweep: SweepDefinition, index: int, planned: SweepRuns | None) -> dict[
     }
 
 
+def _is_pretrained_again(job: Job) -> bool:
+    return bool(job.config.train.tokens) and any(step.is_done() for _, step in job.work_left())
+
+
 def _missing_steps(sweeps: Sequence[SweepDefinition]) -> list[Steps]:
     jobs = jobs_of(plan_sweeps(sweeps))
     return [[(run.config, step.name) for run, step in job.work_left()] for job in jobs]
@@ -221,6 +235,7 @@ def _every_step(sweeps: Sequence[SweepDefinition]) -> list[Steps]:
         for arm, seed in itertools.product(sweep.arms, sweep.seeds):
             for config in (arm.config(seed), arm.untrained(seed)):
                 steps = ("pretrain", "probe", *config.probe.also, *config.finetune.tasks)
+                steps += tuple(earlier_names(config))
                 jobs[config.corpus, identity(canonical(config))] |= dict.fromkeys(steps, config)
     return [[(config, name) for name, config in steps.items()] for steps in jobs.values()]
 

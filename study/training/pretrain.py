@@ -3,6 +3,8 @@
 import dataclasses
 import logging
 import math
+import shutil
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,8 +31,9 @@ from study.model.network import (
 from study.model.products import use_fast_products
 from study.model.stock import Checkpoint, read_checkpoint, read_stock_config, trained_on
 from study.objectives.base import Objective
-from study.records import StepResult, find_run
+from study.records import StepResult, find_run, has_weights
 from study.rng import stream_seed
+from study.training.checkpoints import latest_checkpoint
 from study.training.data import data_module
 from study.training.evaluation import (
     CLOZE_TOKENS,
@@ -43,6 +46,7 @@ from study.training.evaluation import (
 from study.training.leaks import check_for_leaks
 from study.training.progress import OnPoint, Progress
 from study.training.ranks import joined
+from study.training.snapshots import SNAPSHOTS, step_at
 from study.training.trainer import compile_blocks, make_trainer, pick_device, pick_precision, tune_process
 
 log = logging.getLogger(__name__)
@@ -85,11 +89,19 @@ def check_objective(config: Config, corpus: Corpus) -> None:
     check_for_leaks(objective, corpus)
 
 
-def fit(config: Config, corpus: Corpus, folder: Path, on_point: OnPoint | None) -> tuple[Objective, Progress]:
-    """The part of a pretraining that all its processes take part in. Rank 0's peers have no `on_point`."""
+def fit(
+    config: Config, corpus: Corpus, folder: Path, on_point: OnPoint | None, shares: Collection[str] = ()
+) -> tuple[Objective, Progress]:
+    """The part of a pretraining that all its processes take part in. Only rank 0 has the last two."""
     tune_process(config.runtime.threads)
     objective = build_objective(config, corpus)
-    progress = Progress(objective, corpus, folder / "checkpoints", on_point)
+
+    def save_snapshots(step: int) -> None:
+        for share in shares:  # two sweeps' shares may fall on one step
+            if step_at(config, share) == step:
+                save_model(objective, corpus, folder / SNAPSHOTS / share)
+
+    progress = Progress(objective, corpus, folder / "checkpoints", on_point, save_snapshots)
     if progress.step < progress.steps:
         if on_point and not progress.step:
             check_objective(config, corpus)
@@ -110,10 +122,18 @@ def fit(config: Config, corpus: Corpus, folder: Path, on_point: OnPoint | None) 
 
 
 def pretrain(
-    config: Config, corpus: Corpus, folder: Path, on_point: OnPoint = lambda point: None
+    config: Config,
+    corpus: Corpus,
+    folder: Path,
+    on_point: OnPoint = lambda point: None,
+    shares: Collection[str] = (),
 ) -> StepResult:
-    """One process evaluates, so each example counts once however many devices trained."""
-    objective, progress = fit(config, corpus, folder, on_point)
+    """One process evaluates, so each example counts once however many devices trained.
+
+    At each of `shares` of the run it leaves a snapshot of the weights.
+    """
+    _start_over_if_past(shares, config, folder)
+    objective, progress = fit(config, corpus, folder, on_point, shares)
     validation = validate(objective, corpus)
     details = _details(objective, corpus, progress) | {"validation": validation}
     measures = {}
@@ -158,6 +178,19 @@ def save_model(objective: Objective, corpus: Corpus, folder: Path) -> None:
         "own_attention": ["causal"] * objective.causal + ["apart"] * (config.input.segments == "apart"),
     }
     save_network(network, own_weights(objective, network), folder / "model", corpus.tokenizer_folder, facts)
+
+
+def _start_over_if_past(shares: Collection[str], config: Config, folder: Path) -> None:
+    """A share may be asked for only after the run was interrupted beyond it."""
+    lacking = [share for share in shares if not has_weights(folder / SNAPSHOTS / share)]
+    if not (lacking or (folder / SNAPSHOTS).exists()):
+        return
+    reached = (latest_checkpoint(folder / "checkpoints") or {}).get("step", 0)
+    if passed := [share for share in lacking if step_at(config, share) <= reached]:
+        log.info("%s is past probe.at=%s, so it starts over.", folder, passed[0])
+        shutil.rmtree(folder / "checkpoints")
+    if passed or not reached:  # on a GPU, a second attempt does not repeat the first bit for bit
+        shutil.rmtree(folder / SNAPSHOTS, ignore_errors=True)
 
 
 def _starting_point(config: Config, corpus: Corpus) -> Checkpoint:

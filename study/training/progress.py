@@ -36,8 +36,16 @@ def is_validated(step: int, steps: int) -> bool:
 
 
 class Progress(lightning.Callback):
-    def __init__(self, objective: Objective, corpus: Corpus, folder: Path, on_point: OnPoint | None) -> None:
+    def __init__(
+        self,
+        objective: Objective,
+        corpus: Corpus,
+        folder: Path,
+        on_point: OnPoint | None,
+        after_step: Callable[[int], None] = lambda step: None,
+    ) -> None:
         self.objective, self.corpus, self.folder, self.on_point = objective, corpus, folder, on_point
+        self._after_step = after_step
         self.config, self.steps = objective.config, step_count(objective.config)
         self._resumed = saved = latest_checkpoint(folder) or {}
         if saved:
@@ -103,6 +111,7 @@ class Progress(lightning.Callback):
         self.seconds += now - self._clock
         if self.step * CURVE_POINTS // self.steps > batch.step * CURVE_POINTS // self.steps:
             self._add_point(trainer)
+        self._after_step(self.step)  # before this step's checkpoint, so that resuming cannot skip it
         due = now - self._saved_at >= self.config.runtime.checkpoint_seconds
         # A signal to any rank stops them all at the same step.
         stopping = trainer.strategy.reduce_boolean_decision(bool(self._stop_signal), all=False)
