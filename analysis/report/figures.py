@@ -15,11 +15,12 @@ from matplotlib.figure import Figure as Canvas
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from analysis.contrasts import Contrast, mean_of
-from analysis.measures import HEADS, KINDS
+from analysis.contrasts import Contrast, combine, mean_of
+from analysis.doses import Lines, Reading
+from analysis.measures import HEADS, KINDS, Spec
 from analysis.papers.lineup import Lineup
 from analysis.papers.probes import Matrix
-from analysis.report.cells import mean_detail
+from analysis.report.cells import bounds, mean_detail
 from analysis.sweeps import Arm
 
 WIDTH = 7.2  # inches
@@ -44,6 +45,7 @@ _STYLE: dict[Any, Any] = {
     "axes.titley": 1.0,  # a fixed place spares the search for one
     "svg.hashsalt": "report",
 }
+_FLOOR: dict[str, Any] = {"color": MUTED, "linestyle": (0, (4, 2)), "linewidth": 1, "marker": "_"}
 _NO_METADATA = {
     "svg": dict.fromkeys(("Creator", "Date", "Format", "Type")),
     "pdf": dict.fromkeys(("Creator", "Producer", "CreationDate")),
@@ -140,12 +142,9 @@ def curve_names(arms: Sequence[Arm]) -> list[str]:
 @_saved
 def learning_curves(arms: Sequence[Arm]) -> Canvas:
     names = curve_names(arms)
-    columns = max(1, min(len(arms), 84 // (max(len(_short(arm.name)) for arm in arms) + 8)))
-    legend_height = 0.22 * -(-len(arms) // columns) + 0.1
+    columns, legend_height = _legend_layout([arm.name for arm in arms])
     canvas = Canvas(figsize=(WIDTH, 2.7 + legend_height))
-    styles: list[tuple[str, Any]] = [
-        (PALETTE[i % len(PALETTE)], ("-", "--", ":")[i // len(PALETTE) % 3]) for i in range(len(arms))
-    ]
+    styles = _line_styles(len(arms))
     for index, name in enumerate(names):
         share = WIDTH / len(names)
         axes = _axes(canvas, index * share + 0.5, legend_height + 0.5, share - 0.65, 1.9)
@@ -165,6 +164,80 @@ def learning_curves(arms: Sequence[Arm]) -> Canvas:
         handles, [_short(arm.name) for arm in arms], loc="lower center", ncols=columns, frameon=False
     )
     return canvas
+
+
+def _legend_layout(names: Sequence[str]) -> tuple[int, float]:
+    """Its columns, and its height in inches."""
+    columns = max(1, min(len(names), 84 // (max(len(_short(name)) for name in names) + 8)))
+    return columns, 0.22 * -(-len(names) // columns) + 0.1
+
+
+def _line_styles(count: int) -> list[tuple[str, Any]]:
+    return [(PALETTE[i % len(PALETTE)], ("-", "--", ":")[i // len(PALETTE) % 3]) for i in range(count)]
+
+
+@_saved
+def scores_along(panels: Mapping[Spec, Lines], axis: str) -> Canvas:
+    """A panel for each measure: every seed, the mean with its interval, and the floor."""
+    names = list(dict.fromkeys(name for lines in panels.values() for name in lines))
+    styles = dict(zip(names, _line_styles(len(names)), strict=True))
+    legend = {
+        _short(name) or "mean and 95% interval": Line2D([], [], color=colour, linestyle=dashes, marker="o")
+        for name, (colour, dashes) in styles.items()
+    }
+    legend["one seed"] = Line2D([], [], color=MUTED, linestyle="", marker="x", markersize=4)
+    legend["floor"] = Line2D([], [], **_FLOOR)
+    columns, legend_height = _legend_layout(list(legend))
+    across, rows, height = min(len(panels), 2), -(-len(panels) // 2), 2.55
+    canvas = Canvas(figsize=(WIDTH, rows * height + legend_height))
+    for index, (spec, lines) in enumerate(panels.items()):
+        left, bottom = index % 2 * WIDTH / 2, legend_height + (rows - 1 - index // 2) * height
+        axes = _axes(canvas, left + 0.7, bottom + 0.5, WIDTH / across - 0.85, height - 0.8)
+        places = _dose_axis(axes, [reading for line in lines.values() for reading in line])
+        for number, (name, line) in enumerate(lines.items()):
+            aside = (number - (len(lines) - 1) / 2) * min(0.02, 0.1 / len(lines))  # so that bars stay apart
+            _dose_line(axes, line, places, aside, spec.unit, styles[name])
+        direction = "" if spec.higher_is_better else ", lower is better"
+        axes.set(title=_short(spec.title, 40), xlabel=_short(axis, 40), ylabel=_short(spec.unit) + direction)
+    canvas.legend(legend.values(), legend, loc="lower center", ncols=columns, frameon=False)
+    return canvas
+
+
+def _dose_axis(axes: Axes, readings: Sequence[Reading]) -> dict[float, float]:
+    """Where each place lies, from 0 to 1: on a log scale if that spreads them more evenly."""
+    ticks = dict(sorted((reading.place, reading.tick) for reading in readings))
+    values = np.array(list(ticks), float)
+    scales = [values, np.log(values)] if values[0] > 0 and values[-1] >= 4 * values[0] else [values]
+    spots = max(((each - each[0]) / np.ptp(each) for each in scales), key=lambda each: np.diff(each).min())
+    labels, free_from = [], -np.inf
+    for spot, tick in zip(spots, ticks.values(), strict=True):
+        half = 0.018 * len(tick) + 0.005
+        fits = spot - half >= free_from
+        labels.append(tick if fits else "")
+        free_from = spot + half if fits else free_from
+    axes.set_xticks(spots, labels)
+    axes.set_xlim(-0.09, 1.09)
+    return dict(zip(ticks, spots.tolist(), strict=True))
+
+
+def _dose_line(
+    axes: Axes,
+    line: Sequence[Reading],
+    places: Mapping[float, float],
+    aside: float,
+    unit: str,
+    style: tuple[str, Any],
+) -> None:
+    colour, dashes = style
+    spots = np.array([places[reading.place] for reading in line])
+    axes.plot(spots, np.array([reading.floor for reading in line], float), **_FLOOR)
+    means = np.array([mean_of(reading.scores) for reading in line], float)
+    axes.plot(spots + aside, means, color=colour, linestyle=dashes, linewidth=1.2, marker="o", markersize=4)
+    for spot, reading in zip(spots + aside, line, strict=True):
+        seeds = [measure.value for measure in reading.scores.values()]
+        axes.scatter([spot] * len(seeds), seeds, color=colour, marker="x", s=16, linewidths=0.7, alpha=0.7)
+        if len(seeds) > 1 and (found := combine([(1, reading.scores)])):
+            axes.vlines(spot, *bounds(found, unit), color=colour, linewidth=3.5, alpha=0.3)
 
 
 def _grid(

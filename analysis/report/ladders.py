@@ -1,0 +1,248 @@
+"""What a sweep shows along an axis: a ladder's rungs, a numeric factor's values, and the course of a run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from analysis.contrasts import Contrast
+from analysis.doses import Lines, dose_lines, foremost, percent, time_lines
+from analysis.ladders import AGREE, DIFFER, NOT_SETTLED, UNTESTED, Climb, Ladder
+from analysis.measures import Spec
+from analysis.report import cells, figures
+from analysis.report.cautions import confound_warnings
+from analysis.report.document import CUT, Figure, Finding, Table, slug
+from analysis.report.sweep_tables import CORRECTED, OUTCOME, of_sweep, outcome
+from analysis.results import Results
+from analysis.stats.verdicts import BETTER, NO_VERDICT, WORSE
+from analysis.timeline import END, Course
+
+MOST_PANELS = 4
+MOST_SENTENCES = 6
+MOST_UNFOLDED_ROWS = 16
+_MARKS = (
+    "A cross is one seed, and a dot their mean with its 95% interval over seeds and examples. The dashed "
+    "line is each arm's own floor: its best shortcut on pairs, and otherwise the better of no pretraining "
+    "and the trivial answer."
+)
+
+
+def findings(results: Results) -> list[Finding]:
+    ladder, name = results.ladder, results.sweep.name
+    said = {
+        f"Does the effect in {name} hold at each {cells.listed(ladder.factors)}?": _ladder(results, ladder)
+        for ladder in filter(None, [ladder])
+    } | {f"When does the effect in {name} appear?": _timeline(results)}
+    warning = ["Confounded: the arms differ in more than their factor."] * bool(results.confounds)
+    return [Finding(title, warning + text, f"sweep_{slug(name)}") for title, text in said.items() if text]
+
+
+def blocks(results: Results) -> list[Table | Figure]:
+    sweep, ladder = results.sweep, results.ladder
+    specs = foremost(results.specs, results.primary)
+    found: list[Table | Figure] = []
+    for factor in sweep.factors:
+        panels = {spec: dose_lines(sweep, factor, spec) for spec in specs}
+        found += _along(f"dose-{slug(factor.name.replace('.', '-').replace('_', '-'))}", factor.name, panels)
+    if ladder:
+        found += [*_rung_forest(results, ladder), *_rung_tables(ladder)]
+    found += _along("timeline", "Share of the run", {spec: time_lines(sweep, spec) for spec in specs})
+    if courses := _compared(results):
+        found.append(_timeline_table(courses))
+    warnings = confound_warnings(results.confounds)
+    return [
+        of_sweep(block, results)
+        if isinstance(block, Table)
+        else replace(block, name=f"{slug(sweep.name)}_{block.name}", warnings=warnings)
+        for block in found
+    ]
+
+
+def _along(name: str, axis: str, panels: Mapping[Spec, Lines]) -> Iterator[Figure]:
+    shown = dict([(spec, lines) for spec, lines in panels.items() if _examples(lines)][:MOST_PANELS])
+    if shown:
+        unlike = any(len(_examples(lines)) > 1 for lines in shown.values())
+        caveat = " The arms are scored on different examples, so read each against its own floor." * unlike
+        caption = f"Scores by {axis[0].lower()}{axis[1:]}. {_MARKS}{caveat}"
+        yield Figure(name, caption, figures.scores_along(shown, axis))
+
+
+def _examples(lines: Lines) -> set[str]:
+    return {each.examples for line in lines.values() for reading in line for each in reading.scores.values()}
+
+
+def _estimated(ladder: Ladder) -> list[Climb]:
+    return [climb for climb in ladder.climbs if any(row.estimate for row in climb.effects.values())]
+
+
+def _rung_forest(results: Results, ladder: Ladder) -> Iterator[Figure]:
+    climbs = _estimated(ladder)
+    rows = [
+        replace(row, label=f"{climb.arm} at {rung}")
+        for spec in foremost(list(dict.fromkeys(climb.spec for climb in climbs)), results.primary)
+        for climb in climbs
+        for rung, row in climb.effects.items()
+        if climb.spec == spec and row.estimate
+    ]
+    if rows:
+        caption = f"Each arm minus {climbs[0].control} at the same rung. The grey band is the margin."
+        yield Figure("rungs", f"{caption} {CORRECTED}", figures.forest(rows))
+
+
+def _rung_tables(ladder: Ladder) -> Iterator[Table]:
+    if not (climbs := _estimated(ladder)):
+        return
+    effects = [
+        [cells.label(climb.spec.title), cells.label(climb.arm), cells.label(rung, arm=row.arm), *outcome(row)]
+        for climb in climbs
+        for rung, row in climb.effects.items()
+    ]
+    gaps = [
+        [cells.label(text) for text in (climb.spec.title, climb.arm, climb.agreement)]
+        + [cells.label(f"{row.label} minus {row.against}", arm=row.arm), *outcome(row)]
+        for climb in climbs
+        for row in climb.gaps
+    ]
+    note = (
+        "Each row is the effect at one rung minus the effect at another; better means that the arm gains "
+        "more, or loses less, at the first. The rungs differ if any two do, and agree only if every two are "
+        "equivalent. An effect that is shown at one rung and unresolved at another is not thereby different."
+    )
+    yield Table(
+        "rungs",
+        f"Differences from {climbs[0].control} at each {cells.listed(ladder.factors)}",
+        ["Measure", "Arm", "Rung", *OUTCOME],
+        effects,
+        context=[CORRECTED],
+        folded=len(effects) > MOST_UNFOLDED_ROWS,
+        grouped=2,
+    )
+    yield Table(
+        "rung-agreement",
+        "Do the rungs agree?",
+        ["Measure", "Arm", "The rungs", "Effect at", *OUTCOME],
+        gaps,
+        [note],
+        context=[CORRECTED],
+        folded=len(gaps) > MOST_UNFOLDED_ROWS,
+        grouped=3,
+    )
+
+
+def _ladder(results: Results, ladder: Ladder) -> list[str]:
+    """In full for the primary measure, or without one for the first few. The rest are summed up."""
+    climbs = _estimated(ladder)
+    told = [climb for climb in climbs if climb.spec == results.primary][:MOST_SENTENCES] or climbs[:2]
+    sentences = [
+        f"{_subject(climb.spec, climb.arm, climb.control)}: "
+        f"{'; '.join(f'{_said(row)} at {rung}' for rung, row in climb.effects.items())}. {_agreement(climb)}"
+        for climb in told
+    ]
+    rest = {
+        word: [f"{c.spec.title} ({c.arm})" for c in climbs if c.agreement == word and c not in told]
+        for word in (DIFFER, AGREE, NOT_SETTLED)
+    }
+    sentences += [f"The rungs {word} on: {_few(rest[word])}." for word in (DIFFER, AGREE) if rest[word]]
+    if count := len(rest[NOT_SETTLED]):
+        sentences.append(f"Whether they agree is not settled in {cells.counted(count, 'other comparison')}.")
+    return sentences
+
+
+def _agreement(climb: Climb) -> str:
+    if climb.agreement == UNTESTED:
+        reasons = dict.fromkeys(row.verdict.reason for row in climb.gaps if row.verdict)
+        return f"Whether the rungs agree cannot be tested ({'; '.join(reasons)})."
+    gaps = [row for row in climb.gaps if row.estimate and row.word != NO_VERDICT]
+    if climb.agreement == DIFFER:
+        gaps = [row for row in gaps if row.word in (BETTER, WORSE)]
+    sizes = _few([f"at {row.label} minus that at {row.against} is {_size(row)}" for row in gaps])
+    lead = {
+        DIFFER: "The rungs differ",
+        AGREE: f"The rungs agree, to within ±{gaps[0].margin:g}",
+        NOT_SETTLED: "Whether the rungs agree is not settled",
+    }[climb.agreement]
+    words = {row.word for row in climb.effects.values()}
+    alike = words in ({BETTER}, {WORSE}) and climb.agreement != AGREE
+    return f"{lead}: the effect {sizes}." + " Its direction is the same at every rung." * alike
+
+
+def _compared(results: Results) -> list[Course]:
+    order = foremost(results.specs, results.primary)
+    courses = [course for course in results.timeline if any(row.estimate for row in course.effects.values())]
+    return sorted(courses, key=lambda course: order.index(course.spec))
+
+
+def _timeline_table(courses: Sequence[Course]) -> Table:
+    rows = [
+        [cells.label(course.spec.title), cells.label(row.label, f"against {row.against}", row.arm)]
+        + [cells.label(percent(share)), *outcome(row)]
+        for course in courses
+        for share, row in course.effects.items()
+    ]
+    note = (
+        "An earlier share is a point on the way to this run's end, with its learning rate not yet decayed, "
+        "and so is not a shorter run. Unresolved at a share does not mean that the effect is absent there."
+    )
+    return Table(
+        "timeline",
+        "When the differences appear",
+        ["Measure", "Arm", "Share of the run", *OUTCOME],
+        rows,
+        [note],
+        context=[CORRECTED],
+        folded=len(rows) > MOST_UNFOLDED_ROWS,
+        grouped=2,
+    )
+
+
+def _timeline(results: Results) -> list[str]:
+    """For the primary measure, and for any other on which a difference is shown at some share."""
+    courses = _compared(results)
+    told = [course for course in courses if course.spec == results.primary or _shown_at(course)]
+    sentences = [
+        f"{_subject(course.spec, course.effects[END].label, course.effects[END].against)}: {_onset(course)}."
+        for course in told[:MOST_SENTENCES]
+    ]
+    if len(told) > MOST_SENTENCES:
+        sentences.append(f"The table has {len(told) - MOST_SENTENCES} more.")
+    return sentences or ["No difference is shown at any share of the run."] * bool(courses)
+
+
+def _shown_at(course: Course) -> list[float]:
+    return [share for share, row in course.effects.items() if row.word in (BETTER, WORSE)]
+
+
+def _onset(course: Course) -> str:
+    shares, onset = list(course.effects), course.onset
+
+    def at(share: float) -> str:
+        return f"{_said(course.effects[share])} at {'the end' if share == END else percent(share)}"
+
+    if onset is None:
+        if passing := [at(share) for share in _shown_at(course)]:
+            return f"{'; '.join(passing)}; but {at(END)}"
+        return f"no difference is shown at any share of the run; {at(END)}"
+    before = shares[: shares.index(onset)]
+    earlier = [at(share) for share in before if share in _shown_at(course) or share == before[-1]]
+    if onset == END:
+        return "; ".join([*earlier, at(END)])
+    first = "" if before else ", the first share measured,"
+    return "; ".join(
+        [*earlier, f"{at(onset)}{first} and from there on", f"{_size(course.effects[END])} at the end"]
+    )
+
+
+def _subject(spec: Spec, arm: str, control: str) -> str:
+    return f"{spec.title}, {arm} against {control}"
+
+
+def _said(row: Contrast) -> str:
+    return f"{row.word} ({_size(row)})" if row.estimate else row.word
+
+
+def _size(row: Contrast) -> str:
+    cell = cells.difference_cell(row)
+    return f"{cell.text} {cell.detail}".strip().replace(CUT, ", cut at the end of the scale")
+
+
+def _few(items: Sequence[str]) -> str:
+    rest = len(items) - MOST_SENTENCES
+    return "; ".join([*items[:MOST_SENTENCES], *[f"and {rest} more"] * (rest > 0)])

@@ -1,0 +1,209 @@
+"""Ladders, doses and timelines, against effects that are planted in made-up records."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from analysis.doses import dose_lines, time_lines
+from analysis.measures import TOKEN_LOSS, probe_spec
+from analysis.report import figures, ladders
+from analysis.report.build import write_report
+from analysis.results import analyse_study
+from analysis.sweeps import load_study
+from tests.analysis.synthetic import Workspace, digest, edit, generator, measure
+
+PAIRS, SIZES = ["nsp", "sop"], ["xs", "s", "m"]
+PRIMARY = {"primary": {"measure": "token_loss"}}
+
+
+class Planted(Workspace):
+    """SOP's cloze loss is `effect(settings, share)` above NSP's. Only seeds are noisy, so t-tests apply."""
+
+    def __init__(self, effect, noise=0.002, shares=(), root="."):
+        super().__init__(root, examples=30, tasks=())
+        self.effect, self.noise, self.shares = effect, noise, shares
+
+    def loss(self, settings, share):
+        level = 6 - share - 0.3 * SIZES.index(settings.get("model.size") or "xs")
+        level += self.effect(settings, share) * (settings["input.negatives"] == "swapped")
+        level += generator(settings, share, str(self.root)).normal(0, self.noise)
+        return measure(np.full(self.examples, level if settings["train.tokens"] else 8), "cloze", unit="nats")
+
+    def pretrain(self, path, settings):
+        self.record(path, "pretrain", settings, {"token_loss": self.loss(settings, 1)}, {})
+
+    def run(self, settings):
+        entry = super().run(settings) | {"probes": {}}
+        for share in self.shares if settings["train.tokens"] else ():
+            entry["probes"][f"token_loss-at-{share}"] = path = (
+                f"runs/{digest(settings)}-code1/probe-{share}.json"
+            )
+            self.record(path, "probe", {}, {f"token_loss@{share}": self.loss(settings, share)}, {})
+        return entry
+
+    def ladder(self, name="ladder", **options):
+        return self.sweep(name, ["objective.pair", "model.size"], [PAIRS, SIZES], **PRIMARY | options)
+
+
+def by_size(*effects):
+    return lambda settings, share: dict(zip(SIZES, effects, strict=True)).get(settings.get("model.size"), 0)
+
+
+def results(root="."):
+    return analyse_study(load_study(Path(root)))
+
+
+def said(found):
+    return " ".join(sentence for finding in ladders.findings(found) for sentence in finding.sentences)
+
+
+@pytest.mark.parametrize(
+    ("effects", "noise", "verdicts", "agreement", "words"),
+    [
+        ((-0.3, -0.3, -0.3), 0.001, ["better"] * 3, "agree", "The rungs agree, to within ±0.02"),
+        ((-0.3, 0, 0.3), 0.001, ["better", "equivalent", "worse"], "differ", "The rungs differ: the effect"),
+        ((-0.3, -0.3, -0.6), 0.001, ["better"] * 3, "differ", "direction is the same at every rung"),
+        ((-2, -2, -2), 0.05, ["better"] * 3, "not settled", "Whether the rungs agree is not settled"),
+    ],
+)
+def test_each_rung_gets_its_effect_and_their_agreement_is_tested(effects, noise, verdicts, agreement, words):
+    Planted(by_size(*effects), noise).ladder(seeds=range(5))
+    (found,) = results()
+    climb = found.ladder.climbs[0]
+    assert (climb.spec, climb.arm, climb.control, list(climb.effects)) == (TOKEN_LOSS, "sop", "nsp", SIZES)
+    assert [row.estimate.mean for row in climb.effects.values()] == pytest.approx(effects, abs=3 * noise)
+    assert [row.word for row in climb.effects.values()] == verdicts
+    assert climb.agreement == agreement and words in said(found)
+
+
+def set_losses(manifest, by_arm):
+    for arm in manifest["arms"]:
+        for run, loss in zip(arm["runs"], by_arm[arm["name"]], strict=True):
+            scores = {"scores": [loss] * 30}
+            edit(
+                Path(run["pretrain"]), lambda record, new=scores: record["measures"]["token_loss"].update(new)
+            )
+
+
+def test_an_effect_shown_at_one_rung_alone_is_no_disagreement_and_the_gap_is_a_paired_t_test():
+    low, high = np.array([5.49, 5.5, 5.52]), np.array([5.1, 5.6, 5.9])
+    manifest = Planted(by_size(0, 0, 0)).sweep(
+        "budget", ["train.tokens", "objective.pair"], [[1000, 4000], PAIRS], **PRIMARY
+    )
+    set_losses(
+        manifest, {"1000 / nsp": [6] * 3, "1000 / sop": low, "4000 / nsp": [6] * 3, "4000 / sop": high}
+    )
+    climb = results()[0].ladder.climbs[0]
+    assert {rung: row.word for rung, row in climb.effects.items()} == {
+        "1,000 tokens": "better",
+        "4,000 tokens": "unresolved",
+    }
+    (gap,), reference = climb.gaps, stats.ttest_rel(high, low)
+    assert gap.estimate.interval == pytest.approx(tuple(reference.confidence_interval()))
+    assert gap.verdict.p == pytest.approx(reference.pvalue) and climb.agreement == "not settled"
+
+
+def test_a_contrast_has_one_verdict_in_every_table_and_sweep():
+    space = Planted(by_size(-0.06, -0.1, 0.03), noise=0.02)
+    space.ladder()
+    space.sweep("plain", "objective.pair", PAIRS, {"model.size": "s"}, **PRIMARY)
+    ladder, plain = results()
+    climb = ladder.ladder.climbs[0]
+    elsewhere = {
+        row.key: row.verdict for row in [*ladder.comparisons, *ladder.effects["loss"], *plain.comparisons]
+    }
+    shared = [row for row in [*climb.effects.values(), *climb.gaps] if row.key in elsewhere]
+    assert len(shared) == 4 and all(row.verdict == elsewhere[row.key] for row in shared)
+    assert climb.effects["s"].verdict.p > climb.effects["s"].estimate.p_different
+
+
+def test_one_seed_or_a_failed_rung_never_gives_agreement():
+    Planted(by_size(0, 0, 0), root="one").ladder(seeds=[0])
+    assert "cannot be tested (one seed)" in said(results("one")[0])
+    manifest = Planted(by_size(0, 0, 0), noise=0.0005).ladder()
+    edit(Path(manifest["arms"][-1]["runs"][0]["pretrain"]), lambda record: record.update(status="failed"))
+    climb = results()[0].ladder.climbs[0]
+    assert [gap.word for gap in climb.gaps] == ["equivalent", "no verdict", "no verdict"]
+    assert climb.agreement == "not settled"
+
+
+def test_a_factorial_without_a_rung_is_no_ladder_and_has_no_axis():
+    Workspace(examples=30).sweep("crossed", ["objective.pair", "model.sharing"], [PAIRS, ["none", "all"]])
+    (found,) = results()
+    assert found.ladder is None and not ladders.findings(found) and not ladders.blocks(found)
+
+
+@pytest.mark.parametrize(
+    ("effects", "onset", "words"),
+    [
+        ((0, -0.5, -0.5, -0.5), 0.5, "at 50% and from there on"),
+        ((-0.5, -0.5, -0.5, -0.5), 0.25, "at 25%, the first share measured,"),
+        ((0.5, 0, 0, -0.5), 1, "nsp: worse (+0."),
+        ((-0.5, 0, 0, 0), None, "at 25%; but equivalent"),
+        ((0, 0, 0, 0), None, "no difference is shown at any share"),
+    ],
+)
+def test_the_timeline_finds_when_an_effect_appears(effects, onset, words):
+    planted = dict(zip((0.25, 0.5, 0.75, 1), effects, strict=True))
+    space = Planted(lambda settings, share: planted[share], 0.001, shares=(0.5, 0.25, 0.75))
+    space.sweep("when", "objective.pair", PAIRS, **PRIMARY)
+    (found,) = results()
+    (course,) = found.timeline
+    assert {share: row.estimate.mean for share, row in course.effects.items()} == pytest.approx(
+        planted, abs=0.01
+    )
+    assert course.onset == onset and words in said(found)
+    assert course.effects[1].verdict == found.differences["loss"][0].verdict
+    assert not [spec for spec in found.specs if spec.group == "probes"]
+    line = time_lines(found.sweep, TOKEN_LOSS)["nsp"]
+    assert [each.scores[0].value for each in line] == pytest.approx([5.75, 5.5, 5.25, 5], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("factor", "values", "ticks"),
+    [
+        ("masking.rate", [0.15, 0.4, 0.05], ["0.05", "0.15", "0.4"]),
+        ("train.tokens", [1_500_000, 250_000], ["250k", "1.5M"]),
+        ("model.embedding_size", [0, 32, 16], ["16", "32", "64"]),
+        ("train.clip", [0, 0.5, 2], ["0.5", "2", "no limit"]),
+        ("input.sop_fallback", [True, False], None),
+        ("finetune.epochs", [-1, 2, 3], None),
+    ],
+)
+def test_a_numeric_factor_is_drawn_in_the_order_of_its_meaning(factor, values, ticks):
+    Workspace(examples=30, tasks=()).sweep("dose", factor, values, {"model.hidden_size": 64}, seeds=[0])
+    sweep = load_study(Path()).sweeps[0]
+    lines = dose_lines(sweep, sweep.factors[0], TOKEN_LOSS)
+    assert [[each.tick for each in line] for line in lines.values()] == ([ticks] if ticks else [])
+
+
+def test_the_dose_figure_holds_each_seed_the_mean_its_interval_and_the_floor():
+    space = Planted(lambda settings, share: settings["masking.rate"] or 0, noise=0.05)
+    space.sweep("dose", "masking.rate", [0.5, 0.1, 0.9], {"objective.pair": "sop"})
+    sweep, topic = load_study(Path()).sweeps[0], probe_spec("own", "random-document")
+    panels = {spec: dose_lines(sweep, sweep.factors[0], spec) for spec in (TOKEN_LOSS, topic)}
+    loss, pairs = figures.scores_along.__wrapped__(panels, "masking.rate").axes
+    seeds = np.array([[run.measures["token_loss"].value for run in sweep.arms[at].runs] for at in (1, 0, 2)])
+    floor, means = loss.lines
+    assert list(floor.get_ydata()) == [8] * 3 and means.get_xydata() == pytest.approx(
+        np.c_[[0, 0.5, 1], seeds.mean(1)]
+    )
+    for values, crosses, bar in zip(seeds, loss.collections[::2], loss.collections[1::2], strict=True):
+        assert list(crosses.get_offsets()[:, 1]) == list(values)
+        assert bar.get_segments()[0][:, 1] == pytest.approx(
+            stats.ttest_1samp(values, 0).confidence_interval()
+        )
+    assert pairs.lines[0].get_ydata()[0] == sweep.control.scores("overlap/random-document")[0].value
+
+
+def test_the_report_holds_a_ladders_findings_tables_and_figures():
+    Planted(by_size(-0.3, 0, 0.3), shares=(0.5,)).ladder(seeds=[0, 1, 2])
+    report = write_report(Path(), Path("report"))
+    assert {f"ladder_{name}" for name in ("rungs", "rung-agreement", "timeline")} <= {
+        b.name for b in report.blocks
+    }
+    text = Path("report/report.md").read_text()
+    assert "The rungs differ" in text and "When does the effect in ladder appear?" in text
+    assert "sop / m" in Path("report/tables/ladder_timeline.csv").read_text()
