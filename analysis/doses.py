@@ -31,7 +31,7 @@ def dose_lines(sweep: Sweep, factor: Factor, spec: Spec) -> Lines:
     """One line for each combination of the other factors. Empty unless the factor's values have an order."""
     doses = [_dose(factor, arm) for arm in sweep.arms]
     known = sorted({dose for dose in doses if dose is not None})
-    if None in doses or len(known) < 2:
+    if None in doses or len(dict(known)) < max(len(known), 2):  # two sizes may have one width
         return {}
     others = [each for each in sweep.factors if each is not factor]
     lines: Lines = {}
@@ -74,8 +74,12 @@ def floor_of(spec: Spec, arm: Arm) -> float | None:
 
 def foremost(specs: Sequence[Spec], primary: Spec | None) -> list[Spec]:
     """The primary measure, then the others of its group, and refitted heads only after all the rest."""
-    group = primary.group if primary else ""
-    return sorted(specs, key=lambda spec: (spec != primary, spec.group != group, spec.group == "refit"))
+    group, kind = (primary.group, primary.kind) if primary else ("", "")
+
+    def rank(spec: Spec) -> tuple[bool, ...]:
+        return spec != primary, spec.group != group, spec.group == "refit", spec.kind not in ("", kind)
+
+    return sorted(specs, key=rank)
 
 
 def _dose(factor: Factor, arm: Arm) -> tuple[float, str] | None:
@@ -87,7 +91,9 @@ def _dose(factor: Factor, arm: Arm) -> tuple[float, str] | None:
         return (level, tick) if level else None
     if level == 0 and factor.name == "model.embedding_size":
         level = arm.settings.get("model.hidden_size")
-    if isinstance(level, bool) or not isinstance(level, int | float) or level == _UNSET:
+    if isinstance(level, bool) or not isinstance(level, int | float):
+        return None
+    if level == _UNSET and factor.name.startswith(("finetune.", "tasks.")):
         return None
     if level == 0 and factor.name.endswith(_ZERO_IS_NO_LIMIT):
         return math.inf, "no limit"

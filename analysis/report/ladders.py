@@ -9,7 +9,7 @@ from analysis.ladders import AGREE, DIFFER, NOT_SETTLED, UNTESTED, Climb, Ladder
 from analysis.measures import Spec
 from analysis.report import cells, figures
 from analysis.report.cautions import confound_warnings
-from analysis.report.document import CUT, Figure, Finding, Table, slug
+from analysis.report.document import CUT, Cell, Figure, Finding, Table, slug
 from analysis.report.sweep_tables import CORRECTED, OUTCOME, of_sweep, outcome
 from analysis.results import Results
 from analysis.stats.verdicts import BETTER, NO_VERDICT, WORSE
@@ -26,11 +26,11 @@ _MARKS = (
 
 
 def findings(results: Results) -> list[Finding]:
-    ladder, name = results.ladder, results.sweep.name
-    said = {
-        f"Does the effect in {name} hold at each {cells.listed(ladder.factors)}?": _ladder(results, ladder)
-        for ladder in filter(None, [ladder])
-    } | {f"When does the effect in {name} appear?": _timeline(results)}
+    ladder, name, said = results.ladder, results.sweep.name, {}
+    if ladder:
+        title = f"Does the effect in {name} hold at each {cells.listed(ladder.factors)}?"
+        said[title] = _ladder(results, ladder)
+    said[f"When does the effect in {name} appear?"] = _timeline(results)
     warning = ["Confounded: the arms differ in more than their factor."] * bool(results.confounds)
     return [Finding(title, warning + text, f"sweep_{slug(name)}") for title, text in said.items() if text]
 
@@ -43,10 +43,10 @@ def blocks(results: Results) -> list[Table | Figure]:
         panels = {spec: dose_lines(sweep, factor, spec) for spec in specs}
         found += _along(f"dose-{slug(factor.name.replace('.', '-').replace('_', '-'))}", factor.name, panels)
     if ladder:
-        found += [*_rung_forest(results, ladder), *_rung_tables(ladder)]
+        found += [*_rung_forest(results, ladder), *_rung_tables(results, ladder)]
     found += _along("timeline", "Share of the run", {spec: time_lines(sweep, spec) for spec in specs})
     if courses := _compared(results):
-        found.append(_timeline_table(courses))
+        found.append(_timeline_table(results, courses))
     warnings = confound_warnings(results.confounds)
     return [
         of_sweep(block, results)
@@ -60,13 +60,14 @@ def _along(name: str, axis: str, panels: Mapping[Spec, Lines]) -> Iterator[Figur
     shown = dict([(spec, lines) for spec, lines in panels.items() if _examples(lines)][:MOST_PANELS])
     if shown:
         unlike = any(len(_examples(lines)) > 1 for lines in shown.values())
-        caveat = " The arms are scored on different examples, so read each against its own floor." * unlike
+        caveat = " The arms are not scored alike, so read each against its own floor." * unlike
         caption = f"Scores by {axis[0].lower()}{axis[1:]}. {_MARKS}{caveat}"
         yield Figure(name, caption, figures.scores_along(shown, axis))
 
 
-def _examples(lines: Lines) -> set[str]:
-    return {each.examples for line in lines.values() for reading in line for each in reading.scores.values()}
+def _examples(lines: Lines) -> set[tuple[str, str]]:
+    measures = (each for line in lines.values() for reading in line for each in reading.scores.values())
+    return {(measure.examples, measure.basis) for measure in measures}
 
 
 def _estimated(ladder: Ladder) -> list[Climb]:
@@ -87,16 +88,16 @@ def _rung_forest(results: Results, ladder: Ladder) -> Iterator[Figure]:
         yield Figure("rungs", f"{caption} {CORRECTED}", figures.forest(rows))
 
 
-def _rung_tables(ladder: Ladder) -> Iterator[Table]:
+def _rung_tables(results: Results, ladder: Ladder) -> Iterator[Table]:
     if not (climbs := _estimated(ladder)):
         return
     effects = [
-        [cells.label(climb.spec.title), cells.label(climb.arm), cells.label(rung, arm=row.arm), *outcome(row)]
+        [_measure(results, climb.spec), cells.label(climb.arm), cells.label(rung, arm=row.arm), *outcome(row)]
         for climb in climbs
         for rung, row in climb.effects.items()
     ]
     gaps = [
-        [cells.label(text) for text in (climb.spec.title, climb.arm, climb.agreement)]
+        [_measure(results, climb.spec), cells.label(climb.arm), cells.label(climb.agreement)]
         + [cells.label(f"{row.label} minus {row.against}", arm=row.arm), *outcome(row)]
         for climb in climbs
         for row in climb.gaps
@@ -132,7 +133,7 @@ def _ladder(results: Results, ladder: Ladder) -> list[str]:
     climbs = _estimated(ladder)
     told = [climb for climb in climbs if climb.spec == results.primary][:MOST_SENTENCES] or climbs[:2]
     sentences = [
-        f"{_subject(climb.spec, climb.arm, climb.control)}: "
+        f"{_subject(results, climb.spec, climb.arm, climb.control)}: "
         f"{'; '.join(f'{_said(row)} at {rung}' for rung, row in climb.effects.items())}. {_agreement(climb)}"
         for climb in told
     ]
@@ -170,15 +171,15 @@ def _compared(results: Results) -> list[Course]:
     return sorted(courses, key=lambda course: order.index(course.spec))
 
 
-def _timeline_table(courses: Sequence[Course]) -> Table:
+def _timeline_table(results: Results, courses: Sequence[Course]) -> Table:
     rows = [
-        [cells.label(course.spec.title), cells.label(row.label, f"against {row.against}", row.arm)]
+        [_measure(results, course.spec), cells.label(row.label, f"against {row.against}", row.arm)]
         + [cells.label(percent(share)), *outcome(row)]
         for course in courses
         for share, row in course.effects.items()
     ]
     note = (
-        "An earlier share is a point on the way to this run's end, with its learning rate not yet decayed, "
+        "An earlier share is a point on the way to this run's end, before its learning rate has run down, "
         "and so is not a shorter run. Unresolved at a share does not mean that the effect is absent there."
     )
     return Table(
@@ -198,8 +199,9 @@ def _timeline(results: Results) -> list[str]:
     courses = _compared(results)
     told = [course for course in courses if course.spec == results.primary or _shown_at(course)]
     sentences = [
-        f"{_subject(course.spec, course.effects[END].label, course.effects[END].against)}: {_onset(course)}."
+        f"{_subject(results, course.spec, row.label, row.against)}: {_onset(course)}."
         for course in told[:MOST_SENTENCES]
+        for row in [course.effects[END]]
     ]
     if len(told) > MOST_SENTENCES:
         sentences.append(f"The table has {len(told) - MOST_SENTENCES} more.")
@@ -230,8 +232,13 @@ def _onset(course: Course) -> str:
     )
 
 
-def _subject(spec: Spec, arm: str, control: str) -> str:
-    return f"{spec.title}, {arm} against {control}"
+def _measure(results: Results, spec: Spec) -> Cell:
+    rank = "primary" if spec == results.primary else "secondary"
+    return cells.label(spec.title, rank * bool(results.primary))
+
+
+def _subject(results: Results, spec: Spec, arm: str, control: str) -> str:
+    return f"{spec.title} {_measure(results, spec).aside}".rstrip() + f", {arm} against {control}"
 
 
 def _said(row: Contrast) -> str:

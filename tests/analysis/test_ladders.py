@@ -170,6 +170,8 @@ def test_the_timeline_finds_when_an_effect_appears(effects, onset, words):
         ("train.clip", [0, 0.5, 2], ["0.5", "2", "no limit"]),
         ("input.sop_fallback", [True, False], None),
         ("finetune.epochs", [-1, 2, 3], None),
+        ("objective.mine.bias", [0, 1, -1], ["-1", "0", "1"]),
+        ("model.size", ["none", "xs"], None),
     ],
 )
 def test_a_numeric_factor_is_drawn_in_the_order_of_its_meaning(factor, values, ticks):

@@ -71,7 +71,7 @@ def test_the_plan_and_the_guard_take_size_as_one_factor(tiny_workspace, capsys, 
     path = write_sweep(Path("sizes.yaml"), model__size=["xs", "s"], **fixed)
     plan = run_json(capsys, "plan", path)
     assert plan["factors"] == ["model.size"] and not plan["without_verdict"]
-    assert plan["arms"][1]["differs"] == {key: [value // 2, value] for key, value in S.items()}
+    assert plan["arms"][1]["differs"] == {"model.size": ["xs", "s"]}
     assert not plan["arms"][1]["also_differs"]
     for size in ("xs", "s"):
         done = run_json(capsys, "train", "--sweep", path, "--parameters", f'{{"model.size": "{size}"}}')
