@@ -209,9 +209,14 @@ def _arm(sweep: SweepDefinition, index: int, planned: SweepRuns | None) -> dict[
     arm, seed = sweep.arms[index], sweep.seeds[0]
     control, own = compared_settings(sweep.arms[0], seed), compared_settings(arm, seed)
     runs = planned.arms[index].trained if planned else []
+    differs = {key: [control[key], own[key]] for key in differences(control, own)}
+    sizes = [each.levels.get("model.size") for each in (sweep.arms[0], arm)]
+    if sizes[0] != sizes[1]:
+        differs = {key: ends for key, ends in differs.items() if key not in sweep.changes["model.size"]}
+        differs["model.size"] = sizes
     return {
         "name": arm.name,
-        "differs": {key: [control[key], own[key]] for key in differences(control, own)},
+        "differs": differs,
         "also_differs": also_differs(sweep.control, arm.config(seed)),
         "tokens": arm.config(seed).train.tokens,
         "flops": run_flops(arm.config(seed)),
