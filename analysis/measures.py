@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from analysis.moments import undated
 from analysis.sweeps import Arm
 
 NSP, ORDER = "random-document", "swapped"
@@ -103,7 +104,7 @@ def _specs(arms: Sequence[Arm], kind: str, every_metric: bool = True) -> list[Sp
     """A step that was asked for and has no record yet is listed too, so that it shows as missing."""
     steps = (step for arm in arms for run in arm.runs for step in run.steps if step.startswith(f"{kind} "))
     specs = []
-    for step in dict.fromkeys(steps):
+    for step in dict.fromkeys(step for step in steps if step == undated(step)):
         owner, group = step.removeprefix(f"{kind} "), f"{kind}s"
         record = next((record for arm in arms for record in arm.records(step) if record.measures), None)
         if record is None:

@@ -17,11 +17,13 @@ from analysis.contrasts import (
 )
 from analysis.errors import StudyError
 from analysis.guard import check_sweep
+from analysis.ladders import Ladder, ladder_of
 from analysis.ledger import Ledger
 from analysis.manifests import SweepManifest, sweep_manifests
 from analysis.measures import GROUPS, HEADS, Spec, headline
 from analysis.stats.crossed import Estimate
 from analysis.sweeps import Study, Sweep, load_sweep, place_in_report
+from analysis.timeline import Course, timeline_of
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Results:
     floors: dict[str, list[Contrast]]
     uninformative: dict[str, str]
     ledger: Ledger
+    ladder: Ladder | None
+    timeline: list[Course]
 
     @property
     def comparisons(self) -> list[Contrast]:
@@ -67,6 +71,7 @@ def analyse(sweep: Sweep, allow_confounded: bool = False, ledger: Ledger | None 
         group: settled(task_floors(specs, sweep.arms, sweep.margins, group)) for group in ("probes", "tasks")
     }
     uninformative |= uninformative_tasks(floors["tasks"])
+    ladder = ladder_of(sweep, specs, settled)  # first, so that its own families give its verdicts
     differences, factorial = {}, {}
     for group, members in groups.items():
         rows = [difference(s, arm, sweep.control, sweep.margins) for s in members for arm in sweep.arms[1:]]
@@ -76,7 +81,10 @@ def analyse(sweep: Sweep, allow_confounded: bool = False, ledger: Ledger | None 
     tables = (
         {group: rows for group, rows in kind.items() if rows} for kind in (differences, factorial, floors)
     )
-    return Results(sweep, confounds, specs, next(tables), next(tables), next(tables), uninformative, ledger)
+    along = ladder, timeline_of(sweep, specs, settled)
+    return Results(
+        sweep, confounds, specs, next(tables), next(tables), next(tables), uninformative, ledger, *along
+    )
 
 
 def analyse_study(study: Study, allow_confounded: bool = False) -> list[Results]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from analysis.moments import undated
 from analysis.records import FORMAT_VERSION, read_json
 from study import registry
 from study.config.identity import PRETRAINING_SECTIONS, canonical, components, identity
@@ -16,8 +17,10 @@ from study.corpus.store import Corpus
 from study.files.atomic import write_json
 from study.files.text import file_digest
 from study.probes.base import make_probe
+from study.probes.earlier import earlier_probes
 from study.records import PRETRAIN_RECORD, RUNS, Step, StepResult, find_run, has_weights
 from study.tasks.catalog import task_settings
+from study.training.snapshots import weights_for
 from study.versions import step_version
 
 CONFIG_FILE = "config.json"
@@ -32,7 +35,7 @@ class PlannedRun:
     probe: Step | None
     shortcuts: Step | None
     tasks: Mapping[str, Step]
-    probes: Mapping[str, Step]  # those of probe.also
+    probes: Mapping[str, Step]  # those of probe.also and probe.at
 
     def steps(self) -> Iterator[Step]:
         return filter(
@@ -70,8 +73,8 @@ class Job:
     def work_left(self) -> list[tuple[PlannedRun, Step]]:
         """The missing steps, after a finished pretraining if they need its weights and those are gone."""
         missing, first = self.missing(), self.runs[0]
-        needs_weights = any(step.kind in ("probe", "task") for _, step in missing)
-        if needs_weights and first.pretrain.is_done() and not has_weights(self.folder):
+        needed = {weights_for(step) for _, step in missing if step.kind in ("probe", "task")}
+        if first.pretrain.is_done() and not all(map(has_weights, needed)):
             return [(first, first.pretrain), *missing]
         return missing
 
@@ -96,7 +99,11 @@ def plan_run(config: Config, corpus: Corpus) -> PlannedRun:
         probe=probe_step(folder, config, corpus) if probed else None,
         shortcuts=shortcuts_step(config, corpus) if probed else None,
         tasks={name: task_step(folder, config, name) for name in config.finetune.tasks},
-        probes={name: probe_step(folder, config, corpus, name) for name in config.probe.also},
+        probes={name: probe_step(folder, config, corpus, name) for name in config.probe.also}
+        | {
+            name: _step("probe", name, defining, config, folder, f"probe-{name}-{{identity}}-{{code}}.json")
+            for name, defining in earlier_probes(config, corpus).items()
+        },
     )
 
 
@@ -144,9 +151,8 @@ def config_for_model(model_name: str, params: Mapping[str, Any], overrides: Mapp
         return resolve(params, overrides)
     stored = parse_settings(read_json(run / CONFIG_FILE)["settings"].items(), str(run / CONFIG_FILE))
     # How the run was spread over devices does not matter here, and must not clash with its settings.
-    return resolve(
-        params, {"runtime.devices": 1, "runtime.nodes": 1, "runtime.accumulate": 1}, stored, overrides
-    )
+    plain = {"runtime.devices": 1, "runtime.nodes": 1, "runtime.accumulate": 1, "model.size": "none"}
+    return resolve(params, plain, stored, overrides)
 
 
 def _step(kind: str, name: str, settings: dict[str, Any], config: Config, folder: Path, pattern: str) -> Step:
@@ -168,7 +174,7 @@ def _step(kind: str, name: str, settings: dict[str, Any], config: Config, folder
 def current_code(kind: str, name: str) -> str:
     """A plugin's step goes by its source too."""
     known = {"task": registry.TASK, "probe": registry.PROBE}.get(kind)
-    entry = registry.entries(known).get(name) if known else None
+    entry = registry.entries(known).get(undated(name)) if known else None
     return step_version(kind, entry.path if entry and entry.is_plugin else None)
 
 

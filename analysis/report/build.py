@@ -11,7 +11,7 @@ from analysis.papers.claims import claims_table, weigh_claims
 from analysis.papers.lineup import Pool
 from analysis.papers.probes import Matrix, matrix_table, probe_matrix, released_table
 from analysis.papers.published import PAPERS
-from analysis.report import figures, findings
+from analysis.report import figures, findings, ladders
 from analysis.report.cautions import confound_warnings, other_differences, scope_of, sweep_cautions
 from analysis.report.cells import counted, listed
 from analysis.report.data_files import csv_table, dvc_files, json_table
@@ -96,7 +96,7 @@ def _compose(study: Study, results: Sequence[Results], pool: Pool, notes: list[S
         Section("runs", "Runs", [runs], [runs_table(found, study.store) for found in results]),
     ]
     opening = [*findings.cue_finding(matrix), findings.claims_finding(evidence)]
-    opening += [findings.sweep_finding(*pair) for pair in sweeps]
+    opening += [f for pair in sweeps for f in (findings.sweep_finding(*pair), *ladders.findings(pair[0]))]
     opening += [findings.note_finding(section) for section in notes if section.paragraphs]
     return Report(TITLE, _scope(study), opening, _cautions(results), sections)
 
@@ -182,7 +182,7 @@ def _sweep_section(results: Results, shared: Results | None) -> Section:
         f"±{sweep.margins['nats']:g} in nats."
     )
     warnings = confound_warnings(results.confounds)
-    drawn = []
+    drawn = ladders.blocks(results)
     if estimated := [row for row in results.comparisons if row.estimate]:
         caption = f"Each arm minus {sweep.control.name}. The grey band is the margin. {CORRECTED}"
         drawn.append(Figure(f"{name}_forest", caption, figures.forest(estimated), warnings))

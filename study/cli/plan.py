@@ -73,6 +73,8 @@ def _describe(result: dict[str, Any]) -> str:
         else f"\nIt cannot tell yet which of the {result['runs']} runs are done, or check their batches: "
         "the corpus is not prepared. `study prepare` or `study sweep` does that.",
     ]
+    if again := result["pretrained_again"]:
+        lines.append(f"Finished runs to pretrain again, for weights that a new measure needs: {again}.")
     if result["seconds"]:
         lines.append(
             f"{'The rest' if result['corpus_prepared'] else 'All of it'}, with probes, tasks and the "

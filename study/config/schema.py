@@ -21,6 +21,7 @@ from study.config.pretraining import (
     ObjectiveSettings,
     TrainSettings,
     names_of,
+    read_moments,
 )
 
 PAIR_PROBE = "pairs"  # every run gets it, unless probe.boundaries is 0
@@ -51,6 +52,11 @@ class ProbeSettings:
         (), "Changes to the probe's text that remove one cue.", choices=INTERVENTIONS
     )
     also: tuple[str, ...] = setting((), "Further probes, from plugins/probes/.", read=_read_probes)
+    at: tuple[str, ...] = setting(
+        (),
+        "Shares of the run, such as `0.25,0.5`, at which the cloze loss and the probes are also taken.",
+        read=read_moments,
+    )
 
 
 @dataclass(frozen=True)

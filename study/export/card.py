@@ -98,6 +98,7 @@ def _scores(run: Path, pretrain: Record) -> Iterator[Sequence[object]]:
         yield name, measure.split, measure.size, f"{measure.value:.3f} {measure.unit}", ""
     corpus = pretrain.settings.get("corpus.digest")
     probes = [each for each in _finished(run, "probe") if each.settings["corpus.digest"] == corpus]
+    probes = [each for each in probes if "probe.at" not in each.settings]  # those are of earlier weights
     shortcuts = _measures(_finished(run.resolve().parent / SHORTCUTS.name, "shortcuts"))
     # Of several records of one measure, the largest counts, and then the latest.
     by_size = sorted(_measures(probes + _finished(run, "task")), key=lambda pair: pair[1].size)

@@ -5,6 +5,7 @@ import logging
 import shutil
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from analysis.records import Record, read_json, read_record
 from study import registry
@@ -14,6 +15,7 @@ from study.errors import StudyError
 from study.files.atomic import locked, write_json
 from study.model.loading import LoadedModel, load_run
 from study.model.network import DESCRIPTION
+from study.probes.at_a_snapshot import score_snapshot
 from study.probes.base import make_probe
 from study.probes.shortcuts import shortcuts
 from study.records import Step, StepResult, has_weights
@@ -23,6 +25,7 @@ from study.tracking.wandb.live import open_view
 from study.training.evaluation import Diverged
 from study.training.pretrain import pretrain
 from study.training.progress import OnPoint
+from study.training.snapshots import SNAPSHOTS, discard_snapshots, share_of, weights_for
 from study.training.trainer import tune_process
 
 LOSS_TOLERANCE = 0.01  # nats, between a record and the same run pretrained again
@@ -44,22 +47,27 @@ def execute(job: Job, *, wait: bool = True, on_tokens: Callable[[float], None] =
                 view.log_point(point)
                 on_tokens(point["tokens"])
 
+            shares = {share for _, step in missing if (share := share_of(step))}
             for run, step in missing:
-                _carry_out(run, step, on_point, on_tokens)
+                _carry_out(run, step, shares, on_point, on_tokens)
+            discard_snapshots(job.folder, shares)
 
 
-def _carry_out(run: PlannedRun, step: Step, on_point: OnPoint, on_tokens: Callable[[float], None]) -> None:
+def _carry_out(
+    run: PlannedRun, step: Step, shares: set[str], on_point: OnPoint, on_tokens: Callable[[float], None]
+) -> None:
     try:
         if step.kind == "shortcuts":  # every run on a corpus shares them
             with locked(step.path.parent):
                 if not step.is_done():
                     _record(step, lambda: shortcuts(prepare(run.config.corpus), run.config))
         elif step.kind == "pretrain":
-            _record(step, lambda: pretrain(run.config, prepare(run.config.corpus), run.folder, on_point))
+            corpus = prepare(run.config.corpus)
+            _record(step, lambda: pretrain(run.config, corpus, run.folder, on_point, shares))
             shutil.rmtree(run.folder / "checkpoints", ignore_errors=True)
         else:
             # Its curve is in W&B already, so only the launcher hears of it.
-            _restore_weights(run, lambda point: on_tokens(point["tokens"]))
+            _restore_weights(run, weights_for(step), shares, lambda point: on_tokens(point["tokens"]))
             _record(step, lambda: _evaluate(run, step))
     except OSError:
         raise  # the machine's fault, as with a full disk, and no fact about the run
@@ -78,8 +86,8 @@ def _record(step: Step, work: Callable[[], StepResult]) -> None:
 
 
 def _evaluate(run: PlannedRun, step: Step) -> StepResult:
-    result = _score(load_run(run.folder), run, step)
-    again = read_json(run.folder / "model" / DESCRIPTION).get("pretrained_again")
+    result = score_snapshot(run.config, step) if share_of(step) else _score(load_run(run.folder), run, step)
+    again = read_json(weights_for(step) / "model" / DESCRIPTION).get("pretrained_again")
     return (
         dataclasses.replace(result, details=result.details | {"pretrained_again": again}) if again else result
     )
@@ -92,20 +100,20 @@ def _score(model: LoadedModel, run: PlannedRun, step: Step) -> StepResult:
     return finetune(model, run.config, step.name)
 
 
-def _restore_weights(run: PlannedRun, on_point: OnPoint) -> None:
+def _restore_weights(run: PlannedRun, wanted: Path, shares: set[str], on_point: OnPoint) -> None:
     """A record counts without its weights, until a new probe or task needs them."""
     try:
-        if has_weights(run.folder) and load_run(run.folder):
+        if has_weights(wanted) and load_run(wanted):
             return
     except StudyError as error:
         if "newer release" in str(error):
             raise
         log.warning("%s", error)
-    log.info("%s has no weights, so it is pretrained again. Its record is kept.", run.folder)
+    log.info("%s has no weights, so it is pretrained again. Its record is kept.", wanted)
     recorded = read_record(run.pretrain.path)
     # Beside the run, so that weights which are not yet checked never pass for its own.
     scratch = run.folder / "again"
-    result = pretrain(run.config, prepare(run.config.corpus), scratch, on_point)
+    result = pretrain(run.config, prepare(run.config.corpus), scratch, on_point, shares)
     losses = {"loss": _final_loss(result), "recorded_loss": _final_loss(recorded)}
     if abs(losses["loss"] - losses["recorded_loss"]) > LOSS_TOLERANCE:
         shutil.rmtree(scratch)
@@ -115,10 +123,15 @@ def _restore_weights(run: PlannedRun, on_point: OnPoint) -> None:
             "weights would not be this run's. Use the machine and libraries that its record names, or "
             "remove the folder to redo it whole."
         )
-    description = scratch / "model" / DESCRIPTION
-    write_json(description, read_json(description) | {"pretrained_again": losses}, indent=2)
-    shutil.rmtree(run.folder / "model", ignore_errors=True)
-    (scratch / "model").rename(run.folder / "model")
+    places = [Path(SNAPSHOTS, share) for share in shares]
+    if wanted == run.folder or not has_weights(run.folder):  # weights that it still has are the better ones
+        places.append(Path())
+    for place in places:
+        description = scratch / place / "model" / DESCRIPTION
+        write_json(description, read_json(description) | {"pretrained_again": losses}, indent=2)
+        shutil.rmtree(run.folder / place / "model", ignore_errors=True)
+        (run.folder / place).mkdir(parents=True, exist_ok=True)
+        description.parent.rename(run.folder / place / "model")
     shutil.rmtree(scratch)
 
 

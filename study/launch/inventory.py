@@ -13,6 +13,7 @@ from study.launch.jobs import control_name, run_label
 from study.records import PRETRAIN_RECORD, RUNS, record_status
 from study.registry import KINDS, PLUGINS, entries
 from study.runs import current_code
+from study.training.snapshots import SNAPSHOTS
 
 STATES = ("done", "running", "interrupted", "waiting", "failed", "stale")
 
@@ -67,7 +68,7 @@ def removable() -> Iterator[Removable]:
         if run.state in ("done", "stale"):
             yield from (
                 Removable(path, "weights", run.folder)
-                for path in run.folder.glob("model")
+                for path in (*run.folder.glob("model"), *run.folder.glob(f"{SNAPSHOTS}/*"))
                 if _is_inside(path)
             )
 

@@ -88,7 +88,7 @@ class Search:
         return identity({step.name: step.identity + step.code for step in steps})
 
     def config(self, point: Choices, seed: int) -> Config:
-        unused = {"probe.boundaries": 0, "probe.also": ()} | (
+        unused = {"probe.boundaries": 0, "probe.also": (), "probe.at": ()} | (
             {} if self.space.finetunes else {"finetune.tasks": ()}
         )
         return resolve(self.given, point, unused, {"seed": seed})

@@ -34,7 +34,7 @@ _KEYS = (
 _NOT_SEARCHABLE = (
     *("train.tokens", "train.cloze_rows", "model.init", "objective.token", "objective.pair"),
     *("input.format", "input.negatives", "input.construction", "input.boundaries", "input.sop_fallback"),
-    "input.segments",
+    *("input.segments", "model.size"),
     *(f"finetune.{name}" for name in ("tasks", "data", "repeats", "eval_examples", "validation_examples")),
 )
 _LAST_VALIDATION = 10_000
