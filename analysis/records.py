@@ -78,7 +78,7 @@ class Measure:
         scores = [round(score, digits) for score in self.scores.tolist()]
         said = {each.name: getattr(self, each.name) for each in fields(self)[6:]}
         return {
-            "value": sum(scores) / len(scores),
+            "value": float(np.mean(scores)),
             "unit": self.unit,
             "split": self.split,
             "size": len(scores),

@@ -110,7 +110,11 @@ def as_safetensors(weights: Mapping[str, Tensor], metadata: dict[str, str] | Non
 
 
 def save_network(
-    network: Network, own: Mapping[str, Tensor], folder: Path, tokenizer_folder: Path, facts: dict[str, Any]
+    network: Network,
+    folder: Path,
+    tokenizer_folder: Path,
+    facts: dict[str, Any],
+    own: Mapping[str, Tensor] | None = None,
 ) -> None:
     for path in sorted(tokenizer_folder.iterdir()):
         write_bytes(folder / "tokenizer" / path.name, path.read_bytes())

@@ -177,7 +177,7 @@ def save_model(objective: Objective, corpus: Corpus, folder: Path) -> None:
         else None,
         "own_attention": ["causal"] * objective.causal + ["apart"] * (config.input.segments == "apart"),
     }
-    save_network(network, own_weights(objective, network), folder / "model", corpus.tokenizer_folder, facts)
+    save_network(network, folder / "model", corpus.tokenizer_folder, facts, own_weights(objective, network))
 
 
 def _start_over_if_past(shares: Collection[str], config: Config, folder: Path) -> None:

@@ -37,7 +37,7 @@ def best_score(corpus, kind, length=48):
 
 
 def test_the_text_has_not_changed(planted):
-    assert planted(1).digest[:12] == "DIGEST", "If that is meant, raise GENERATOR_VERSION."
+    assert planted(1).digest[:12] == "d3cececa7674", "If that is meant, raise GENERATOR_VERSION."
 
 
 @pytest.mark.parametrize("strength", [1, 0.3, 0])

@@ -145,7 +145,7 @@ def test_a_record_from_a_newer_release_is_refused(capsys):
 
 def test_a_users_own_objective_and_format_join_a_sweep_and_its_report(workspace, capsys):
     """The files are the worked examples in the docs."""
-    page = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
     for block in page.split("```python\n# ")[1:]:
         name, _, source = block.partition("```")[0].partition("\n")
         Path(name).parent.mkdir(parents=True, exist_ok=True)

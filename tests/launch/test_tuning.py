@@ -153,7 +153,7 @@ def test_a_new_space_or_new_code_starts_a_new_search_and_a_larger_budget_continu
     journal = Path(first["folder"], "journal.log").read_bytes()
     assert tune() == first
     with monkeypatch.context() as changed:
-        changed.setattr(search_module, "fingerprint", lambda step: "edited")
+        changed.setitem(search_module.VERSIONS, "pretrain", "edited")
         assert tune()["folder"] != first["folder"]
     write_space({"train.learning_rate": RATE | {"max": 0.2}}, run_cap=1)
     assert tune()["folder"] != first["folder"]

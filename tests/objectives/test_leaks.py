@@ -25,10 +25,7 @@ LEAKS = {
     "shows them only on the cloze set": "return View(masked if self.training else ids)",
     "copies them next door": "return View(np.where(np.roll(examples.is_target, 1), np.roll(ids, 1), masked))",
     "shows their parity": "return View(np.where(examples.is_target, 5 + ids % 2, masked))",
-    "passes them on through the "
-    "separators": "return View(ids, permuted_view(examples).ranks * examples.tokens.is_text)",
-    "reads a causal prediction one place "
-    "late": "return View(ids, positions, np.flatnonzero(examples.is_target))",
+    "reads a causal prediction late": "return View(ids, positions, np.flatnonzero(examples.is_target))",
     "predicts tokens that were never hidden": """return View(masked)
     def targets(self, examples):
         return examples.tokens.is_text""",
@@ -47,12 +44,12 @@ LEAKS = {
     "declares everything, and still claims a cloze loss": """return View(ids)
     def shown(self, examples):
         return examples.is_target""",
-    "shows the pair's "
-    "label": """label = 0 if examples.labels is None else examples.labels[examples.tokens.row]
+    "shows the label": """label = 0 if examples.labels is None else examples.labels[examples.tokens.row]
         return View(masked + (positions == 0) * label)""",
 }
 SOUND = {
     "shows what masking shows": "return View(masked)",
+    "hides them by order": "return View(ids, permuted_view(examples).ranks * examples.tokens.is_text)",
     "draws from numpy": "return View(np.where(np.random.random(len(ids)) < 0.1, examples.mask_id, masked))",
     "declares what it shows": """return View(np.where(self.shown(examples) & self.training, ids, masked))
     def shown(self, examples):

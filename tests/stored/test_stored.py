@@ -24,7 +24,7 @@ def work():
         path: path.stat().st_mtime_ns
         for each in patterns
         for path in Path().glob(each)
-        if path.name[0] != "."
+        if not any(part[0] == "." for part in path.parts)
     }
 
 

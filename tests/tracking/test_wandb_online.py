@@ -209,8 +209,20 @@ def test_a_download_stays_in_its_folder_and_loses_nothing(server, workspace):
         return json.dumps({"format_version": 1, **fields}).encode()
 
     Path("private.json").write_bytes(content())
-    paths = ["runs/a/pretrain.json", "runs/a/probe-1.json", "runs/a/task-x.json", "runs/../escaped.json"]
-    manifests = {"manifests/s.json": content(paths=paths), "params.yaml": content()}
+
+    def manifest(*paths):
+        models = [{"name": path, "probe": path} for path in paths]
+        return content(kind="released", name="s", corpus="text", models=models)
+
+    server.add_artifact(
+        "sweep-s", "sweep-manifest", "trap", {"manifests/s.json": manifest("runs/../out.json")}
+    )
+    with pytest.raises(StudyError, match="outside the folder"):
+        download_records("team/trap", Path("here"))
+    assert not Path("here").exists()
+
+    paths = ["runs/a/pretrain.json", "runs/a/probe-1.json", "runs/a/task-x.json"]
+    manifests = {"manifests/s.json": manifest(*paths), "params.yaml": content()}
     server.add_artifact("sweep-s", "sweep-manifest", "shared", manifests)
     theirs = content(status="complete", whose="theirs")
     records = dict.fromkeys([*paths[:2], "runs/a/config.json"], theirs)
