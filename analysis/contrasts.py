@@ -110,6 +110,8 @@ def _obstacle(spec: Spec, arms: Sequence[Arm]) -> str:
             return f"{arm.name}: {absence(arm, spec)}"
     if len(arms) > 1 and len({_evidence(spec, arm, set(arm.scores(spec.name))) for arm in arms}) == 1:
         return "not comparable: the factor does not touch it, so the arms share these very scores"
+    if len(arms) == 2 and arms[0].is_one_run_with(arms[1]):
+        return "not comparable: the arms are one run, with the same score on every example"
     bases = {measure.basis: arm.name for arm in arms for measure in arm.scores(spec.name).values()}
     if len(bases) > 1:
         return "not comparable: " + "; ".join(f"in {name} {basis}" for basis, name in bases.items() if basis)

@@ -7,12 +7,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from analysis.errors import StudyError
 from analysis.manifests import Factor
 from analysis.records import Record
-from analysis.sweeps import Arm, Run, Sweep
+from analysis.sweeps import Arm, Sweep
 
 TOKEN_TOLERANCE = 0.01
 _WORDS = {"corpus.digest": "the corpus", "corpus.tokenizer_digest": "the tokenizer"}
@@ -107,28 +105,13 @@ def _means(recorded: Any, value: Any) -> bool:
 
 
 def _one_run(sweep: Sweep) -> str:
-    """Two arms that have every step, and the very same score on every example of each."""
+    """A plugin may be meant to repeat another arm, as a check. It is reported, and gets no verdict."""
     for first, second in itertools.combinations(sweep.arms, 2):
-        pairs = [(ours, theirs) for ours in first.runs for theirs in second.runs if ours.seed == theirs.seed]
-        whole = pairs and all(all(run.steps.values()) and run.measures for pair in pairs for run in pair)
-        if whole and all(_same_scores(*pair) for pair in pairs):
+        keys = differences(first.settings, second.settings)
+        by_plugin = any("@" in str(arm.settings[key]) for key in keys for arm in (first, second))
+        if not by_plugin and first.is_one_run_with(second):
             return f"the arms {first.name} and {second.name} are one run"
     return ""
-
-
-def _same_scores(first: Run, second: Run) -> bool:
-    return (
-        first.measures.keys() == second.measures.keys()
-        and all(
-            np.array_equal(measure.scores, second.measures[name].scores)
-            for name, measure in first.measures.items()
-        )
-        and all(
-            record.curves == second.records[step].curves
-            for step, record in first.records.items()
-            if step in second.records
-        )
-    )
 
 
 def confounds(arms: Sequence[Arm], factors: Sequence[Factor]) -> list[str]:

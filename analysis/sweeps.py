@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from analysis.errors import StudyError
 from analysis.manifests import (
     Factor,
@@ -47,6 +49,20 @@ class Run:
         record = self.steps.get(step)
         return record.status if record else "missing"
 
+    def repeats(self, other: "Run") -> bool:
+        """Whether both have every step, the same curves, and the very same score on every example."""
+        return (
+            all([self.measures, *self.steps.values(), *other.steps.values()])
+            and self.measures.keys() == other.measures.keys()
+            and all(
+                np.array_equal(ours.scores, other.measures[name].scores)
+                for name, ours in self.measures.items()
+            )
+            and all(
+                ours.curves == other.records.get(step, ours).curves for step, ours in self.records.items()
+            )
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Arm:
@@ -68,6 +84,10 @@ class Arm:
 
     def count(self, step: str, status: str) -> int:
         return sum(step in run.steps and run.status(step) == status for run in self.runs)
+
+    def is_one_run_with(self, other: "Arm") -> bool:
+        pairs = [(ours, theirs) for ours in self.runs for theirs in other.runs if ours.seed == theirs.seed]
+        return bool(pairs) and all(ours.repeats(theirs) for ours, theirs in pairs)
 
     @cached_property
     def settings(self) -> dict[str, Any]:

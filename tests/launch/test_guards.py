@@ -92,6 +92,18 @@ def test_the_report_refuses_arms_that_are_one_run(capsys):
     assert "are one run" in refusal(capsys, "report")
 
 
+def test_a_plugin_that_repeats_the_control_is_reported_without_a_verdict(capsys):
+    Path("plugins/objectives").mkdir(parents=True, exist_ok=True)
+    Path("plugins/objectives/again.py").write_text(
+        "from study.formats.views import masked_view\nfrom study.objectives.base import Objective\n"
+        "class Again(Objective):\n    view = staticmethod(masked_view)\nOBJECTIVE = Again\n"
+    )
+    run_json(capsys, "sweep", write_sweep(Path("same.yaml"), objective__token=["mlm", "again"], seed=[0, 1]))
+    run_json(capsys, "report")
+    (row,) = json.loads(Path("report/tables/same_differences-loss.json").read_bytes())["rows"]
+    assert row["Verdict"] == "no verdict" and "one run" in row["Verdict reason"]
+
+
 @pytest.mark.parametrize("as_version_1", [False, True])
 def test_records_that_contradict_their_arm_are_refused_and_the_other_sweeps_reported(as_version_1, capsys):
     def swap(content):
