@@ -1,7 +1,7 @@
 """Which measures some arms have, how they are grouped into tables, and what they are called."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from analysis.sweeps import Arm
 
@@ -9,6 +9,7 @@ NSP, ORDER = "random-document", "swapped"
 # The kinds of negative that the papers' tables have, by their short names there. Any other brings its own.
 KINDS = {NSP: "NSP", "similar-document": "similar document", "same-document": "same document", ORDER: "order"}
 HEADS = {"own": "own head", "refit": "refitted head"}
+CONTINUOUS = {"own": "own-log-loss", "refit": "refit-margin"}  # recorded beside each head's accuracy
 SHORTCUTS = {
     "majority": "majority label",
     "length": "lengths",
@@ -16,6 +17,7 @@ SHORTCUTS = {
     "bag-of-words": "bag of words",
     "openings": "opening words",
 }
+TRIVIAL = "trivial answer"
 GROUPS = {
     "loss": "cloze loss",
     "own": "own pair head",
@@ -44,6 +46,7 @@ class Spec:
     own_margin: float | None = None
     kind: str = ""  # a pair probe's kind of negative, and what to call it
     kind_title: str = ""
+    floor: str = TRIVIAL  # what scores its `trivial`
 
     def margin(self, of_sweep: Mapping[str, float]) -> float:
         """Without one for its unit, nothing is equivalent but what is equal."""
@@ -51,6 +54,14 @@ class Spec:
 
 
 TOKEN_LOSS = Spec("token_loss", "Cloze loss", "loss", "pretrain", "nats", higher_is_better=False)
+COMMON_CLOZE = Spec(
+    "common-cloze/bits-per-byte",
+    "Cloze loss on common text",
+    "loss",
+    "probe common-cloze",
+    "bits per byte",
+    False,
+)
 
 
 def probe_spec(head: str, kind: str, kind_title: str = "") -> Spec:
@@ -76,15 +87,38 @@ def headline(arms: Sequence[Arm], primary: str = "") -> list[Spec]:
     recorded, kinds = measure_names(arms), probed_kinds(arms)
     wanted = {NSP, ORDER, *(kinds.keys() - KINDS.keys()), *(kind for arm in arms for kind in arm.negatives)}
     pairs = [probe_spec(head, kind, title) for head in HEADS for kind, title in kinds.items()]
-    pairs = [spec for spec in pairs if spec.kind in wanted or spec.name == primary]
+    pairs = [
+        spec
+        for spec in pairs
+        if spec.kind in wanted or primary in (spec.name, f"{CONTINUOUS[spec.group]}/{spec.kind}")
+    ]
     main = {primary, *(spec.name for spec in task_specs(arms))}
     tasks = [spec for spec in task_specs(arms, every_metric=True) if spec.name in main]
+    others = _specs(arms, "probe")
+    common = [spec for spec in others if spec.step == COMMON_CLOZE.step]
+    alike = len({each.examples for arm in arms for each in arm.scores(TOKEN_LOSS.name).values()}) < 2
     return [
-        TOKEN_LOSS,
+        *[TOKEN_LOSS] * (alike or not common or primary == TOKEN_LOSS.name),
+        *(replace(COMMON_CLOZE, own_margin=spec.own_margin) for spec in common),
         *(spec for spec in pairs if spec.name in recorded),
-        *_specs(arms, "probe"),
+        *_continuous(arms, pairs),
+        *(spec for spec in others if spec not in common),
         *tasks,
     ]
+
+
+def _continuous(arms: Sequence[Arm], pairs: Sequence[Spec]) -> list[Spec]:
+    """The pair probes' continuous scores are always recorded, and listed where `probe.continuous` asks."""
+    if not any(record.settings.get("probe.continuous") for arm in arms for record in arm.records("probe")):
+        return []
+    found = []
+    for spec in pairs:
+        name = f"{CONTINUOUS[spec.group]}/{spec.kind}"
+        if measure := next((each for arm in arms for each in arm.scores(name).values()), None):
+            higher = bool(measure.higher_is_better)
+            title = f"{spec.title} {'margin' if higher else 'log-loss'}"
+            found.append(Spec(name, title, "probes", "probe", measure.unit, higher, measure.margin))
+    return found
 
 
 def capitalised(text: str) -> str:
@@ -107,7 +141,10 @@ def _specs(arms: Sequence[Arm], kind: str, every_metric: bool = True) -> list[Sp
         owner, group = step.removeprefix(f"{kind} "), f"{kind}s"
         record = next((record for arm in arms for record in arm.records(step) if record.measures), None)
         if record is None:
-            specs.append(Spec(owner, owner, group, step))
+            absent = [
+                name for arm in arms for each in arm.records(step) for name in each.details.get("absent", ())
+            ]
+            specs += [Spec(name, name, group, step) for name in dict.fromkeys(absent or [owner])]
             continue
         names = sorted(record.measures, key=lambda name: name != record.details.get("primary"))
         for name in names if every_metric else names[:1]:
@@ -116,5 +153,6 @@ def _specs(arms: Sequence[Arm], kind: str, every_metric: bool = True) -> list[Sp
             higher = (
                 measure.unit == "points" if measure.higher_is_better is None else measure.higher_is_better
             )
-            specs.append(Spec(name, title, group, step, measure.unit, higher, measure.margin))
+            floor = measure.floor or TRIVIAL
+            specs.append(Spec(name, title, group, step, measure.unit, higher, measure.margin, floor=floor))
     return specs

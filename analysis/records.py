@@ -46,6 +46,7 @@ class Measure:
     higher_is_better: bool | None = None  # for points it is, and for nats it is not
     margin: NonNegativeFloat | None = None  # of equivalence, where the sweep has none for its unit
     basis: str = ""  # measures of one name compare only if this is the same
+    floor: str = ""  # what scores `trivial`, in words, if that is more than a constant answer
 
     def __post_init__(self) -> None:
         try:
@@ -111,6 +112,10 @@ class Details(TypedDict, total=False):
     trained_on: str
     negatives: dict[str, str]  # the title of each kind
     notes: list[str]
+    text: str  # the name of probe.source
+    caveats: list[str]  # what the report must say beside scores on it
+    bytes_per_token: float
+    cased: bool
     # task
     title: str
     primary: str

@@ -113,6 +113,7 @@ class Released:
     corpus: str
     shortcuts: Record | None
     models: dict[str, Record | None]
+    minimal_pairs: dict[str, Record | None] = field(default_factory=dict)
 
 
 class Store:
@@ -235,5 +236,8 @@ def _runs(store: Store, listed: list[ListedRun]) -> list[Run]:
 def _released(store: Store, manifest: ReleasedManifest) -> Released:
     shortcuts = store.record(manifest.shortcuts) if manifest.shortcuts else None
     return Released(
-        manifest.corpus, shortcuts, {model.name: store.record(model.probe) for model in manifest.models}
+        manifest.corpus,
+        shortcuts,
+        {model.name: store.record(model.probe) for model in manifest.models},
+        {model.name: store.record(model.minimal_pairs) for model in manifest.models if model.minimal_pairs},
     )

@@ -8,7 +8,7 @@ from typing import Any
 from analysis.manifests import ListedModel, ReleasedManifest, as_json
 from analysis.records import read_json, read_record
 from study.cli.common import Output, add_settings, config_from, table
-from study.config.schema import Config
+from study.config.schema import MINIMAL_PAIRS, Config
 from study.errors import StudyError
 from study.files.atomic import write_json
 from study.records import manifest_path
@@ -52,23 +52,27 @@ def _remove_manifest() -> None:
 def _probe_all(config: Config) -> Output:
     from study.corpus.prepare import prepare
     from study.launch.probing import ModelProbes, finished_shortcuts, require_pairs
-    from study.probes.summary import heads, score_rows, shortcut_scores
+    from study.probes.common_text import scored_on
+    from study.probes.summary import cell, heads, minimal_pair_scores, score_rows, shortcut_scores
 
     corpus = prepare(config.corpus)
-    shortcuts = finished_shortcuts(corpus, config).path
+    shortcuts, name = finished_shortcuts(corpus, config).path, scored_on(corpus, config)[0].name
     require_pairs(read_record(shortcuts))
-    paths = {name: ModelProbes(name, corpus, config).trained().path for name in config.released.models}
-    records = {path: read_record(path) for path in paths.values()}
-    models = [{"name": record.details["model"], "probe": path.as_posix()} for path, record in records.items()]
-    listed = [ListedModel(**model) for model in models]
-    manifest = ReleasedManifest(
-        name="released", corpus=corpus.name, shortcuts=shortcuts.as_posix(), models=listed
-    )
+    listed, scored, lines = [], [], []
+    for given in dict.fromkeys(config.released.models):
+        probes = ModelProbes(given, corpus, config)
+        pairs = probes.trained(MINIMAL_PAIRS).path if MINIMAL_PAIRS in config.probe.also else None
+        record = read_record(path := probes.trained().path)
+        model: dict[str, Any] = {"name": record.details["model"], "probe": path.as_posix()}
+        listed.append(ListedModel(**model, minimal_pairs=pairs.as_posix() if pairs else None))
+        found = minimal_pair_scores(read_record(pairs)) if pairs else None
+        scored.append(model | heads(record) | {"minimal_pairs": found})
+        if found:
+            said = found["absent"] or f"{cell(found)}; word frequency {found['word_frequency']:.1f}"
+            lines.append(f"{model['name']} on minimal pairs: {said}")
+    manifest = ReleasedManifest(name="released", corpus=name, shortcuts=shortcuts.as_posix(), models=listed)
     write_json(MANIFEST, as_json(manifest), indent=1)
-    scored: list[dict[str, Any]] = [
-        model | heads(record) for model, record in zip(models, records.values(), strict=True)
-    ]
     floors = shortcut_scores(read_record(shortcuts))
     rows = {f"{model['name']}, {head} head": model[head] for model in scored for head in ("own", "refit")}
-    text = f"Accuracy on {corpus.name}, with 95% intervals\n{table(*score_rows(rows | floors))}\n{CAUTION}"
-    return Output(text, {"enabled": True, "corpus": corpus.name, "models": scored, "shortcuts": floors})
+    text = [f"Accuracy on {name}, with 95% intervals", table(*score_rows(rows | floors)), *lines, CAUTION]
+    return Output("\n".join(text), {"enabled": True, "corpus": name, "models": scored, "shortcuts": floors})

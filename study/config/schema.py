@@ -5,13 +5,13 @@ probe's are part of any identity.
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from study import registry
 from study.config.corpus import CorpusSettings
-from study.config.fields import choose, items, setting
+from study.config.fields import choose, items, parse_value, setting, spelling
 from study.config.finetune import FinetuneSettings, TaskSettings
 from study.config.pretraining import (
     PARAGRAPHS,
@@ -22,8 +22,11 @@ from study.config.pretraining import (
     TrainSettings,
     names_of,
 )
+from study.errors import StudyError, suggestion
 
 PAIR_PROBE = "pairs"  # every run gets it, unless probe.boundaries is 0
+MINIMAL_PAIRS = "minimal-pairs"
+CLOZE_PROBE = "common-cloze"  # probe.source brings it
 INTERVENTIONS = ("shuffle-words", "hide-shared")
 DEFAULT_SWEEPS = ("pair-objective", "format-with-nsp", "format-without-pair-loss", "token-objective")
 
@@ -31,6 +34,22 @@ DEFAULT_SWEEPS = ("pair-objective", "format-with-nsp", "format-without-pair-loss
 def _read_probes(key: str, given: Any) -> tuple[str, ...]:
     chosen = [choose(key, name, list(registry.entries(registry.PROBE))) for name in items(given)]
     return tuple(name for name in dict.fromkeys(chosen) if name != PAIR_PROBE)
+
+
+def _corpus_values(key: str, given: Any) -> dict[str, Any]:
+    known, values = {each.name: each for each in dataclasses.fields(CorpusSettings)[1:]}, {}
+    for item in items(given):
+        name, equals, value = str(item).partition("=")
+        name = spelling(name).replace("-", "_").removeprefix("corpus.")
+        if not equals or name not in known:
+            hint = suggestion(name, known)
+            raise StudyError(f"{key} takes `corpus.` settings, such as layout=lines, not '{item}'.{hint}")
+        values[name] = parse_value(f"{key}: {name}", known[name], value.strip())
+    return values
+
+
+def _read_source_settings(key: str, given: Any) -> tuple[str, ...]:
+    return tuple(f"{name}={value}" for name, value in _corpus_values(key, given).items())
 
 
 @dataclass(frozen=True)
@@ -50,7 +69,39 @@ class ProbeSettings:
     interventions: tuple[str, ...] = setting(
         (), "Changes to the probe's text that remove one cue.", choices=INTERVENTIONS
     )
-    also: tuple[str, ...] = setting((), "Further probes, from plugins/probes/.", read=_read_probes)
+    also: tuple[str, ...] = setting(
+        (), "Further probes: `minimal-pairs`, or any in plugins/probes/.", read=_read_probes
+    )
+    continuous: bool = setting(
+        False, "Report the own head's log-loss and the refitted head's margin beside their accuracies."
+    )
+    source: str = setting(
+        "",
+        "Held-out text on which every arm is scored, named like `corpus.source`. Empty takes each arm's own.",
+    )
+    source_settings: tuple[str, ...] = setting(
+        (),
+        "`corpus.` settings for reading `probe.source`, such as `layout=lines`.",
+        read=_read_source_settings,
+    )
+
+    def __post_init__(self) -> None:
+        if self.source_settings and not self.source:
+            raise StudyError("probe.source_settings needs probe.source, and would change nothing without it.")
+        if self.source and CLOZE_PROBE not in self.also:
+            vars(self)["also"] = (CLOZE_PROBE, *self.also)
+
+    @property
+    def for_source(self) -> dict[str, Any]:
+        return _corpus_values("probe.source_settings", self.source_settings)
+
+
+@dataclass(frozen=True)
+class Peer:
+    """What `probe.source` must suit in an arm of the same sweep."""
+
+    corpus: CorpusSettings
+    max_length: int
 
 
 @dataclass(frozen=True)
@@ -156,6 +207,7 @@ class Config:
     wandb: WandbSettings = field(default_factory=WandbSettings)
     tasks: Mapping[str, TaskSettings] = field(default_factory=dict)
     components: Mapping[str, Any] = field(default_factory=dict)  # their own settings, by their full names
+    peers: tuple[Peer, ...] = ()  # no setting: a sweep fills it in
 
 
 SECTIONS: dict[str, Any] = {
@@ -217,4 +269,13 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> list[tuple[str, Any]]:
 
 def values_of(config: Config) -> dict[str, Any]:
     """Every setting by its dotted name; `build` is the inverse."""
-    return {key.removeprefix("components."): value for key, value in flatten(dataclasses.asdict(config))}
+    pairs = flatten(dataclasses.asdict(config))
+    return {key.removeprefix("components."): value for key, value in pairs if key != "peers"}
+
+
+def peers_among(configs: Sequence[Config]) -> dict[str, Any]:
+    """What each of a sweep's arms must be given, so that `probe.source` has the same examples in all."""
+    if len({(each.probe.source, each.probe.source_settings) for each in configs}) > 1:
+        raise StudyError("probe.source is the text that all arms share, so it cannot be a factor.")
+    peers = tuple(dict.fromkeys(Peer(each.corpus, each.input.max_length) for each in configs))
+    return {"peers": peers} if configs[0].probe.source else {}

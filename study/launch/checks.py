@@ -8,16 +8,17 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from analysis.measures import TOKEN_LOSS
+from analysis.measures import COMMON_CLOZE, TOKEN_LOSS
 from study import registry
 from study.config.identity import canonical, components, differences, identity
 from study.config.rules import is_paired, pair_objective
-from study.config.schema import Config
+from study.config.schema import MINIMAL_PAIRS, Config
 from study.corpus.prepare import prepare
 from study.errors import StudyError
 from study.formats.batches import Batches, step_count
 from study.launch.jobs import SweepRuns
 from study.launch.sweeps import SweepDefinition
+from study.probes.base import make_probe
 from study.runs import Job, PlannedRun
 
 STEPS_COMPARED = 32
@@ -87,6 +88,9 @@ def check_jobs(jobs: Sequence[Job], *, tasks: bool = True) -> None:
             config = run.config
             if tasks and step.kind == "task" and is_new((step.name, str({**step.settings, "seed": None}))):
                 check_task(config, step.name)
+            further = step.kind == "probe" and step.name in config.probe.also
+            if tasks and further and is_new((step.name, step.identity)):
+                make_probe(step.name, config, prepare(config.corpus)).check()
             if step.kind != "pretrain" or not config.train.tokens:
                 continue
             with _naming(job):
@@ -128,24 +132,27 @@ def without_verdict(sweep: SweepDefinition) -> list[dict[str, str]]:
     return [
         {"arm": arm.name, "measures": measures, "reason": reason}
         for arm in sweep.arms[1:]
-        for measures, reason in _obstacles(sweep.control, arm.config(sweep.seeds[0]), changed)
+        for measures, reason in _obstacles(sweep.control, arm.config(sweep.seeds[0]), changed, sweep.primary)
     ]
 
 
-def _obstacles(control: Config, config: Config, changed: set[str]) -> Iterator[tuple[str, str]]:
+def _obstacles(control: Config, config: Config, changed: set[str], primary: str) -> Iterator[tuple[str, str]]:
+    with_pairs = MINIMAL_PAIRS in config.probe.also
     cloze, both = TOKEN_LOSS.title.lower(), (control, config)
     frozen = f"{cloze} and probes" if config.probe.boundaries or config.probe.also else cloze
     if all(key.startswith(("finetune.", "tasks.")) for key in changed):
         yield frozen, "the arms share their pretraining"
         return
     if control.corpus != config.corpus or control.input.max_length != config.input.max_length:
-        yield frozen, "the arms are scored on different examples"
-        return
+        yield from _on_other_text(config, primary)
+        if not (config.probe.source or with_pairs):
+            return
     tokens = [registry.get(registry.TOKEN, each.objective.token) for each in both]
     if lacking := [entry.name for entry in tokens if not entry.declared.predicts_tokens]:
-        yield cloze, f"{lacking[0]} has no token head"
+        yield cloze + " and minimal pairs" * with_pairs, f"{lacking[0]} has no token head"
     elif len({entry.declared.causal for entry in tokens}) > 1:
-        yield cloze, "a causal model sees only the text to the left of a hidden token"
+        left = "a causal model sees only the text to the left of a hidden token"
+        yield cloze + " and the minimal pairs' margin" * with_pairs, left
     elif control.train.cloze_rows != config.train.cloze_rows:
         yield cloze, "the arms are scored on different examples"
     if (
@@ -156,3 +163,18 @@ def _obstacles(control: Config, config: Config, changed: set[str]) -> Iterator[t
         yield "the own pair head", "an arm without a pair loss has none"
     for key in sorted(key for key in changed if key.startswith(("probe.", "probes.", "negatives."))):
         yield "the probes that it changes", f"{key} changes what is scored"
+
+
+def _on_other_text(config: Config, primary: str) -> Iterator[tuple[str, str]]:
+    """For an arm whose corpus, tokenizer or length is not the control's."""
+    cloze, differ = TOKEN_LOSS.title.lower(), "the arms are scored on different examples"
+    plugins = [name for name in config.probe.also if registry.get(registry.PROBE, name).is_plugin]
+    if not config.probe.source:
+        probes = "pair probes" if MINIMAL_PAIRS in config.probe.also else "probes"
+        named = f"{cloze} and {probes}" if config.probe.boundaries or plugins else cloze
+        yield named, f"{differ}. Set probe.source to score them all on one held-out text"
+        return
+    if primary == TOKEN_LOSS.name:
+        yield f"the {cloze} on its own text", f"{differ}. As the `metric`, name probe/{COMMON_CLOZE.name}"
+    for name in plugins:
+        yield f"the probe {name}", "a plugin is given each arm's own corpus and length, and not probe.source"

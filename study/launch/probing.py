@@ -29,6 +29,8 @@ class ModelProbes:
 
     def trained(self, probe: str = PAIR_PROBE) -> Step:
         step = probe_step(self.folder, self.config, self.corpus, probe)
+        if not step.is_done():  # before the model is loaded, which may take minutes
+            make_probe(probe, self.config, self.corpus).check()
         return _finished(step, lambda: self._probe(self._model, probe))
 
     def untrained(self, probe: str = PAIR_PROBE) -> Step:

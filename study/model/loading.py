@@ -5,8 +5,9 @@ An export of ours is read without running the code that it ships.
 
 import dataclasses
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,13 +17,22 @@ from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
+from analysis.records import read_record
 from study.corpus.store import SpecialTokens
 from study.errors import StudyError
-from study.model.encoder import Encoder, Shape
+from study.model.encoder import Shape
 from study.model.heads import PAIR_HEADS
 from study.model.network import DESCRIPTION, OWN_WEIGHTS, Network, load_network
-from study.model.stock import loading, read_checkpoint, read_stock_config, refuse_missing, trained_on
-from study.records import find_run
+from study.model.stock import (
+    StockMaskedLM,
+    loading,
+    read_checkpoint,
+    read_masked_lm,
+    read_stock_config,
+    refuse_missing,
+    trained_on,
+)
+from study.records import PRETRAIN_RECORD, find_run
 
 EXPORT_VERSION = 1
 MODEL_TYPE = "ablation-encoder"
@@ -46,6 +56,12 @@ class LoadedModel:
     pair_setup: dict[str, Any] | None = None
     pair_weights: dict[str, Tensor] = field(default_factory=dict)
     own_attention: Sequence[str] = ()  # "causal" and "apart", as far as its pair head was trained so
+    # What scores a hidden token: our token head, read as the objective that trained it would, or else
+    # transformers' own masked LM, which is loaded only when asked for.
+    network: Network | None = None
+    token_objective: str = ""  # empty for a run that has no record yet
+    objective_weights: dict[str, Tensor] = field(default_factory=dict)
+    masked_lm: Callable[[], StockMaskedLM | None] | None = None
 
     @torch.no_grad()
     def states(self, rows: Sequence[Sequence[int]], rows_at_once: int = 64) -> list[np.ndarray]:
@@ -87,11 +103,7 @@ def load_run(run: Path) -> LoadedModel:
     shape = network.encoder.shape
     with loading(str(folder)):
         tokenizer = _plain(Tokenizer.from_file(str(folder / "tokenizer" / "tokenizer.json")))
-        own = (
-            load_file(folder / OWN_WEIGHTS)
-            if facts.get("pair_setup") and (folder / OWN_WEIGHTS).exists()
-            else {}
-        )
+        own = load_file(folder / OWN_WEIGHTS) if (folder / OWN_WEIGHTS).exists() else {}
     return LoadedModel(
         name=run.name,
         encoder=network.encoder,
@@ -107,7 +119,16 @@ def load_run(run: Path) -> LoadedModel:
             name.removeprefix("pair."): each for name, each in own.items() if name.startswith("pair.")
         },
         own_attention=facts.get("own_attention", ()),
+        network=network,
+        token_objective=_token_objective(run / PRETRAIN_RECORD),
+        objective_weights=own,
     )
+
+
+def _token_objective(record: Path) -> str:
+    if not record.exists():
+        return ""
+    return str(read_record(record).settings.get("objective.token") or "mlm").partition("@")[0]
 
 
 def load_folder_or_hub(name: str, trust_remote_code: bool = False) -> LoadedModel:
@@ -115,18 +136,21 @@ def load_folder_or_hub(name: str, trust_remote_code: bool = False) -> LoadedMode
     shipped = read_shipped(name, values)
     config = shipped.config if shipped else read_stock_config(name, trust_remote_code)
     tokenizer, special = _read_tokenizer(name, config, trust_remote_code)
-    encoder, pair_head = (shipped.encoder, None) if shipped else _read_stock(name, config, trust_remote_code)
+    read = shipped.network if shipped else _read_stock(name, config, trust_remote_code)
+    network = read if isinstance(read, Network) else None
+    encoder, pair_head = (network.encoder, network.pair_head) if network else (read, None)
     # RoBERTa's table has two rows more than it can use, which only its tokenizer knows.
     positions = min(getattr(config, "max_position_embeddings", 512), tokenizer.model_max_length)
     if shipped:
-        positions = shipped.encoder.shape.max_positions
+        positions = shipped.network.encoder.shape.max_positions
     facts = pretraining_facts(name, values)
     pair_weights = _read_pair_weights(name) if facts.get("pair_head") or facts.get("pair_setup") else {}
+    causal = "causal" in facts.get("own_attention", ())
     return LoadedModel(
         name=Path(name).resolve().name if Path(name).is_dir() else name,
         encoder=encoder,
         hidden_size=config.hidden_size,
-        max_positions=None if shipped and not shipped.encoder.shape.classic else positions,
+        max_positions=None if shipped and not shipped.network.encoder.shape.classic else positions,
         trained_length=facts.get("trained_length", positions),
         tokenizer=_plain(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())),
         special=special,
@@ -135,6 +159,9 @@ def load_folder_or_hub(name: str, trust_remote_code: bool = False) -> LoadedMode
         pair_setup=facts.get("pair_setup") if pair_weights else None,
         pair_weights=pair_weights,
         own_attention=facts.get("own_attention", ()),
+        network=network,
+        token_objective=facts.get("token_objective") or ("clm" if causal else "mlm"),
+        masked_lm=None if shipped else partial(read_masked_lm, name, config, trust_remote_code),
     )
 
 
@@ -155,14 +182,16 @@ def _read_tokenizer(name: str, config: Any, trust_remote_code: bool) -> tuple[An
     return tokenizer, SpecialTokens(**ids)
 
 
-def _read_stock(name: str, config: Any, trust_remote_code: bool) -> tuple[nn.Module, nn.Module | None]:
-    """The encoder, and its pair head if the checkpoint holds one."""
+def _read_stock(name: str, config: Any, trust_remote_code: bool) -> Network | StockEncoder:
+    """With those of our heads that the checkpoint holds."""
     from transformers import AutoModel
 
     if checkpoint := read_checkpoint(name, config):
-        network = Network(checkpoint.shape, "cls" if checkpoint.pair_objective else None).eval()
+        # Our token head reads the word embeddings, so it cannot stand for one with a table of its own.
+        predicts = "token_head.bias" in checkpoint.weights and getattr(config, "tie_word_embeddings", True)
+        network = Network(checkpoint.shape, "cls" if checkpoint.pair_objective else None, token_head=predicts)
         network.load_state_dict(checkpoint.weights, strict=False)
-        return network.encoder, network.pair_head
+        return network.eval()
     if getattr(config, "is_encoder_decoder", False):
         raise StudyError(f"'{name}' is not an encoder like BERT: it has a decoder too.")
     with loading(name):
@@ -170,7 +199,7 @@ def _read_stock(name: str, config: Any, trust_remote_code: bool) -> tuple[nn.Mod
             name, trust_remote_code=trust_remote_code, dtype=torch.float32, output_loading_info=True
         )
     refuse_missing(name, [key for key in report["missing_keys"] if "pooler" not in key])
-    return StockEncoder(stock).eval(), None
+    return StockEncoder(stock).eval()
 
 
 def _plain(tokenizer: Tokenizer) -> Tokenizer:
@@ -182,7 +211,7 @@ def _plain(tokenizer: Tokenizer) -> Tokenizer:
 
 class Shipped(NamedTuple):
     config: Any
-    encoder: Encoder
+    network: Network
 
 
 def read_config_values(name: str) -> dict[str, Any]:
@@ -214,11 +243,12 @@ def read_shipped(name: str, values: dict[str, Any]) -> Shipped | None:
         return None
     with loading(name):
         shape = Shape(**{each.name: values[each.name] for each in dataclasses.fields(Shape)})
-        holder = nn.ModuleDict({"encoder": (encoder := Encoder(shape))})
-        report = holder.load_state_dict(load_file(_fetch(name, WEIGHTS)), strict=False)
+        weights = load_file(_fetch(name, WEIGHTS))
+        network = Network(shape, None, token_head="token_head.bias" in weights)
+        report = network.load_state_dict(weights, strict=False)
     refuse_missing(name, report.missing_keys)
     return Shipped(
-        PreTrainedConfig(hidden_size=shape.hidden_size, vocab_size=shape.vocab_size), encoder.eval()
+        PreTrainedConfig(hidden_size=shape.hidden_size, vocab_size=shape.vocab_size), network.eval()
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from study.errors import StudyError
 from study.model.encoder import Shape
@@ -193,3 +193,34 @@ def read_checkpoint(name: str, config: Any) -> Checkpoint | None:
             }
     objective = {"bert": "nsp", "albert": "sop"}[config.model_type]
     return Checkpoint(shape, weights, objective if "pair_head.pooler.bias" in weights else None)
+
+
+class StockMaskedLM(nn.Module):
+    """A transformers masked LM on rows without padding, with the vocabulary scored at one place each."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, ids: Tensor, places: Tensor) -> Tensor:
+        rows = torch.arange(len(ids), device=ids.device)
+
+        def keep_places(module: nn.Module, inputs: Any, output: Any) -> None:
+            output.last_hidden_state = output.last_hidden_state[rows, places, None]
+
+        with self.model.base_model.register_forward_hook(keep_places):
+            return self.model(input_ids=ids).logits[:, 0].float()
+
+
+def read_masked_lm(name: str, config: Any, trust_remote_code: bool = False) -> StockMaskedLM | None:
+    """None if the checkpoint holds no trained head for it."""
+    from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoModelForMaskedLM
+
+    shipped = "AutoModelForMaskedLM" in getattr(config, "auto_map", {})
+    if getattr(config, "is_decoder", False) or not (shipped or type(config) in MODEL_FOR_MASKED_LM_MAPPING):
+        return None
+    with loading(name):
+        model, report = AutoModelForMaskedLM.from_pretrained(
+            name, output_loading_info=True, trust_remote_code=trust_remote_code, dtype=torch.float32
+        )
+    return None if report["missing_keys"] else StockMaskedLM(model).eval()

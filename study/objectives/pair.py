@@ -3,10 +3,10 @@
 As it stands, this class tells a true pair from each kind of false one, with `model.pair_head`.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -76,10 +76,18 @@ class PairObjective(registry.Component, nn.Module):
         """
         if not self.has_standard_head():
             return None
-        shares = torch.softmax(self.head(first, means).double(), 1)
+        return self._log_odds(first, means, kind) > 0
+
+    def log_odds_false(self, first: Tensor, means: Tensor, kind: str) -> Tensor | None:
+        """How sure `calls_false` is, for the probe's log-loss. None if its answers have no probability."""
+        answers_so = self.has_standard_head() and type(self).calls_false is PairObjective.calls_false
+        return self._log_odds(first, means, kind) if answers_so else None
+
+    def _log_odds(self, first: Tensor, means: Tensor, kind: str) -> Tensor:
+        logits = self.head(first, means).double()
         if kind in self.setup.negatives and self.classes == 1 + len(self.setup.negatives):
-            return shares[:, 1 + self.setup.negatives.index(kind)] > shares[:, 0]
-        return shares[:, 1:].mean(1) > shares[:, 0]
+            return logits[:, 1 + self.setup.negatives.index(kind)] - logits[:, 0]
+        return logits[:, 1:].logsumexp(1) - math.log(logits.shape[1] - 1) - logits[:, 0]
 
     @classmethod
     def has_standard_head(cls) -> bool:

@@ -37,6 +37,9 @@ class Probe(registry.Component):
             **self._entry.values(self.config.components),
         }
 
+    def check(self) -> None:
+        """Raises a StudyError for bad input, before anything is trained."""
+
     def run(self, model: "LoadedModel") -> StepResult:
         found = self.measure(model)
         if not (isinstance(found, dict) and found and all(isinstance(m, Measure) for m in found.values())):

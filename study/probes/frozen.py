@@ -110,8 +110,12 @@ class LinearHead:
     weights: Tensor
     penalty: float
 
+    def outputs(self, features: Tensor) -> np.ndarray:
+        """Fitted to 1 for a false pair, and to -1 for a true one."""
+        return ((features.double() - self.centre) @ self.weights).numpy()
+
     def calls_false(self, features: Tensor) -> np.ndarray:
-        return ((features.double() - self.centre) @ self.weights > 0).numpy()
+        return self.outputs(features) > 0
 
 
 def fit_head(features: Tensor, false: np.ndarray, documents: np.ndarray) -> LinearHead:
@@ -150,6 +154,8 @@ def untrained(model: LoadedModel) -> LoadedModel:
         trained_on="no pretraining",
         pair_head=None,
         pair_setup=None,
+        network=None,
+        masked_lm=None,
     )
 
 

@@ -34,11 +34,19 @@ def stored_ids(split: Split, spans: np.ndarray) -> list[np.ndarray]:
     return [tokens[start:stop] for start, stop in spans.tolist()]
 
 
-def retokenized(split: Split, spans: np.ndarray, tokenizer: Tokenizer, limit: int) -> list[Segment]:
-    """The sentences that each span touches, cut to `limit` of the model's tokens."""
+def texts_of(split: Split, spans: np.ndarray) -> list[str]:
+    """The sentences that each span touches."""
     assert split.texts is not None
     sentences = np.searchsorted(split.sentence_starts, spans).tolist()
-    texts = [" ".join(split.texts[first:stop]) for first, stop in sentences]
+    return [" ".join(split.texts[first:stop]) for first, stop in sentences]
+
+
+def retokenized(split: Split, spans: np.ndarray, tokenizer: Tokenizer, limit: int) -> list[Segment]:
+    return segments_of(texts_of(split, spans), tokenizer, limit)
+
+
+def segments_of(texts: list[str], tokenizer: Tokenizer, limit: int) -> list[Segment]:
+    """Cut to `limit` of the model's tokens."""
     encodings = tokenizer.encode_batch(texts, add_special_tokens=False)
     return [
         _segment(text, encoding.ids[:limit], encoding.offsets[:limit])

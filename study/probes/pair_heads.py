@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import torch
 
+from analysis.measures import CONTINUOUS
 from analysis.records import Measure
 from study import registry
 from study.config.schema import Config
@@ -13,6 +14,7 @@ from study.errors import StudyError
 from study.model.heads import SegmentsHead
 from study.model.loading import LoadedModel
 from study.objectives.pair import PairObjective, PairSetup
+from study.probes.common_text import CommonText, scored_on
 from study.probes.frozen import Features, encode, fit_head
 from study.probes.interventions import (
     PairIds,
@@ -20,8 +22,10 @@ from study.probes.interventions import (
     hide_shared,
     is_corpus_tokenizer,
     retokenized,
+    segments_of,
     shuffle_words,
     stored_ids,
+    texts_of,
 )
 from study.probes.pair_sets import Pairs, distinct, probe_set
 from study.records import StepResult
@@ -32,6 +36,7 @@ FEWEST_FITTED = 100  # boundaries
 
 def probe(model: LoadedModel, corpus: Corpus, config: Config) -> StepResult:
     _check_length(model, config)
+    corpus, config = scored_on(corpus, config)
     boundaries = config.probe.boundaries
     # As many boundaries to fit as to score, up to 1,000; beyond that, half as many.
     pairs = probe_set(corpus, config, max(FEWEST_FITTED, min(boundaries, 1000), boundaries // 2))
@@ -56,6 +61,14 @@ def probe(model: LoadedModel, corpus: Corpus, config: Config) -> StepResult:
             head = fit_head(fitted[kind].flat(), validation.false, validation.documents)
             measures[f"refit/{name}"] = test.measure(head.calls_false(scored[kind].flat()), corpus)
             penalties[name] = head.penalty
+            if intervention is None:
+                measures |= _continuous(
+                    test, corpus, kind, own, as_trained[kind], head.outputs(scored[kind].flat())
+                )
+    lacking = [name for kind in pairs.test if (name := f"{CONTINUOUS['own']}/{kind}") not in measures]
+    absent = dict.fromkeys(
+        lacking, "it has no pair head" if own is None else "its head gives no probabilities"
+    )
     details = {
         "model": model.name,
         "own_head": about_own,
@@ -64,8 +77,32 @@ def probe(model: LoadedModel, corpus: Corpus, config: Config) -> StepResult:
         "fitted_boundaries": {kind: len(each) // 2 for kind, each in pairs.validation.items()},
         "penalties": penalties,
         "notes": pairs.notes,
+        **({"absent": absent} if absent else {}),
     }
-    return StepResult(measures, details)
+    return StepResult(measures, details | (corpus.details() if isinstance(corpus, CommonText) else {}))
+
+
+@torch.no_grad()
+def _continuous(
+    test: Pairs,
+    corpus: Corpus,
+    kind: str,
+    own: PairObjective | None,
+    features: Features,
+    refitted: np.ndarray,
+) -> dict[str, Measure]:
+    """They move before the accuracies do. The refitted head is a regression, so it has no log-loss."""
+    signs = np.where(test.false, 1.0, -1.0)
+    margins = test.by_boundary(
+        signs * refitted, corpus, unit="label units", trivial=0.0, higher_is_better=True
+    )
+    found = {f"{CONTINUOUS['refit']}/{kind}": margins}
+    if own is not None and (odds := own.log_odds_false(*features, kind)) is not None:
+        losses = np.logaddexp(0, -signs * odds.numpy())
+        found[f"{CONTINUOUS['own']}/{kind}"] = test.by_boundary(
+            losses, corpus, unit="nats", trivial=np.log(2)
+        )
+    return found
 
 
 def _check_length(model: LoadedModel, config: Config) -> None:
@@ -86,10 +123,15 @@ def _features(
 ) -> Iterator[tuple[str, Features]]:
     split, once = next(iter(sets.values())).split, distinct(sets.values())
     rows: list[PairIds]
-    if intervention is None and is_corpus_tokenizer(model.tokenizer, corpus):
+    mixed = corpus if isinstance(corpus, CommonText) and not corpus.has_one_tokenizer else None
+    if intervention is None and not mixed and is_corpus_tokenizer(model.tokenizer, corpus):
         rows = _paired(stored_ids(split, once.spans), once.pairs)
     else:
-        segments = retokenized(split, once.spans, model.tokenizer, (config.input.max_length - 3) // 2)
+        if mixed:
+            half = (mixed.max_length - 3) // 2
+            segments = segments_of(mixed.fitted(texts_of(split, once.spans), half), model.tokenizer, half)
+        else:
+            segments = retokenized(split, once.spans, model.tokenizer, (config.input.max_length - 3) // 2)
         if intervention == "shuffle-words":
             rows = shuffle_words(segments, once.pairs)
         elif intervention == "hide-shared":

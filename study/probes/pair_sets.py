@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -46,11 +47,14 @@ class Pairs:
         return documents_at(self.split, self.spans[:, 0, 0])
 
     def measure(self, called_false: np.ndarray, corpus: Corpus) -> Measure:
+        return self.by_boundary(100 * (called_false == self.false), corpus, trivial=50.0)
+
+    def by_boundary(self, of_pairs: np.ndarray, corpus: Corpus, **about: Any) -> Measure:
         """One score for each boundary: the mean over its true and its false pair."""
-        scores = 100 * (called_false == self.false).reshape(2, -1).mean(0)
+        scores = of_pairs.reshape(2, -1).mean(0)
         examples = digest([corpus.digest, corpus.tokenizer_digest, self.spans.tolist()])
         clusters = self.documents[: len(scores)]
-        return Measure(scores.tolist(), clusters.tolist(), examples, "test", trivial=50.0)
+        return Measure(scores.tolist(), clusters.tolist(), examples, "test", **about)
 
 
 def sample(size: int, count: int) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from study import registry
 from study.probes.base import Probe
+from study.probes.common_text import common_text
 from study.records import StepResult
 
 if TYPE_CHECKING:
@@ -21,10 +22,13 @@ class PairProbe(Probe):
         kinds = [
             entry for entry in registry.entries(registry.NEGATIVE).values() if entry.name in asked.negatives
         ]
+        common = common_text(self.corpus, self.config) if asked.source else None
         return super().defined_by() | {
-            "corpus.paragraph_digest": self.corpus.paragraph_digest
+            **(common.settings() if common else {}),
+            "corpus.paragraph_digest": (common or self.corpus).paragraph_digest
             if asked.paragraphs != "ignored"
             else None,
+            **({"probe.continuous": True} if asked.continuous else {}),
             "probe.boundaries": asked.boundaries,
             "probe.paragraphs": asked.paragraphs,
             "probe.negatives": [entry.recorded_name for entry in kinds],

@@ -16,6 +16,7 @@ from study import registry
 from study.config.schema import Config
 from study.corpus.store import Corpus, Split
 from study.errors import StudyError
+from study.probes.common_text import scored_on
 from study.probes.pair_sets import Pairs, probe_pairs, probe_set
 from study.records import StepResult
 from study.rng import scramble
@@ -122,6 +123,7 @@ def _one_hot(columns: np.ndarray, width: int) -> sparse.csr_array:
 
 
 def shortcuts(corpus: Corpus, config: Config) -> StepResult:
+    corpus, config = scored_on(corpus, config)
     pairs = probe_set(corpus, config, VALIDATION_UNITS)
     cues = Cues(corpus, config.input.max_length)
     measures: dict[str, Measure] = {}

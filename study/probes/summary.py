@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from analysis.measures import CONTINUOUS
 from analysis.records import Record
 from analysis.stats.crossed import estimate
 from study import registry
+from study.config.schema import MINIMAL_PAIRS
 
 Score = dict[str, Any]
 
@@ -46,6 +48,32 @@ def scores_by_kind(record: Record | None, head: str, intervention: str = "") -> 
 
 def heads(record: Record, intervention: str = "") -> dict[str, dict[str, Score] | None]:
     return {head: scores_by_kind(record, head, intervention) for head in ("own", "refit")}
+
+
+def continuous_scores(record: Record) -> dict[str, dict[str, float]]:
+    """Empty for a record from before they were kept."""
+    found = {
+        score: {
+            name: round(record.measures[f"{score}/{kind}"].value, 4)
+            for kind, name in columns().items()
+            if f"{score}/{kind}" in record.measures
+        }
+        for score in CONTINUOUS.values()
+    }
+    return {score: by_kind for score, by_kind in found.items() if by_kind}
+
+
+def minimal_pair_scores(record: Record) -> dict[str, Any]:
+    accuracy, margin = (record.measures.get(f"{MINIMAL_PAIRS}/{name}") for name in ("accuracy", "margin"))
+    if accuracy is None or margin is None:
+        return {"accuracy": None, "absent": next(iter(record.details["absent"].values()))}
+    return score(accuracy.scores, accuracy.clusters) | {
+        "margin": round(margin.value, 4),
+        "word_frequency": round(accuracy.trivial or 0.0, 2),
+        "pairs": accuracy.size,
+        "absent": None,
+        **{key: record.details.get(key) for key in ("ties", "scored_as", "paradigms")},
+    }
 
 
 def shortcut_scores(record: Record) -> dict[str, dict[str, Score] | None]:

@@ -23,6 +23,7 @@ from study.rng import stream
 CLOZE_TOKENS = 62
 CLOZE_ROWS_AT_ONCE = 128
 CALIBRATION_PAIRS = 1000
+NO_TOKEN_HEAD = "its encoder has no token head"
 LEFT_ALONE = "it sees only the text to the left of a hidden token"
 
 
