@@ -47,6 +47,7 @@ class Measure:
     margin: NonNegativeFloat | None = None  # of equivalence, where the sweep has none for its unit
     basis: str = ""  # measures of one name compare only if this is the same
     floor: str = ""  # what scores `trivial`, in words, if that is more than a constant answer
+    floor_scores: list[FiniteFloat] | None = None  # on each example, so that a difference from it is paired
 
     def __post_init__(self) -> None:
         try:
@@ -57,6 +58,8 @@ class Measure:
             raise ValueError("scores and clusters must be lists of finite numbers, one for each example")
         if clusters.shape != scores.shape:
             raise ValueError(f"there are {scores.size} scores and {clusters.size} clusters")
+        if self.floor_scores is not None and len(self.floor_scores) != scores.size:
+            raise ValueError(f"there are {scores.size} scores and {len(self.floor_scores)} floor_scores")
         if self.higher_is_better is None and self.unit not in ("points", "nats"):
             raise ValueError(f"the unit is {self.unit!r}, not points or nats, so it needs higher_is_better")
         vars(self).update(scores=scores, clusters=clusters)

@@ -8,7 +8,7 @@ from analysis.measures import COMMON_CLOZE, HEADS, SHORTCUTS, Spec, capitalised
 from analysis.records import Record
 from analysis.report import cells
 from analysis.report.document import Cell
-from analysis.sweeps import Arm
+from analysis.sweeps import Arm, Sweep
 
 Values = tuple[float | None, ...]  # one for each measure
 
@@ -45,9 +45,13 @@ def _shared_or_own(by_arm: dict[Arm, Values]) -> list[tuple[str, Arm, Values]]:
     return [(f", for {arm.name}", arm, values) for arm, values in by_arm.items()]
 
 
-def scored_on(arms: Sequence[Arm]) -> list[str]:
-    """A phrase for a sweep's scope."""
-    return list(dict.fromkeys(f"probed on {each.details['text']}" for each in _on_common_text(arms)))
+def texts_of(sweep: Sweep) -> list[str]:
+    """Phrases for its scope. The manifest names only the control's corpus."""
+    named = (record.details.get("corpus") for arm in sweep.arms for record in arm.records("pretrain"))
+    corpora = list(dict.fromkeys(filter(None, named)))
+    probed = dict.fromkeys(f"probed on {each.details['text']}" for each in _on_common_text(sweep.arms))
+    several = len(corpora) > 1 and any("corpus.digest" in factor.settings for factor in sweep.factors)
+    return [f"corpora {cells.listed(corpora)}" if several else f"corpus {sweep.corpus}", *probed]
 
 
 def caveats(arms: Sequence[Arm]) -> list[str]:
@@ -71,6 +75,9 @@ def still_differs(arms: Sequence[Arm]) -> list[str]:
             "tokens; the vocabulary, with its embeddings; and the number of pieces of a hidden word, which "
             "an encoder that sees to the right is shown."
         )
+        starts = {a.name: mean_of(a.untrained.scores(COMMON_CLOZE.name)) for a in scored if a.untrained}
+        if len(said := [f"{loss:.3f} in {name}" for name, loss in starts.items() if loss is not None]) > 1:
+            found.append(f"Before pretraining, that loss is already {cells.listed(said)}.")
     if len({each["cased"] for each in facts.values()}) > 1:
         cased = cells.listed(arm.name for arm, each in facts.items() if each["cased"])
         found.append(f"Capital letters are kept, and must be predicted, only in {cased}.")

@@ -67,8 +67,8 @@ class CommonCloze(Probe):
             return StepResult({}, details | {"absent": {COMMON_CLOZE.name: why}})
         if (lost := 1 - counts[1] / counts[0]) >= 0.0005:
             details["caveats"] += [
-                f"The cloze loss on {text.name} hides no word that some arm's tokenizer does not know: "
-                f"{lost:.1%} of them."
+                f"{lost:.1%} of the words of {text.name} are unknown to some arm's tokenizer, so the cloze "
+                "loss leaves them out."
             ]
         hidden = []
         for number, (start, stop) in targets.items():

@@ -112,10 +112,13 @@ class CommonText(Corpus):
     def details(self) -> dict[str, Any]:
         kept = np.concatenate(list(self._kept.values()))
         found = (
-            f"Of {len(kept):,} held-out documents of {self.name}, {int((~kept).sum()) or 'none'} overlap an "
-            f"arm's training text{'' if kept.all() else ', and are left out for every arm'}."
+            f"Left out for every arm, as overlap with some arm's training text: {(~kept).sum():,} of the "
+            f"{len(kept):,} held-out documents of {self.name}."
         )
-        return {"text": self.name, "caveats": [found, *[f"{self.name}: {CAUTION}"] * self.generated]}
+        return {
+            "text": self.name,
+            "caveats": [found, *[f"The arms are probed on {self.name}. {CAUTION}"] * self.generated],
+        }
 
 
 def common_text(corpus: Corpus, config: Config) -> CommonText:

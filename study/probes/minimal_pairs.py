@@ -61,19 +61,16 @@ class MinimalPairs(Probe):
         # The paradigms are the benchmark, and no sample of others, so each pair counts as its own example.
         common = np.arange(len(right)), digest(pair[:2] for pair in self.pairs), "test"
         measures = {
-            accuracy: Measure(
-                right, *common, trivial=frequency.mean(), floor=FLOOR, title="Minimal-pair accuracy"
-            ),
+            accuracy: Measure(right, *common, title="Minimal-pair accuracy", **_as_floor(frequency)),
             margin: Measure(
                 margins,
                 *common,
                 unit="log odds",
-                trivial=self._frequency_margins.mean(),
-                floor=FLOOR,
                 title="Minimal-pair margin",
                 higher_is_better=True,
                 margin=EQUIVALENT_MARGINS,
                 basis=LEFT_ALONE * scorer.causal,
+                **_as_floor(self._frequency_margins),
             ),
         }
         by_paradigm = {
@@ -115,6 +112,10 @@ class MinimalPairs(Probe):
         """Frequency cannot tell word order, where any model scores half by guessing, so it guesses too."""
         differ = np.array([pair.good != pair.bad for pair in self.pairs])
         return 50.0 * (np.sign(self._frequency_margins) + 1) * differ
+
+
+def _as_floor(scores: np.ndarray) -> dict[str, Any]:
+    return {"trivial": float(scores.mean()), "floor": FLOOR, "floor_scores": scores.round(4).tolist()}
 
 
 PROBE = MinimalPairs

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from analysis.records import read_record
 from study.cli.main import main
@@ -87,7 +88,7 @@ def test_what_any_arm_trained_on_is_left_out_for_all(settings, monkeypatch):
         text = common_text(corpus, config)
         assert sentences_of(text.split("test")) == held[3:]
         assert text.decode(text.split("test").tokens[:1]).lower() in held[3][0].lower()
-        assert "3 overlap an arm's training text" in text.details()["caveats"][0]
+        assert "training text: 3 of the" in text.details()["caveats"][0]
     alone = make_config(settings | {"probe.source": source})
     assert sentences_of(common_text(arms[0][1], alone).split("test")) == held
     assert plan_run(alone, arms[0][1]).pretrain == plan_run(*arms[0]).pretrain
@@ -137,8 +138,6 @@ def test_a_model_that_guesses_pays_for_each_piece_of_the_word_and_is_counted_by_
 
 
 def test_a_word_is_whole_to_every_tokenizer_and_known_to_each():
-    from tokenizers import Tokenizer, models, pre_tokenizers
-
     def tokenizer(pieces, splitter):
         built = Tokenizer(models.WordLevel({piece: at for at, piece in enumerate(["?", *pieces])}, "?"))
         built.pre_tokenizer = splitter
@@ -190,7 +189,10 @@ def test_a_source_that_cannot_serve_is_refused_before_training(given, message, s
     assert not list(Path("runs").glob("*/pretrain.json"))
 
 
-def test_a_sweep_over_tokenizers_gets_verdicts_once_it_has_a_source(tiny_workspace, tiny_settings, capsys):
+def test_a_sweep_over_tokenizers_gets_verdicts_once_it_has_a_source(
+    tiny_workspace, tiny_settings, capsys, monkeypatch
+):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
     sweep = write_sweep(
         Path("pieces.yaml"), corpus__vocab_size=[300, 150], seed=[0, 1], probe__negatives="random-document"
     )

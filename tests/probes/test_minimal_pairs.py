@@ -6,6 +6,7 @@ import math
 import shutil
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import datasets
 import numpy as np
@@ -13,7 +14,9 @@ import pytest
 import torch
 from transformers import AlbertForMaskedLM, BertForMaskedLM, BertModel, DistilBertForMaskedLM
 
-from analysis.records import read_record
+from analysis.contrasts import over_task_floor
+from analysis.measures import Spec
+from analysis.records import Measure, read_record
 from study.cli.main import main
 from study.errors import StudyError
 from study.model.loading import load_model, load_run
@@ -31,6 +34,20 @@ PAIRS = [
     ("It is.", "It is."),
 ]
 ALONE = ("--set", "probe.boundaries=0")
+FLAT = """
+import torch
+from study.objectives.mlm import MaskedLM
+
+class Flat(MaskedLM):
+    def __init__(self, network, config):
+        super().__init__(network, config)
+        self.logits = torch.nn.Parameter(torch.zeros(len(network.words)))
+
+    def token_logits(self, packed):
+        return self.logits.expand(len(packed.target_ids), -1)
+
+OBJECTIVE = Flat
+"""
 
 
 def write_pairs(path="pairs.jsonl", pairs=PAIRS):
@@ -115,6 +132,29 @@ def test_the_floor_prefers_common_words_and_guesses_at_their_order(capsys):
     assert margin.trivial == pytest.approx(math.log((counts["the"] + 1) / (counts["?"] + 1)) / 5)
 
 
+def test_an_arm_is_paired_with_its_floor_on_each_example():
+    floor = np.random.default_rng(0).normal(0, 10, 50)
+    about = {"unit": "log odds", "higher_is_better": True, "floor_scores": floor.tolist()}
+    measure = Measure(floor + 0.5, range(50), trivial=floor.mean(), **about)
+    runs = [SimpleNamespace(seed=0, folder="", measures={"m": measure}, paths={"probe": ""})]
+    arm = SimpleNamespace(
+        name="a", runs=runs, untrained=None, scores=lambda _: {0: measure}, count=lambda *_: 0
+    )
+    found = over_task_floor(Spec("m", "m", "probes", "probe", floor="word frequency"), arm, {})
+    assert found.against == "word frequency"
+    assert (found.estimate.mean, found.estimate.example_variance) == pytest.approx((0.5, 0))
+
+
+def test_a_plugin_objective_scores_with_its_own_head():
+    Path("plugins/objectives").mkdir(parents=True)
+    Path("plugins/objectives/flat.py").write_text(FLAT)
+    corpus, config = prepared({"objective.token": "flat", "probes.minimal-pairs.source": write_pairs()})
+    save_model(objective := jolt(build_objective(config, corpus)), corpus, Path("run"))
+    model = load_run(Path("run"))
+    margin = make_probe("minimal-pairs", config, corpus).run(model).measures["minimal-pairs/margin"]
+    assert margin.scores == pytest.approx(slow_margins(model, lambda *_: objective.logits), abs=1e-3)
+
+
 def test_a_checkpoint_without_a_token_head_says_so_and_a_long_sentence_is_never_cut(capsys):
     folder = prepared()[0].tokenizer_folder
     make_stock("bare", BertModel, folder)
@@ -172,7 +212,8 @@ def test_blimp_itself_is_read_whole(shared_data):
     assert sum(pair.good == pair.bad for pair in pairs) == 7
 
 
-def test_they_join_finished_runs_and_reach_the_report(tiny_workspace, capsys):
+def test_they_join_finished_runs_and_reach_the_report(tiny_workspace, capsys, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
     make_stock("bert", BertForMaskedLM, next(Path("corpora").glob("*/tokenizer")))
     sweep = write_sweep(Path("tokens.yaml"), objective__token=["plm", "rtd"], probe__boundaries=0)
     asked = ["--set", "probe.also=minimal-pairs", "--set", f"probes.minimal-pairs.source={write_pairs()}"]
@@ -186,6 +227,9 @@ def test_they_join_finished_runs_and_reach_the_report(tiny_workspace, capsys):
     run_json(capsys, "sweep", sweep, "--workers", 1, *asked)
     found = run_json(capsys, "probe", control.parent, "--minimal-pairs", "pairs.jsonl", *ALONE)
     assert found["minimal_pairs"]["scored_as"] == "permutation LM"
+    run_json(capsys, "export", control.parent, "exported")
+    exported = run_json(capsys, "probe", "exported", "--minimal-pairs", "pairs.jsonl", *ALONE)
+    assert exported["minimal_pairs"]["paradigms"] == found["minimal_pairs"]["paradigms"]
     run_json(capsys, "released", "--set", "released.models=bert", "--set", "released.boundaries=10", *asked)
     assert main(["report"]) == 0
     report = Path("report/report.md").read_text()
