@@ -84,7 +84,8 @@ class Arm:
 
     @property
     def generated(self) -> bool:
-        return any(record.details.get("generated") for record in self.records("pretrain"))
+        """Whether it was trained on generated text, or probed on it."""
+        return any(record.details.get("generated") for run in self.runs for record in run.records.values())
 
     @property
     def pair_cut(self) -> str:

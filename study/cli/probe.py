@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from analysis.records import read_record
+from analysis.records import GENERATED, read_record
 from study.cli.common import Output, add_settings, positive, table
 from study.config.resolve import read_overrides, read_params
 from study.config.schema import INTERVENTIONS, MINIMAL_PAIRS
@@ -13,7 +13,7 @@ from study.errors import StudyError
 from study.launch.probing import ModelProbes, finished_shortcuts, require_pairs
 
 EXAMPLE = "study probe google/bert_uncased_L-2_H-128_A-2 -n 300 --intervention shuffle-words"
-_TOLD = ("model", "trained_on", "text", "caveats")
+_TOLD = ("model", "trained_on", "text", "caveats", "generated")
 
 log = logging.getLogger(__name__)
 
@@ -141,6 +141,7 @@ def _text(data: dict[str, Any]) -> str:
         *([table(("measure", "unit", "value", "untrained", "trivial"), others)] if others else []),
         *(f"{name} does not apply: {why}." for name, why in data["absent"].items()),
         *data["caveats"],
+        *[GENERATED] * bool(data.get("generated")),
         *(_minimal_pair_lines(data["minimal_pairs"], data["corpus"]) if data["minimal_pairs"] else []),
         f"Record: {data['record']}",
     ]

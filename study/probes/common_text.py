@@ -16,7 +16,6 @@ import numpy as np
 
 from study.config.corpus import CorpusSettings
 from study.config.schema import Config, Peer, ProbeSettings
-from study.corpus.planted import CAUTION
 from study.corpus.prepare import prepare
 from study.corpus.sources import MIN_PER_SPLIT
 from study.corpus.store import Corpus, Split
@@ -115,10 +114,7 @@ class CommonText(Corpus):
             f"Left out for every arm, as overlap with some arm's training text: {(~kept).sum():,} of the "
             f"{len(kept):,} held-out documents of {self.name}."
         )
-        return {
-            "text": self.name,
-            "caveats": [found, *[f"The arms are probed on {self.name}. {CAUTION}"] * self.generated],
-        }
+        return {"text": self.name, "caveats": [found], **({"generated": True} if self.generated else {})}
 
 
 def common_text(corpus: Corpus, config: Config) -> CommonText:

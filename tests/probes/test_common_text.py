@@ -165,8 +165,7 @@ def test_generated_text_is_scored_at_full_strength_and_labelled():
         common_text(corpus, config) for config, corpus in arms_of(settings, corpus__topic_strength=[0, 0.5])
     ]
     assert texts[0].digest == texts[1].digest and texts[0].topic_strength == 1 and texts[0].has_one_tokenizer
-    assert texts[0].details()["text"] == "planted (generated)"
-    assert "no evidence about language" in texts[0].details()["caveats"][1]
+    assert texts[0].details()["text"] == "planted (generated)" and texts[0].details()["generated"]
 
 
 @pytest.mark.parametrize(
