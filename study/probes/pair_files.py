@@ -70,7 +70,13 @@ def _stem(path: Path) -> str:
 
 def _file_rows(files: Sequence[Path]) -> Iterator[tuple[str, TableRow]]:
     for path in files:
-        rows = list(read_rows(path, SENTENCES, [PARADIGM], quoting=plain_suffix(path) == ".csv"))
+        try:
+            rows = list(read_rows(path, SENTENCES, [PARADIGM]))
+        except StudyError:
+            if plain_suffix(path) == ".csv":
+                raise
+            # A spreadsheet quotes the cells of a TSV, but in one from a script a quotation mark is text.
+            rows = list(read_rows(path, SENTENCES, [PARADIGM], quoting=False))
         if not rows:
             raise StudyError(f"{path}: it holds no pairs.")
         yield from ((_stem(path), row) for row in rows)

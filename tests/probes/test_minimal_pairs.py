@@ -206,6 +206,12 @@ def test_a_folder_and_a_hub_data_set_give_the_same_paradigms(monkeypatch):
         read_pairs("blimp.jsonl")
 
 
+@pytest.mark.parametrize("cell", ['"No," he said.', '"""No,"" he said."'])
+def test_a_tsv_may_quote_its_cells_or_not(cell):
+    Path("pairs.tsv").write_text(f"sentence_good\tsentence_bad\n{cell}\tSaid he.\n")
+    assert read_pairs("pairs.tsv")[0][:2] == ('"No," he said.', "Said he.")
+
+
 def test_blimp_itself_is_read_whole(shared_data):
     pairs = read_pairs(str(shared_data / "minimal-pairs" / "blimp"))
     assert list(Counter(pair.paradigm for pair in pairs).values()) == [1000] * 67
@@ -215,7 +221,9 @@ def test_blimp_itself_is_read_whole(shared_data):
 def test_they_join_finished_runs_and_reach_the_report(tiny_workspace, capsys, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "disabled")
     make_stock("bert", BertForMaskedLM, next(Path("corpora").glob("*/tokenizer")))
-    sweep = write_sweep(Path("tokens.yaml"), objective__token=["plm", "rtd"], probe__boundaries=0)
+    sweep = write_sweep(
+        Path("tokens.yaml"), objective__token=["plm", "rtd"], model__shape="classic", probe__boundaries=0
+    )
     asked = ["--set", "probe.also=minimal-pairs", "--set", f"probes.minimal-pairs.source={write_pairs()}"]
     run_json(capsys, "sweep", sweep, "--workers", 1)
     control = Path(json.loads(Path("manifests/tokens.json").read_text())["arms"][0]["runs"][0]["pretrain"])

@@ -67,7 +67,9 @@ def test_every_model_and_shortcut_meets_the_same_pairs_and_a_probe_repeats_exact
     first, other = probe(model, corpus, config), probe(load_run(make_run(arm)), *prepared(arm))
     floors = shortcuts(corpus, config).measures
     assert first == probe(model, corpus, config)
-    assert set(other.measures) == {f"refit/{kind}" for kind in NEGATIVES}
+    assert set(other.measures) == {
+        f"{head}/{kind}" for head in ("refit", "refit-margin") for kind in NEGATIVES
+    }
     assert other.details["own_head"].startswith("missing")
     for kind in NEGATIVES:
         same = [first.measures[f"own/{kind}"], other.measures[f"refit/{kind}"]]
