@@ -21,6 +21,7 @@ from study.config.pretraining import (
     ObjectiveSettings,
     TrainSettings,
     names_of,
+    read_moments,
 )
 from study.errors import StudyError, suggestion
 
@@ -71,6 +72,11 @@ class ProbeSettings:
     )
     also: tuple[str, ...] = setting(
         (), "Further probes: `minimal-pairs`, or any in plugins/probes/.", read=_read_probes
+    )
+    at: tuple[str, ...] = setting(
+        (),
+        "Shares of the run, such as `0.25,0.5`, at which the cloze loss and the probes are also taken.",
+        read=read_moments,
     )
     continuous: bool = setting(
         False, "Report the own head's log-loss and the refitted head's margin beside their accuracies."
