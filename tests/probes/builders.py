@@ -55,7 +55,7 @@ def make_run(settings=None, texts=None):
         "special": dataclasses.asdict(corpus.special),
         "trained_on": "noise from <b>a|b</b>",
     }
-    save_network(jolt(network), {}, run.folder / "model", corpus.tokenizer_folder, facts)
+    save_network(jolt(network), run.folder / "model", corpus.tokenizer_folder, facts)
     run.pretrain.record(StepResult({"token_loss": Measure([6.0, 7.0], [0, 1], "x", "test", "nats")}), 0)
     save_config(run)
     return run.folder
