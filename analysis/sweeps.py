@@ -104,7 +104,8 @@ class Arm:
 
     @property
     def generated(self) -> bool:
-        return any(record.details.get("generated") for record in self.records("pretrain"))
+        """Whether it was trained on generated text, or probed on it."""
+        return any(record.details.get("generated") for run in self.runs for record in run.records.values())
 
     @property
     def pair_cut(self) -> str:
@@ -137,6 +138,7 @@ class Released:
     corpus: str
     shortcuts: Record | None
     models: dict[str, Record | None]
+    minimal_pairs: dict[str, Record | None] = field(default_factory=dict)
 
 
 class Store:
@@ -259,5 +261,8 @@ def _runs(store: Store, listed: list[ListedRun]) -> list[Run]:
 def _released(store: Store, manifest: ReleasedManifest) -> Released:
     shortcuts = store.record(manifest.shortcuts) if manifest.shortcuts else None
     return Released(
-        manifest.corpus, shortcuts, {model.name: store.record(model.probe) for model in manifest.models}
+        manifest.corpus,
+        shortcuts,
+        {model.name: store.record(model.probe) for model in manifest.models},
+        {model.name: store.record(model.minimal_pairs) for model in manifest.models if model.minimal_pairs},
     )
