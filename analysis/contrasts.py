@@ -151,7 +151,10 @@ def over_shortcut(spec: Spec, arm: Arm, margins: Margins) -> Contrast | None:
 
 def over_constant(spec: Spec, arm: Arm, margins: Margins, name: str, value: float) -> Contrast:
     scores = arm.scores(spec.name)
-    constant = {seed: replace(each, scores=np.full_like(each.scores, value)) for seed, each in scores.items()}
+    constant = {
+        seed: replace(each, scores=np.full_like(each.scores, each.floor_scores or value))
+        for seed, each in scores.items()
+    }
     return contrast(spec, [(1, arm)], (arm.name, name), margins, [(-1, constant)])
 
 
@@ -170,7 +173,7 @@ def over_task_floor(spec: Spec, arm: Arm, margins: Margins) -> Contrast | None:
         and (trivial is None or (untrained >= trivial) == spec.higher_is_better)
     ):
         return replace(difference(spec, arm, arm.untrained, margins), against="no pretraining")
-    return None if trivial is None else over_constant(spec, arm, margins, "trivial answer", trivial)
+    return None if trivial is None else over_constant(spec, arm, margins, spec.floor, trivial)
 
 
 def task_floors(
@@ -185,6 +188,7 @@ def uninformative_tasks(floors: Sequence[Contrast]) -> dict[str, str]:
     tested = [row for row in floors if row.verdict and row.verdict.p is not None]
     beaten = {row.spec.name for row in tested if row.word == BETTER and not _awaits_control(row)}
     floor = {"no pretraining": "the control without pretraining", "trivial answer": "the trivial answer"}
+    floor = {row.against: row.against for row in tested} | floor
     return {
         r.spec.name: f"no arm is shown to beat {floor['no pretraining' if r.word == BETTER else r.against]}"
         for r in tested

@@ -141,6 +141,7 @@ class SweepManifest:
 class ListedModel:
     name: str
     probe: RecordPath
+    minimal_pairs: RecordPath | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,7 +154,8 @@ class ReleasedManifest:
 
     @property
     def paths(self) -> list[str]:
-        return sorted(filter(None, {self.shortcuts, *(model.probe for model in self.models)}))
+        probes = (path for model in self.models for path in (model.probe, model.minimal_pairs))
+        return sorted(filter(None, {self.shortcuts, *probes}))
 
 
 Manifest = SweepManifest | ReleasedManifest

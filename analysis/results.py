@@ -20,7 +20,7 @@ from analysis.guard import check_sweep
 from analysis.ladders import Ladder, ladder_of
 from analysis.ledger import Ledger
 from analysis.manifests import SweepManifest, sweep_manifests
-from analysis.measures import GROUPS, HEADS, Spec, headline
+from analysis.measures import GROUPS, HEADS, TRIVIAL, Spec, headline
 from analysis.stats.crossed import Estimate
 from analysis.sweeps import Study, Sweep, load_sweep, place_in_report
 from analysis.timeline import Course, timeline_of
@@ -71,6 +71,7 @@ def analyse(sweep: Sweep, allow_confounded: bool = False, ledger: Ledger | None 
         group: settled(task_floors(specs, sweep.arms, sweep.margins, group)) for group in ("probes", "tasks")
     }
     uninformative |= uninformative_tasks(floors["tasks"])
+    uninformative |= uninformative_tasks([row for row in floors["probes"] if row.spec.floor != TRIVIAL])
     ladder = ladder_of(sweep, specs, settled)  # first, so that its own families give its verdicts
     differences, factorial = {}, {}
     for group, members in groups.items():

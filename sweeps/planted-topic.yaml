@@ -13,6 +13,8 @@ parameters:
   objective.pair_weight: {value: 1}
   finetune.tasks: {value: []}
   objective.pair: {value: nsp}
+  # Every arm is scored on the same text, at full strength.
+  probe.source: {value: planted}
   corpus.topic_strength: {values: [1, 0.8, 0.6, 0.3, 0]}
   seed: {values: [0, 1, 2]}
 program: study

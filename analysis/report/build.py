@@ -18,6 +18,7 @@ from analysis.report.data_files import csv_table, dvc_files, json_table
 from analysis.report.document import Figure, Report, Section, Table, slug
 from analysis.report.latex import latex_document, latex_table
 from analysis.report.markdown import markdown_report, markdown_table
+from analysis.report.minimal_pairs import released_minimal_pairs
 from analysis.report.notes import note_sections
 from analysis.report.output import html_page, write_files
 from analysis.report.sweep_tables import CORRECTED, runs_table, sweep_tables
@@ -136,6 +137,7 @@ def _cues(matrix: Matrix, study: Study) -> Section:
         warnings = confound_warnings(matrix.lineup.warnings)
         blocks.insert(0, Figure("probe-matrix", caption, figures.probe_heat_map(matrix), warnings))
     blocks += [released_table(released, index) for index, released in enumerate(study.released)]
+    blocks += [t for index, each in enumerate(study.released) for t in released_minimal_pairs(each, index)]
     absent = [] if study.released else ["The released BERT and ALBERT checkpoints were not probed."]
     return Section("cues", "Topic or order", [text, *absent], blocks)
 

@@ -8,6 +8,7 @@ import numpy as np
 from analysis.measures import headline
 from analysis.records import GENERATED
 from analysis.report.cells import counted, listed, mean_detail, rounded_count
+from analysis.report.common_text import caveats, still_differs, texts_of
 from analysis.stats.seeds import (
     ONE_SEED,
     TWO_SEEDS,
@@ -50,7 +51,7 @@ def _facts(sweep: Sweep) -> list[str]:
     budgets = {mean_detail(arm, "tokens") for arm in sweep.arms}
     sizes = list(dict.fromkeys(rounded_count(tokens) for tokens in sorted(filter(None, budgets))))
     budget = [f"{' to '.join(dict.fromkeys((sizes[0], sizes[-1])))} tokens a run"] if sizes else []
-    text = [f"corpus {sweep.corpus}", *pair_cuts(sweep.arms)]
+    text = [*texts_of(sweep), *pair_cuts(sweep.arms)]
     return [f"{sweep.scale} scale", *budget, *text, counted(len(sweep.seeds), "seed")]
 
 
@@ -62,7 +63,8 @@ def pair_cuts(arms: Sequence[Arm]) -> list[str]:
 
 def other_differences(arms: Sequence[Arm]) -> list[str]:
     """What an arm's objective cannot help changing too. A difference may be due to any of it."""
-    return [f"{arm.name} also differs: {'; '.join(arm.also_differs)}." for arm in arms if arm.also_differs]
+    own = [f"{arm.name} also differs: {'; '.join(arm.also_differs)}." for arm in arms if arm.also_differs]
+    return own + still_differs(arms)
 
 
 def sweep_cautions(sweep: Sweep) -> list[str]:
@@ -112,7 +114,7 @@ def arm_cautions(arms: Sequence[Arm]) -> list[str]:
     for name, arm in every:
         for problem in _incomplete(arm):
             affected.setdefault(problem, []).append(name)
-    found = [GENERATED] * any(arm.generated for arm in arms)
+    found = [GENERATED] * any(arm.generated for arm in arms) + caveats(arms)
     found += [f"{problem} of {listed(names)}." for problem, names in affected.items()]
     if stale := [name for name, arm in every if any(run.stale for run in arm.runs)]:
         found.append(f"Kept although the code has changed since: runs of {listed(stale)}.")

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from analysis import guard
-from analysis.contrasts import Contrast, Terms, absence, contrast, mean_of, trivial_score
-from analysis.measures import GROUPS, HEADS, SHORTCUTS, Spec, measure_names, task_specs
+from analysis.contrasts import Contrast, Terms, absence, contrast, mean_of
+from analysis.measures import GROUPS, HEADS, Spec, measure_names, task_specs
 from analysis.records import BEST_POSSIBLE
 from analysis.report import cells
 from analysis.report.cautions import confound_warnings, other_differences, scope_of, sweep_cautions
+from analysis.report.common_text import floor_rows
 from analysis.report.document import Cell, Table, slug
 from analysis.results import Results
 from analysis.stats.verdicts import SETTLED
@@ -61,7 +62,8 @@ def task_notes(
         if spec.group == "tasks" and (first := next(scored, None)):
             notes.append(f"{spec.title}: {first.split}, {cells.counted(first.scores.size, 'example')}.")
         if uninformative and spec.name in uninformative:
-            notes.append(f"It is uninformative: {uninformative[spec.name]}.")
+            subject = "It" if spec.group == "tasks" else spec.title
+            notes.append(f"{subject} is uninformative: {uninformative[spec.name]}.")
     return notes
 
 
@@ -73,21 +75,7 @@ def _scores(results: Results) -> Table:
         + [cells.score_cell(arm, spec) for spec in specs]
         for name, arm in named
     ]
-    floors = {
-        f"Shortcut: {title}": [
-            mean_of(sweep.control.scores(f"{name}/{spec.kind}")) if spec.group in HEADS else None
-            for spec in specs
-        ]
-        for name, title in SHORTCUTS.items()
-    }
-    floors["Trivial answer"] = [
-        trivial_score(s, sweep.arms) if s.group in ("tasks", "probes") else None for s in specs
-    ]
-    rows += [
-        [cells.label(name), cells.blank(), *(cells.value_cell(value, arm=sweep.control) for value in values)]
-        for name, values in floors.items()
-        if any(value is not None for value in values)
-    ]
+    rows += floor_rows(sweep.arms, specs)
     rows += _best_possible(sweep.arms, specs)
     units = [
         f"{spec.title} is in {spec.unit}, and {'higher' if spec.higher_is_better else 'lower'} is better"

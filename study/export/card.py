@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from analysis.measures import CONTINUOUS
 from analysis.records import BEST_POSSIBLE, Measure, Record, read_record
 from study import registry
 from study.export.convert import Converted
@@ -103,6 +104,8 @@ def _scores(run: Path, pretrain: Record) -> Iterator[Sequence[object]]:
     # Of several records of one measure, the largest counts, and then the latest.
     by_size = sorted(_measures(probes + _finished(run, "task")), key=lambda pair: pair[1].size)
     for name, measure in sorted(dict(by_size).items()):
+        if name.partition("/")[0] in CONTINUOUS.values():
+            continue
         shown = (
             cell(score(measure.scores, measure.clusters))
             if measure.unit == "points"

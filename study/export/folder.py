@@ -69,6 +69,7 @@ def _write_model(folder: Path, converted: Converted, network: Network, model: Lo
         "pair_head": network.pair_head_name,
         "pair_setup": model.pair_setup,
         "own_attention": list(model.own_attention),
+        "token_objective": model.token_objective,
     }
     tokens = {
         "pad_token_id": model.special.pad,

@@ -20,7 +20,7 @@ from analysis.records import Record, read_record
 from study import registry
 from study.config.identity import canonical, differences, identity
 from study.config.rules import is_paired
-from study.config.schema import PAIR_PROBE, Config
+from study.config.schema import CLOZE_PROBE, PAIR_PROBE, Config
 from study.corpus.prepare import find_prepared
 from study.corpus.sources import locate
 from study.launch.checks import check_factor, check_jobs, has_plugin_objective, without_verdict
@@ -71,6 +71,7 @@ class Speed:
             "probe": config.probe.boundaries * PROBE_ROWS_PER_BOUNDARY * _row_length(config) / 3,
             "shortcuts": 0,
             CLOZE: config.train.cloze_rows * _row_length(config) / 3,
+            CLOZE_PROBE: config.train.cloze_rows * _row_length(config) / 3,
         }
         name = _timed_as(step_name)
         tokens = self.step_tokens.get(name, guess.get(name, TASK_TOKENS))

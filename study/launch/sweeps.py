@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from analysis.manifests import Tuning
+from analysis.measures import CONTINUOUS, HEADS
 from study.config.fields import spelling
 from study.config.identity import canonical, components, differences, scoring_components, warn_of_unused
 from study.config.pretraining import NONE
 from study.config.resolve import parse_key, parse_setting, resolve
 from study.config.rules import is_plain, pair_objective, required_by, shared_by
 from study.config.scales import SIZE_SETTINGS
-from study.config.schema import Config, values_of
+from study.config.schema import Config, peers_among, values_of
 from study.errors import StudyError, suggestion
 from study.files.yaml_files import read_yaml
 from study.records import file_name
@@ -157,7 +158,8 @@ def _metric(given: Any) -> str:
 def _primary(file: SweepFile, config: Config) -> str:
     """The measure that `metric` names. W&B takes any name there, so another is no error."""
     probed = config.probe.negatives if config.probe.boundaries else ()
-    exact = ["test/token_loss", *(f"probe/{head}/{kind}" for head in ("own", "refit") for kind in probed)]
+    heads = [*HEADS, *(CONTINUOUS.values() if config.probe.continuous else ())]
+    exact = ["test/token_loss", *(f"probe/{head}/{kind}" for head in heads for kind in probed)]
     owners = [
         *(f"probe/{name}/" for name in config.probe.also),
         *(f"task/{name}/" for name in config.finetune.tasks),
@@ -271,6 +273,7 @@ def _expand(file: SweepFile, params: Mapping[str, Any], overrides: Mapping[str, 
             )
         )
     needed = shared_by(_config(arm, seeds[0]).input.negatives for arm in arms)
+    needed |= peers_among([_config(arm, seeds[0]) for arm in arms])
     arms = [replace(arm, given=needed | dict(arm.given)) for arm in arms]
     changes = _check_arms(arms, file.factors, seeds[0])
     warn_of_unused({**file.fixed, **overrides}, [arm.config(seeds[0]) for arm in arms])

@@ -126,7 +126,8 @@ def trained(config, corpus):
 
 def probe_scores(config, corpus):
     with trained(config, corpus) as model:
-        return means(probe(model, corpus, config))
+        found = means(probe(model, corpus, config))
+    return {name: each for name, each in found.items() if name.startswith(("own/", "refit/"))}
 
 
 def shortcut_scores(config, corpus):

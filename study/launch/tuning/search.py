@@ -88,9 +88,9 @@ class Search:
         return identity({step.name: step.identity + step.code for step in steps})
 
     def config(self, point: Choices, seed: int) -> Config:
-        unused = {"probe.boundaries": 0, "probe.also": (), "probe.at": ()} | (
-            {} if self.space.finetunes else {"finetune.tasks": ()}
-        )
+        unused: dict[str, Any] = {"probe.boundaries": 0, "probe.also": (), "probe.at": ()}
+        unused |= {"probe.source": "", "probe.source_settings": ()}
+        unused |= {} if self.space.finetunes else {"finetune.tasks": ()}
         return resolve(self.given, point, unused, {"seed": seed})
 
     def recorded(self, point: Choices) -> Choices:
