@@ -4,6 +4,7 @@ import json
 import logging
 from typing import Any
 
+from analysis.measures import CONTINUOUS
 from analysis.records import read_record
 from study.cli.common import Output, add_settings, table
 from study.config.identity import warn_of_unused
@@ -88,7 +89,8 @@ def _train(jobs: list[Job], shown: PlannedRun) -> Output:
         return Output("", {"run_dir": str(shown.folder), "metrics": {}}, status=1)
     records = [read_record(step.path) for step in shown.steps() if step.kind != "shortcuts"]
     metrics = {name: measure.value for record in records for name, measure in record.measures.items()}
-    rows = [(name, f"{value:.3f}") for name, value in metrics.items()]
+    unasked = () if shown.config.probe.continuous else tuple(f"{each}/" for each in CONTINUOUS.values())
+    rows = [(name, f"{value:.3f}") for name, value in metrics.items() if not name.startswith(unasked)]
     return Output(
         f"{shown.folder}\n{table(('measure', 'value'), rows)}",
         {"run_dir": str(shown.folder), "metrics": metrics},
