@@ -114,6 +114,8 @@ def _obstacle(spec: Spec, arms: Sequence[Arm]) -> str:
             return f"{arm.name}: {absence(arm, spec)}"
     if len(arms) > 1 and len({_evidence(spec, arm, set(arm.scores(spec.name))) for arm in arms}) == 1:
         return "not comparable: the factor does not touch it, so the arms share these very scores"
+    if len(arms) == 2 and arms[0].is_one_run_with(arms[1]):
+        return "not comparable: the arms are one run, with the same score on every example"
     bases = {measure.basis: arm.name for arm in arms for measure in arm.scores(spec.name).values()}
     if len(bases) > 1:
         return "not comparable: " + "; ".join(f"in {name} {basis}" for basis, name in bases.items() if basis)
@@ -153,7 +155,10 @@ def over_shortcut(spec: Spec, arm: Arm, margins: Margins) -> Contrast | None:
 
 def over_constant(spec: Spec, arm: Arm, margins: Margins, name: str, value: float) -> Contrast:
     scores = arm.scores(spec.name)
-    constant = {seed: replace(each, scores=np.full_like(each.scores, value)) for seed, each in scores.items()}
+    constant = {
+        seed: replace(each, scores=np.full_like(each.scores, each.floor_scores or value))
+        for seed, each in scores.items()
+    }
     return contrast(spec, [(1, arm)], (arm.name, name), margins, [(-1, constant)])
 
 
@@ -172,7 +177,7 @@ def over_task_floor(spec: Spec, arm: Arm, margins: Margins) -> Contrast | None:
         and (trivial is None or (untrained >= trivial) == spec.higher_is_better)
     ):
         return replace(difference(spec, arm, arm.untrained, margins), against="no pretraining")
-    return None if trivial is None else over_constant(spec, arm, margins, "trivial answer", trivial)
+    return None if trivial is None else over_constant(spec, arm, margins, spec.floor, trivial)
 
 
 def task_floors(
@@ -187,6 +192,7 @@ def uninformative_tasks(floors: Sequence[Contrast]) -> dict[str, str]:
     tested = [row for row in floors if row.verdict and row.verdict.p is not None]
     beaten = {row.spec.name for row in tested if row.word == BETTER and not _awaits_control(row)}
     floor = {"no pretraining": "the control without pretraining", "trivial answer": "the trivial answer"}
+    floor = {row.against: row.against for row in tested} | floor
     return {
         r.spec.name: f"no arm is shown to beat {floor['no pretraining' if r.word == BETTER else r.against]}"
         for r in tested

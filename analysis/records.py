@@ -48,6 +48,8 @@ class Measure:
     higher_is_better: bool | None = None  # for points it is, and for nats it is not
     margin: NonNegativeFloat | None = None  # of equivalence, where the sweep has none for its unit
     basis: str = ""  # measures of one name compare only if this is the same
+    floor: str = ""  # what scores `trivial`, in words, if that is more than a constant answer
+    floor_scores: list[FiniteFloat] | None = None  # on each example, so that a difference from it is paired
 
     def __post_init__(self) -> None:
         try:
@@ -58,6 +60,8 @@ class Measure:
             raise ValueError("scores and clusters must be lists of finite numbers, one for each example")
         if clusters.shape != scores.shape:
             raise ValueError(f"there are {scores.size} scores and {clusters.size} clusters")
+        if self.floor_scores is not None and len(self.floor_scores) != scores.size:
+            raise ValueError(f"there are {scores.size} scores and {len(self.floor_scores)} floor_scores")
         if self.higher_is_better is None and self.unit not in ("points", "nats"):
             raise ValueError(f"the unit is {self.unit!r}, not points or nats, so it needs higher_is_better")
         vars(self).update(scores=scores, clusters=clusters)
@@ -78,7 +82,7 @@ class Measure:
         scores = [round(score, digits) for score in self.scores.tolist()]
         said = {each.name: getattr(self, each.name) for each in fields(self)[6:]}
         return {
-            "value": sum(scores) / len(scores),
+            "value": float(np.mean(scores)),
             "unit": self.unit,
             "split": self.split,
             "size": len(scores),
@@ -113,6 +117,10 @@ class Details(TypedDict, total=False):
     trained_on: str
     negatives: dict[str, str]  # the title of each kind
     notes: list[str]
+    text: str  # the name of probe.source
+    caveats: list[str]  # what the report must say beside scores on it
+    bytes_per_token: float
+    cased: bool
     # task
     title: str
     primary: str

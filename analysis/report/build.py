@@ -11,13 +11,14 @@ from analysis.papers.claims import claims_table, weigh_claims
 from analysis.papers.lineup import Pool
 from analysis.papers.probes import Matrix, matrix_table, probe_matrix, released_table
 from analysis.papers.published import PAPERS
-from analysis.report import figures, findings
+from analysis.report import figures, findings, ladders
 from analysis.report.cautions import confound_warnings, other_differences, scope_of, sweep_cautions
 from analysis.report.cells import counted, listed
 from analysis.report.data_files import csv_table, dvc_files, json_table
 from analysis.report.document import Figure, Report, Section, Table, slug
 from analysis.report.latex import latex_document, latex_table
 from analysis.report.markdown import markdown_report, markdown_table
+from analysis.report.minimal_pairs import released_minimal_pairs
 from analysis.report.notes import note_sections
 from analysis.report.output import html_page, write_files
 from analysis.report.sweep_tables import CORRECTED, runs_table, sweep_tables
@@ -96,7 +97,7 @@ def _compose(study: Study, results: Sequence[Results], pool: Pool, notes: list[S
         Section("runs", "Runs", [runs], [runs_table(found, study.store) for found in results]),
     ]
     opening = [*findings.cue_finding(matrix), findings.claims_finding(evidence)]
-    opening += [findings.sweep_finding(*pair) for pair in sweeps]
+    opening += [f for pair in sweeps for f in (findings.sweep_finding(*pair), *ladders.findings(pair[0]))]
     opening += [findings.note_finding(section) for section in notes if section.paragraphs]
     return Report(TITLE, _scope(study), opening, _cautions(results), sections)
 
@@ -136,6 +137,7 @@ def _cues(matrix: Matrix, study: Study) -> Section:
         warnings = confound_warnings(matrix.lineup.warnings)
         blocks.insert(0, Figure("probe-matrix", caption, figures.probe_heat_map(matrix), warnings))
     blocks += [released_table(released, index) for index, released in enumerate(study.released)]
+    blocks += [t for index, each in enumerate(study.released) for t in released_minimal_pairs(each, index)]
     absent = [] if study.released else ["The released BERT and ALBERT checkpoints were not probed."]
     return Section("cues", "Topic or order", [text, *absent], blocks)
 
@@ -182,7 +184,7 @@ def _sweep_section(results: Results, shared: Results | None) -> Section:
         f"±{sweep.margins['nats']:g} in nats."
     )
     warnings = confound_warnings(results.confounds)
-    drawn = []
+    drawn = ladders.blocks(results)
     if estimated := [row for row in results.comparisons if row.estimate]:
         caption = f"Each arm minus {sweep.control.name}. The grey band is the margin. {CORRECTED}"
         drawn.append(Figure(f"{name}_forest", caption, figures.forest(estimated), warnings))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from analysis.measures import CONTINUOUS
 from analysis.records import BEST_POSSIBLE, Measure, Record, read_record
 from study import registry
 from study.export.convert import Converted
@@ -98,10 +99,13 @@ def _scores(run: Path, pretrain: Record) -> Iterator[Sequence[object]]:
         yield name, measure.split, measure.size, f"{measure.value:.3f} {measure.unit}", ""
     corpus = pretrain.settings.get("corpus.digest")
     probes = [each for each in _finished(run, "probe") if each.settings["corpus.digest"] == corpus]
+    probes = [each for each in probes if "probe.at" not in each.settings]  # those are of earlier weights
     shortcuts = _measures(_finished(run.resolve().parent / SHORTCUTS.name, "shortcuts"))
     # Of several records of one measure, the largest counts, and then the latest.
     by_size = sorted(_measures(probes + _finished(run, "task")), key=lambda pair: pair[1].size)
     for name, measure in sorted(dict(by_size).items()):
+        if name.partition("/")[0] in CONTINUOUS.values():
+            continue
         shown = (
             cell(score(measure.scores, measure.clusters))
             if measure.unit == "points"
