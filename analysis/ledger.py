@@ -25,10 +25,11 @@ class Ledger:
         """One family with its verdicts. A contrast that an earlier sweep holds keeps the one that it has."""
         return [self._enter(replace(row, home=sweep)) for row in judged(family, uninformative)]
 
-    def reserve(self, rows: Sequence[Contrast]) -> None:
-        """Judged contrasts, whose verdicts then stand in every sweep."""
-        for row in rows:
-            self._enter(row)
+    def take_sequential(self, other: "Ledger") -> None:
+        """Those of its contrasts that are under a bound, whose verdicts then stand in every sweep."""
+        for row in other._settled.values():
+            if row.is_sequential:
+                self._enter(row)
 
     def across_sweeps(self, rows: Sequence[Contrast]) -> list[Contrast]:
         """Any contrasts with their verdicts. Those in no sweep are final once `close` has seen them all."""

@@ -113,9 +113,7 @@ def _ledger_for(sweeps: Sequence[Sweep], allow_confounded: bool = False) -> Ledg
     ledger = Ledger()
     for sweep in (each for each in sweeps if each.stages):
         with contextlib.suppress(StudyError):
-            alone = analyse(sweep, allow_confounded)
-            tables = [*alone.differences.values(), *alone.effects.values(), *alone.floors.values()]
-            ledger.reserve([row for table in tables for row in table if row.is_sequential])
+            ledger.take_sequential(analyse(sweep, allow_confounded).ledger)
     return ledger
 
 

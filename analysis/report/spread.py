@@ -5,7 +5,16 @@ from statistics import fmean
 
 import numpy as np
 
-from analysis.measures import HEADS, TOKEN_LOSS, Spec, headline, probe_spec, probed_kinds, task_specs
+from analysis.measures import (
+    HEADS,
+    TOKEN_LOSS,
+    Spec,
+    continuous_specs,
+    headline,
+    probe_spec,
+    probed_kinds,
+    task_specs,
+)
 from analysis.report import cells
 from analysis.report.document import Cell, Table
 from analysis.stats.crossed import Array
@@ -27,9 +36,15 @@ def spread_table(sweep: Sweep) -> Table:
 
 
 def _every_measure(arms: list[Arm]) -> list[Spec]:
+    """Also those that the other tables leave out. A continuous score follows its accuracy."""
+    listed = headline(arms, TOKEN_LOSS.name)
     pairs = [probe_spec(head, kind, title) for head in HEADS for kind, title in probed_kinds(arms).items()]
-    others = [spec for spec in headline(arms) if spec.group not in ("loss", *HEADS, "tasks")]
-    return [TOKEN_LOSS, *pairs, *others, *task_specs(arms, every_metric=True)]
+    return [
+        *(spec for spec in listed if spec.group == "loss"),
+        *(each for spec in pairs for each in (spec, *continuous_specs(arms, [spec]))),
+        *(spec for spec in listed if spec.group == "probes" and spec.step != "probe"),
+        *task_specs(arms, every_metric=True),
+    ]
 
 
 def _row(spec: Spec, arms: list[Arm]) -> list[Cell]:

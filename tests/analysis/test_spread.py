@@ -21,7 +21,9 @@ def test_log_loss_stands_beside_accuracy_with_its_spread_noise_and_cost():
             path, scores = Path(run["tasks"]["sst2"]), measure([value] * 30, "sst2", unit="nats")
             edit(path, lambda record, s=scores: record["measures"].update({"sst2/log-loss": s}))
             edit(path, lambda record, s=run["seed"]: record["provenance"].update(seconds=10 + s))
+            edit(Path(run["probe"]), lambda r, s=scores: r["measures"].update({"own-log-loss/swapped": s}))
     found = rows(manifest)
+    assert list(found).index("Order, own head log-loss") == list(found).index("Order, own head") + 1
     assert list(found)[-2:] == ["SST2 accuracy", "SST2 log-loss"]
     expected = stdev(map(fmean, losses)) / fmean(map(variance, losses)) ** 0.5
     assert found["SST2 log-loss"]["Spread over noise"].data[""] == pytest.approx(expected)
