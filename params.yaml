@@ -12,6 +12,8 @@ sweeps: # files in sweeps/
   - format-without-pair-loss
   - token-objective
 
+until_settled: false # run each sweep's seeds in stages, and stop once its `metric` is settled
+
 tuning:
   enabled: false # search settings for every arm, and repeat each sweep with the best
 

@@ -98,20 +98,19 @@ def headline(arms: Sequence[Arm], primary: str = "") -> list[Spec]:
     others = _specs(arms, "probe")
     common = [spec for spec in others if spec.step == COMMON_CLOZE.step]
     alike = len({each.examples for arm in arms for each in arm.scores(TOKEN_LOSS.name).values()}) < 2
+    asked = any(record.settings.get("probe.continuous") for arm in arms for record in arm.records("probe"))
     return [
         *[TOKEN_LOSS] * (alike or not common or primary == TOKEN_LOSS.name),
         *(replace(COMMON_CLOZE, own_margin=spec.own_margin) for spec in common),
         *(spec for spec in pairs if spec.name in recorded),
-        *_continuous(arms, pairs),
+        *continuous_specs(arms, pairs if asked else []),
         *(spec for spec in others if spec not in common),
         *tasks,
     ]
 
 
-def _continuous(arms: Sequence[Arm], pairs: Sequence[Spec]) -> list[Spec]:
+def continuous_specs(arms: Sequence[Arm], pairs: Sequence[Spec]) -> list[Spec]:
     """The pair probes' continuous scores are always recorded, and listed where `probe.continuous` asks."""
-    if not any(record.settings.get("probe.continuous") for arm in arms for record in arm.records("probe")):
-        return []
     found = []
     for spec in pairs:
         name = f"{CONTINUOUS[spec.group]}/{spec.kind}"

@@ -16,6 +16,7 @@ from analysis.manifests import (
     ListedRun,
     Primary,
     ReleasedManifest,
+    Stages,
     SweepManifest,
     Tuning,
     manifest_files,
@@ -124,6 +125,7 @@ class Sweep:
     late_seeds: list[int]
     dropped_seeds: list[int]
     primary: Primary | None
+    stages: Stages | None
     margins: dict[str, float]  # by unit
     variant_of: str | None
     arms: list[Arm]
@@ -226,6 +228,7 @@ def _sweep(store: Store, manifest: SweepManifest) -> Sweep:
         late_seeds=manifest.late_seeds,
         dropped_seeds=manifest.dropped_seeds,
         primary=manifest.primary,
+        stages=manifest.stages,
         margins=vars(manifest.margins),
         variant_of=manifest.variant_of,
         arms=[_arm(store, manifest.name, arm) for arm in manifest.arms],

@@ -44,4 +44,6 @@ def dvc(folder, *words, environment=ENVIRONMENT):
 
 
 def tables(folder):
-    return {path.name: path.read_bytes() for path in (folder / "report" / "tables").iterdir()}
+    """Without the one that holds seconds."""
+    paths = (folder / "report" / "tables").iterdir()
+    return {path.name: path.read_bytes() for path in paths if not path.stem.endswith("_spread")}

@@ -12,7 +12,13 @@ from analysis.papers.lineup import Pool
 from analysis.papers.probes import Matrix, matrix_table, probe_matrix, released_table
 from analysis.papers.published import PAPERS
 from analysis.report import figures, findings, ladders
-from analysis.report.cautions import confound_warnings, other_differences, scope_of, sweep_cautions
+from analysis.report.cautions import (
+    confound_warnings,
+    other_differences,
+    scope_of,
+    sweep_cautions,
+    where_it_stopped,
+)
 from analysis.report.cells import counted, listed
 from analysis.report.data_files import csv_table, dvc_files, json_table
 from analysis.report.document import Figure, Report, Section, Table, slug
@@ -194,6 +200,7 @@ def _sweep_section(results: Results, shared: Results | None) -> Section:
     scores, *others = sweep_tables(results, shared)
     paragraphs = [
         f"{sweep.description} {design}".strip(),
+        *where_it_stopped(results),
         *other_differences(sweep.arms),
         *sweep_cautions(sweep),
     ]

@@ -8,9 +8,10 @@ from analysis.contrasts import Contrast, absence, combine, mean_of
 from analysis.measures import Spec
 from analysis.report.document import CUT, Cell, slug
 from analysis.stats.crossed import Estimate
+from analysis.stats.set_metrics import CORRELATION
 from analysis.sweeps import Arm, Scores
 
-SCALES = {"points": (0.0, 100.0), "nats": (0.0, math.inf), "correlation": (-100.0, 100.0)}
+SCALES = {"points": (0.0, 100.0), "nats": (0.0, math.inf), CORRELATION: (-100.0, 100.0)}
 
 
 def number(value: float, unit: str, *, signed: bool = False) -> str:

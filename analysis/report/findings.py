@@ -8,7 +8,7 @@ from analysis.measures import HEADS, KINDS, NSP, ORDER
 from analysis.papers.claims import CLAIMS, Evidence
 from analysis.papers.probes import Matrix
 from analysis.records import BEST_POSSIBLE, GENERATED
-from analysis.report.cautions import other_differences, pair_cuts
+from analysis.report.cautions import other_differences, pair_cuts, where_it_stopped
 from analysis.report.cells import CUT, counted, interval, listed, number
 from analysis.report.document import Finding, Section, slug
 from analysis.report.sweep_tables import holds, paired_verdicts, unlike_measures
@@ -95,7 +95,7 @@ def question(sweep: Sweep) -> str:
 def answer(results: Results) -> list[str]:
     """What a sweep finds on its primary measure, and on generated text how near that is to the best."""
     arms = results.sweep.arms
-    return [*_generated(arms), *_headline(results), *_beside_the_best(arms)]
+    return [*_generated(arms), *_headline(results), *where_it_stopped(results), *_beside_the_best(arms)]
 
 
 def _generated(arms: Sequence[Arm]) -> list[str]:

@@ -14,7 +14,7 @@ from study.corpus.prepare import prepare
 from study.errors import StudyError
 from study.launch.checks import check_jobs
 from study.launch.jobs import jobs_of, plan_sweeps
-from study.launch.manifest import write_manifest
+from study.launch.manifest import join_manifest
 from study.launch.progress import LaunchProgress
 from study.launch.sweeps import load_sweep
 from study.runs import Job, PlannedRun, plan_run
@@ -77,7 +77,7 @@ def _train_arm(name: str, params: dict[str, Any], overrides: dict[str, Any], poi
     try:
         output = _train(jobs, runs.trained[place])
     finally:
-        write_manifest(planned)
+        join_manifest(planned, seed)
     after_sweep([planned.sweep.name], jobs)
     return output
 

@@ -197,6 +197,7 @@ class Config:
     scale: str = setting("demo", "A set of defaults for size and budget.", choices=("demo", "small", "base"))
     seed: int = setting(0, "Seeds every random stream of a run.", minimum=0, maximum=2**32 - 1)
     sweeps: tuple[str, ...] = setting(DEFAULT_SWEEPS, "The sweeps that `dvc repro` runs.")
+    until_settled: bool = setting(False, "Run a sweep's seeds in stages, and stop once it is settled.")
     corpus: CorpusSettings = field(default_factory=CorpusSettings)
     input: InputSettings = field(default_factory=InputSettings)
     masking: MaskingSettings = field(default_factory=MaskingSettings)

@@ -13,6 +13,7 @@ from study.runs import Job
 
 class EarlyAnswers:
     def __init__(self, planned: Sequence[SweepRuns], waiting: Sequence[Job]) -> None:
+        """A sweep that is not in `planned` gets no answer."""
         self._planned = {each.sweep.name: each for each in planned}
         self._waiting = list(waiting)
 
@@ -20,7 +21,7 @@ class EarlyAnswers:
         """For the sweeps that this job completes. After the last job, the report has them all."""
         self._waiting = [job for job in self._waiting if job is not ended]
         running = {name for job in self._waiting for name in job.sweeps}
-        complete = [name for name in ended.sweeps if running and name not in running]
+        complete = [name for name in ended.sweeps if running and name in self._planned.keys() - running]
         return [text for name in complete if (text := _answer(self._planned[name]))]
 
 
