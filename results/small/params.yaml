@@ -34,3 +34,6 @@ sweeps: # negatives is the shipped file
   - sharing
   - embedding-size
   - pair-objective-reviews
+  - planted-objectives
+  - planted-negatives
+  - planted-topic
