@@ -133,9 +133,10 @@ def judged(table: Sequence[Contrast], uninformative: Mapping[str, str] | None = 
 
 
 def withheld(row: Contrast, uninformative: Mapping[str, str]) -> Contrast:
-    if row.verdict or row.spec.name not in uninformative or (row.estimate and row.estimate.seeds == 1):
+    measure = row.spec.name.partition("@")[0]  # the same at an earlier share of the run
+    if row.verdict or measure not in uninformative or (row.estimate and row.estimate.seeds == 1):
         return row
-    return replace(row, verdict=Verdict(UNINFORMATIVE, uninformative[row.spec.name]))
+    return replace(row, verdict=Verdict(UNINFORMATIVE, uninformative[measure]))
 
 
 def _question(row: Contrast) -> Question | Verdict:

@@ -78,7 +78,8 @@ def sweep_finding(results: Results, shared: Results | None) -> Finding:
     if len(sentences) > MOST_NAMED:
         sentences[MOST_NAMED:] = [f"The tables have verdicts for {len(sentences) - MOST_NAMED} more."]
     sentences = answer(results) + sentences
-    sentences.append(_tally([row for row in effects if row.estimate] or rows))
+    unlike = [row for row in results.comparisons if _why_not(row).startswith("not comparable")]
+    sentences.append(_tally([row for row in effects if row.estimate] or rows or unlike))
     sentences += _interactions(effects)
     sentences += _over_shortcuts(results)
     sentences += [*_uninformative(results), *unlike_measures(results), *other_differences(sweep.arms)]
@@ -120,13 +121,17 @@ def _headline(results: Results) -> list[str]:
     if not (named and asked):
         return [f"Its primary measure, {named.measure}, has no scores yet."] if named else []
     answers = [
-        f"{row.label} against {row.against} is {row.word} {_size(row)}"
+        f"{_subject(row, results)} is {row.word} {_size(row)}"
         if row.estimate and row.word != NO_VERDICT
         else f"{row.label} gets no verdict ({_why_not(row)})"
         for row in asked
     ]
     late = ", which was named after the runs" * named.named_late
     return [f"On the primary measure, {_named(asked[0])}{late}: {'; '.join(answers[:MOST_NAMED])}."]
+
+
+def _subject(row: Contrast, results: Results) -> str:
+    return f"the {row.against} of {row.label}" if results.effects else f"{row.label} against {row.against}"
 
 
 def _why_not(row: Contrast) -> str:

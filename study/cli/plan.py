@@ -5,6 +5,7 @@ from typing import Any
 from study.cli.common import Output, add_settings, positive, table
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
+from study.launch.manifest import damage
 from study.launch.plan import cost, measure_speed, plan
 from study.launch.progress import duration
 from study.launch.stages import stages_for, standing_here
@@ -47,6 +48,8 @@ def _staged(sweep: SweepDefinition, until_settled: bool) -> tuple[SweepDefinitio
     """The sweep with the most seeds that `study sweep` would run, and what the plan says of its stages."""
     stages, standing = stages_for(sweep) if until_settled else None, standing_here(sweep)
     notes = [standing.sentence] if standing else []
+    if damaged := damage(sweep.name):
+        notes.append(f"{damaged} `study sweep` writes it anew.")
     if stages and standing and standing.has_ended:
         sweep = replace(sweep, seeds=stages.seeds_of(standing.stage - 1))
     elif stages:

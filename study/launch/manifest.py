@@ -89,7 +89,7 @@ def with_kept_seeds(sweep: SweepDefinition) -> SweepDefinition:
 def write_manifest(planned: SweepRuns, stages: Stages | None = None) -> Path:
     path, manifest = manifest_path(planned.sweep.name), next_manifest(planned, stages)
     if path.exists() and earlier_manifest(planned.sweep) is None:
-        _set_aside(path)
+        _set_aside(manifest.name)
     write_json(path, as_json(manifest), indent=1)
     return path
 
@@ -164,9 +164,23 @@ def earlier_manifest(sweep: SweepDefinition) -> SweepManifest | None:
     return found if same_factors and ours & theirs else None
 
 
-def _set_aside(path: Path) -> None:
+def damage(name: str) -> str:
+    """What is wrong with a sweep's manifest, if anything."""
+    try:
+        if manifest_path(name).exists():
+            read_manifest(manifest_path(name))
+    except StudyError as error:
+        return str(error)
+    return ""
+
+
+def _set_aside(name: str) -> None:
+    path, damaged = manifest_path(name), damage(name)
     kept = path.with_suffix(f".{digest([path.read_bytes().hex()])[:8]}.replaced")
     path.replace(kept)
+    if damaged:
+        log.warning("%s It is written anew, and the old one is kept as %s.", damaged, kept.name)
+        return
     log.warning(
         "%s was of other data or settings, so that comparison leaves the report. Its runs stay, and its "
         "manifest is kept as %s. To report both, give one of the sweeps another `name`.",

@@ -99,7 +99,7 @@ def test_a_plugin_that_repeats_the_control_is_reported_without_a_verdict(capsys)
         "class Again(Objective):\n    view = staticmethod(masked_view)\nOBJECTIVE = Again\n"
     )
     run_json(capsys, "sweep", write_sweep(Path("same.yaml"), objective__token=["mlm", "again"], seed=[0, 1]))
-    run_json(capsys, "report")
+    assert "the arms are one run" in str(run_json(capsys, "report")["findings"])
     (row,) = json.loads(Path("report/tables/same_differences-loss.json").read_bytes())["rows"]
     assert row["Verdict"] == "no verdict" and "one run" in row["Verdict reason"]
 
@@ -232,6 +232,16 @@ def test_a_manifest_that_is_wrong_is_named_with_its_field(command, old, new, sai
     path.write_text(path.read_text().replace(old, new))
     message = refusal(capsys, *command)
     assert str(path) in message and said in message
+
+
+def test_a_plan_names_a_damaged_manifest_and_a_launch_replaces_it(capsys):
+    edit("manifests/rate.json", lambda content: content.pop("name"))
+    assert (
+        "manifests/rate.json: this manifest lacks the field 'name'"
+        in run_json(capsys, "plan")["sweeps"][0]["notes"][0]
+    )
+    assert main(["sweep"]) == 0 and "lacks the field 'name'. It is written anew" in capsys.readouterr().err
+    assert manifest()["name"] == "rate" and len(list(Path("manifests").glob("*.replaced"))) == 1
 
 
 def test_clean_follows_no_link_out_of_the_workspace(capsys, tmp_path_factory):
