@@ -15,8 +15,9 @@ report: install
 	.venv/bin/dvc repro
 	@echo "The report is report/index.html, and report/report.md for a terminal."
 
+# More workers than a small machine has cores, since many tests wait for a server or a signal.
 test: install
-	.venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	.venv/bin/pytest --numprocesses 3 --dist loadfile
 
 lint: install
 	.venv/bin/ruff check .

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,10 @@ from study.corpus.prepare import prepare
 from tests.synthetic import write_corpus
 from tests.tiny import TINY, make_config
 
+# transformers copies an export's code into a cache, which should not be the user's.
+MODULES = tempfile.TemporaryDirectory()
 os.environ.update(
+    HF_MODULES_CACHE=MODULES.name,
     WANDB_ERROR_REPORTING="false",
     WANDB_MODE="offline",
     DVC_NO_ANALYTICS="1",

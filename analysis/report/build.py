@@ -27,7 +27,8 @@ from analysis.report.markdown import markdown_report, markdown_table
 from analysis.report.minimal_pairs import released_minimal_pairs
 from analysis.report.notes import note_sections
 from analysis.report.output import html_page, write_files
-from analysis.report.sweep_tables import CORRECTED, runs_table, sweep_tables
+from analysis.report.runs_table import runs_table
+from analysis.report.sweep_tables import CORRECTED, sweep_tables
 from analysis.results import Results, analyse_study
 from analysis.sweeps import Study, load_study
 

@@ -16,14 +16,6 @@ from tests.probes.builders import SET_CORPUS, make_run, padded_inputs, refusal, 
 CLASSIC = {"model.shape": "classic", "model.pair_head": "cls"}
 
 
-@pytest.fixture(autouse=True)
-def private_module_cache(tmp_path_factory, monkeypatch):
-    """transformers copies shipped code into a cache, which should not be the user's."""
-    cache = str(tmp_path_factory.getbasetemp() / "modules")
-    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", cache)
-    monkeypatch.setenv("HF_MODULES_CACHE", cache)
-
-
 @pytest.mark.parametrize(
     ("settings", "model_class"),
     [

@@ -50,10 +50,14 @@ def published(path):
     return json.loads(gzip.decompress((PUBLISHED / f"{path}.gz").read_bytes()))
 
 
+def on_real_text(settings):
+    return [sweep for sweep in load_sweeps([], read_params(), settings) if not sweep.control.corpus.generated]
+
+
 def test_the_published_sweeps_still_name_their_published_runs(monkeypatch):
     """The corpora are not at hand, so their hashes come from the records."""
     monkeypatch.chdir(PUBLISHED)
-    for sweep in load_sweeps([], read_params(), {"finetune.tasks": ()}):
+    for sweep in on_real_text({"finetune.tasks": ()}):
         manifest = json.loads(Path("manifests", f"{sweep.name}.json").read_bytes())
         listed = [run for arm in manifest["arms"] for run in arm["runs"] + arm["untrained"]]
         steps = [run[step] for run in listed for step in ("pretrain", "probe", "shortcuts")]
@@ -69,7 +73,7 @@ def test_the_published_fine_tunings_still_count_as_done(shared_data, monkeypatch
     from study.runs import task_step
 
     monkeypatch.chdir(PUBLISHED)
-    for sweep in load_sweeps([], read_params(), {"finetune.data": str(shared_data / "tasks")}):
+    for sweep in on_real_text({"finetune.data": str(shared_data / "tasks")}):
         manifest = json.loads(Path("manifests", f"{sweep.name}.json").read_bytes())
         for arm, listed in zip(sweep.arms, manifest["arms"], strict=True):
             for run in listed["runs"]:
