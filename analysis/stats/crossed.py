@@ -8,8 +8,8 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy  # which loads `special` on first use, so that commands without statistics start sooner
 from numpy.typing import NDArray
-from scipy import special
 
 ALPHA = 0.05
 # Seeds that disagree on single examples can tie on the mean by chance, which must not close the interval.
@@ -46,7 +46,7 @@ class Estimate:
         return 1 / (share**2 / seed_freedom + (1 - share) ** 2 / (self.clusters - 1))
 
     def half_width(self, alpha: float = ALPHA) -> float:
-        return float(special.stdtrit(self.freedom, 1 - alpha * self.error_share / 2)) * self.error
+        return float(scipy.special.stdtrit(self.freedom, 1 - alpha * self.error_share / 2)) * self.error
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -66,15 +66,17 @@ class Estimate:
     def _both_tails(self, distance: float) -> float:
         if not self.error:
             return float(distance == 0)
-        return min(2 * float(special.stdtr(self.freedom, -distance / self.error)) / self.error_share, 1.0)
+        return min(
+            2 * float(scipy.special.stdtr(self.freedom, -distance / self.error)) / self.error_share, 1.0
+        )
 
     def with_seeds(self, seeds: int) -> "Estimate":
         return replace(self, seeds=seeds)
 
     def detectable(self, power: float = 0.8) -> float:
         """The smallest true difference that an uncorrected test would find with this probability."""
-        critical = special.stdtrit(self.freedom, 1 - ALPHA / 2)
-        return float(special.nctdtrinc(self.freedom, 1 - power, critical)) * self.error
+        critical = scipy.special.stdtrit(self.freedom, 1 - ALPHA / 2)
+        return float(scipy.special.nctdtrinc(self.freedom, 1 - power, critical)) * self.error
 
 
 def estimate(scores: Array, clusters: NDArray[np.integer]) -> Estimate:

@@ -5,15 +5,18 @@ That holds paths, so it is kept beside the runs and is never published.
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from analysis.manifests import ReleasedManifest, SweepManifest, read_manifest, sweep_manifests
 from analysis.records import FORMAT_VERSION, parse, read_json, read_record, stored
+from study.config.corpus import CorpusSettings
 from study.config.identity import differences
 from study.config.resolve import read_overrides, read_params
 from study.corpus.prepare import find_prepared, prepare
+from study.corpus.store import Corpus
 from study.errors import StudyError
 from study.files.atomic import write_json
 from study.launch.jobs import plan_sweeps
@@ -75,12 +78,12 @@ def check_name(sweep: SweepDefinition) -> None:
 
 def outdated() -> dict[str, tuple[str, set[Path]]]:
     """By sweep: what has changed since it was launched, and the folders of the runs that this touches."""
-    found = {}
+    found, prepared = {}, cache(find_prepared)  # every look at a source hashes it
     logging.disable(logging.WARNING)  # whatever there is to say of a sweep was said at its launch
     try:
         for manifest in sweep_manifests(skip_damaged=True):
             try:
-                if not manifest.variant_of and (change := _change(manifest))[0]:
+                if not manifest.variant_of and (change := _change(manifest, prepared))[0]:
                     found[manifest.name] = change
             except StudyError:  # its file or its data is not here, as among someone else's records
                 continue
@@ -89,17 +92,21 @@ def outdated() -> dict[str, tuple[str, set[Path]]]:
     return found
 
 
-def _change(manifest: SweepManifest) -> tuple[str, set[Path]]:
+def _change(
+    manifest: SweepManifest, prepared: Callable[[CorpusSettings], Corpus | None]
+) -> tuple[str, set[Path]]:
     """Without a note of its launch, a difference may be what --set gave, so no run is called stale."""
     launch = _launch(manifest.name)
     overrides = read_overrides(launch.assignments) if launch else {}
     sweep = load_sweep(
         launch.file if launch else _file_named(manifest.name) or manifest.name, read_params(), overrides
     )
-    if not all(find_prepared(arm.config(0).corpus) for arm in sweep.arms):
+    if not all(prepared(arm.config(0).corpus) for arm in sweep.arms):
         known = launch and all(Path(folder).exists() for folder in launch.corpora)
         return "the corpus has changed" * bool(known), {Path(run.folder) for run in manifest.runs}
-    (planned,) = plan_sweeps([replace(sweep, seeds=manifest.seeds)])
+    (planned,) = plan_sweeps(
+        [replace(sweep, seeds=manifest.seeds)], lambda corpus: prepared(corpus) or prepare(corpus)
+    )
     now = {arm.name: runs for arm, runs in zip(sweep.arms, planned.arms, strict=True)}
     causes: dict[str, None] = {}
     folders = set()
