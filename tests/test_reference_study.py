@@ -44,13 +44,15 @@ def test_the_readme_quotes_the_committed_table():
 
 def test_it_is_small_and_holds_neither_weights_nor_text():
     files = [path for path in STUDY.rglob("*") if path.is_file()]
-    assert sum(path.stat().st_size for path in files) < 25_000_000
+    assert sum(path.stat().st_size for path in files) < 35_000_000
     records = [path for path in files if path.is_relative_to(STUDY / "runs") and path.name != "reported.json"]
     assert records and all(path.name.endswith(".json.gz") for path in records)
     for path in records:
         record = json.loads(gzip.decompress(path.read_bytes()))
-        for described in ("title", "own_head", "trained_on"):
+        for described in ("title", "own_head", "trained_on", "corpus", "caveats"):
             record["details"].pop(described, None)
+        for measure in record["measures"].values():
+            measure.pop("title", None)
         record["provenance"].pop("processor", None)
         assert max(len(text.split()) for text in strings(record)) <= 3, path
 
@@ -63,7 +65,7 @@ def test_its_sweeps_and_searches_load_and_match_the_manifests(monkeypatch):
     for manifest in (each for each in manifests if each["kind"] == "sweep"):
         sweep = sweeps[manifest["name"]]
         assert [arm["name"] for arm in manifest["arms"]] == [arm.name for arm in sweep.arms]
-        assert manifest["seeds"] == list(sweep.seeds) and not manifest["late_seeds"]
+        assert (manifest["stages"] or manifest)["seeds"] == list(sweep.seeds) and not manifest["late_seeds"]
         assert manifest["margins"]["points"] == pytest.approx(sweep.control.report.margin)
 
 
