@@ -63,4 +63,6 @@ def test_generated_text_is_labelled_answered_first_and_tests_no_claim(tiny_works
     assert all(sentence in early for sentence in answer)
     assert not any("planted" in json.dumps(row) for row in table("claims"))
     assert {row["The claim"] for row in table("claims") if "SOP" in row["The paper says"]} == {None}
-    assert all(GENERATED in path.read_text() for path in Path("report/tables").glob("planted_*.md"))
+    files = [*Path("report").glob("tables/planted_*.md"), *Path("report").glob("figures/planted_*.svg")]
+    assert {path.suffix for path in files} == {".md", ".svg"}
+    assert all(GENERATED in path.read_text() for path in files)

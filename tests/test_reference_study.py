@@ -49,7 +49,7 @@ def test_it_is_small_and_holds_neither_weights_nor_text():
     assert records and all(path.name.endswith(".json.gz") for path in records)
     for path in records:
         record = json.loads(gzip.decompress(path.read_bytes()))
-        for described in ("title", "own_head", "trained_on", "corpus", "caveats"):
+        for described in ("title", "own_head", "trained_on", "corpus", "caveats", "absent"):
             record["details"].pop(described, None)
         for measure in record["measures"].values():
             measure.pop("title", None)

@@ -41,8 +41,9 @@ def counted(count: int, noun: str) -> str:
 
 def rounded_count(count: float) -> str:
     """1,502,310 as 1.5M."""
+    count = float(f"{count:.2g}")  # first, or 999,900 would be 1000k
     size, letter = next((pair for pair in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if count >= pair[0]), (1, ""))
-    return f"{float(f'{count / size:.2g}'):g}{letter}"
+    return f"{count / size:g}{letter}"
 
 
 def listed(items: Iterable[object]) -> str:

@@ -3,7 +3,7 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -20,6 +20,7 @@ from analysis.doses import Lines, Reading
 from analysis.measures import HEADS, KINDS, Spec
 from analysis.papers.lineup import Lineup
 from analysis.papers.probes import Matrix
+from analysis.records import GENERATED
 from analysis.report.cells import bounds, mean_detail
 from analysis.sweeps import Arm
 
@@ -65,10 +66,19 @@ def _saved(draw: Callable[Arguments, Canvas]) -> Callable[Arguments, dict[str, b
             canvas = draw(*arguments, **options)
             files = {suffix: io.BytesIO() for suffix in _NO_METADATA}
             for suffix, file in files.items():
-                canvas.savefig(file, format=suffix, metadata=_NO_METADATA[suffix])
+                box = "tight" if canvas.texts else None  # a label stands above the canvas
+                canvas.savefig(file, format=suffix, metadata=_NO_METADATA[suffix], bbox_inches=box)
         return {suffix: file.getvalue() for suffix, file in files.items()}
 
     return save
+
+
+def _canvas(height: float, arms: Iterable[Arm]) -> Canvas:
+    """A figure travels without its caption, so it says itself if its text is generated."""
+    canvas = Canvas(figsize=(WIDTH, height))
+    if any(arm.generated for arm in arms):
+        canvas.text(0.5, 1, GENERATED, ha="center", va="bottom", color=MUTED)
+    return canvas
 
 
 def _axes(canvas: Canvas, left: float, bottom: float, width: float, height: float) -> Axes:
@@ -95,7 +105,7 @@ def forest(contrasts: Sequence[Contrast]) -> Canvas:
     labels = 0.3 + 0.085 * max(len(_short(text)) for row in contrasts for text in (row.spec.title, row.label))
     line_height, gap = 0.2, 0.65
     top = sum(len(lines) * line_height + gap for lines in panels.values())
-    canvas = Canvas(figsize=(WIDTH, top + 0.1))
+    canvas = _canvas(top + 0.1, (row.arm for row in contrasts))
     for (unit, higher_is_better), lines in panels.items():
         top -= len(lines) * line_height + gap
         axes = _axes(canvas, labels, top + gap - 0.08, WIDTH - labels - 1.15, len(lines) * line_height)
@@ -143,7 +153,7 @@ def curve_names(arms: Sequence[Arm]) -> list[str]:
 def learning_curves(arms: Sequence[Arm]) -> Canvas:
     names = curve_names(arms)
     columns, legend_height = _legend_layout([arm.name for arm in arms])
-    canvas = Canvas(figsize=(WIDTH, 2.7 + legend_height))
+    canvas = _canvas(2.7 + legend_height, arms)
     styles = _line_styles(len(arms))
     for index, name in enumerate(names):
         share = WIDTH / len(names)
@@ -177,7 +187,7 @@ def _line_styles(count: int) -> list[tuple[str, Any]]:
 
 
 @_saved
-def scores_along(panels: Mapping[Spec, Lines], axis: str) -> Canvas:
+def scores_along(panels: Mapping[Spec, Lines], axis: str, arms: Sequence[Arm] = ()) -> Canvas:
     """A panel for each measure: every seed, the mean with its interval, and the floor."""
     names = list(dict.fromkeys(name for lines in panels.values() for name in lines))
     styles = dict(zip(names, _line_styles(len(names)), strict=True))
@@ -189,7 +199,7 @@ def scores_along(panels: Mapping[Spec, Lines], axis: str) -> Canvas:
     legend["floor"] = Line2D([], [], **_FLOOR)
     columns, legend_height = _legend_layout(list(legend))
     across, rows, height = min(len(panels), 2), -(-len(panels) // 2), 2.55
-    canvas = Canvas(figsize=(WIDTH, rows * height + legend_height))
+    canvas = _canvas(rows * height + legend_height, arms)
     for index, (spec, lines) in enumerate(panels.items()):
         left, bottom = index % 2 * WIDTH / 2, legend_height + (rows - 1 - index // 2) * height
         axes = _axes(canvas, left + 0.7, bottom + 0.5, WIDTH / across - 0.85, height - 0.8)
@@ -264,7 +274,7 @@ def _grid(
 def probe_heat_map(matrix: Matrix) -> Canvas:
     named = {title: arm for title, arm in zip(matrix.rows, matrix.lineup.arms, strict=True) if arm}
     height = 0.38 * (len(named) + 1)
-    canvas = Canvas(figsize=(WIDTH, height + 0.95))
+    canvas = _canvas(height + 0.95, named.values())
     for index, (head, title) in enumerate(HEADS.items()):
         means = [[mean_of(arm.scores(f"{head}/{kind}")) for kind in matrix.kinds] for arm in named.values()]
         means.append([matrix.best_shortcut(kind) for kind in matrix.kinds])

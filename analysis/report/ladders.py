@@ -13,6 +13,7 @@ from analysis.report.document import CUT, Cell, Figure, Finding, Table, slug
 from analysis.report.sweep_tables import CORRECTED, OUTCOME, of_sweep, outcome
 from analysis.results import Results
 from analysis.stats.verdicts import BETTER, NO_VERDICT, WORSE
+from analysis.sweeps import Sweep
 from analysis.timeline import END, Course
 
 MOST_PANELS = 4
@@ -41,10 +42,12 @@ def blocks(results: Results) -> list[Table | Figure]:
     found: list[Table | Figure] = []
     for factor in sweep.factors:
         panels = {spec: dose_lines(sweep, factor, spec) for spec in specs}
-        found += _along(f"dose-{slug(factor.name.replace('.', '-').replace('_', '-'))}", factor.name, panels)
+        found += _along(
+            f"dose-{slug(factor.name.replace('.', '-').replace('_', '-'))}", factor.name, panels, sweep
+        )
     if ladder:
         found += [*_rung_forest(results, ladder), *_rung_tables(results, ladder)]
-    found += _along("timeline", "Share of the run", {spec: time_lines(sweep, spec) for spec in specs})
+    found += _along("timeline", "Share of the run", {spec: time_lines(sweep, spec) for spec in specs}, sweep)
     if courses := _compared(results):
         found.append(_timeline_table(results, courses))
     warnings = confound_warnings(results.confounds)
@@ -56,13 +59,13 @@ def blocks(results: Results) -> list[Table | Figure]:
     ]
 
 
-def _along(name: str, axis: str, panels: Mapping[Spec, Lines]) -> Iterator[Figure]:
+def _along(name: str, axis: str, panels: Mapping[Spec, Lines], sweep: Sweep) -> Iterator[Figure]:
     shown = dict([(spec, lines) for spec, lines in panels.items() if _examples(lines)][:MOST_PANELS])
     if shown:
         unlike = any(len(_examples(lines)) > 1 for lines in shown.values())
         caveat = " The arms are not scored alike, so read each against its own floor." * unlike
         caption = f"Scores by {axis[0].lower()}{axis[1:]}. {_MARKS}{caveat}"
-        yield Figure(name, caption, figures.scores_along(shown, axis))
+        yield Figure(name, caption, figures.scores_along(shown, axis, sweep.arms))
 
 
 def _examples(lines: Lines) -> set[tuple[str, str]]:

@@ -9,6 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
+from analysis.report.cells import rounded_count
 from tests.analysis.synthetic import ODD_NAMES
 
 OFFLINE = [
@@ -96,3 +97,8 @@ def test_the_page_in_a_browser(full_report, workspace):
         run = page.locator("tr:has(:target)")
         assert "input.negatives: random-document → swapped" in run.inner_text()
         assert run.locator("a").get_attribute("href").startswith("https://wandb.ai/team/study/runs/")
+
+
+@pytest.mark.parametrize(("count", "text"), [(999_900, "1M"), (1_502_310, "1.5M"), (6040, "6k"), (48, "48")])
+def test_a_count_is_rounded_before_its_unit_is_chosen(count, text):
+    assert rounded_count(count) == text
