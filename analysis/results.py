@@ -55,10 +55,15 @@ class Results:
         )
 
     @property
-    def standing(self) -> Standing | None:
-        """Where a sweep in stages stopped. A factorial goes by its effects, as its headline does."""
+    def on_primary(self) -> list[Contrast]:
+        """The contrasts that answer the sweep's question. In a factorial those are its effects."""
         tables = (self.effects or self.differences).values()
-        return standing_of(self.sweep, [row for table in tables for row in table if row.spec == self.primary])
+        return [row for table in tables for row in table if row.spec == self.primary]
+
+    @property
+    def standing(self) -> Standing | None:
+        """Where a sweep in stages stopped."""
+        return standing_of(self.sweep, self.on_primary)
 
 
 def analyse(sweep: Sweep, allow_confounded: bool = False, ledger: Ledger | None = None) -> Results:

@@ -1,6 +1,6 @@
 """What a reader must know about a sweep's runs before trusting its numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -30,6 +30,10 @@ _MIXED = {"precision": "at different precisions", "device": "on different kinds 
 
 def confound_warnings(problems: Sequence[str]) -> list[str]:
     return [f"Confounded: {problem}." for problem in problems]
+
+
+def if_generated(arms: Iterable[Arm]) -> list[str]:
+    return [GENERATED] * any(arm.generated for arm in arms)
 
 
 def scope_of(*sweeps: Sweep) -> str:
@@ -131,7 +135,7 @@ def arm_cautions(arms: Sequence[Arm]) -> list[str]:
     for name, arm in every:
         for problem in _incomplete(arm):
             affected.setdefault(problem, []).append(name)
-    found = [GENERATED] * any(arm.generated for arm in arms) + caveats(arms)
+    found = if_generated(arms) + caveats(arms)
     found += [f"{problem} of {listed(names)}." for problem, names in affected.items()]
     if stale := [name for name, arm in every if any(run.stale for run in arm.runs)]:
         found.append(f"Kept although the code has changed since: runs of {listed(stale)}.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from analysis.contrasts import mean_of, trivial_score
 from analysis.measures import COMMON_CLOZE, HEADS, SHORTCUTS, Spec, capitalised
-from analysis.records import Record
+from analysis.records import BEST_POSSIBLE, Record
 from analysis.report import cells
 from analysis.report.document import Cell
 from analysis.sweeps import Arm, Sweep
@@ -26,6 +26,9 @@ def floor_rows(arms: Sequence[Arm], specs: Sequence[Spec]) -> list[list[Cell]]:
                 trivial_score(s, [arm]) if s.group in ("tasks", "probes") and s.floor == floor else None
                 for s in specs
             )
+    floors["Best possible"] = {  # on generated text
+        arm: tuple(mean_of(arm.scores(f"{BEST_POSSIBLE}/{spec.kind}")) for spec in specs) for arm in arms
+    }
     return [
         [
             cells.label(name + whose),

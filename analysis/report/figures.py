@@ -20,7 +20,7 @@ from analysis.doses import Lines, Reading
 from analysis.measures import HEADS, KINDS, Spec
 from analysis.papers.lineup import Lineup
 from analysis.papers.probes import Matrix
-from analysis.records import GENERATED
+from analysis.report.cautions import if_generated
 from analysis.report.cells import bounds, mean_detail
 from analysis.sweeps import Arm
 
@@ -76,8 +76,8 @@ def _saved(draw: Callable[Arguments, Canvas]) -> Callable[Arguments, dict[str, b
 def _canvas(height: float, arms: Iterable[Arm]) -> Canvas:
     """A figure travels without its caption, so it says itself if its text is generated."""
     canvas = Canvas(figsize=(WIDTH, height))
-    if any(arm.generated for arm in arms):
-        canvas.text(0.5, 1, GENERATED, ha="center", va="bottom", color=MUTED)
+    for caution in if_generated(arms):
+        canvas.text(0.5, 1, caution, ha="center", va="bottom", color=MUTED)
     return canvas
 
 

@@ -7,8 +7,8 @@ from analysis.contrasts import INTERACTION, Contrast, mean_of
 from analysis.measures import HEADS, KINDS, NSP, ORDER
 from analysis.papers.claims import CLAIMS, Evidence
 from analysis.papers.probes import Matrix
-from analysis.records import BEST_POSSIBLE, GENERATED
-from analysis.report.cautions import other_differences, pair_cuts, where_it_stopped
+from analysis.records import BEST_POSSIBLE
+from analysis.report.cautions import if_generated, other_differences, pair_cuts, where_it_stopped
 from analysis.report.cells import CUT, counted, interval, listed, number
 from analysis.report.document import Finding, Section, slug
 from analysis.report.sweep_tables import holds, paired_verdicts, unlike_measures
@@ -34,7 +34,7 @@ def cue_finding(matrix: Matrix) -> list[Finding]:
     cuts = "".join(f", with {cut}" for cut in pair_cuts(matrix.lineup.found))
     sentences[:0] = [
         f"These are the runs of {listed(matrix.sources)}{cuts}.",
-        *_generated(matrix.lineup.found),
+        *if_generated(matrix.lineup.found),
     ]
     nsp, order = matrix.best_shortcut(NSP), matrix.best_shortcut(ORDER)
     if nsp is not None and order is not None:
@@ -96,11 +96,7 @@ def question(sweep: Sweep) -> str:
 def answer(results: Results) -> list[str]:
     """What a sweep finds on its primary measure, and on generated text how near that is to the best."""
     arms = results.sweep.arms
-    return [*_generated(arms), *_headline(results), *where_it_stopped(results), *_beside_the_best(arms)]
-
-
-def _generated(arms: Sequence[Arm]) -> list[str]:
-    return [GENERATED] * any(arm.generated for arm in arms)
+    return [*if_generated(arms), *_headline(results), *where_it_stopped(results), *_beside_the_best(arms)]
 
 
 def _beside_the_best(arms: Sequence[Arm]) -> list[str]:
@@ -115,9 +111,7 @@ def _beside_the_best(arms: Sequence[Arm]) -> list[str]:
 
 
 def _headline(results: Results) -> list[str]:
-    named = results.sweep.primary
-    rows = [row for table in results.effects.values() for row in table] or results.comparisons
-    asked = [row for row in rows if row.spec == results.primary]
+    named, asked = results.sweep.primary, results.on_primary
     if not (named and asked):
         return [f"Its primary measure, {named.measure}, has no scores yet."] if named else []
     answers = [

@@ -7,7 +7,6 @@ from dataclasses import replace
 from analysis import guard
 from analysis.contrasts import Contrast, Terms, absence, contrast, mean_of
 from analysis.measures import GROUPS, HEADS, Spec, measure_names, task_specs
-from analysis.records import BEST_POSSIBLE
 from analysis.report import cells
 from analysis.report.cautions import (
     confound_warnings,
@@ -85,7 +84,6 @@ def _scores(results: Results) -> Table:
         for name, arm in named
     ]
     rows += floor_rows(sweep.arms, specs)
-    rows += _best_possible(sweep.arms, specs)
     notes = [
         f"{'; '.join(_units(specs))}; the rest run from 0 to 100.",
         INTERVALS,
@@ -103,21 +101,6 @@ def _units(specs: Sequence[Spec]) -> Iterator[str]:
     for (unit, higher), titles in alike.items():
         verb, better = "are" if titles[1:] else "is", "higher" if higher else "lower"
         yield f"{cells.listed(titles)} {verb} in {unit}, and {better} is better"
-
-
-def _best_possible(arms: Sequence[Arm], specs: Sequence[Spec]) -> list[list[Cell]]:
-    """On generated text. Arms that are scored on different text have a row each."""
-    found = {arm: [mean_of(arm.scores(f"{BEST_POSSIBLE}/{spec.kind}")) for spec in specs] for arm in arms}
-    shared = len({tuple(values) for values in found.values()}) == 1
-    return [
-        [
-            cells.label("Best possible", "" if shared else arm.name),
-            cells.blank(),
-            *map(cells.value_cell, values),
-        ]
-        for arm, values in list(found.items())[: 1 if shared else None]
-        if any(values)
-    ]
 
 
 def unlike_measures(results: Results) -> list[str]:
