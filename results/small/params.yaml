@@ -27,6 +27,7 @@ sweeps: # negatives is the shipped file
   - pair-objective
   - pair-objective-any-boundary
   - pair-objective-by-budget
+  - pair-objective-over-time
   - paragraph-transfer
   - format-with-nsp
   - format-without-pair-loss

@@ -8,5 +8,5 @@ parameters:
   probe.paragraphs: {value: ignored}
   finetune.tasks: {value: [mnli, squad1]}
   objective.pair: {values: [none, nsp]}
-  train.tokens: {values: [3000000, 12000000]}
+  train.tokens: {values: [3000000, 12000000, 48000000]}
   seed: {values: [0, 1, 2]}
