@@ -6,7 +6,7 @@ from study.cli.common import Output, add_settings, positive, table
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
 from study.launch.manifest import damage
-from study.launch.plan import cost, measure_speed, plan
+from study.launch.plan import cost, measure_speed, plans
 from study.launch.progress import duration
 from study.launch.stages import stages_for, standing_here
 from study.launch.sweeps import SweepDefinition, load_sweeps
@@ -33,15 +33,16 @@ def run(arguments: argparse.Namespace) -> Output:
     speed = measure_speed(sweeps[0].control)
     staged = [_staged(sweep, arguments.until_settled or sweep.control.until_settled) for sweep in sweeps]
     sweeps = [sweep for sweep, _ in staged]
-    plans = [plan(sweep, speed, arguments.seeds, arguments.workers) | more for sweep, more in staged]
+    found = plans(sweeps, speed, arguments.seeds, arguments.workers)
+    results = [plan | more for plan, (_, more) in zip(found, staged, strict=True)]
     if len(arguments.sweeps) == 1:
-        return Output(_describe(plans[0]), plans[0])
+        return Output(_describe(results[0]), results[0])
     total = cost(sweeps, speed, arguments.workers)
     together = (
         f"Together, with shared runs counted once: {total['flops']:.1e} FLOPs of pretraining and about "
         f"{duration(total['seconds'])} with {total['workers']} at once."
     )
-    return Output("\n\n".join([*map(_describe, plans), together]), {"sweeps": plans, **total})
+    return Output("\n\n".join([*map(_describe, results), together]), {"sweeps": results, **total})
 
 
 def _staged(sweep: SweepDefinition, until_settled: bool) -> tuple[SweepDefinition, dict[str, Any]]:

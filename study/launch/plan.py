@@ -151,15 +151,26 @@ def _encoder_flops(layers: int, width: int) -> float:
     return 6 * 12 * layers * width**2
 
 
-def plan(
-    sweep: SweepDefinition, speed: Speed, seeds: int | None = None, workers: int | None = None
-) -> dict[str, Any]:
+def plans(
+    sweeps: Sequence[SweepDefinition], speed: Speed, seeds: int | None = None, workers: int | None = None
+) -> list[dict[str, Any]]:
+    planned = list(map(_checked_runs, sweeps))
+    check_jobs(jobs_of([runs for runs in planned if runs]), tasks=False)
+    return [_plan(*each, speed, seeds, workers) for each in zip(sweeps, planned, strict=True)]
+
+
+def _checked_runs(sweep: SweepDefinition) -> SweepRuns | None:
     """Runs are named after their text, so without the corpus it cannot tell which are done."""
     check_name(sweep)
     planned = plan_sweeps([sweep])[0] if _is_prepared(sweep) or _is_worth_preparing(sweep) else None
     if planned:
         check_factor(planned)
-        check_jobs(jobs_of([planned]), tasks=False)
+    return planned
+
+
+def _plan(
+    sweep: SweepDefinition, planned: SweepRuns | None, speed: Speed, seeds: int | None, workers: int | None
+) -> dict[str, Any]:
     arms = [_arm(sweep, index, planned) for index in range(len(sweep.arms))]
     seeds = seeds or len(sweep.seeds)
     return {

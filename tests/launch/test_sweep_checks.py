@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from study.cli.main import COMMANDS
+from study.cli.main import COMMANDS, main
 from study.launch.cards import worker_environments
 from study.launch.plan import measure_speed
 from study.launch.sweeps import load_sweep
@@ -125,3 +125,10 @@ assert not heavy & sys.modules.keys(), heavy & sys.modules.keys()
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("example: ") == len(COMMANDS)
+
+
+def test_a_plan_of_two_sweeps_says_once_what_their_format_cuts(tiny_workspace, capsys):
+    short = ("--set", "input.max_length=16")
+    run_json(capsys, "prepare")
+    assert main(["plan", "pair-objective", "sharing", *short]) == 0
+    assert capsys.readouterr().err.count("and are cut") == 1
