@@ -1,13 +1,16 @@
 """From generated text with a known answer to the report's verdict. See docs/planted.md."""
 
+import csv
 import json
 from pathlib import Path
 
 import pytest
+import vl_convert
 
 from analysis.records import GENERATED
 from study.cli.main import main
 from study.files.yaml_files import read_yaml
+from study.launch.workspace import plot_templates
 from tests.tiny import TINY, run_json
 
 SHIPPED = Path(__file__).parents[1] / "sweeps" / "planted.yaml"
@@ -67,3 +70,11 @@ def test_generated_text_is_labelled_answered_first_and_tests_no_claim(tiny_works
     files = [*Path("report").glob("tables/planted_*.md"), *Path("report").glob("figures/planted_*.svg")]
     assert {path.suffix for path in files} == {".md", ".svg"}
     assert all(GENERATED in path.read_text() for path in files)
+
+    for name in ("scores", "token-loss"):
+        rows = list(csv.DictReader(Path(f"report/plots/{name}.csv").read_text().splitlines()))
+        assert {(row["sweep"], row["generated"]) for row in rows} == {("planted", "True"), ("later", "False")}
+    template = plot_templates()[".dvc/plots/curves.json"].decode()
+    spec = json.loads(template.replace("<DVC_METRIC_X>", "tokens").replace("<DVC_METRIC_Y>", "token_loss"))
+    drawn = vl_convert.vegalite_to_svg(spec | {"data": {"values": rows}})
+    assert ">planted (generated text)<" in drawn and ">later<" in drawn
