@@ -1,4 +1,4 @@
-description: When in a long run do NSP's gain on pairs and its cost in cloze loss appear?
+description: Does NSP still help MNLI after 48M tokens, in runs that are probed on the way?
 method: grid
 metric: {name: task/mnli/accuracy, goal: maximize}
 parameters:
