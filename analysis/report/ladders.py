@@ -148,13 +148,19 @@ def _rung_tables(results: Results, ladder: Ladder) -> Iterator[Table]:
 
 
 def _ladder(results: Results, ladder: Ladder) -> list[str]:
-    """In full for the primary measure, or without one for the first few. The rest are summed up."""
+    """In full for the primary measure, or without one for the first few. Then the rest's shown effects."""
     climbs = _estimated(ladder)
     told = [climb for climb in climbs if climb.spec == results.primary][:MOST_SENTENCES] or climbs[:2]
     sentences = [
         f"{_subject(results, climb.spec, *climb.titles)}: {_by_rung(climb)}. {_agreement(climb)}"
         for climb in told
     ]
+    shown = [
+        f"{_subject(results, climb.spec, *climb.titles)}: {_by_rung(climb)}."
+        for climb in climbs
+        if climb not in told and any(row.word in (BETTER, WORSE) for row in climb.effects.values())
+    ]
+    sentences += _at_most(shown)
     rest = {
         word: [f"{c.spec.title} ({c.titles[0]})" for c in climbs if c.agreement == word and c not in told]
         for word in (DIFFER, AGREE, NOT_SETTLED)
@@ -222,12 +228,15 @@ def _timeline(results: Results) -> list[str]:
     told = [course for course in courses if course.spec == results.primary or _shown_at(course)]
     sentences = [
         f"{_subject(results, course.spec, row.title, row.against_title)}: {_onset(course)}."
-        for course in told[:MOST_SENTENCES]
+        for course in told
         for row in [course.effects[END]]
     ]
-    if len(told) > MOST_SENTENCES:
-        sentences.append(f"The table has {len(told) - MOST_SENTENCES} more.")
-    return sentences or ["No difference is shown at any share of the run."] * bool(courses)
+    return _at_most(sentences) or ["No difference is shown at any share of the run."] * bool(courses)
+
+
+def _at_most(sentences: Sequence[str]) -> list[str]:
+    rest = len(sentences) - MOST_SENTENCES
+    return [*sentences[:MOST_SENTENCES], *[f"The table has {rest} more."] * (rest > 0)]
 
 
 def _shown_at(course: Course) -> list[float]:

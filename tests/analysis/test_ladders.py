@@ -1,5 +1,6 @@
 """Ladders, doses and timelines, against effects that are planted in made-up records."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +79,14 @@ def test_each_rung_gets_its_effect_and_their_agreement_is_tested(effects, noise,
     assert [row.estimate.mean for row in climb.effects.values()] == pytest.approx(effects, abs=3 * noise)
     assert [row.word for row in climb.effects.values()] == verdicts
     assert climb.agreement == agreement and words in said(found)
+
+
+@pytest.mark.parametrize(("at_the_top", "is_told"), [(-0.3, True), (0, False)])
+def test_a_secondary_measure_is_told_if_some_rung_shows_an_effect(at_the_top, is_told):
+    Planted(by_size(0, 0, at_the_top)).ladder(primary={"measure": "own/swapped"})
+    text = said(results()[0])
+    assert ("Cloze loss (secondary), SOP against NSP: equivalent" in text) == is_told
+    assert bool(re.search(r"better \(−0\.[23]\d+ nats \[[^]]+\]\) at size m\.", text)) == is_told
 
 
 def set_losses(manifest, by_arm):
