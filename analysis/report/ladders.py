@@ -167,7 +167,7 @@ def _ladder(results: Results, ladder: Ladder) -> list[str]:
     }
     sentences += [f"The rungs {word} on: {_few(rest[word])}." for word in (DIFFER, AGREE) if rest[word]]
     if count := len(rest[NOT_SETTLED]):
-        sentences.append(f"Whether they agree is not settled in {counted(count, 'other comparison')}.")
+        sentences.append(f"Whether the rungs agree is not settled in {counted(count, 'other comparison')}.")
     return sentences
 
 
