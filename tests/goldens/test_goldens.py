@@ -60,7 +60,11 @@ def test_the_published_sweeps_still_name_their_published_runs(monkeypatch):
     for sweep in on_real_text({"finetune.tasks": ()}):
         manifest = json.loads(Path("manifests", f"{sweep.name}.json").read_bytes())
         listed = [run for arm in manifest["arms"] for run in arm["runs"] + arm["untrained"]]
-        steps = [run[step] for run in listed for step in ("pretrain", "probe", "shortcuts")]
+        steps = [
+            path
+            for run in listed
+            for path in (run["pretrain"], run["probe"], run["shortcuts"], *run.get("probes", {}).values())
+        ]
         settings = [published(path)["settings"].items() for path in steps]
         hashes = {key[7:]: value for each in settings for key, value in each if "digest" in key and value}
         (planned,) = plan_sweeps([sweep], lambda _, hashes=hashes: SimpleNamespace(**hashes))
