@@ -146,6 +146,10 @@ class Sweep:
     def control(self) -> Arm:
         return self.arms[0]
 
+    @property
+    def generated(self) -> bool:
+        return any(arm.generated for arm in self.arms)
+
 
 @dataclass(frozen=True)
 class Released:

@@ -119,7 +119,7 @@ def contrast_row(row: Contrast) -> dict[str, Any]:
 def _contrasts(results: Sequence[Results], *kinds: str) -> pd.DataFrame:
     rows = []
     for found in results:
-        generated = any(arm.generated for arm in found.sweep.arms)
+        generated = found.sweep.generated
         about = {"sweep": found.sweep.name, "generated": generated, "confounded": bool(found.confounds)}
         listed = (row for kind in kinds for table in getattr(found, kind).values() for row in table)
         rows += [contrast_row(row) | about | {"primary": row.spec == found.primary} for row in listed]

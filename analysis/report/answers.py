@@ -194,7 +194,7 @@ def _range(values: Sequence[float], spec: Spec) -> str:
 def _limit(results: Results, spec: Spec | None, rows: Sequence[Contrast]) -> str:
     """The gravest, and then the size of the runs, which limits every finding."""
     sweep = results.sweep
-    generated = any(arm.generated for arm in sweep.arms)
+    generated = sweep.generated
     text = "generated text, which is no evidence about language" if generated else listed(corpora_of(sweep))
     extent = " ".join([*size_of(sweep), "of", text]) if size_of(sweep) else text
     paired = _paired(sweep, rows)

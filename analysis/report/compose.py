@@ -96,7 +96,7 @@ def _leading(results: Sequence[Results], views: Mapping[str, Section]) -> list[S
 
     def rank(found: Results) -> tuple[bool, bool]:
         answer = views[found.sweep.name].answer
-        return not (answer and answer.is_settled), any(arm.generated for arm in found.sweep.arms)
+        return not (answer and answer.is_settled), found.sweep.generated
 
     ranked = [found.sweep for found in sorted(results, key=rank)]
     factors = [[factor.name for factor in sweep.factors] for sweep in ranked]

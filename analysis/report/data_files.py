@@ -84,7 +84,7 @@ def dvc_files(results: Sequence[Results]) -> dict[str, str]:
     """Always metrics.json, the same files in plots/ and differences/, and some in primary/, for dvc.yaml."""
     rows = [{"sweep": found.sweep.name, **row} for found in results for row in flat_rows(found)]
     confounded = {found.sweep.name: bool(found.confounds) for found in results}
-    generated = {found.sweep.name: _is_generated(found) for found in results}
+    generated = {found.sweep.name: found.sweep.generated for found in results}
     metrics: dict[str, Any] = {}
     for row in (row for row in rows if row["mean"] is not None):
         metrics.setdefault(row["sweep"], {}).setdefault(row["arm"], {})[row["measure"]] = row["mean"]
@@ -111,10 +111,6 @@ def dvc_files(results: Sequence[Results]) -> dict[str, str]:
         header = ["run", "sweep", "arm", "seed", "step", "tokens", name, "generated"]
         files[f"plots/{file}.csv"] = _for_a_page([header, *_curve_rows(results, name)])
     return files
-
-
-def _is_generated(found: Results) -> bool:
-    return any(arm.generated for arm in found.sweep.arms)
 
 
 def _for_a_page(rows: Iterable[Sequence[Any]]) -> str:
@@ -144,7 +140,7 @@ def _difference_rows(results: Sequence[Results], in_points: bool) -> Iterator[li
     for found in results:
         specs = {spec.name: spec for spec in found.specs if (spec.unit == "points") == in_points}
         rows = [row for row in flat_rows(found) if row["measure"] in specs and row["difference"] is not None]
-        sweep = found.sweep.name + " (generated text)" * _is_generated(found)
+        sweep = found.sweep.name + " (generated text)" * found.sweep.generated
         sweep += " (confounded)" * bool(found.confounds)
         for row in rows:
             spec, values = specs[row["measure"]], ("arm", "difference", "low", "high", "verdict")
@@ -153,8 +149,8 @@ def _difference_rows(results: Sequence[Results], in_points: bool) -> Iterator[li
 
 
 def _curve_rows(results: Sequence[Results], name: str) -> Iterator[list[Any]]:
-    for found in results:
-        sweep, generated = found.sweep, _is_generated(found)
+    for sweep in (found.sweep for found in results):
+        generated = sweep.generated
         trained = [(arm, run) for arm in sweep.arms for run in arm.runs if "pretrain" in run.records]
         for arm, run in trained:
             run_columns = [f"{sweep.name} / {arm.name} / {run.seed}", sweep.name, arm.name, run.seed]
