@@ -1,4 +1,4 @@
-"""What the subcommands share. Each has EXAMPLE, `add_arguments(parser)` and `run(arguments) -> Output`."""
+"""What the subcommands share."""
 
 import argparse
 import contextlib
@@ -6,7 +6,7 @@ import glob
 import logging
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,15 @@ class Output:
     data: Any = None  # printed instead of the text under --json
     status: int = 0
     json_lines: bool = False
+
+
+@dataclass(frozen=True)
+class Command:
+    """A subcommand. `main.COMMANDS` says which module holds it."""
+
+    example: str
+    add_arguments: Callable[[argparse.ArgumentParser], None]
+    run: Callable[[argparse.Namespace], Output]
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:

@@ -13,31 +13,32 @@ from collections.abc import Sequence
 
 from study.errors import StudyError
 
+# Each command's module in this package, and its summary. The module holds it under its name in capitals.
 COMMANDS = {
-    "init": "Write a workspace: sweeps, params.yaml and dvc.yaml",
-    "settings": "List the settings, with their values here",
-    "doctor": "Say what this machine will train on, and check that it can",
-    "prepare": "Read, split and tokenize the corpus",
-    "samples": "Show training examples exactly as the model gets them",
-    "audit": "Score the shortcuts that solve a pair task without understanding",
-    "plan": "Check a sweep; show its arms, its cost and what is already done",
-    "sweep": "Run what is missing from sweeps",
-    "train": "Pretrain, probe and fine-tune one run, resuming if it was interrupted",
-    "probe": "Probe a run or a transformers model for topic and order",
-    "released": "Probe the released BERT and ALBERT checkpoints",
-    "finetune": "Fine-tune and score a model on a task",
-    "score": "Score a file of predictions",
-    "tune": "Search settings with the same budget for every arm",
-    "status": "Show the state, step and loss of each run",
-    "clean": "List what can be removed to free space, and remove it on request",
-    "dashboard": "Watch the runs in a browser, or save the W&B workspace",
-    "sync": "Upload offline runs to W&B",
-    "compare": "Run the study's statistics on any file of scores",
-    "report": "Write tables, figures and the page from run records",
-    "publish": "Copy the records, without weights or text, to a folder that can be shared",
-    "dvc": "Steps of the DVC pipeline, and weights for its remote",
-    "export": "Write a folder that transformers loads",
-    "bench": "Measure speed and memory beside the peers",
+    "init": ("init", "Write a workspace: sweeps, params.yaml and dvc.yaml"),
+    "settings": ("settings", "List the settings, with their values here"),
+    "doctor": ("doctor", "Say what this machine will train on, and check that it can"),
+    "prepare": ("prepare", "Read, split and tokenize the corpus"),
+    "samples": ("samples", "Show training examples exactly as the model gets them"),
+    "audit": ("audit", "Score the shortcuts that solve a pair task without understanding"),
+    "plan": ("plan", "Check a sweep; show its arms, its cost and what is already done"),
+    "sweep": ("sweep", "Run what is missing from sweeps"),
+    "train": ("train", "Pretrain, probe and fine-tune one run, resuming if it was interrupted"),
+    "probe": ("probe", "Probe a run or a transformers model for topic and order"),
+    "released": ("released", "Probe the released BERT and ALBERT checkpoints"),
+    "finetune": ("finetune", "Fine-tune and score a model on a task"),
+    "score": ("score", "Score a file of predictions"),
+    "tune": ("tune", "Search settings with the same budget for every arm"),
+    "status": ("status", "Show the state, step and loss of each run"),
+    "clean": ("clean", "List what can be removed to free space, and remove it on request"),
+    "dashboard": ("dashboard", "Watch the runs in a browser, or save the W&B workspace"),
+    "sync": ("sync", "Upload offline runs to W&B"),
+    "compare": ("compare", "Run the study's statistics on any file of scores"),
+    "report": ("report", "Write tables, figures and the page from run records"),
+    "publish": ("publish", "Copy the records, without weights or text, to a folder that can be shared"),
+    "dvc": ("dvc", "Steps of the DVC pipeline, and weights for its remote"),
+    "export": ("export", "Write a folder that transformers loads"),
+    "bench": ("bench", "Measure speed and memory beside the peers"),
 }
 QUIET_LIBRARIES = {
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",  # otherwise datasets contacts the Hub even for local files
@@ -65,14 +66,15 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="print the release, and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=f"{summary}.")
+    for name, (module, summary) in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=f"{summary}.")
         if name == chosen:
-            module = importlib.import_module(f"study.cli.{name}")
-            module.add_arguments(command)
-            command.add_argument("--json", action="store_true", help="print JSON, and nothing else")
-            command.epilog = f"example: {module.EXAMPLE}"
-            command.set_defaults(run=module.run)
+            found = importlib.import_module(f"study.cli.{module}")
+            command = getattr(found, name.upper(), found)  # FORWARD: the default goes
+            command.add_arguments(subparser)
+            subparser.add_argument("--json", action="store_true", help="print JSON, and nothing else")
+            subparser.epilog = f"example: {found.EXAMPLE if command is found else command.example}"  # FORWARD
+            subparser.set_defaults(run=command.run)
     return parser
 
 
