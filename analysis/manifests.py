@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 
+from analysis.arms import Factor
 from analysis.errors import StudyError
 from analysis.records import FORMAT_VERSION, parse, read_json
 
@@ -81,14 +82,6 @@ class ListedArm:
 
 
 @dataclass(frozen=True)
-class Factor:
-    name: str
-    values: list[Any]
-    settings: list[str]  # the recorded ones that it may change; outside a factorial, an arm changes one
-    titles: dict[str, str] = field(default_factory=dict)  # of the components that its values name
-
-
-@dataclass(frozen=True)
 class Margins:
     points: float
     nats: float
@@ -138,6 +131,7 @@ class SweepManifest:
     stages: Stages | None = None  # with them, `seeds` and the arms go only as far as the sweep has
     margins: Margins
     variant_of: str | None = None  # the sweep that this one repeats under tuned settings
+    registration: int = 0  # counts up with each first launch in a workspace
     comparison: str = ""  # a hash of the arms' settings without their seeds
     finished_steps: int = 0  # it changes as work is done, which is how DVC learns that the report is due
     arms: list[ListedArm]  # the control first

@@ -141,6 +141,15 @@ class Sweep:
     margins: dict[str, float]  # by unit
     variant_of: str | None
     arms: list[Arm]
+    registration: int = 0
+
+    @cached_property
+    def registered(self) -> tuple[Any, ...]:
+        """Sorts sweeps in the order of their first launches, whatever they are called."""
+        finished = [[each.provenance.finished for each in arm.records("pretrain")] for arm in self.arms]
+        first_result = max(min(times, default="never") for times in finished)
+        paths = sorted({path for arm in self.arms for run in arm.runs for path in run.paths.values()})
+        return self.registration, first_result, paths, repr((self.primary, self.margins, self.description))
 
     @property
     def control(self) -> Arm:
@@ -248,6 +257,7 @@ def _sweep(store: Store, manifest: SweepManifest) -> Sweep:
         stages=manifest.stages,
         margins=vars(manifest.margins),
         variant_of=manifest.variant_of,
+        registration=manifest.registration,
         arms=[_arm(store, manifest, arm) for arm in manifest.arms],
     )
 
