@@ -72,6 +72,14 @@ class Contrast:
         return bool(self.estimate and self.estimate.error_share < 1)
 
     @property
+    def metric(self) -> Spec:
+        return self.spec
+
+    @property
+    def outcome(self) -> str:
+        return self.word
+
+    @property
     def word(self) -> str:
         return self.verdict.word if self.verdict else NO_VERDICT
 

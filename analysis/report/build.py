@@ -1,6 +1,7 @@
 """A report's files: which there are, and what makes each."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -82,7 +83,7 @@ def _figure_files(figure: Figure) -> Makers:
         "svg": _encoding(svg),
         "pdf": lambda: drawing.pdf(svg()),
         "tex": _encoding(lambda: latex_figure(figure)),
-        "csv": _encoding(lambda: csv_table(drawing.drawn_values(figure))),
+        "csv": _encoding(lambda: csv_table(replace(drawing.drawn_values(figure), warnings=figure.warnings))),
     }
     return {f"figures/{figure.name}.{suffix}": make for suffix, make in makers.items()}
 

@@ -78,6 +78,11 @@ class Table:
         if cut and CUT_NOTE not in self.notes:
             vars(self)["notes"] = [*self.notes, CUT_NOTE]
 
+    @property
+    def footnotes(self) -> list[str]:
+        """All that must stand under the table when it is on its own."""
+        return [*self.notes, *self.context]
+
     def shown_rows(self) -> list[list[Cell]]:
         shown = [list(row) for row in self.rows]
         for above, row, target in zip(self.rows, self.rows[1:], shown[1:], strict=False):
@@ -179,6 +184,15 @@ class Report:
     leading: list[Section] = field(default_factory=list)  # the sweeps on the first screen
     figure: Figure | None = None  # the main one, from one of the sections
     unshown: list[Block] = field(default_factory=list)  # the papers' tables whose arms have not run
+
+    @property
+    def read_with_care(self) -> list[str]:
+        return self.notices
+
+    @classmethod
+    def refusing(cls, title: str, why: str) -> "Report":
+        """A report that says only why there is none."""
+        return cls(title, "", [], [], [], warnings=[why])
 
     @property
     def blocks(self) -> list[Table | Figure]:

@@ -27,6 +27,10 @@ class Verdict:
     reason: str = ""
     p: float | None = None  # of no difference, corrected
 
+    @property
+    def outcome(self) -> str:
+        return self.word
+
 
 def holm(p_values: Sequence[float]) -> list[float]:
     adjusted, running = [1.0] * len(p_values), 0.0

@@ -4,9 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
-from study.cli.common import Output
-
-EXAMPLE = "study report results --out /tmp/report"
+from study.cli.common import Command, Output
 
 log = logging.getLogger(__name__)
 
@@ -72,3 +70,6 @@ def run(arguments: argparse.Namespace) -> Output:
 
 def _answer(found: object) -> dict[str, str]:
     return {name: getattr(found, name) for name in ("question", "sentence", "floor", "limit")}
+
+
+REPORT = Command("study report results --out /tmp/report", add_arguments, run)
