@@ -79,12 +79,7 @@ def with_titles(sweep: Sweep, choices: Choices) -> Sweep:
         replace(arm, given_title=f"{arm.title} ({arm.name})") if titles[arm.title] > 1 else arm
         for arm in arms
     ]
-    return replace(sweep, arms=[_with_its_control(arm) for arm in arms])
-
-
-def _with_its_control(arm: Arm) -> Arm:
-    control = arm.untrained and replace(arm.untrained, given_title=f"{arm.title}, no pretraining")
-    return replace(arm, untrained=control)
+    return replace(sweep, arms=arms)
 
 
 def _is_named(name: str, typed: str) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from analysis.manifests import Factor
+from analysis.arms import Factor
 
 # A component's title is in the manifest. Those of the first release lack it, and could name only these.
 _FIRST_RELEASE = {
