@@ -22,11 +22,11 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from analysis.errors import StudyError
+from analysis.absent import FILLED_IN as ADDED_SETTINGS  # noqa: F401  # FORWARD
+from analysis.errors import NewerFormat, StudyError
+from analysis.migrations import migrate
 
 FORMAT_VERSION = 1
-# Settings that the first release lacked, with the value that its runs had in effect.
-ADDED_SETTINGS = {"input.length_tries": 8, "input.segments": "together", "masking.shares": "80/10/10"}
 GENERATED = "This text is generated. It shows a mechanism, and is no evidence about language."
 BEST_POSSIBLE = "best-possible"  # on generated text, recorded beside the shortcuts
 
@@ -164,8 +164,9 @@ def _point(given: Any) -> Any:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Record:
-    """A pretraining's `settings` are those of `study.config.identity.canonical`; None does not apply.
+    """What one step was asked to do, and the scores that it gave.
 
+    A pretraining's `settings` are those of `study.config.identity.canonical`; None does not apply.
     Its data appears as hashes: `corpus.digest`, `corpus.tokenizer_digest` and, where pairs heed paragraphs,
     `corpus.paragraph_digest`. A step that scores probe.source has that text's, with `probe.source_digest`
     and `probe.max_length`. A plugin is NAME@HASH, and a component's own version appears once it is above 1.
@@ -196,16 +197,12 @@ class Record:
 
 
 def read_record(path: Path) -> Record:
-    record = parse(Record, read_json(path), stored(path), "record")
-    if "train.tokens" in record.settings:
-        applies = record.settings["train.tokens"] != 0
-        for key, value in ADDED_SETTINGS.items():
-            record.settings.setdefault(key, value if applies else None)
+    record: Record = parse(Record, read_json(path), stored(path), "record")
     return record
 
 
 def parse(kind: Any, content: Any, source: object, what: str) -> Any:
-    """A missing or mistyped field becomes a message that names the file and the field."""
+    """Validate `content` as a `kind`. A missing or mistyped field becomes a message that names it."""
     try:
         return _adapter(kind).validate_python(content)
     except ValidationError as error:
@@ -215,9 +212,8 @@ def parse(kind: Any, content: Any, source: object, what: str) -> Any:
             raise StudyError(f"{source}: this {what} lacks the field '{place}'.") from None
         cause = first["msg"].removeprefix("Value error, ")
         given = "" if first["type"] == "value_error" else f", not {first['input']!r:.60}"
-        raise StudyError(
-            f"{source}: not a valid {what}: {f'{place}: ' * bool(place)}{cause}{given}."
-        ) from None
+        where = f"{place}: " if place else ""
+        raise StudyError(f"{source}: not a valid {what}: {where}{cause}{given}.") from None
 
 
 @cache
@@ -226,10 +222,10 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Any of our versioned JSON files."""
+    """Read any of our versioned JSON files, in today's form."""
     content = parse_json(path)
     check_version(path, content)
-    return dict(content)
+    return migrate(content)
 
 
 def parse_json(path: Path) -> Any:
@@ -246,7 +242,7 @@ def check_version(path: Path, content: Any) -> None:
     if not isinstance(version, int):
         raise StudyError(f"{path} is damaged: it has no format_version, so it is not a record or a manifest.")
     if version > FORMAT_VERSION:
-        raise StudyError(f"{path} has format version {version}, from a newer release. Upgrade to open it.")
+        raise NewerFormat(f"{path} has format version {version}, from a newer release. Upgrade to open it.")
 
 
 def compressed(path: Path) -> Path:

@@ -3,9 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
-from analysis.errors import StudyError
+from analysis.errors import NewerFormat, StudyError
 
-__all__ = ["StudyError", "suggestion"]
+__all__ = ["NewerFormat", "StudyError", "suggestion"]
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -89,7 +89,7 @@ def record_status(path: Path) -> str:
 
 @cache
 def _status(path: Path, modified: int, size: int) -> str:
-    """Planning asks many times, and a record holds thousands of scores."""
+    """A record's status, cached: planning asks many times, and a record holds thousands of scores."""
     return read_record(Path(os.path.relpath(path))).status
 
 
@@ -108,7 +108,7 @@ def find_run(name: str) -> Path | None:
 
 
 def has_weights(folder: Path) -> bool:
-    """A model's description is written last and removed first. Weights that were cut short count as gone."""
+    """Whether a run has a whole model. Its description is written last and removed first."""
     model = folder / "model"
     try:
         json.loads((model / "network.json").read_bytes())
@@ -121,7 +121,7 @@ def has_weights(folder: Path) -> bool:
 
 
 def file_name(name: str) -> str:
-    """A sweep's name is the user's text, which may hold anything."""
+    """A safe file name for the user's text, which may hold anything."""
     return re.sub(r"[^\w.-]+", "-", name).strip("-.")[:100] or "sweep"
 
 
@@ -142,7 +142,7 @@ def _environment() -> dict[str, Any]:
 
 
 def _processor() -> str | None:
-    """Its kernels decide how a run rounds. On Linux, `platform` gives no more than the architecture."""
+    """The processor's model, which decides how a run rounds. On Linux, `platform` does not know it."""
     listing = Path("/proc/cpuinfo")
     named = (
         re.search(r"^model name\s*: (.+)", listing.read_text(), re.MULTILINE) if listing.exists() else None

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from analysis.absent import FILLED_IN
 from analysis.moments import undated
 from analysis.records import FORMAT_VERSION, read_json
 from study import registry
 from study.config.identity import (
     PRETRAINING_SECTIONS,
-    as_first_released,
     canonical,
     components,
     identity,
@@ -36,6 +36,8 @@ SHORTCUTS = RUNS / "shortcuts"
 
 @dataclass(frozen=True)
 class PlannedRun:
+    """One seed of one arm, as planned: a pretraining, and the probes and tasks that score it."""
+
     config: Config
     folder: Path
     pretrain: Step
@@ -87,6 +89,7 @@ class Job:
 
 
 def plan_run(config: Config, corpus: Corpus) -> PlannedRun:
+    """Name a config's run after its settings and data, and list its steps. Nothing is trained."""
     settings = canonical(config) | {
         "corpus.digest": corpus.digest,
         "corpus.tokenizer_digest": corpus.tokenizer_digest,
@@ -95,10 +98,13 @@ def plan_run(config: Config, corpus: Corpus) -> PlannedRun:
     if settings["input.paragraphs"] not in (None, "ignored"):
         settings["corpus.paragraph_digest"] = corpus.paragraph_digest
     settings |= _with_plugin_code(settings, config)
-    pretrain, trained_with = _pretrain_step(settings, config, corpus)
+    settings |= methods(config, corpus)
+    pretrain = _step(
+        "pretrain", "pretrain", settings, config, RUNS, f"{{identity}}-{{code}}/{PRETRAIN_RECORD}"
+    )
     folder, probed = pretrain.path.parent, config.probe.boundaries > 0
     return PlannedRun(
-        trained_with,
+        config,
         folder,
         pretrain,
         probe=probe_step(folder, config, corpus) if probed else None,
@@ -110,21 +116,6 @@ def plan_run(config: Config, corpus: Corpus) -> PlannedRun:
             for name, defining in earlier_probes(config, corpus).items()
         },
     )
-
-
-def _pretrain_step(settings: dict[str, Any], config: Config, corpus: Corpus) -> tuple[Step, Config]:
-    """A run that was finished or begun before its negatives named their method counts, and keeps its own."""
-
-    def made_with(asked: Config) -> Step:
-        pattern = f"{{identity}}-{{code}}/{PRETRAIN_RECORD}"
-        return _step("pretrain", "pretrain", settings | methods(asked, corpus), config, RUNS, pattern)
-
-    def is_begun(step: Step) -> bool:
-        return step.is_done() or any(step.path.with_name("checkpoints").glob("*.ckpt"))
-
-    step, earlier = made_with(config), made_with(first := as_first_released(config))
-    is_earlier = earlier.path != step.path and not is_begun(step) and is_begun(earlier)
-    return (earlier, first) if is_earlier else (step, config)
 
 
 def probe_step(folder: Path, config: Config, corpus: Corpus, name: str = PAIR_PROBE) -> Step:
@@ -157,7 +148,7 @@ def record_task(model_name: str, config: Config, task: str, result: StepResult, 
 
 
 def save_config(run: PlannedRun) -> None:
-    """Unlike a record, this holds paths, so that `study probe RUN` finds the run's corpus again."""
+    """Store a run's settings with their paths, so that `study probe RUN` finds its corpus again."""
     sections = ("scale", "seed", "corpus.", *PRETRAINING_SECTIONS)
     values = {key: value for key, value in values_of(run.config).items() if key.startswith(sections)}
     if run.config.model.init:
@@ -166,17 +157,19 @@ def save_config(run: PlannedRun) -> None:
 
 
 def config_for_model(model_name: str, params: Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
-    """For a run of ours, the settings that it was trained with stand between params.yaml and --set."""
+    """The config for scoring a model. A run's own settings stand between params.yaml and --set."""
     run = find_run(model_name)
     if run is None or not (run / CONFIG_FILE).exists():
         return resolve(params, overrides)
     stored = parse_settings(read_json(run / CONFIG_FILE)["settings"].items(), str(run / CONFIG_FILE))
     # How the run was spread over devices does not matter here, and must not clash with its settings.
     plain = {"runtime.devices": 1, "runtime.nodes": 1, "runtime.accumulate": 0, "model.size": "none"}
-    return resolve(params, plain, stored, overrides)
+    # A setting that the run's file lacks did not exist yet, so today's default is not what it had.
+    return resolve(params, FILLED_IN, plain, stored, overrides)
 
 
 def _step(kind: str, name: str, settings: dict[str, Any], config: Config, folder: Path, pattern: str) -> Step:
+    """The step as today's code does it, or under `runtime.keep_stale` the newest finished one."""
     key = identity(settings)
 
     def made_by(code: str) -> Step:
@@ -193,7 +186,7 @@ def _step(kind: str, name: str, settings: dict[str, Any], config: Config, folder
 
 
 def current_code(kind: str, name: str) -> str:
-    """A plugin's step goes by its source too."""
+    """The version that a step has today. A plugin's task or probe goes by its source too."""
     known = {"task": registry.TASK, "probe": registry.PROBE}.get(kind)
     entry = registry.entries(known).get(undated(name)) if known else None
     return step_version(kind, entry.path if entry and entry.is_plugin else None)
@@ -218,7 +211,7 @@ def _with_plugin_code(settings: Mapping[str, Any], config: Config) -> dict[str, 
 
 
 def _has_weights_of_its_own(entry: registry.Entry, config: Config) -> bool:
-    """Version 1 never trained them, so its runs of such an objective must not count as done."""
+    """Whether a token objective trains parameters beside the network's, which its record says."""
     from study.model.network import Network, shape_of
 
     network = Network(shape_of(config, vocab_size=8), None)
@@ -227,6 +220,7 @@ def _has_weights_of_its_own(entry: registry.Entry, config: Config) -> bool:
 
 
 def _by_content(name: str) -> str:
+    """A model's name without any path: its run, a hash of its folder, or its name on the Hub."""
     if run := name and find_run(name):
         return f"run {run.resolve().name}"
     return f"folder with content {file_digest(Path(name))}" if name and Path(name).is_dir() else name

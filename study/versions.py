@@ -8,19 +8,14 @@ import ast
 import contextlib
 import hashlib
 import importlib.util
-import logging
-import lzma
 import os
-from collections.abc import Iterable, Iterator
-from functools import cache, lru_cache
+from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
-from analysis.records import FORMAT_VERSION, read_json, stored_bytes
 from study.errors import StudyError
-from study.files.atomic import write_json
-from study.records import PRETRAIN_RECORD, RUNS
 
-# Any new word will do as the next version. These began as hashes of the source.
+# Any new word will do as the next version.
 VERSIONS = {
     "corpus": "756264c566a60f686c35f7d7e9e0917e6e645091e10c0dec59310400ec6006f0",
     "pretrain": "d82c0dea",
@@ -28,28 +23,21 @@ VERSIONS = {
     "shortcuts": "c4317884",
     "task": "030fa956",
 }
-ADOPTED = RUNS / "plugins.json"
-_PACKAGE = Path(__file__).parent
+ADOPTED = Path("runs/plugins.json")  # FORWARD
 _NOT_SOURCE = ("runs", "corpora", "report", "site-packages")
 
-log = logging.getLogger(__name__)
 
-
-def plugin_hash(path: Path, start: bytes = b"") -> str:
-    """Comments, docstrings and layout are no part of it."""
-    alone, whole = _hash([path], start), _hash(workspace_sources(path), start)
-    return alone if whole == alone or _is_adopted(path, alone, whole) else whole
+def plugin_hash(path: Path, salt: str = "") -> str:
+    """A hash of a plugin and what it imports from the workspace, without comments, docstrings or layout."""
+    running = hashlib.sha256(salt.encode())
+    for source in workspace_sources(path):
+        running.update(_spell(_tree(source, source.read_bytes())).encode())
+    return running.hexdigest()[:8]
 
 
 def step_version(step: str, plugin: Path | None = None) -> str:
-    return plugin_hash(plugin, _start(step, VERSIONS[step])) if plugin else VERSIONS[step]
-
-
-@cache
-def _start(step: str, version: str) -> bytes:
-    """Stored fine-tunings are named by a hash that ran over the first version's source, then the plugin's."""
-    source = _PACKAGE / f"{step}-{version}.xz"
-    return lzma.decompress(source.read_bytes()) if source.exists() else version.encode()
+    """The `code` in a record's name."""
+    return plugin_hash(plugin, VERSIONS[step]) if plugin else VERSIONS[step]
 
 
 def workspace_sources(plugin: Path) -> list[Path]:
@@ -71,7 +59,7 @@ def _imports(tree: ast.AST) -> Iterator[str]:
 
 
 def _files_of(module: str, folder: Path) -> Iterator[Path]:
-    """`a.b.c` may be the module c, or a name in b. Either way the packages above it run too."""
+    """The workspace's files that importing `a.b.c` may run: its packages, and c if it is a module."""
     parts, level = module.lstrip(".").split("."), len(module) - len(module.lstrip("."))
     for root in [folder.joinpath(*[".."] * (level - 1))] if level else _roots(parts[0], folder):
         for depth in range(1, len(parts) + 1):
@@ -104,31 +92,6 @@ def _workspace_folders() -> Iterator[Path]:
     for folder, below, _ in os.walk("."):
         below[:] = sorted(name for name in below if name[0] != "." and name not in _NOT_SOURCE)
         yield Path(folder)
-
-
-def _is_adopted(path: Path, alone: str, whole: str) -> bool:
-    """Version 1 named runs after the plugin's file alone. They stay done until what it imports changes."""
-    adopted = read_json(ADOPTED)["imports"] if ADOPTED.exists() else {}
-    if alone not in adopted and RUNS.is_dir():
-        adopted[alone] = whole if _names_runs(alone) else ""
-        if adopted[alone]:
-            log.warning("%s: its runs are taken to have imported the files that it does now.", path)
-        with contextlib.suppress(OSError):  # a copy that is only read needs no memory
-            write_json(ADOPTED, {"format_version": FORMAT_VERSION, "imports": adopted}, indent=1)
-    return bool(adopted.get(alone) == whole)
-
-
-def _names_runs(hashed: str) -> bool:
-    pretrainings = (path.with_name(PRETRAIN_RECORD) for path in RUNS.glob(f"*/{PRETRAIN_RECORD}*"))
-    mark = f'@{hashed}"'.encode()
-    return any(RUNS.glob(f"*/task-*-{hashed}.json*")) or any(mark in stored_bytes(p) for p in pretrainings)
-
-
-def _hash(files: Iterable[Path], start: bytes) -> str:
-    running = hashlib.sha256(start)
-    for path in files:
-        running.update(_spell(_tree(path, path.read_bytes())).encode())
-    return running.hexdigest()[:8]
 
 
 @lru_cache(maxsize=256)

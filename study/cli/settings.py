@@ -3,13 +3,11 @@
 import argparse
 import textwrap
 
-from study.cli.common import Output, add_settings, config_from
+from study.cli.common import Command, Output, add_settings, config_from
 from study.config.fields import about, spelling
 from study.config.reference import every_field
 from study.config.schema import values_of
 from study.errors import StudyError, suggestion
-
-EXAMPLE = "study settings masking"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,9 +34,12 @@ def run(arguments: argparse.Namespace) -> Output:
     lines = []
     for each in listed:
         value = ", ".join(each["value"]) if isinstance(each["value"], tuple) else each["value"]
-        takes = f" Takes {', '.join(each['choices'])}." * bool(each["choices"])
+        takes = f" Takes {', '.join(each['choices'])}." if each["choices"] else ""
         lines += [
             f"{each['setting']} = {value}",
             *textwrap.wrap(each["help"] + takes, 96, initial_indent="    ", subsequent_indent="    "),
         ]
     return Output("\n".join(lines), listed)
+
+
+SETTINGS = Command("study settings masking", add_arguments, run)

@@ -46,11 +46,7 @@ def setting(
     maximum: float | None = None,
     read: Callable[[str, Any], Any] | None = None,
 ) -> Any:
-    """Declare a setting of type bool, int, float, str or tuple[str, ...].
-
-    In this package, `default` must never change once released: identities leave out settings that hold it,
-    which is how a setting added later leaves old identities alone.
-    """
+    """Declare a setting of type bool, int, float, str or tuple[str, ...]."""
     return dataclasses.field(
         default=default, metadata={"about": About(help, choices, minimum, maximum, read)}
     )

@@ -4,25 +4,25 @@ import hashlib
 import json
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
+from analysis.absent import FILLED_IN, goes_without_saying
 from study import registry
 from study.config.rules import SHAPE_SETTINGS, is_paired, is_plain, pair_objective
-from study.config.schema import FIELDS, Config, field_of, is_components_own, values_of
+from study.config.schema import FIELDS, Config, component_of, is_components_own, values_of
+from study.records import digest
 
 PRETRAINING_SECTIONS = ("input.", "masking.", "objective.", "model.", "train.", "negatives.", "formats.")
 _DEFINE_AN_UNTRAINED_RUN = {
     *SHAPE_SETTINGS,
     *("seed", "model.dropout", "model.init", "input.max_length", "train.tokens", "train.cloze_rows"),
 }
-_SPELT_OUT = ("objective.pair", "model.size")  # the canonical form holds what they stand for
 
 log = logging.getLogger(__name__)
 
 
 def components(config: Config) -> list[registry.Entry]:
-    """Those that a pretraining uses."""
+    """The objectives, format and negatives that a pretraining uses."""
     if not config.train.tokens:
         return []
     rows, pair = config.input, pair_objective(config)
@@ -33,7 +33,7 @@ def components(config: Config) -> list[registry.Entry]:
 
 
 def scoring_components(config: Config) -> list[registry.Entry]:
-    """Those that a run's probes and tasks use."""
+    """The probes, their negatives and the tasks that score a run."""
     named = [(registry.NEGATIVE, kind) for kind in config.probe.negatives if config.probe.boundaries]
     named += [(registry.PROBE, name) for name in config.probe.also]
     named += [
@@ -42,13 +42,28 @@ def scoring_components(config: Config) -> list[registry.Entry]:
     return [registry.get(kind, name) for kind, name in named]
 
 
+def applying_settings(config: Config) -> dict[str, Any]:
+    """The values of a run's settings, without those that its format or its components have no use for."""
+    pretraining = canonical(config)
+    found = {
+        key: value
+        for key, value in values_of(config).items()
+        if not is_components_own(key) and (key not in pretraining or pretraining[key] is not None)
+    }
+    for entry in scoring_components(config):
+        idle = entry.declared.training_only if entry.kind is registry.NEGATIVE else ()
+        own = entry.values(config.components)
+        found |= {key: value for key, value in own.items() if key.rpartition(".")[2] not in idle}
+    return found | {key: value for key, value in pretraining.items() if value is not None}
+
+
 def warn_of_unused(given: Iterable[str], configs: Sequence[Config], sweep: str = "") -> None:
-    """`given` are settings that someone gave for these very runs, and not for the whole workspace."""
-    used = {key for config in configs for key, value in canonical(config).items() if value is not None}
-    used |= {key for config in configs for entry in scoring_components(config) for key in entry.fields}
+    """Name each setting that was given for these very runs, and that applies to none of them."""
+    if not any(config.train.tokens for config in configs):
+        return
+    used = {key for config in configs for key in applying_settings(config)}
     for key in given:
-        could = is_components_own(key) or (key.startswith(PRETRAINING_SECTIONS) and key not in _SPELT_OUT)
-        if could and key not in used and any(config.train.tokens for config in configs):
+        if key not in used and (is_components_own(key) or key.startswith(PRETRAINING_SECTIONS)):
             runs = f"any arm of {sweep}" if sweep else "this run"
             log.warning("%s does not apply to %s, so it changes nothing.", key, runs)
 
@@ -63,12 +78,9 @@ def canonical(config: Config) -> dict[str, Any]:
         k: v for k, v in values_of(config).items() if k in FIELDS and k.startswith(PRETRAINING_SECTIONS)
     }
     rows, pair, paired = config.input, pair_objective(config), is_paired(config.input.format)
-    name = values.pop("objective.pair")
-    del values["model.size"]
-    values |= {
-        "objective.pair_loss": bool(pair) and (pair is None or is_plain(pair) or name),
-        "seed": config.seed,
-    }
+    del values["objective.pair"], values["model.size"]
+    values["objective.pair_loss"] = pair is not None and (is_plain(pair) or pair.name)
+    values["seed"] = config.seed
     for entry in components(config):
         values |= entry.values(config.components)
     swaps = [registry.get(registry.NEGATIVE, kind).declared.swaps for kind in rows.kinds]
@@ -98,24 +110,10 @@ def methods(config: Config, corpus: Any) -> dict[str, Any]:
     """What a pretraining's record says in place of its negatives' own settings, once the corpus is known."""
     return {
         f"{entry.kind.section}.{entry.name}.{name}": value
-        for entry in _drawn_from(config)
+        for entry in components(config)
+        if entry.kind is registry.NEGATIVE and entry.name in config.input.kinds
         for name, value in entry.declared.recorded_on(corpus, entry.settings(config.components)).items()
     }
-
-
-def as_first_released(config: Config) -> Config:
-    """The settings that repeat a run from before its negatives named their method."""
-    first = {
-        f"{entry.kind.section}.{entry.name}.{name}": value
-        for entry in _drawn_from(config)
-        for name, value in entry.declared.as_first_released.items()
-    }
-    return replace(config, components={**config.components, **first})
-
-
-def _drawn_from(config: Config) -> list[registry.Entry]:
-    used = components(config)
-    return [entry for entry in used if entry.kind is registry.NEGATIVE and entry.name in config.input.kinds]
 
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
@@ -126,13 +124,29 @@ def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str
 
 
 def identity(settings: Mapping[str, Any]) -> str:
-    """A hash of the settings that apply and are not at their default."""
+    """A hash of the settings that apply, without those whose absence would mean the same."""
     telling = {
-        key: value for key, value in settings.items() if value is not None and not _is_default(key, value)
+        key: value for key, value in settings.items() if value is not None and not _is_implied(key, value)
     }
     return hashlib.sha256(json.dumps(telling, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def _is_default(key: str, value: Any) -> bool:
-    field = field_of(key)
-    return field is not None and (tuple(value) if isinstance(value, list) else value) == field.default
+def _is_implied(key: str, value: Any) -> bool:
+    """Whether a name can do without this value. A plugin's defaults are in the hash of its source."""
+    entry = component_of(key) if is_components_own(key) else None
+    if entry and entry.is_plugin and key in entry.fields:
+        return bool(entry.fields[key].default == (tuple(value) if isinstance(value, list) else value))
+    return goes_without_saying(key, value)
+
+
+def comparison_identity(arms: Iterable[Mapping[str, Any]]) -> str:
+    """A hash of the recorded settings of each arm's pretraining, which no seed or new setting changes."""
+    return digest(
+        {
+            key: value
+            for key, value in settings.items()
+            if key not in FILLED_IN or value not in (None, FILLED_IN[key])
+        }
+        | {"seed": None}
+        for settings in arms
+    )

@@ -8,7 +8,7 @@ from typing import Any
 from study import registry
 from study.config.fields import about, parse_value, spelling
 from study.config.rules import check, complete
-from study.config.scales import SCALES
+from study.config.scales import defaults_of
 from study.config.schema import FIELDS, SECTIONS, TASK_FIELDS, Config, build, field_of, flatten
 from study.errors import StudyError, suggestion
 
@@ -24,6 +24,7 @@ def parse_setting(given_key: object, given: Any) -> tuple[str, Any]:
 
 
 def parse_key(given: object) -> str:
+    """A setting's proper name, however its case and hyphens were typed."""
     parts = [spelling(part).replace("-", "_") for part in str(given).split(".")]
     known = list(FIELDS)
     if len(parts) == 3:
@@ -43,7 +44,7 @@ def parse_key(given: object) -> str:
 
 
 def _own_settings(given: str, parts: Sequence[str]) -> list[str]:
-    """Those of the component that a key names, even under another section."""
+    """The settings of the component that a key names, even if it names the wrong section."""
     named = [
         e for kind in registry.KINDS for e in registry.entries(kind).values() if spelling(e.name) == parts[1]
     ]
@@ -82,8 +83,9 @@ def read_params() -> dict[str, Any]:
 
 
 def _is_left_open(key: str, value: Any) -> bool:
-    """`default` lists a setting, for `dvc exp run -S`, and does not give it. Free text may be that word."""
+    """Whether a value is the word `default`, which lists a setting for `dvc exp run -S` and gives none."""
     field = FIELDS.get(key)
+    # Free text may be that very word.
     is_text = field is None or (isinstance(field.default, str) and not about(field).choices)
     return value == "default" and not is_text
 
@@ -100,8 +102,8 @@ def read_overrides(assignments: Sequence[str]) -> dict[str, Any]:
 
 
 def resolve(*layers: Mapping[str, Any]) -> Config:
-    """Parsed values, later layers over earlier ones, over the scale's defaults."""
+    """The checked Config from layers of parsed values: later ones over earlier ones, over the defaults."""
     given = {key: value for layer in layers for key, value in layer.items()}
-    config = build(complete(SCALES[given.get("scale", "demo")], given))
+    config = build(complete(given.get("defaults") or defaults_of(given.get("scale", "demo")), given))
     check(config)
     return config

@@ -1,12 +1,12 @@
 """How settings depend on one another: what follows from what, and what cannot go together."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from study import registry
-from study.config.passes import fewest_passes, is_grouped, rows_in_a_set
+from study.config.micro_batches import fewest_micro_batches, is_grouped, micro_batches, rows_in_a_set
 from study.config.pretraining import EVERY_BOUNDARY, NONE, InputSettings
-from study.config.scales import CONTINUED_PRETRAINING, GROUPS_ACROSS_ROWS, SIZE_SETTINGS, SIZES
+from study.config.scales import SIZE_SETTINGS, SIZES, Defaults
 from study.config.schema import FIELDS, Config, ProbeSettings
 from study.errors import StudyError
 from study.records import find_run, has_weights
@@ -49,17 +49,21 @@ def boundaries_for(kinds: Iterable[str]) -> str:
     return "+".join(sorted(limits)) or EVERY_BOUNDARY
 
 
-def shared_by(negatives: Iterable[str]) -> dict[str, Any]:
+def shared_by(negatives: Iterable[str], probed: Iterable[str] = ProbeSettings.negatives) -> dict[str, Any]:
     """What runs on these negatives need in order to be compared: their boundaries, and a probe of each."""
     kinds = [kind for each in negatives for kind in InputSettings(negatives=each).kinds]
-    probed = tuple(dict.fromkeys([*ProbeSettings.negatives, *kinds]))
-    return {"input.boundaries": boundaries_for(kinds), "probe.negatives": probed}
+    return {
+        "input.boundaries": boundaries_for(kinds),
+        "probe.negatives": tuple(dict.fromkeys([*probed, *kinds])),
+    }
 
 
-def complete(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def complete(defaults: Defaults, given: Mapping[str, Any]) -> dict[str, Any]:
     """Fill in what follows from the given values, so that equal runs get equal settings."""
-    values: dict[str, Any] = {key: field.default for key, field in FIELDS.items()} | dict(defaults)
-    values |= _continued(given) | _sized(given) | dict(given)
+    values: dict[str, Any] = {key: field.default for key, field in FIELDS.items()} | {**defaults.settings}
+    if given.get("model.init") and not find_run(given["model.init"]):  # a run of ours keeps our rates
+        values |= defaults.continued
+    values |= _sized(given) | dict(given)
     if not is_paired(values["input.format"]):
         if given.get("objective.pair", NONE) != NONE:
             raise StudyError(
@@ -68,16 +72,10 @@ def complete(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str,
             )
         values["objective.pair"] = NONE
     if values["objective.pair"] != NONE:
-        values |= _following_the_pair_objective(values, given)
-    values = (
-        values
-        | (needed := shared_by([values["input.negatives"]]))
-        | {k: given[k] for k in needed if k in given}
-    )
-    if not {*needed["input.boundaries"].split("+")} <= {
-        EVERY_BOUNDARY,
-        *values["input.boundaries"].split("+"),
-    }:
+        values |= _following_the_pair_objective(values, given, defaults)
+    needed = shared_by([values["input.negatives"]], values["probe.negatives"])
+    values |= {key: value for key, value in needed.items() if key not in given}
+    if {*needed["input.boundaries"].split("+")} - {EVERY_BOUNDARY, *values["input.boundaries"].split("+")}:
         raise StudyError(
             f"input.negatives={values['input.negatives']} needs "
             f"input.boundaries={needed['input.boundaries']}."
@@ -91,7 +89,7 @@ def complete(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str,
     if not values["train.tokens"]:
         values |= {"objective.token": "mlm", "objective.pair": NONE}
     if not values["runtime.accumulate"]:
-        values["runtime.accumulate"] = fewest_passes(values)
+        values["runtime.accumulate"] = fewest_micro_batches(values)
     elif "runtime.tokens_per_pass" not in given:
         values["runtime.tokens_per_pass"] = 0
     return values
@@ -106,14 +104,8 @@ def tokenizer_of(init: str) -> str:
     return str(run / "model" / "tokenizer") if run else init
 
 
-def _continued(given: Mapping[str, Any]) -> dict[str, Any]:
-    """A run of ours goes on at the rates that suit our own encoders."""
-    return (
-        dict(CONTINUED_PRETRAINING) if given.get("model.init") and not find_run(given["model.init"]) else {}
-    )
-
-
 def _sized(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The depth, width and heads that `model.size` stands for."""
     size = given.get("model.size", NONE)
     if size == NONE:
         return {}
@@ -129,18 +121,21 @@ def _sized(given: Mapping[str, Any]) -> dict[str, Any]:
     return shape
 
 
-def _following_the_pair_objective(values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def _following_the_pair_objective(
+    values: Mapping[str, Any], given: Mapping[str, Any], defaults: Defaults
+) -> dict[str, Any]:
+    """The settings that the pair objective brings with it."""
     pair = registry.get(registry.PAIR, values["objective.pair"])
     required = required_by(pair)
     for key, value in required.items():
         if given.get(key, value) != value:
-            other = " Use objective.pair=nsp with that kind of negative." * is_plain(pair)
+            other = " Use objective.pair=nsp with that kind of negative." if is_plain(pair) else ""
             raise StudyError(
                 f"objective.pair={pair.name} means {key}={value}, which contradicts "
                 f"{key}={given[key]}.{other}"
             )
-    if pair.declared.across_rows and "train.pair_groups" not in given:
-        required["train.pair_groups"] = GROUPS_ACROSS_ROWS[values["scale"]]
+    if pair.declared.across_rows:
+        required |= {key: value for key, value in defaults.across_rows.items() if key not in given}
     if is_plain(pair) and not required:
         for other_pair in filter(is_plain, registry.built_in(registry.PAIR).values()):
             if required_by(other_pair) == {"input.negatives": values["input.negatives"]}:
@@ -149,39 +144,60 @@ def _following_the_pair_objective(values: Mapping[str, Any], given: Mapping[str,
 
 
 def check(config: Config) -> None:
-    """Raise once, with every problem."""
-    model, train, runtime, rows = config.model, config.train, config.runtime, config.input
-    token, pair = registry.get(registry.TOKEN, config.objective.token), pair_objective(config)
-    parts, paired = runtime.devices * runtime.nodes * runtime.accumulate, is_paired(rows.format)
-    grouped = is_grouped(config.objective.pair, model.pair_head)
-    reads_cls = bool(pair and pair.declared.has_standard_head() and model.pair_head == "cls")
+    """Refuse settings that cannot go together, naming every problem at once."""
+    if problems := [*_encoder_problems(config), *_step_problems(config), *_pair_problems(config)]:
+        raise StudyError(" ".join(problems))
+
+
+def _encoder_problems(config: Config) -> Iterator[str]:
+    model = config.model
+    if model.hidden_size % model.heads:
+        yield f"model.heads={model.heads} does not divide model.hidden_size={model.hidden_size}."
+    if model.shape == "compact" and model.hidden_size // model.heads % 2:
+        yield "model.shape=compact needs model.hidden_size / model.heads to be even, for rotary positions."
+
+
+def _step_problems(config: Config) -> Iterator[str]:
+    train, rows, pair = config.train, config.input, pair_objective(config)
+    parts, grouped = micro_batches(config), is_grouped(config.objective.pair, config.model.pair_head)
     rows_wanted = rows_in_a_set(rows.format, rows.negatives) * (train.pair_groups if grouped else parts)
-    in_groups = "model.pair_head=segments standardises" if pair and pair.declared.has_standard_head() else ""
-    problems = {
-        f"model.heads={model.heads} does not divide model.hidden_size={model.hidden_size}.": (
-            model.hidden_size % model.heads
-        ),
-        "model.shape=compact needs model.hidden_size / model.heads to be even, for rotary positions.": (
-            model.shape == "compact" and model.hidden_size // model.heads % 2
-        ),
-        f"train.tokens_per_step={train.tokens_per_step} must hold at least {rows_wanted} rows of "
-        f"input.max_length={rows.max_length}.": train.tokens_per_step < rows_wanted * rows.max_length,
-        f"{in_groups or f'objective.pair={config.objective.pair} works'} over train.pair_groups="
-        f"{train.pair_groups} fixed parts of a step, which {parts} devices and accumulation steps cannot "
-        f"share. Set train.pair_groups={parts} for every "
-        f"arm{', or use model.pair_head=cls' * bool(in_groups)}.": (grouped and train.pair_groups % parts),
-        f"input.paragraphs={rows.paragraphs} needs input.construction=controlled, since the papers' "
-        "code ignores paragraphs.": rows.paragraphs != "ignored" and rows.construction == "faithful",
-        f"input.negatives={rows.negatives} needs input.construction=controlled, since the papers' code has "
-        "one kind of false pair.": paired and len(rows.kinds) != 1 and rows.construction == "faithful",
-        f"objective.pair={config.objective.pair} has two classes, so it takes one kind of negative, not "
-        f"input.negatives={rows.negatives}.": pair and is_plain(pair) and len(rows.kinds) != 1,
-        "model.pair_head=cls reads [CLS], which here never sees B. Use model.pair_head=segments.": (
-            reads_cls and (rows.segments == "apart" or token.declared.causal)
-        ),
-        f"train.warmup={train.warmup} and train.decay={train.decay} add up to more than the run.": (
-            train.warmup + train.decay > 1 + 1e-9
-        ),
-    }
-    if found := [message for message, holds in problems.items() if holds]:
-        raise StudyError(" ".join(found))
+    if train.tokens_per_step < rows_wanted * rows.max_length:
+        yield (
+            f"train.tokens_per_step={train.tokens_per_step} must hold at least {rows_wanted} rows of "
+            f"input.max_length={rows.max_length}."
+        )
+    if pair and grouped and train.pair_groups % parts:
+        if pair.declared.has_standard_head():
+            cause, otherwise = "model.pair_head=segments standardises", ", or use model.pair_head=cls"
+        else:
+            cause, otherwise = f"objective.pair={pair.name} works", ""
+        yield (
+            f"{cause} over train.pair_groups={train.pair_groups} fixed parts of a step, which {parts} "
+            f"devices and accumulation steps cannot share. Set train.pair_groups={parts} for every "
+            f"arm{otherwise}."
+        )
+    if train.warmup + train.decay > 1 + 1e-9:
+        yield f"train.warmup={train.warmup} and train.decay={train.decay} add up to more than the run."
+
+
+def _pair_problems(config: Config) -> Iterator[str]:
+    rows, pair = config.input, pair_objective(config)
+    if rows.construction == "faithful" and rows.paragraphs != "ignored":
+        yield (
+            f"input.paragraphs={rows.paragraphs} needs input.construction=controlled, since the papers' "
+            "code ignores paragraphs."
+        )
+    if rows.construction == "faithful" and is_paired(rows.format) and len(rows.kinds) != 1:
+        yield (
+            f"input.negatives={rows.negatives} needs input.construction=controlled, since the papers' code "
+            "has one kind of false pair."
+        )
+    if pair and is_plain(pair) and len(rows.kinds) != 1:
+        yield (
+            f"objective.pair={pair.name} has two classes, so it takes one kind of negative, not "
+            f"input.negatives={rows.negatives}."
+        )
+    causal = registry.get(registry.TOKEN, config.objective.token).declared.causal
+    reads_cls = pair and pair.declared.has_standard_head() and config.model.pair_head == "cls"
+    if reads_cls and (rows.segments == "apart" or causal):
+        yield "model.pair_head=cls reads [CLS], which here never sees B. Use model.pair_head=segments."

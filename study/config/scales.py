@@ -1,5 +1,7 @@
-"""The three scales, as differences from the schema's defaults, and the sizes of an encoder."""
+"""The defaults of the three scales, as differences from the schema's, and the sizes of an encoder."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 PAPER_TASKS = ("sst2", "mnli", "squad1", "squad2", "race")
@@ -43,9 +45,6 @@ SCALES: dict[str, dict[str, Any]] = {
     },
 }
 
-# The groups of a loss across rows, unless set. A pass holds whole groups, so a large step needs several.
-GROUPS_ACROSS_ROWS = {"demo": 1, "small": 1, "base": 8}
-
 # The rungs of `model.size`, from the demo's encoder to BERT-base's. They are the same at every scale.
 SIZE_SETTINGS = ("model.layers", "model.hidden_size", "model.heads")
 SIZES = {"xs": (2, 64, 2), "s": (4, 128, 4), "m": (6, 256, 8), "l": (8, 512, 8), "xl": (12, 768, 12)}
@@ -85,5 +84,23 @@ _PAPER_RECIPES: dict[str, dict[str, float]] = {
 _PAPER_RECIPES["mnli-mismatched"] = _PAPER_RECIPES["mnli"]
 TASK_RECIPES = {"demo": _SMALL_RECIPES, "small": _SMALL_RECIPES, "base": _PAPER_RECIPES}
 
-# With model.init, at any scale: the rates that suit a random start would erase what the checkpoint knows.
-CONTINUED_PRETRAINING = {"train.optimizer": "adamw", "train.learning_rate": 1e-4}
+
+@dataclass(frozen=True)
+class Defaults:
+    """What a run gets where nobody says otherwise."""
+
+    settings: Mapping[str, Any]  # over the schema's
+    continued: Mapping[str, Any]  # where model.init names a checkpoint from elsewhere
+    across_rows: Mapping[str, Any]  # where the pair loss compares rows with one another
+    recipes: Mapping[str, Mapping[str, float]]  # by task
+
+
+def defaults_of(scale: str) -> Defaults:
+    return Defaults(
+        SCALES[scale],
+        # The rates that suit a random start would erase what the checkpoint knows.
+        continued={"train.optimizer": "adamw", "train.learning_rate": 1e-4},
+        # A micro-batch holds whole groups, so a large step needs several.
+        across_rows={"train.pair_groups": 8 if scale == "base" else 1},
+        recipes=TASK_RECIPES[scale],
+    )

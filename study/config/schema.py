@@ -23,6 +23,7 @@ from study.config.pretraining import (
     names_of,
     read_moments,
 )
+from study.config.scales import Defaults, defaults_of
 from study.errors import StudyError, suggestion
 
 PAIR_PROBE = "pairs"  # every run gets it, unless probe.boundaries is 0
@@ -228,7 +229,14 @@ class Config:
     wandb: WandbSettings = field(default_factory=WandbSettings)
     tasks: Mapping[str, TaskSettings] = field(default_factory=dict)
     components: Mapping[str, Any] = field(default_factory=dict)  # their own settings, by their full names
-    peers: tuple[Peer, ...] = ()  # no setting: a sweep fills it in
+    # No settings: a sweep fills them in.
+    peers: tuple[Peer, ...] = ()
+    defaults: Defaults | None = None  # those that it was launched with, if any has moved since
+
+    @property
+    def recipes(self) -> Mapping[str, Mapping[str, float]]:
+        """The default fine-tuning recipes, by task; "*" is every task."""
+        return (self.defaults or defaults_of(self.scale)).recipes
 
 
 SECTIONS: dict[str, Any] = {
@@ -244,6 +252,7 @@ TASK_FIELDS = {entry.name: entry for entry in dataclasses.fields(TaskSettings)}
 
 
 def is_components_own(key: str) -> bool:
+    """Whether a key has the form `SECTION.NAME.KEY` of one component's own setting."""
     section, *rest = key.split(".")
     return len(rest) == 2 and not (section == "tasks" and rest[1] in TASK_FIELDS)
 
@@ -256,6 +265,7 @@ def component_of(key: str) -> registry.Entry | None:
 
 
 def field_of(key: str) -> dataclasses.Field[Any] | None:
+    """The declaration of a setting, or None if there is no such setting."""
     if not is_components_own(key):
         return TASK_FIELDS[key.split(".")[2]] if key.count(".") == 2 else FIELDS.get(key)
     return entry.fields.get(key) if (entry := component_of(key)) else None
@@ -290,8 +300,10 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> list[tuple[str, Any]]:
 
 def values_of(config: Config) -> dict[str, Any]:
     """Every setting by its dotted name; `build` is the inverse."""
-    pairs = flatten(dataclasses.asdict(config))
-    return {key.removeprefix("components."): value for key, value in pairs if key != "peers"}
+    sections = {name: vars(getattr(config, name)) for name in SECTIONS}
+    tasks = {name: vars(settings) for name, settings in config.tasks.items()}
+    general = {key: getattr(config, key) for key in FIELDS if "." not in key}
+    return dict(flatten({**general, **sections, "tasks": tasks, **config.components}))
 
 
 def peers_among(configs: Sequence[Config]) -> dict[str, Any]:

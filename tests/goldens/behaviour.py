@@ -15,16 +15,12 @@ from pathlib import Path
 
 import numpy as np
 
-from study import registry
-from study.config.resolve import resolve
-from study.config.schema import values_of
 from study.corpus.prepare import prepare
 from study.formats.batches import Batches
 from study.model.loading import load_run
 from study.probes.pair_heads import probe
 from study.probes.pair_sets import probe_pairs
 from study.probes.shortcuts import shortcuts
-from study.tasks.catalog import recipe_for
 from study.tasks.finetune import finetune
 from study.training.pretrain import build_objective, pretrain
 from tests.synthetic import documents, write_corpus
@@ -156,18 +152,6 @@ def store(config, corpus):
     ]
 
 
-def defaults(scale):
-    config = resolve({"scale": scale})
-    defining = ("corpus.", "input.", "masking.", "objective.", "model.", "train.", "probe.", "finetune.")
-    found = {key: value for key, value in values_of(config).items() if key.startswith(defining)}
-    for kind in registry.KINDS:
-        for entry in registry.built_in(kind).values():
-            found |= entry.values({})
-    for task in TASKS:
-        found |= {f"tasks.{task}.{name}": value for name, value in vars(recipe_for(config, task)).items()}
-    return {key: json.dumps(value) for key, value in found.items()}
-
-
 CASES = {
     "corpus": [(store, "corpus.cased=false"), (store, "corpus.cased=true corpus.max_documents=50")],
     "pretrain": [*itertools.product([batches], BATCHES), *itertools.product([curve], CURVES)],
@@ -212,8 +196,6 @@ def main():
         for step in CASES:
             known, wanted = stored(step), observers(step, source, Path("corpora"))
             write(step, known | {case: observe() for case, observe in wanted.items() if case not in known})
-    now = {f"{scale}: {key}": v for scale in ("demo", "small", "base") for key, v in defaults(scale).items()}
-    write("defaults", now | stored("defaults"))
 
 
 if __name__ == "__main__":

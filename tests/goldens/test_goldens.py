@@ -37,15 +37,6 @@ def test_a_step_behaves_as_its_version_did(step, tiny_settings, tiny_corpus):
         )
 
 
-def test_no_default_has_moved():
-    scales = {scale: behaviour.defaults(scale) for scale in ("demo", "small", "base")}
-    now = {f"{scale}: {key}": value for scale, values in scales.items() for key, value in values.items()}
-    assert now == behaviour.stored("defaults"), (
-        "Identities leave out a setting at its default, so a released default cannot change: put the new "
-        "value in params.yaml. `python -m tests.goldens.behaviour` records a new setting."
-    )
-
-
 def published(path):
     return json.loads(gzip.decompress((PUBLISHED / f"{path}.gz").read_bytes()))
 

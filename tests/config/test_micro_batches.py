@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from study.config.passes import how_to_shrink_a_pass
+from study.config.micro_batches import out_of_memory_advice
 from study.runs import config_for_model
 from study.tasks.rows import Item, Row
 from study.tasks.training import passes_for
@@ -81,4 +81,4 @@ def test_a_finished_run_is_fine_tuned_in_passes_that_fit():
     ],
 )
 def test_the_advice_names_the_setting_that_would_help(settings, advice):
-    assert advice in how_to_shrink_a_pass(make_config(BASE | settings))
+    assert advice in out_of_memory_advice(make_config(BASE | settings))
