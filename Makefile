@@ -2,7 +2,7 @@ PYTHON ?= python3
 # DVC runs each stage through the shell, which has to find this environment's `study`.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: install report test test-all lint docs gpu-check
+.PHONY: install report test test-slow test-all lint docs gpu-check
 
 install: .venv/.installed
 
@@ -21,8 +21,10 @@ report: install
 test: install
 	.venv/bin/pytest --numprocesses 3 --dist loadfile -m "not slow"
 
-test-all: install
-	.venv/bin/pytest --numprocesses 3 --dist loadfile
+test-slow: install
+	.venv/bin/pytest --numprocesses 3 --dist loadfile -m slow
+
+test-all: test test-slow
 
 # It installs nothing, since a GPU host may have no network. Without .venv it takes the host's Python.
 gpu-check:
