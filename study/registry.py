@@ -12,7 +12,7 @@ import importlib.util
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -53,6 +53,7 @@ FORMAT = Kind("format", "formats", "FORMAT", "study.formats.rows.Format", "forma
 PROBE = Kind("probe", "probes", "PROBE", "study.probes.base.Probe", "probes")
 TASK = Kind("task", "tasks", "TASK", "study.tasks.base.Task", "tasks")
 KINDS = (TOKEN, PAIR, NEGATIVE, FORMAT, PROBE, TASK)
+_STATED_BY_A_METHOD = {PAIR: {"has_own_head": "make_head"}, NEGATIVE: {"limits_boundaries": "usable"}}
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,11 @@ class Entry:
     def title(self) -> str:
         """A title that it only inherits would name another component."""
         return str(vars(self.declared).get("title") or self.name)
+
+    @property
+    def plain(self) -> bool:
+        """Whether it is NSP or SOP itself. A plugin that builds on either is an objective of its own."""
+        return not self.is_plugin and bool(self.declared.plain)
 
     @property
     def recorded_name(self) -> str:
@@ -198,7 +204,19 @@ def _load_plugin(entry: Entry, files: tuple[tuple[Path, bytes], ...]) -> Any:
     if kind.base not in bases:
         other = next((f" End it with `{each.variable} = ...`." for each in KINDS if each.base in bases), "")
         raise StudyError(f"{entry.path}: its {kind.variable} must be a subclass of {kind.base}.{other}")
+    _declare_for(found, kind, found.__mro__[: bases.index(kind.base)])
     return found
+
+
+def _declare_for(plugin: type, kind: Kind, classes: Iterable[type]) -> None:
+    """Set the facts that a plugin states by defining a method, in its own `classes`.
+
+    These facts are part of its runs' names, so they are needed before there is a corpus to try it on.
+    """
+    for fact, method in _STATED_BY_A_METHOD.get(kind, {}).items():
+        nearest = next((vars(each) for each in classes if vars(each).keys() & {fact, method}), None)
+        if nearest and fact not in nearest:
+            setattr(plugin, fact, True)
 
 
 @contextlib.contextmanager

@@ -1,8 +1,9 @@
-"""The encoder's sizes and arithmetic, without torch, so that planning stays quick."""
+"""The encoder's sizes and a run's FLOPs, without torch, so that planning stays quick."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from study import registry
 from study.config.schema import Config
 
 
@@ -23,18 +24,69 @@ def shape_fields(config: Config, vocab_size: int) -> dict[str, Any]:
     }
 
 
+def narrowed(shape: Mapping[str, Any], share: float) -> dict[str, Any]:
+    """A shape as deep and `share` as wide, with fewer heads as far as they go, each of an even width."""
+    heads = max(1, round(share * shape["heads"]))
+    width = 2 * heads * max(1, round(share * shape["hidden_size"] / (2 * heads)))
+    ffn_size = shape["ffn_size"] * width // shape["hidden_size"]
+    return {**shape, "hidden_size": width, "heads": heads, "ffn_size": ffn_size}
+
+
 def training_flops(
     shape: Mapping[str, Any], counts: Mapping[str, float], *, two_streams: bool, whole_rows: bool
 ) -> int:
-    """The useful matrix products of `tokens`, `predicted_tokens` and rows' `squared_lengths`.
+    """The FLOPs of one encoder's matrix products on `tokens`, `predicted_tokens` and rows' `squared_lengths`.
 
-    A multiply-add is 2 FLOPs and training makes 3 passes. Padding does not count.
+    A multiply-add is 2 FLOPs, and training costs 3 forward passes. Padding does not count.
     """
     width, embedding, ffn = shape["hidden_size"], shape["embedding_size"], shape["ffn_size"]
     tokens, targets = counts["tokens"], counts["predicted_tokens"]
-    slots = tokens + targets * two_streams
+    slots = tokens + targets if two_streams else tokens
     layer = slots * (4 * width**2 + 2 * width * ffn + 2 * width * counts["squared_lengths"] / max(tokens, 1))
     skipped = 0 if whole_rows else (slots - targets) * 2 * width * ffn  # the last block runs on targets alone
-    projection = slots * embedding * width * (embedding != width)
+    projection = 0 if embedding == width else slots * embedding * width
     head = targets * embedding * (width + shape["vocab_size"])
     return round(6 * (shape["layers"] * layer - skipped + projection + head))
+
+
+def objective_flops(
+    config: Config, shape: Mapping[str, Any], counts: Mapping[str, float], *, own_losses: bool
+) -> int:
+    """The FLOPs of all that the token objective trains: the encoder, and a generator if it declares one."""
+    if share := _declared_share(config, "generator_share"):
+        width = shape["hidden_size"]
+        encoder = training_flops(shape, {**counts, "predicted_tokens": 0}, two_streams=False, whole_rows=True)
+        generator = training_flops(narrowed(shape, share), counts, two_streams=False, whole_rows=False)
+        return encoder + generator + round(6 * counts["tokens"] * width * (width + 1))
+    whole_rows = own_losses or config.objective.pair != "none"
+    return training_flops(shape, counts, two_streams=counts["queries"] > 0, whole_rows=whole_rows)
+
+
+def predicted_share(config: Config) -> float:
+    """The share of a run's tokens that its objective predicts."""
+    dense = _declared_share(config, "dense_share")
+    return dense + (1 - dense) * config.masking.rate
+
+
+def planned_flops(config: Config, row_length: float) -> int:
+    """An estimate of a run's FLOPs, given the mean length of its rows."""
+    entry, tokens = registry.get(registry.TOKEN, config.objective.token), config.train.tokens
+    plugin = entry.load().without_weights(config) if entry.is_plugin else None  # it may count its own
+    predicted = tokens * (plugin.predicted_share() if plugin else predicted_share(config))
+    shape = shape_fields(config, config.corpus.vocab_size)
+    counts = {
+        "tokens": tokens,
+        "predicted_tokens": predicted,
+        "queries": predicted if entry.declared.two_streams else 0,
+        "squared_lengths": tokens * row_length,
+    }
+    if plugin:
+        return int(plugin.flops(shape, counts))
+    return objective_flops(config, shape, counts, own_losses=entry.declared.own_losses)
+
+
+def _declared_share(config: Config, fact: str) -> float:
+    """The token objective's `fact`, which is a number or the name of one of its own settings."""
+    entry = registry.get(registry.TOKEN, config.objective.token)
+    share = getattr(entry.declared, fact)
+    return float(getattr(entry.settings(config.components), share) if isinstance(share, str) else share)

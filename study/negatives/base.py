@@ -32,6 +32,7 @@ class Negative(Component):
     column: ClassVar[str] = ""  # its name in `study probe`, if not its own
     swaps: ClassVar[bool] = False  # the false pair is B and then A, and nothing is drawn
     depends_on_size: ClassVar[bool] = False  # harder among more documents, so shortcuts train on as few
+    limits_boundaries: ClassVar[bool] = False  # `usable` leaves some out, and so every arm of a sweep must
     boundaries: ClassVar[str] = ""  # in this package, the name of those that `usable` keeps
     as_first_released: ClassVar[Mapping[str, Any]] = {}  # own settings that repeat a run of no named method
     training_only: ClassVar[tuple[str, ...]] = ()  # own settings that change no held-out pair

@@ -14,6 +14,7 @@ from study.negatives.base import Negative, Text
 class SameDocument(Negative):
     title = "same document"
     false_pair = "B comes from a distant part of the same document"
+    limits_boundaries = True
     boundaries = "distant"
     place = 3
 

@@ -31,8 +31,15 @@ from study.rng import stream_seed
 class Objective(registry.Component, lightning.LightningModule):
     predicts_tokens: ClassVar[bool] = True  # if not, the encoder gets no token head and no cloze loss
     causal: ClassVar[bool] = False  # it ends up seeing only the left, so its cloze loss does not compare
-    two_streams: ClassVar[bool] = False  # for the plan's FLOPs; a run counts its own
     ignores: ClassVar[tuple[str, ...]] = ()  # settings, or sections of them, that change nothing for it
+    own_losses: bool = (
+        False  # it has more than the token head's loss. A trial step finds this out of a plugin
+    )
+
+    # What it costs. A share is a number, or the name of one of its own settings.
+    two_streams: ClassVar[bool] = False  # each target takes a query slot
+    dense_share: ClassVar[float | str] = 0.0  # of the steps, those that predict every token
+    generator_share: ClassVar[float | str] = 0.0  # of the encoder's width, that of a generator beside it
 
     def __init__(self, network: Network, config: Config) -> None:
         super().__init__()

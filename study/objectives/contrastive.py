@@ -31,6 +31,7 @@ class Contrastive(PairObjective):
     title = "contrastive"
     place = 4
     negatives = ()
+    has_own_head = True
     apart = True
     across_rows = True
     also_changes = ("takes its negatives from the other rows, so a larger step makes it harder",)

@@ -44,6 +44,7 @@ class PairObjective(registry.Component, nn.Module):
     negatives: ClassVar[tuple[str, ...] | None] = None  # one for each false class; None takes input.negatives
     apart: ClassVar[bool] = False  # A and B must not attend to each other
     across_rows: ClassVar[bool] = False  # its loss compares the rows of each of `encoded.groups`
+    has_own_head: ClassVar[bool] = False  # `model.pair_head` does not apply to it
     plain: ClassVar[bool] = False  # NSP and SOP alone, which records tell apart by their negatives
     classes = 0  # 0 is one more than its negatives; a format with labels of its own needs their number
 

@@ -29,6 +29,8 @@ class ReplacedTokenDetection(Objective):
     title = "replaced-token detection"
     place = 5
     predicts_tokens = False
+    own_losses = True
+    generator_share = "generator_width"
     ignores = ("masking.shares",)
     also_changes = (
         "trains a generator too, whose FLOPs are counted",
