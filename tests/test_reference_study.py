@@ -11,6 +11,7 @@ from study.config.resolve import read_params
 from study.launch.sweeps import load_sweeps
 from study.launch.tuning.space import load_space
 from tests.pipeline import copy_checkout, dvc_here, git, without_user_settings
+from tests.published import PINNED, results_in
 
 ROOT = Path(__file__).parents[1]
 STUDY = ROOT / "results" / "small"
@@ -43,6 +44,10 @@ def test_one_command_gives_the_committed_report_and_leaves_git_clean(regenerated
     assert git(regenerated, "status", "--porcelain") == ""
     assert (regenerated / "report/tables/pair-objective_scores.tex").exists()
     assert dvc_here(regenerated, "repro")[1] == []
+
+
+def test_the_published_numbers_and_verdicts_are_as_pinned(regenerated):
+    assert list(results_in(regenerated / "report")) == PINNED.read_text("utf-8").splitlines()
 
 
 def test_the_figures_that_the_docs_show_are_committed(regenerated):
