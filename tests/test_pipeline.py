@@ -8,10 +8,9 @@ import tarfile
 from pathlib import Path
 
 import pytest
-import yaml
 
+from study.cli.main import main
 from study.config.resolve import read_params, resolve
-from study.config.schema import flatten
 from tests.pipeline import (
     CHECKOUT,
     ENVIRONMENT,
@@ -109,7 +108,7 @@ def test_the_listed_settings_change_nothing_and_any_may_be_left_out(workspace, c
 
 def test_a_params_file_without_any_setting(workspace, capsys, monkeypatch, tiny_corpus):
     """Up to the training, and with a small corpus in place of the default one."""
-    for module in ("corpus.prepare", "launch.pipeline.inputs"):
+    for module in ("corpus.prepare", "launch.inputs"):
         monkeypatch.setattr(f"study.{module}.prepare", lambda *_, **__: tiny_corpus)
     monkeypatch.setattr("study.launch.jobs.plan_sweeps.__defaults__", (lambda _: tiny_corpus,))
     run_json(capsys, "init", ".")
@@ -181,44 +180,23 @@ def test_a_workspace_of_the_first_release_runs_as_it_is_and_is_shared_once_upgra
     assert not list(clone.glob("runs/tuning/*/trials")) and git(clone, "status", "--porcelain") == ""
 
 
-def test_an_upgrade_of_an_unedited_pipeline_gives_todays(first_release, capsys):
-    def unordered(path):
-        pairs = flatten(yaml.safe_load(path.read_text()))
-        return {key: sorted(map(repr, value)) if isinstance(value, list) else value for key, value in pairs}
-
-    config = resolve(read_params())
-    run_json(capsys, "init", "--upgrade", ".")
-    assert unordered(Path("dvc.yaml")) == unordered(CHECKOUT / "dvc.yaml")
-    assert resolve(read_params()) == config
-    assert yaml.safe_load(Path("params.yaml").read_text())["masking"]["rate"] == "default"
+def test_an_upgrade_writes_todays_pipeline_and_loses_no_edit(first_release, capsys):
+    edit(".gitignore", "/report/\n", "/report/\n/drafts/\n")
+    edit("dvc.yaml", "cmd: study sweep\n", "cmd: study sweep --workers 1 # a shared machine\n")
+    before = {name: Path(name).read_text() for name in ("dvc.yaml", ".gitignore", "params.yaml")}
+    assert main(["init", "--upgrade", "."]) == 0
+    assert "dvc.yaml is kept as dvc.yaml.before-upgrade" in capsys.readouterr().out
+    assert Path("dvc.yaml").read_text() == (CHECKOUT / "dvc.yaml").read_text()
+    ignored = Path(".gitignore").read_text().split()
+    assert {"/drafts/", "/records"} < {*ignored} and not {"/manifests/", "/report/"} & {*ignored}
+    assert Path(".gitignore.before-upgrade").read_text() == before[".gitignore"]
+    assert Path("params.yaml").read_text() == before["params.yaml"]
     assert run_json(capsys, "init", "--upgrade", ".")["written"] == []
 
-
-@needs_git
-def test_an_upgrade_keeps_edits(first_release, capsys):
-    Path("params.yaml").write_text("# Ours\nmasking:\n  rate: 0.2 # as in the paper\ntrain:\n")
-    edit(".gitignore", "/report/\n", "/drafts/\n")
-    edit("dvc.yaml", "cmd: study sweep\n", "cmd: study sweep --workers 1 # a shared machine\n")
-    edit("dvc.yaml", "      - manifests\n", "      - manifests\n      - lines.txt\n")
     edit("dvc.yaml", "title: Cloze loss", "title: Held out")
-    edit("dvc.yaml", "\nplots:", "\n  paper:\n    cmd: make paper\n    deps: [report/tables]\n\nplots:")
-    Path("report/tables").mkdir(parents=True, exist_ok=True)
-    Path("report/tables/kept.md").touch()
-    git(".", "init", "--quiet")
-    git(".", "add", "report/tables")
-    original = Path("dvc.yaml").read_text()
-
-    run_json(capsys, "init", "--upgrade", ".")
-    text, ignored = Path("dvc.yaml").read_text(), Path(".gitignore").read_text().split()
-    stages = yaml.safe_load(text)["stages"]
-    assert stages["sweeps"]["cmd"] == ["study sweep --workers 1", "study dvc records"]
-    assert "# a shared machine" in text and "title: Held out" in text and text.count("validation-loss") == 1
-    assert stages["paper"] == {"cmd": "make paper", "deps": ["report/tables"]}
-    assert {"lines.txt", "records"} < {*stages["report"]["deps"]}
-    assert {"report/tables": {"cache": False}} in stages["report"]["outs"]
-    assert "/drafts/" in ignored and not {"/manifests/", "/report/tables"} & {*ignored}
-    assert Path("params.yaml").read_text().startswith("# Ours\nmasking:\n  rate: 0.2 # as in the paper\n")
-    assert Path("dvc.yaml.before-upgrade").read_text() == original
+    assert run_json(capsys, "init", "--upgrade", ".")["kept"] == {"dvc.yaml": "dvc.yaml.2.before-upgrade"}
+    assert "title: Held out" in Path("dvc.yaml.2.before-upgrade").read_text()
+    assert Path("dvc.yaml.before-upgrade").read_text() == before["dvc.yaml"]
     dvc_here(first_release, "stage", "list", "--fail")
 
 
@@ -228,7 +206,6 @@ def test_an_upgrade_keeps_edits(first_release, capsys):
         (None, "has no dvc.yaml to upgrade"),
         ("stages: [", "dvc.yaml, line 1"),
         ("stages: {train: {cmd: make}}", "has no stage named sweeps"),
-        ("stages: {sweeps: {cmd: study sweep}, inputs: {cmd: make}}", "Rename yours first"),
     ],
 )
 def test_a_pipeline_that_cannot_be_upgraded_is_left_alone(pipeline, cause, capsys):

@@ -1,1 +1,1 @@
-"""The `study` command: one module for each subcommand."""
+"""The `study` command. `main.COMMANDS` lists the subcommands, and the module of each."""

@@ -1,12 +1,32 @@
+"""study clean: what can be removed from runs/ to free space, and its removal."""
+
 import argparse
 import logging
+import shutil
 import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
 
-from study.cli.common import Output, table
-from study.launch.inventory import removable, remove
+from study.cli.common import Command, Output, table
+from study.files.atomic import PARTIAL_SUFFIX, Busy, locked
+from study.launch.state import State, brief_record, run_states
+from study.records import PRETRAIN_RECORD, RUNS
+from study.training.snapshots import SNAPSHOTS
 
-EXAMPLE = "study clean --weights --stale --yes"
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Removable:
+    path: Path
+    kind: str  # leftover, weights or stale
+    run: Path
+
+    @property
+    def size(self) -> int:
+        files = self.path.rglob("*") if self.path.is_dir() else [self.path]
+        return sum(file.lstat().st_size for file in files if file.is_file())
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,9 +49,10 @@ def run(arguments: argparse.Namespace) -> Output:
     confirmed = bool(chosen) and (arguments.yes or _confirm())
     removed = [item for item in chosen if confirmed and remove(item)]
     freed = sum(sizes[item] for item in removed)
-    lines = [
-        f"Freed {_megabytes(freed)}." if confirmed else "Nothing was removed." + " Add --yes." * bool(chosen)
-    ]
+    if confirmed:
+        lines = [f"Freed {_megabytes(freed)}."]
+    else:
+        lines = ["Nothing was removed. Add --yes." if chosen else "Nothing was removed."]
     for kind in ("weights", "stale"):
         if more := sum(size for item, size in sizes.items() if item.kind == kind and not asked[kind]):
             lines.append(f"--{kind} would free {_megabytes(more)} more.")
@@ -42,9 +63,53 @@ def run(arguments: argparse.Namespace) -> Output:
     return Output("\n".join(lines), {"items": listing, "freed_bytes": freed})
 
 
+def removable() -> Iterator[Removable]:
+    """List what may go, which is never a running job's file or a checkpoint that a run can resume from."""
+    for run in run_states():
+        if run.state is State.RUNNING or not _is_inside(run.folder):
+            continue
+        if run.state is State.STALE and not run.used_by:
+            yield Removable(run.folder, "stale", run.folder)
+            continue
+        leftovers = list(run.folder.rglob(f".*{PARTIAL_SUFFIX}"))
+        if (pretraining := brief_record(run.folder / PRETRAIN_RECORD)) and pretraining.status == "complete":
+            leftovers += run.folder.glob("checkpoints")
+        yield from (Removable(path, "leftover", run.folder) for path in leftovers if _is_inside(path))
+        if run.state in (State.DONE, State.STALE):
+            yield from (
+                Removable(path, "weights", run.folder)
+                for path in (*run.folder.glob("model"), *run.folder.glob(f"{SNAPSHOTS}/*"))
+                if _is_inside(path)
+            )
+
+
+def remove(item: Removable) -> bool:
+    """Remove an item and say so, unless its run has started since it was listed."""
+    try:
+        with locked(item.run, wait=False):
+            # A model without its description counts as absent, so a broken-off removal leaves no half model.
+            for description in (item.path / "network.json", item.path / "model" / "network.json"):
+                if description.exists():
+                    description.unlink()
+            if item.path.is_dir():
+                shutil.rmtree(item.path)
+            item.path.unlink(missing_ok=True)
+    except Busy:
+        return False
+    return True
+
+
+def _is_inside(path: Path) -> bool:
+    """Whether a path is really in runs/. That may be a link itself, but one within it is someone else's."""
+    return path.resolve().is_relative_to(RUNS.resolve())
+
+
 def _confirm() -> bool:
     return sys.stdin.isatty() and input("Remove these? [y/N] ").strip().lower() in ("y", "yes")
 
 
 def _megabytes(size: int) -> str:
     return f"{size / 1e6:,.1f} MB"
+
+
+CLEAN = Command("study clean --weights --stale --yes", add_arguments, run)

@@ -7,11 +7,10 @@ import sys
 from pathlib import Path
 
 from analysis.manifests import sweep_manifests
-from study.cli.common import Output, add_settings, config_from
+from study.cli.common import Command, Output, add_settings, config_from
 from study.errors import StudyError
 from study.launch.sweep_files import find_sweep, read_sweep
 
-EXAMPLE = "study dashboard --serve"
 PORT = 8642
 
 
@@ -45,13 +44,13 @@ def _port(text: str) -> int:
 
 
 def _serve(port: int, *, as_json: bool) -> Output:
-    from study.dashboard.server import DashboardServer
-    from study.launch.pipeline.carried import INDEX, RECORDS
+    from study.dashboard import DashboardServer
+    from study.launch.carried import INDEX, RECORDS
     from study.records import RUNS
 
     only_pulled = INDEX.exists() and not RUNS.exists()
     with (
-        DashboardServer(Path.cwd() / (RECORDS if only_pulled else ""), port) as server,
+        DashboardServer(RECORDS.absolute() if only_pulled else Path.cwd(), port) as server,
         contextlib.suppress(KeyboardInterrupt),
     ):
         said = f"The dashboard is at {server.url} (Ctrl-C stops it)."
@@ -83,3 +82,6 @@ def _show_offline(*, interactive: bool) -> Output:
     if interactive:
         return Output("", data, status=open_viewer())
     return Output(f"{count} offline runs. In a terminal, `wandb leet {GATHERED}` opens them.", data)
+
+
+DASHBOARD = Command("study dashboard --serve", add_arguments, run)

@@ -4,21 +4,18 @@ import argparse
 import dataclasses
 from typing import Any
 
-from study.cli.common import Output, add_settings, config_from, table
-from study.config.passes import tokens_in_a_pass
+from study.cli.common import Command, Output, add_settings, config_from, table
+from study.config.micro_batches import micro_batch_tokens
 from study.config.schema import Config
 from study.errors import StudyError
-from study.launch.cards import Card, gpus, place_on, try_cards
-from study.launch.worker import cores
+from study.launch.gpus import Gpu, place_on, try_gpus, visible_gpus
+from study.launch.workers import cores
 from study.training.devices import ask_driver, first_sentence, take_a_step
 from study.training.ranks import setting_variables
 
-EXAMPLE = "study doctor --set scale=base --set runtime.accelerator=cuda"
 LEAST_DRIVER = {"12": 525, "13": 580}  # by CUDA's major version, from NVIDIA's table of compatibility
-TURING, BLACKWELL = (
-    7.5,
-    10.0,
-)  # compute capabilities: CUDA 12.6's build alone is below one, and lacks the other
+# Compute capabilities. CUDA 12.6's build alone runs below the first, and does not run the second.
+TURING, BLACKWELL = 7.5, 10.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Output:
     config = config_from(arguments)
-    cards = try_cards(gpus(config))
+    gpus = try_gpus(visible_gpus(config))
     import torch
 
     found: dict[str, Any] = {
@@ -35,24 +32,22 @@ def run(arguments: argparse.Namespace) -> Output:
         "cuda": torch.version.cuda,
         "driver": next(iter(ask_driver("driver_version")), None),
         "cores": cores(),
-        "gpus": [
-            {"name": card.name, **dataclasses.asdict(card.trial), "shares": card.shares} for card in cards
-        ],
+        "gpus": [{"name": gpu.name, **dataclasses.asdict(gpu.trial), "shares": gpu.shares} for gpu in gpus],
     }
     try:
-        found |= _choices(config, cards) | {"ok": True, "problem": None}
+        found |= _choices(config, gpus) | {"ok": True, "problem": None}
     except (StudyError, RuntimeError) as error:
         problem = str(error) if isinstance(error, StudyError) else f"{first_sentence(error)}."
         found |= {"device": None, "ok": False, "problem": problem}
-    found["advice"] = remedies(cards, torch.__version__, found["cuda"], found["driver"])
+    found["advice"] = remedies(gpus, torch.__version__, found["cuda"], found["driver"])
     return Output(_describe(found), found, status=0 if found["ok"] else 1)
 
 
-def _choices(config: Config, cards: list[Card]) -> dict[str, Any]:
-    """As a sweep's first worker makes them."""
+def _choices(config: Config, gpus: list[Gpu]) -> dict[str, Any]:
+    """Choose a device, a precision and micro-batches as a sweep's first worker would, and take a step."""
     from study.training.trainer import pick_precision, will_compile
 
-    placement = place_on(cards, config)
+    placement = place_on(gpus, config)
     runtime = dataclasses.replace(config.runtime, accelerator=placement.device)
     config = dataclasses.replace(config, runtime=runtime)
     with setting_variables(**placement.environments[0]):
@@ -66,18 +61,18 @@ def _choices(config: Config, cards: list[Card]) -> dict[str, Any]:
         "precision": precision,
         "compile": compiles,
         "passes": runtime.accumulate,
-        "tokens_in_a_pass": tokens_in_a_pass(config),
+        "tokens_in_a_pass": micro_batch_tokens(config),
     }
 
 
-def remedies(cards: list[Card], version: str, cuda: str | None, driver: str | None) -> list[str]:
-    """For the faults that another driver or another build of torch mends."""
+def remedies(gpus: list[Gpu], version: str, cuda: str | None, driver: str | None) -> list[str]:
+    """Advise on the GPUs' faults that another driver or another build of torch mends."""
 
     def install(build: str) -> str:
         index = f"https://download.pytorch.org/whl/{build}"
         return f"`pip install --force-reinstall torch=={version.partition('+')[0]} --index-url {index}`"
 
-    if not (failed := [card.trial for card in cards if card.trial.fault]):
+    if not (failed := [gpu.trial for gpu in gpus if gpu.trial.fault]):
         return []
     if not driver:
         return ["nvidia-smi does not answer. Check the driver, or start the container with its GPUs."]
@@ -87,11 +82,11 @@ def remedies(cards: list[Card], version: str, cuda: str | None, driver: str | No
             f"Install a CUDA build of torch: {install('cu130' if have >= LEAST_DRIVER['13'] else 'cu126')}."
         ]
     if have < (least := LEAST_DRIVER.get(cuda.partition(".")[0], 0)):
-        older = f", or {install('cu126')}" * (have >= LEAST_DRIVER["12"])
+        older = f", or {install('cu126')}" if have >= LEAST_DRIVER["12"] else ""
         return [f"CUDA {cuda} needs driver {least} or later. Upgrade the driver{older}."]
     capabilities = {float(trial.capability) for trial in failed if trial.capability}
     if cuda != "12.6" and any(each < TURING for each in capabilities):
-        return [f"Only the CUDA 12.6 build has kernels for cards before Turing: {install('cu126')}."]
+        return [f"Only the CUDA 12.6 build has kernels for GPUs before Turing: {install('cu126')}."]
     if cuda == "12.6" and any(each >= BLACKWELL for each in capabilities):
         return [f"The CUDA 12.6 build has no kernels for Blackwell: {install('cu130')}."]
     return []
@@ -114,9 +109,12 @@ def _describe(found: dict[str, Any]) -> str:
 
 
 def _state(gpu: dict[str, Any]) -> str:
-    facts = [gpu["card"]] * bool(gpu["card"])
+    facts = [gpu["card"]] if gpu["card"] else []
     if gpu["capability"]:
         facts += [f"{gpu['memory_gib']:.0f} GiB", f"compute capability {gpu['capability']}"]
     if gpu["fault"]:
         return ", ".join([*facts, f"CANNOT BE USED: {gpu['fault']}"])
     return ", ".join([*facts, "works" if gpu["shares"] else "works, for one process at a time"])
+
+
+DOCTOR = Command("study doctor --set scale=base --set runtime.accelerator=cuda", add_arguments, run)

@@ -15,7 +15,7 @@ from study.errors import StudyError
 
 # Each command's module in this package, and its summary. The module holds it under its name in capitals.
 COMMANDS = {
-    "init": ("init", "Write a workspace: sweeps, params.yaml and dvc.yaml"),
+    "init": ("workspace", "Write a workspace: sweeps, params.yaml and dvc.yaml"),
     "settings": ("settings", "List the settings, with their values here"),
     "doctor": ("doctor", "Say what this machine will train on, and check that it can"),
     "prepare": ("prepare", "Read, split and tokenize the corpus"),
@@ -36,7 +36,7 @@ COMMANDS = {
     "compare": ("compare", "Run the study's statistics on any file of scores"),
     "report": ("report", "Write tables, figures and the page from run records"),
     "publish": ("publish", "Copy the records, without weights or text, to a folder that can be shared"),
-    "dvc": ("dvc", "Steps of the DVC pipeline, and weights for its remote"),
+    "dvc": ("workspace", "Steps of the DVC pipeline, and weights for its remote"),
     "export": ("export", "Write a folder that transformers loads"),
     "bench": ("bench", "Measure speed and memory beside the peers"),
 }
@@ -49,7 +49,7 @@ QUIET_LIBRARIES = {
 
 
 class _ShowVersion(argparse.Action):
-    """argparse's own would look the version up before every command."""
+    """Prints the release. argparse's own action would look it up before every command."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         from importlib import metadata
@@ -88,15 +88,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser(argv[0] if argv else None).parse_args(argv)
     from study import registry  # not before --help has had its turn
     from study.cli.common import in_workspace
-    from study.launch.pipeline.carried import take_in_records
-    from study.launch.pipeline.weights import take_in_weights
+    from study.launch.carried import take_in
 
     try:
         # Libraries print as they please; standard output is for the result alone.
         with contextlib.redirect_stdout(sys.stderr), in_workspace(arguments):
             if not getattr(arguments, "serve", False):  # the live page only reads
-                take_in_records()
-                take_in_weights()
+                take_in()
             for stray in registry.strays():
                 logging.getLogger(__name__).warning(stray)
             output = arguments.run(arguments)
@@ -112,8 +110,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        return _fail(f"{error}." + " Free some space (`study clean`) and run the command again." * full, 2)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return _fail(f"{error}. Free some space (`study clean`) and run the command again.", 2)
+        return _fail(f"{error}.", 2)
     except KeyboardInterrupt:
         return _fail("interrupted. The same command resumes.", 130)
     except Exception as error:

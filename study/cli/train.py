@@ -1,3 +1,5 @@
+"""study train: pretrain, probe and fine-tune one run in this process, alone or as a point of a sweep."""
+
 import argparse
 import functools
 import json
@@ -6,22 +8,21 @@ from typing import Any
 
 from analysis.measures import CONTINUOUS
 from analysis.records import read_record
-from study.cli.common import Output, add_settings, table
+from study.cli.common import Command, Output, add_settings, table
 from study.config.identity import warn_of_unused
 from study.config.resolve import parse_settings, read_overrides, read_params, resolve
 from study.config.schema import flatten
 from study.corpus.prepare import prepare
 from study.errors import StudyError
 from study.launch.checks import check_jobs
+from study.launch.estimate import LaunchProgress
 from study.launch.jobs import jobs_of, plan_sweeps
 from study.launch.manifest import join_manifest
-from study.launch.progress import LaunchProgress
 from study.launch.sweeps import load_sweep
 from study.runs import Job, PlannedRun, plan_run
 from study.tracking.wandb.sync import after_sweep
 from study.training.ranks import only_rank_zero
 
-EXAMPLE = "study train --set objective.pair=sop --set seed=1"
 log = logging.getLogger(__name__)
 
 
@@ -57,7 +58,7 @@ def _read_point(text: str) -> dict[str, Any]:
 
 
 def _train_arm(name: str, params: dict[str, Any], overrides: dict[str, Any], point: dict[str, Any]) -> Output:
-    """One point of a sweep's grid, and its control without pretraining."""
+    """Train one point of a sweep's grid, and its control without pretraining."""
     sweep = load_sweep(name, params, overrides)
     seed = point.pop("seed", sweep.seeds[0])
     matching = [
@@ -98,6 +99,7 @@ def _train(jobs: list[Job], shown: PlannedRun) -> Output:
 
 
 def _execute(jobs: list[Job]) -> bool:
+    """Carry out the jobs. Returns False if one diverged."""
     from study.launch.execute import execute
     from study.training.evaluation import Diverged
 
@@ -110,3 +112,6 @@ def _execute(jobs: list[Job]) -> bool:
             return False
         progress.ended(job, "done")
     return True
+
+
+TRAIN = Command("study train --set objective.pair=sop --set seed=1", add_arguments, run)

@@ -11,11 +11,12 @@ import torch
 
 from analysis.records import Record, read_json, read_record
 from study import registry
-from study.config.passes import how_to_shrink_a_pass
+from study.config.micro_batches import out_of_memory_advice
 from study.config.schema import PAIR_PROBE
 from study.corpus.prepare import prepare
-from study.errors import StudyError
+from study.errors import NewerFormat, StudyError
 from study.files.atomic import locked, write_json
+from study.launch.state import AGAIN
 from study.model.loading import LoadedModel, load_run
 from study.model.network import DESCRIPTION
 from study.probes.at_a_snapshot import score_snapshot
@@ -38,7 +39,7 @@ log = logging.getLogger(__name__)
 
 
 def execute(job: Job, *, wait: bool = True, on_tokens: Callable[[float], None] = lambda tokens: None) -> None:
-    """Raises whatever stopped a step, after recording the step as failed."""
+    """Do what a job lacks, under its folder's lock. Whatever stops a step is recorded, and then raised."""
     with locked(job.folder, wait=wait):
         missing = job.missing()
         if not missing:
@@ -76,9 +77,9 @@ def _carry_out(
     except OSError:
         raise  # the machine's fault, as with a full disk, and no fact about the run
     except torch.OutOfMemoryError as error:
-        advice = how_to_shrink_a_pass(run.config, finetuning=step.kind == "task")
+        advice = out_of_memory_advice(run.config, finetuning=step.kind == "task")
         step.record_failure(reason := f"{step.name}: {first_sentence(error)}. {advice}")
-        raise StudyError(f"{reason} If runs share the card, use fewer --workers.") from error
+        raise StudyError(f"{reason} If runs share the GPU, use fewer --workers.") from error
     except Exception as error:
         step.record_failure(registry.blame(error) or f"{type(error).__name__}: {error}")
         if isinstance(error, Diverged):  # resuming from them would only diverge again
@@ -109,18 +110,18 @@ def _score(model: LoadedModel, run: PlannedRun, step: Step) -> StepResult:
 
 
 def _restore_weights(run: PlannedRun, wanted: Path, shares: set[str], on_point: OnPoint) -> None:
-    """A record counts without its weights, until a new probe or task needs them."""
+    """Pretrain a finished run again if a new probe or task needs weights that it has lost."""
     try:
         if has_weights(wanted) and load_run(wanted):
             return
+    except NewerFormat:
+        raise
     except StudyError as error:
-        if "newer release" in str(error):
-            raise
         log.warning("%s", error)
     log.info("%s has no weights, so it is pretrained again. Its record is kept.", wanted)
     recorded = read_record(run.pretrain.path)
     # Beside the run, so that weights which are not yet checked never pass for its own.
-    scratch = run.folder / "again"
+    scratch = run.folder / AGAIN
     result = pretrain(run.config, prepare(run.config.corpus), scratch, on_point, shares)
     losses = {"loss": _final_loss(result), "recorded_loss": _final_loss(recorded)}
     if abs(losses["loss"] - losses["recorded_loss"]) > LOSS_TOLERANCE:

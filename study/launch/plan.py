@@ -1,40 +1,25 @@
-"""What a sweep would do: its arms, what differs between them, its cost, and what it could detect.
-
-Times come from the runs made here, or else from this machine's matrix-multiply rate.
-"""
+"""What a sweep would do: its arms, what differs between them, its cost, and what it could detect."""
 
 import itertools
-import statistics
-import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from threadpoolctl import threadpool_limits
-
-from analysis.moments import undated
-from analysis.records import Record, read_record
-from study import registry
 from study.config.identity import canonical, differences, identity
-from study.config.rules import is_paired
-from study.config.schema import CLOZE_PROBE, PAIR_PROBE, Config
+from study.config.schema import Config
 from study.corpus.prepare import find_prepared
 from study.corpus.sources import locate
-from study.launch.cards import gpus, worker_environments
 from study.launch.checks import check_factor, check_jobs, has_plugin_objective, without_verdict
+from study.launch.estimate import Speed, run_flops
+from study.launch.gpus import visible_gpus, worker_environments
 from study.launch.jobs import SweepRuns, jobs_of, plan_sweeps
 from study.launch.launches import check_name
 from study.launch.manifest import manifest_of
 from study.launch.sweeps import SweepDefinition, also_differs, compared_settings
-from study.model.sizes import shape_fields
-from study.probes.earlier import CLOZE, earlier_names
-from study.records import RUNS
-from study.runs import CONFIG_FILE, Job
+from study.probes.earlier import earlier_names
+from study.runs import Job
 
-RUNS_CONSULTED = 12
 QUICKLY_PREPARED = 5_000_000  # bytes
 _MAY_CHANGE_NOTHING = (
     "corpus.",
@@ -47,108 +32,11 @@ _MAY_CHANGE_NOTHING = (
     "formats.",
     "negatives.",
 )
-# Until there are runs to go by: the share of the measured rate that training reaches, the share of a row that
-# pairs fill, and the tokens that a probe's boundary and a fine-tuning pass through the encoder.
-EFFICIENCY = 0.5
-PAIR_ROW_FILL = 0.72
-PROBE_ROWS_PER_BOUNDARY = 8
-TASK_TOKENS = 1_500_000
 Steps = list[tuple[Config, str]]  # what one job has yet to do, by name
 
 
-@dataclass(frozen=True)
-class Speed:
-    flops_per_second: float  # of one worker
-    # By step name: its work, in training passes of one token through the encoder.
-    step_tokens: dict[str, float]
-    basis: str
-
-    def seconds(self, config: Config, step_name: str) -> float:
-        if step_name == "pretrain":
-            return run_flops(config) / self.flops_per_second
-        guess = {
-            "probe": config.probe.boundaries * PROBE_ROWS_PER_BOUNDARY * _row_length(config) / 3,
-            "shortcuts": 0,
-            CLOZE: config.train.cloze_rows * _row_length(config) / 3,
-            CLOZE_PROBE: config.train.cloze_rows * _row_length(config) / 3,
-        }
-        name = _timed_as(step_name)
-        tokens = self.step_tokens.get(name, guess.get(name, TASK_TOKENS))
-        return tokens * _encoder_flops(config.model.layers, config.model.hidden_size) / self.flops_per_second
-
-
-def run_flops(config: Config) -> int:
-    objective = registry.get(registry.TOKEN, config.objective.token).declared.without_weights(config)
-    tokens = config.train.tokens
-    predicted = tokens * objective.predicted_share()
-    counts = {
-        "tokens": tokens,
-        "predicted_tokens": predicted,
-        "queries": predicted * objective.two_streams,
-        "squared_lengths": tokens * _row_length(config),
-    }
-    return int(objective.flops(shape_fields(config, config.corpus.vocab_size), counts))
-
-
-def measure_speed(config: Config) -> Speed:
-    runs = list(_recent_runs())
-    if not runs:
-        rate = matrix_multiply_rate() * config.runtime.threads * EFFICIENCY
-        return Speed(rate, {}, "this machine's CPU matrix-multiply rate; rough until there are runs")
-    rate = statistics.median((first.details["flops"] or 0) / _seconds_of(first) for first, _ in runs)
-    tokens = defaultdict(list)
-    for first, later in runs:
-        if layers := first.settings["model.layers"]:
-            for record in later:
-                per_token = _encoder_flops(layers, first.settings["model.hidden_size"])
-                tokens[_timed_as(record.name)].append(record.provenance.seconds * rate / per_token)
-    typical = {name: statistics.median(values) for name, values in tokens.items()}
-    return Speed(rate, typical, f"the speed of {len(runs)} runs made here")
-
-
-def matrix_multiply_rate() -> float:
-    """FLOP/s on one core, at the best of a few tries."""
-    matrix = np.ones((512, 512), np.float32)
-    times = []
-    with threadpool_limits(1):
-        for _ in range(5):
-            start = time.perf_counter()
-            matrix @ matrix
-            times.append(time.perf_counter() - start)
-    return 2 * len(matrix) ** 3 / min(times)
-
-
-def _recent_runs() -> Iterator[tuple[Record, list[Record]]]:
-    """Pretraining records with their later steps. Records from elsewhere have no config beside them."""
-    configs = sorted(RUNS.glob(f"*/{CONFIG_FILE}"), key=lambda path: -path.stat().st_mtime)
-    folders = [path.parent for path in configs if path.with_name("pretrain.json").exists()]
-    found = 0
-    for folder in folders:
-        first = read_record(folder / "pretrain.json")
-        if first.details.get("flops") and first.provenance.seconds:
-            later = map(read_record, [*folder.glob("probe-*.json"), *folder.glob("task-*.json")])
-            yield first, [record for record in later if record.status == "complete"]
-            if (found := found + 1) == RUNS_CONSULTED:
-                return
-
-
-def _seconds_of(pretraining: Record) -> float:
-    """A resumed run's own seconds are those since it last started, while its speed covers all its steps."""
-    tokens, speed = pretraining.details.get("tokens"), pretraining.details.get("tokens_per_second")
-    return max(pretraining.provenance.seconds, tokens / speed if tokens and speed else 0)
-
-
-def _timed_as(step_name: str) -> str:
-    """A probe takes as long at any share of the run."""
-    return "probe" if undated(step_name) == PAIR_PROBE else undated(step_name)
-
-
-def _row_length(config: Config) -> float:
-    return config.input.max_length * (PAIR_ROW_FILL if is_paired(config.input.format) else 1)
-
-
-def _encoder_flops(layers: int, width: int) -> float:
-    return 6 * 12 * layers * width**2
+def measure_speed(config: Config) -> Speed:  # FORWARD
+    return Speed()
 
 
 def plans(
@@ -194,7 +82,7 @@ def cost(sweeps: Sequence[SweepDefinition], speed: Speed, workers: int | None = 
     """What is left to do. A run that sweeps share counts once."""
     prepared, control = all(map(_is_prepared, sweeps)), sweeps[0].control
     missing = _missing_steps(sweeps) if prepared else _every_step(sweeps)
-    workers = len(worker_environments(control, gpus(control), workers))
+    workers = len(worker_environments(control, visible_gpus(control), workers))
     costs = [sum(speed.seconds(config, name) for config, name in steps) for steps in missing]
     return {
         "corpus_prepared": prepared,

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class ModelProbes:
-    """Loads the model only if some record is missing, so a finished probe needs neither torch nor weights."""
+    """One model's probes. It is loaded only if a record is missing, so a finished probe needs no torch."""
 
     def __init__(self, name: str, corpus: Corpus, config: Config, *, trust_remote_code: bool = False) -> None:
         self.name, self.corpus, self.config, self.trust_remote_code = name, corpus, config, trust_remote_code

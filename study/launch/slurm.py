@@ -24,8 +24,8 @@ from analysis.records import FORMAT_VERSION, read_json
 from study.config.schema import Config
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.launch.progress import LaunchProgress
-from study.launch.worker import LOG_FILE, exiting_on_sigterm, log_into
+from study.launch.estimate import LaunchProgress
+from study.launch.workers import LOG_FILE, exiting_on_sigterm, log_into
 from study.records import RUNS, file_name
 from study.runs import Job
 from study.training.ranks import only_rank_zero
@@ -47,7 +47,7 @@ log = logging.getLogger(__name__)
 class _Executor(submitit.SlurmExecutor):
     @classmethod
     def affinity(cls) -> int:
-        """submitit would not even write a script on a machine without Slurm."""
+        """Say that Slurm is here, since submitit would not even write a script without it."""
         return 2
 
     def script(self, count: int) -> str:
@@ -87,7 +87,7 @@ def run_on_slurm(jobs: Sequence[Job], workers: int | None = None) -> list[str]:
 
 
 def _arrays(jobs: Sequence[Job], workers: int | None) -> list[tuple[_Executor, list[Job]]]:
-    """The jobs of one array all get the same resources."""
+    """Group the jobs into arrays, each of jobs that ask for the same resources."""
     groups: dict[tuple[tuple[str, Any], ...], list[Job]] = defaultdict(list)
     for job in jobs:
         groups[tuple(_resources(job.config).items())].append(job)
@@ -159,6 +159,7 @@ def _queued_as(job: Job, queue: Mapping[str, str]) -> str | None:
 
 
 def _wait(jobs: Mapping[str, Job]) -> list[str]:
+    """Follow the jobs, given by their Slurm ids, until all have ended. Returns a line for each failure."""
     progress, start = LaunchProgress(list(jobs.values())), time.monotonic()
     ended: dict[str, str] = {}
     while len(ended) < len(jobs):
@@ -203,6 +204,7 @@ def error_file(slurm_job: str) -> Path:
 
 
 def run_task(job: Job) -> None:
+    """Carry out a job inside Slurm, and requeue it if its time runs out."""
     slurm, warnings = submitit.JobEnvironment(), []
 
     def stop(number: int, frame: object) -> None:
@@ -213,7 +215,7 @@ def run_task(job: Job) -> None:
     try:
         if slurm.global_rank:  # it leaves when rank 0 does, and submitit has it ignore SIGTERM till then
             _execute(job)
-        log_into(job)
+        log_into(job.folder)
         log.info("Slurm job %s, start %d.", slurm.job_id, _restarts() + 1)
         with exiting_on_sigterm():
             _execute(job)

@@ -10,8 +10,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from study.dashboard.server import DashboardServer
-from study.dashboard.watch import SAVED, SHARE, Rationed
+from study.dashboard import SAVED, SHARE, DashboardServer, Rationed
 from tests.analysis.synthetic import Workspace
 from tests.launch.processes import start, status_of, wait_until
 from tests.tiny import refusal, write_sweep
@@ -46,7 +45,7 @@ OBJECTIVE = Gated
 
 @pytest.fixture
 def server(workspace, monkeypatch):
-    monkeypatch.setattr("study.dashboard.watch.SHARE", 1)  # a busy test machine must not wait for its ration
+    monkeypatch.setattr("study.dashboard.SHARE", 1)  # a busy test machine must not wait for its ration
     with DashboardServer(workspace, 0) as served:
         threading.Thread(target=served.serve_forever, daemon=True).start()
         yield served

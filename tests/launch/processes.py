@@ -1,6 +1,5 @@
 """Commands in processes of their own, forked from the launcher's server so that none imports torch again."""
 
-import multiprocessing
 import os
 import sys
 import time
@@ -9,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from study.cli.main import main
-from study.launch.worker import PRELOAD
+from study.launch.workers import forking
 
 
 def _command(words, environment, log):
@@ -22,10 +21,8 @@ def _command(words, environment, log):
 
 
 def start(*words, log="command.log", **variables):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(PRELOAD)
     environment = dict(os.environ) | {name: str(value) for name, value in variables.items()}
-    process = context.Process(target=_command, args=(words, environment, log))
+    process = forking().Process(target=_command, args=(words, environment, log))
     process.start()
     return process
 

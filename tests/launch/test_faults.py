@@ -5,12 +5,12 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.launch.processes import checkpoints, has_ended, wait_until
 from tests.tiny import run_json
 
 pytestmark = pytest.mark.usefixtures("tiny_workspace")
@@ -23,26 +23,8 @@ def launch(*words):
     return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
 
 
-def wait_until(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def checkpoints():
-    return set(Path("runs").glob("*/checkpoints/step-*.ckpt"))
-
-
 def weights(root):
     return {path.parts[-3]: path.read_bytes() for path in Path(root).glob("*/model/weights.safetensors")}
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.slow

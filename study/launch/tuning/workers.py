@@ -1,23 +1,16 @@
 """Workers that take trials from searches until these are finished. They share nothing but the journals."""
 
 import logging
-import os
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from multiprocessing.process import BaseProcess
+from functools import partial
 
 from study.errors import StudyError
-from study.launch.cards import place_workers
+from study.launch.gpus import place_workers
 from study.launch.tuning.search import Search
-from study.launch.worker import (
-    become_worker,
-    exiting_on_sigterm,
-    forking,
-    log_to_standard_error,
-    stop_workers,
-)
+from study.launch.workers import Send, log_to_standard_error, worker_pool
 
 POLL_SECONDS = 0.5
 log = logging.getLogger(__name__)
@@ -27,11 +20,14 @@ def run_searches(searches: Sequence[Search], workers: int | None) -> None:
     config = searches[0].config({}, 0)
     useful = sum(search.at_once for search in searches)
     environments = place_workers(config, workers)[:useful]
-    with exiting_on_sigterm():
+    with worker_pool() as pool:
         if environments == [{}]:  # one worker, which needs no GPU named or hidden
             take_trials(searches)
         else:
-            _in_workers(searches, environments)
+            for environment in environments:
+                pool.start(partial(_work, searches), environment)
+        while pool.running:
+            pool.events()
 
 
 def take_trials(searches: Sequence[Search]) -> None:
@@ -53,22 +49,7 @@ def _take_trial(search: Search) -> bool:
     return trial is not None
 
 
-def _in_workers(searches: Sequence[Search], environments: Sequence[dict[str, str]]) -> None:
-    context = forking()
-    running: list[BaseProcess] = []
-    try:
-        for environment in environments:
-            process = context.Process(target=_work, args=(searches, dict(os.environ) | environment))
-            process.start()
-            running.append(process)
-        for started in running:
-            started.join()
-    finally:
-        stop_workers(running)
-
-
-def _work(searches: Sequence[Search], environment: dict[str, str]) -> None:
-    become_worker(environment)
+def _work(searches: Sequence[Search], send: Send) -> None:
     log_to_standard_error()
     try:
         take_trials(searches)

@@ -27,12 +27,13 @@ OF_THE_RUNS, OF_THE_REPORT = Path(".inputs.json"), Path(".report-inputs.json")
 
 
 def write_inputs() -> list[Path]:
-    """Returns the files that have changed."""
+    """Write the two files of hashes, and return those that have changed."""
     changed = []
     for path, content in ((OF_THE_RUNS, _of_the_runs()), (OF_THE_REPORT, _of_the_report())):
         before = path.read_bytes() if path.exists() else b""
         write_json(path, {"format_version": FORMAT_VERSION, **content}, indent=1)
-        changed += [path] * (path.read_bytes() != before)
+        if path.read_bytes() != before:
+            changed.append(path)
     return changed
 
 
@@ -56,7 +57,7 @@ def _records(runs: Iterable[PlannedRun]) -> list[str]:
 
 
 def _definition(sweep: SweepDefinition) -> Iterator[str]:
-    """Its file, for its words and its measure, and its search spaces."""
+    """Hash the sweep's file, which holds its description and primary measure, and its search spaces."""
     yield file_digest(sweep.path)
     if sweep.control.tuning.enabled:
         from study.launch.tuning.space import load_space

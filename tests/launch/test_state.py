@@ -13,13 +13,15 @@ import pytest
 from study.cli.main import main
 from study.config.resolve import read_params
 from study.launch import execute as executing
-from study.launch.activity import activity
+from study.launch.estimate import Speed
 from study.launch.execute import execute
 from study.launch.jobs import jobs_of, plan_sweeps
 from study.launch.manifest import write_manifest
+from study.launch.state import live_states
 from study.launch.sweeps import load_sweep
 from study.training import progress
 from study.training.evaluation import Diverged
+from tests.analysis.synthetic import edit
 from tests.tiny import refusal, run_json, write_sweep
 
 pytestmark = pytest.mark.usefixtures("tiny_workspace")
@@ -39,15 +41,18 @@ def planned_jobs(name="pairs", **parameters):
 
 
 def first():
-    return activity(Path())[0]
+    return live_states(Path())[0]
 
 
 def test_a_run_is_followed_from_waiting_through_a_stop_to_done(monkeypatch, tmp_path_factory, workspace):
     job, *_ = planned_jobs()
-    assert [(run.sweep, run.arm, run.untrained, run.state, run.steps) for run in activity(Path())] == [
-        ("pairs", "none", False, "waiting", None),
-        ("pairs", "nsp", False, "waiting", None),
-        ("pairs", "no pretraining", True, "waiting", None),
+    listed = [
+        (run.used_by, run.listings[0].untrained, run.state, run.progress.steps) for run in live_states(Path())
+    ]
+    assert listed == [
+        (["pairs: none, seed 0"], False, "waiting", None),
+        (["pairs: nsp, seed 0"], False, "waiting", None),
+        (["pairs: no pretraining, seed 0"], True, "waiting", None),
     ]
     seen = []
 
@@ -58,26 +63,45 @@ def test_a_run_is_followed_from_waiting_through_a_stop_to_done(monkeypatch, tmp_
 
     with pytest.raises(SystemExit):
         execute(job, on_tokens=stop_at_the_fourth_step)
-    assert [(run.state, run.doing, run.step, run.steps) for run in seen] == [
+    assert [(run.state, run.doing, run.progress.step, run.progress.steps) for run in seen] == [
         ("running", "pretraining", step, 10) for step in range(4)
     ]
-    pulse = json.loads((job.folder / "checkpoints/progress.json").read_text())
-    assert seen[0].seconds_left is None and 0 < seen[3].seconds_left < pulse["seconds"] / 3 * 7
-    stopped = first()
-    assert (stopped.state, stopped.doing, stopped.step) == ("stopped", "pretraining", 4)
-    assert stopped.seconds_left is None
+    heartbeat = json.loads((job.folder / "checkpoints/progress.json").read_text())
+    stopped, left = first(), Speed().seconds_left
+    assert left(seen[0]) is None and 0 < left(seen[3]) < heartbeat["seconds"] / 3 * 7
+    assert (stopped.state, stopped.doing, stopped.progress.step) == ("interrupted", "pretraining", 4)
+    assert left(stopped) is None
 
-    score = executing._score
-    monkeypatch.setattr(executing, "_score", lambda *given: seen.append(first()) or score(*given))
+    load_run = executing.load_run
+    monkeypatch.setattr(executing, "load_run", lambda folder: seen.append(first()) or load_run(folder))
     execute(job)
-    assert (seen[-1].state, seen[-1].doing, seen[-1].step) == ("running", "probes", 10)
+    assert (seen[-1].state, seen[-1].doing, seen[-1].progress.step) == ("running", "probes", 10)
     curve = json.loads((job.folder / "pretrain.json").read_text())["curves"]
-    assert (stopped.curve, stopped.loss) == (curve[:4], curve[3]["token_loss"])
+    assert (stopped.progress.curve, stopped.progress.loss) == (
+        curve[:4],
+        ("token_loss", curve[3]["token_loss"]),
+    )
     monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
-    done = activity(workspace)[0]
-    assert (done.state, done.doing, done.curve, done.loss) == ("done", "", curve, curve[-1]["token_loss"])
-    assert (done.run, done.folder) == (job.folder.name, workspace / job.folder)
+    done = live_states(workspace)[0]
+    assert (done.state, done.doing, done.folder) == ("done", "", workspace / job.folder)
+    assert (done.progress.curve, done.progress.loss) == (curve, ("token_loss", curve[-1]["token_loss"]))
     assert not list(done.folder.rglob("*progress*"))
+
+
+def test_status_counts_a_probe_for_as_long_as_the_plan_does(capsys):
+    finished, job, _ = planned_jobs()
+    execute(finished)
+    edit(next(finished.folder.glob("probe-*")), lambda record: record["provenance"].update(seconds=5000))
+    planned = run_json(capsys, "plan", "pairs.yaml", "--workers", "1")["seconds"]
+    assert planned == pytest.approx(2 * 5000, abs=100)  # the other arm's probe, and the control's
+    seen = []
+
+    def look(tokens):
+        if live_states(Path())[1].progress.step == 3:
+            seen.extend(run_json(capsys, "status", "--only", "running")["runs"])
+
+    execute(job, on_tokens=look)
+    assert 5000 < seen[0]["seconds_left"] < 5100
 
 
 def test_a_failed_run_gives_its_cause():
@@ -99,10 +123,10 @@ def test_half_written_files_stop_nothing_and_nothing_is_written_or_heavy():
         (job.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (job.folder / name).write_text('{"format_version": 1, "st')
     before = {path: path.stat().st_mtime_ns for path in Path().rglob("*")}
-    assert (first().state, first().step, first().curve) == ("stopped", 0, [])
+    assert (first().state, first().progress.step, list(first().progress.curve)) == ("interrupted", 0, [])
     assert "pretrain.json is damaged" in first().cause
     code = (
-        "import pathlib, sys; from study.launch.activity import activity; runs = activity(pathlib.Path());"
+        "import pathlib, sys; from study.launch.state import live_states; runs = live_states(pathlib.Path());"
         "print(len(runs), {'torch', 'pytorch_lightning', 'wandb'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "3 set()\n"
@@ -115,7 +139,7 @@ def test_status_shows_step_and_loss_and_takes_a_sweeps_name_or_file(capsys):
     seen = []
 
     def look(tokens):
-        if first().step == 3:
+        if first().progress.step == 3:
             capsys.readouterr()
             assert main(["status", "pairs"]) == 0
             seen.append(capsys.readouterr().out)

@@ -1,7 +1,8 @@
-"""records/, the copy of a study's records that DVC carries: writing it, and taking it into runs/.
+"""What DVC carries between workspaces: records/, a copy of the records, and weights/, on request.
 
 DVC may replace or delete an output, so runs/ is none. Taking in only adds to runs/, and takes a file once, so
-that a run which its user removes is redone and does not come back.
+that what its user removes is redone and does not come back. weights/ is no output of the pipeline either, so
+`dvc pull dvc.yaml` fetches the results without it.
 """
 
 import contextlib
@@ -9,31 +10,32 @@ import gzip
 import hashlib
 import logging
 import re
+import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from analysis.manifests import read_manifests
-from analysis.records import FORMAT_VERSION, compressed, parse, read_json, stored_bytes
+from analysis.manifests import read_manifests, sweep_manifests
+from analysis.records import FORMAT_VERSION, compressed, parse, read_json, stored, stored_bytes
 from study.errors import StudyError
-from study.files.atomic import locked, write_bytes, write_json
-from study.records import RECORD_NAME, RUNS, record_status
+from study.files.atomic import PARTIAL_SUFFIX, locked, write_bytes, write_json
+from study.records import PRETRAIN_RECORD, RECORD_NAME, REPORTED, RUNS, find_run, has_weights, record_status
 
-RECORDS = Path("records")
+RECORDS, WEIGHTS = Path("records"), Path("weights")
 INDEX = RECORDS / "carried.json"
-TAKEN = RUNS / ".taken-records.json"  # the index as it was last seen
+_TAKEN_RECORDS = RUNS / ".taken-records.json"  # the index as it was last seen
+_TAKEN_WEIGHTS = RUNS / ".taken-weights.json"
 _FOLDER = r"runs/\w[\w.-]*"
 _RECORD = re.compile(rf"{_FOLDER}/(?:{RECORD_NAME})")
 _LINK = re.compile(rf"{_FOLDER}/wandb\.json")
 _LAUNCH = re.compile(r"runs/\.launches/\w[\w.-]*\.json")
 _SEARCH = re.compile(r"runs/tuning/\w[\w.-]*/(?:search\.json|journal\.log)")
-_MEMORIES = {"runs/reported.json": "seeds", "runs/plugins.json": "imports"}
 
 log = logging.getLogger(__name__)
 
 
 def write_records() -> int:
-    """Makes records/ hold what the manifests list, and nothing else. Returns the number of records."""
+    """Make records/ hold what the manifests list, and nothing else. Returns the number of records."""
     if RECORDS.exists() and not INDEX.exists() and (RECORDS.is_file() or any(RECORDS.iterdir())):
         raise StudyError(
             f"{RECORDS} is not from `dvc repro`, which would overwrite it. Give it another name."
@@ -60,16 +62,20 @@ def _write_records() -> int:
             path.unlink()
         elif path.is_dir() and not any(path.iterdir()):
             path.rmdir()
-    for path in (TAKEN, INDEX):
+    for path in (_TAKEN_RECORDS, INDEX):
         _write_index(path, index)
     return sum(bool(_RECORD.fullmatch(name)) for name in index)
 
 
-def take_in_records() -> None:
-    """What `dvc pull` or `dvc checkout` has brought since the last look."""
-    if not INDEX.is_file():
-        return
-    index, before = _read_index(INDEX), _read_index(TAKEN) if TAKEN.exists() else {}
+def take_in() -> None:
+    """Copy into runs/ what `dvc pull` or `dvc checkout` has brought since the last look."""
+    if INDEX.is_file():
+        _take_in_records()
+    _take_in_weights()
+
+
+def _take_in_records() -> None:
+    index, before = _read_index(INDEX), _read_index(_TAKEN_RECORDS) if _TAKEN_RECORDS.exists() else {}
     taken = {name: digest for name, digest in index.items() if before.get(name) == digest}
     broken = []
     for name in sorted(index.keys() - taken.keys()):
@@ -83,13 +89,14 @@ def take_in_records() -> None:
         log.warning(
             "%s is missing or damaged%s, so its work does not count as done. `dvc pull --force` restores it.",
             broken[0],
-            f", with {len(broken) - 1:,} more" * (len(broken) > 1),
+            f", with {len(broken) - 1:,} more" if len(broken) > 1 else "",
         )
     if taken != before:
-        _write_index(TAKEN, taken)
+        _write_index(_TAKEN_RECORDS, taken)
 
 
 def _contents() -> Iterator[tuple[str, bytes]]:
+    """The path and bytes of each file that records/ should hold."""
     from study.launch.launches import LAUNCHES
     from study.tracking.publish import public_links, records_of
 
@@ -97,7 +104,7 @@ def _contents() -> Iterator[tuple[str, bytes]]:
     records, _ = records_of(manifests.values())
     launches = [LAUNCHES / path.name for path in manifests]
     searches = [path for path in RUNS.glob("tuning/*/*") if _SEARCH.fullmatch(path.as_posix())]
-    others = filter(Path.exists, [*launches, *searches, *map(Path, _MEMORIES)])
+    others = filter(Path.exists, [*launches, *searches, REPORTED])
     for path in (*manifests, *records, *others):
         yield path.as_posix(), stored_bytes(path)
     # No stage depends on these, so those that `study sync` adds later need `dvc repro --force`.
@@ -106,7 +113,7 @@ def _contents() -> Iterator[tuple[str, bytes]]:
 
 
 def _take(name: str, content: bytes) -> None:
-    """What this workspace has finished itself stays. Manifests come with Git."""
+    """Put one carried file into runs/, unless this workspace has finished its own. Git brings manifests."""
     path = Path(name)
     if _RECORD.fullmatch(name):
         if record_status(path) in ("missing", "failed"):
@@ -117,9 +124,9 @@ def _take(name: str, content: bytes) -> None:
             write_bytes(path, content)
     elif _LAUNCH.fullmatch(name):
         write_bytes(path, content)
-    elif key := _MEMORIES.get(name):
-        known = read_json(_place(name))[key] | (read_json(path)[key] if path.exists() else {})
-        write_json(path, {"format_version": FORMAT_VERSION, key: known}, indent=1)
+    elif path == REPORTED:
+        seeds = read_json(_place(name))["seeds"] | (read_json(path)["seeds"] if path.exists() else {})
+        write_json(path, {"format_version": FORMAT_VERSION, "seeds": seeds}, indent=1)
     elif _SEARCH.fullmatch(name):
         if path.suffix == ".log":
             _join_journal(_place(name), path)
@@ -128,7 +135,7 @@ def _take(name: str, content: bytes) -> None:
 
 
 def _join_journal(arriving: Path, journal: Path) -> None:
-    """A journal only grows. Where both have grown, each arm's search that is missing here is added."""
+    """Take the longer tuning journal, or where both have grown, add each arm's search that ours lacks."""
     with locked(journal.parent):
         ours, theirs = journal.read_bytes() if journal.exists() else b"", arriving.read_bytes()
         if theirs.startswith(ours):
@@ -163,3 +170,69 @@ def _read_index(path: Path) -> dict[str, str]:
 
 def _write_index(path: Path, files: dict[str, str]) -> None:
     write_json(path, {"format_version": FORMAT_VERSION, "files": dict(sorted(files.items()))}, indent=1)
+
+
+def write_weights(names: Sequence[str]) -> list[Path]:
+    """Add to weights/ those of the named runs, or else of all that a sweep lists. Returns the runs."""
+    listed = {Path(run.folder) for manifest in sweep_manifests() for run in manifest.runs}
+    runs = [_run_with_weights(name) for name in names] or [
+        run for run in sorted(listed) if stored(run / PRETRAIN_RECORD).exists() and has_weights(run)
+    ]
+    if not runs:
+        raise StudyError("No run of a sweep has weights here. Run `dvc repro`, or name a run.")
+    for run in runs:
+        if not (_is_one_run(run, WEIGHTS / run.name) and has_weights(WEIGHTS / run.name)):
+            _copy_run(run, WEIGHTS / run.name)
+    _note_taken_weights(_taken_weights() | {run.name for run in runs})
+    return runs
+
+
+def _take_in_weights() -> None:
+    """Put weights beside the very record that they were trained with: machines round differently."""
+    before = _taken_weights()
+    taken = set()
+    for carried in (path.parent for path in WEIGHTS.glob(f"*/{PRETRAIN_RECORD}")):
+        run = RUNS / carried.name
+        if carried.name not in before:
+            if not (_is_one_run(run, carried) and has_weights(carried)):
+                continue
+            if not has_weights(run):
+                with locked(run):
+                    _copy_run(carried, run)
+        taken.add(carried.name)
+    if taken != before:
+        _note_taken_weights(taken)
+
+
+def _run_with_weights(name: str) -> Path:
+    run = find_run(name)
+    if run is None or not has_weights(run):
+        raise StudyError(
+            f"'{name}' is not a finished run that has its weights. `study status` lists the runs."
+        )
+    return run
+
+
+def _is_one_run(first: Path, second: Path) -> bool:
+    records = [folder / PRETRAIN_RECORD for folder in (first, second)]
+    return all(stored(path).exists() for path in records) and len({*map(stored_bytes, records)}) == 1
+
+
+def _copy_run(source: Path, target: Path) -> None:
+    """Copy a run's record and weights, in an order that never leaves weights beside another's record."""
+    scratch = target / f".model{PARTIAL_SUFFIX}"
+    for folder in (scratch, target / "model"):
+        shutil.rmtree(folder, ignore_errors=True)
+    for name in (PRETRAIN_RECORD, "config.json"):
+        if stored(source / name).exists():
+            write_bytes(target / name, stored_bytes(source / name))
+    shutil.copytree(source / "model", scratch, copy_function=shutil.copyfile)
+    scratch.rename(target / "model")
+
+
+def _taken_weights() -> set[str]:
+    return set(read_json(_TAKEN_WEIGHTS).get("runs", ())) if _TAKEN_WEIGHTS.exists() else set()
+
+
+def _note_taken_weights(names: set[str]) -> None:
+    write_json(_TAKEN_WEIGHTS, {"format_version": FORMAT_VERSION, "runs": sorted(names)}, indent=1)

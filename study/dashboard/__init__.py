@@ -1,1 +1,0 @@
-"""`study dashboard --serve`: the report and the runs under way, in a browser."""
