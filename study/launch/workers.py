@@ -23,8 +23,10 @@ from study.training.ranks import FORK_SERVER
 
 LOG_FILE = "log.txt"
 SECONDS_TO_SAVE_A_CHECKPOINT = 30
+# What a run would import at its first use of each.
+LIBRARIES = ("torch._dynamo", "wandb", "tokenizers", "study.probes.pair_heads", "study.tasks.training")
 # Imported once, by the fork server, which starts no threads and never touches CUDA.
-PRELOAD = ["study.launch.local", "study.launch.execute", "study.launch.preload", FORK_SERVER]
+PRELOAD = ["study.launch.local", "study.launch.execute", *LIBRARIES, FORK_SERVER]
 
 Environment = dict[str, str]  # what a worker adds to the launcher's
 Send = Callable[[Any], None]  # how a worker tells the launcher something
