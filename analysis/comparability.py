@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
+from analysis.arms import Arm, Scores
 from analysis.measures import Spec
-from analysis.sweeps import Arm, Scores
 
+NO_CONFOUND = ("seed", "probe.interventions")  # an intervention adds measures, and changes none
 # These follow from a setting that names the corpus or a checkpoint.
 CORPUS_DIGESTS = ("corpus.digest", "corpus.tokenizer_digest", "corpus.paragraph_digest")
 # A pair objective is recorded as the first. The second is recorded as 0 at the size whose width it equals.
@@ -37,7 +38,7 @@ class Reason(Enum):
 
 
 _LABELS = {
-    Reason.SEVERAL_CHANGES: "several settings change at once",
+    Reason.SEVERAL_CHANGES: "",
     Reason.ONE_RUN: "the arms are one run, with the same score on every example",
     Reason.RUNS_FAILED: "",
     Reason.FAILED: "failed",
@@ -70,9 +71,14 @@ class Obstacle:
         """Whether a difference would mean nothing, so that not even an estimate is shown."""
         return self.reason in _NOT_COMPARABLE
 
+    @property
+    def cause(self) -> str:
+        """The reason and its detail, without the arm."""
+        return ": ".join(filter(None, (self.label, self.detail)))
+
     def __str__(self) -> str:
         lead = "not comparable" if self.not_comparable else self.arm
-        return ": ".join(filter(None, (lead, self.label, self.detail)))
+        return f"{lead}: {self.cause}" if lead else self.cause
 
 
 @dataclass(frozen=True)
@@ -94,8 +100,8 @@ def obstacle(sides: Sequence[Facts]) -> Obstacle | None:
     """The first reason why these cannot be compared, or None if they can."""
     if len(sides) == 2 and len(changed := changes(*sides)) > 1:
         before, after = (side.settings for side in sides)
-        named = (f"{key} ({show(before[key])} to {show(after[key])})" for key in changed)
-        return Obstacle(Reason.SEVERAL_CHANGES, " and ".join(named))
+        moves = "; ".join(f"{show(before[key])} to {show(after[key])}" for key in changed)
+        return Obstacle(Reason.SEVERAL_CHANGES, f"changes {' and '.join(changed)} at once ({moves})")
     # Runs that fail are seldom a random few, so the survivors get no verdict.
     if failed := next((side for side in sides if side.failures), None):
         return Obstacle(Reason.RUNS_FAILED, failed.failures, failed.title)
@@ -122,7 +128,7 @@ def obstacle(sides: Sequence[Facts]) -> Obstacle | None:
 
 def changes(first: Facts, second: Facts) -> list[str]:
     """The settings that change independently. Those that one choice fixes count as the first of them."""
-    changed = differences(first.settings, second.settings)
+    changed = differences(first.settings, second.settings, ignoring=())
     changed = [key for key in changed if key not in CORPUS_DIGESTS] or changed[:1]
     implied = {*first.implied, *second.implied}
     if implied.isdisjoint(changed):
@@ -131,15 +137,12 @@ def changes(first: Facts, second: Facts) -> list[str]:
     return [key for key in changed if key not in together[1:]]
 
 
-def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
-    """The settings that apply to both, differ, and could change a score of one seed."""
+def differences(
+    first: Mapping[str, Any], second: Mapping[str, Any], ignoring: Collection[str] = NO_CONFOUND
+) -> list[str]:
+    """The settings that apply to both and differ, in alphabetical order."""
     shared = (key for key in sorted(first) if None not in (first[key], second.get(key)))
-    return [key for key in shared if can_confound(key) and first[key] != second[key]]
-
-
-def can_confound(setting: str) -> bool:
-    """Seeds are meant to differ, and an intervention adds measures without changing any."""
-    return setting not in ("seed", "probe.interventions")
+    return [key for key in shared if key not in ignoring and first[key] != second[key]]
 
 
 def show(value: Any) -> str:

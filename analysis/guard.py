@@ -1,16 +1,19 @@
-"""Names everything but the factor in which the records of some arms differ."""
+"""The guard: before any table is drawn, it names everything but the factor in which arms' records differ.
+
+A plan cannot foresee these, since they come of records that were made at other times or elsewhere.
+"""
 
 import itertools
-import json
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
+from analysis.arms import Arm, Factor
+from analysis.comparability import NO_CONFOUND, Facts, differences, obstacle, show
 from analysis.errors import StudyError
-from analysis.manifests import Factor
 from analysis.records import Record
-from analysis.sweeps import Arm, Sweep
+from analysis.sweeps import Sweep
 
 TOKEN_TOLERANCE = 0.01
 _WORDS = {"corpus.digest": "the corpus", "corpus.tokenizer_digest": "the tokenizer"}
@@ -25,30 +28,23 @@ _CHANGE_EXAMPLES = (
     "input.max_length",
     "train.cloze_rows",
 )
-_NO_CONFOUND = ("seed", "probe.interventions")  # an intervention adds measures, and changes none
 _CHANGE_TOKENS = ("train.tokens", "train.tokens_per_step")
 
 Place = str  # an arm and a seed, as printed
 
 
 def check_sweep(sweep: Sweep, allow_confounded: bool) -> list[str]:
-    """The warnings that the sweep's tables must carry. Without the flag, a confound is an error."""
-    found = confounds(sweep.arms, sweep.factors) + _untrained_confounds(sweep)
+    """Refuses a confounded sweep, or with the flag returns the warnings that its tables must carry."""
+    differing = [*confounds(sweep.arms, sweep.factors), *_untrained_confounds(sweep), *_dragged_along(sweep)]
     wrong = [
         f"the records contradict their arm: {each}"
         for arm in sweep.arms
-        for each in [*_contradictions(arm)][:1]
+        for each in itertools.islice(_contradictions(arm), 1)
     ]
-    same = [f"{arms}, so the factor changes nothing" for arms in filter(None, [_one_run(sweep)])]
-    if not sweep.factorial:
-        found += _double_changes(sweep)
-    lead = (
-        f"its arms differ in more than {' and '.join(f.name for f in sweep.factors)}"
-        if found
-        else "it is no comparison"
-    )
-    found = list(dict.fromkeys([*found, *wrong, *same]))
+    found = list(dict.fromkeys([*differing, *wrong, *_one_run(sweep)]))
     if found and not allow_confounded:
+        factors = " and ".join(factor.name for factor in sweep.factors)
+        lead = f"its arms differ in more than {factors}" if differing else "it is no comparison"
         raise StudyError(
             f"sweep {sweep.name}: {lead}:\n"
             + "".join(f"  - {problem}\n" for problem in found)
@@ -57,86 +53,73 @@ def check_sweep(sweep: Sweep, allow_confounded: bool) -> list[str]:
     return found
 
 
+def _dragged_along(sweep: Sweep) -> Iterator[str]:
+    """The arms that change more than one of the factor's settings, which a launch refuses too."""
+    if sweep.factorial:
+        return
+    free = {key for factor in sweep.factors for key in factor.settings}
+    control, *others = (
+        Facts(arm.name, {key: arm.settings.get(key) for key in free}, arm.implied) for arm in sweep.arms
+    )
+    yield from (f"{arm.title} {found}" for arm in others if (found := obstacle([control, arm])))
+
+
 def _contradictions(arm: Arm) -> Iterator[str]:
-    """The tables would put one arm's name on another's scores."""
+    """The records that are not this arm's, and would put its name on another's scores."""
     expected = {
         key: value for name, level in arm.levels.items() for key, value in _recorded_as(name, level).items()
     }
     for run in arm.runs:
+        own = run.folder.rpartition("/")[2]
         for step, record in run.records.items():
-            if step != "shortcuts" and {
-                record.run or run.folder.rpartition("/")[2],
-                run.paths[step].split("/")[-2],
-            } != {run.folder.rpartition("/")[2]}:
+            if step != "shortcuts" and {record.run or own, run.paths[step].split("/")[-2]} != {own}:
                 yield f"{arm.name}, seed {run.seed} lists {run.paths[step]}, which is of another run"
-            wanted = {
-                key: value for name, value in expected.items() for key in _as_recorded([name], step)
-            } | arm.recorded.get(step, {})
-            for key, value in wanted.items():
+            wanted = {key: value for name, value in expected.items() for key in _keys_in(step, [name])}
+            for key, value in (wanted | arm.recorded.get(step, {})).items():
                 if (found := record.settings.get(key)) is not None and not _means(found, value):
                     yield f"{arm.name} needs {key} {show(value)}, but {run.paths[step]} has {show(found)}"
-    for run in arm.untrained.runs if arm.untrained else ():
+    for run in arm.untrained_runs:
         if "pretrain" in run.records and run.records["pretrain"].settings.get("train.tokens"):
             yield f"the control of {arm.name} without pretraining lists {run.folder}, which was pretrained"
 
 
 def _recorded_as(factor: str, level: Any) -> dict[str, Any]:
-    """What a factor's value alone says of the records, for a manifest that says no more."""
+    """The settings that a level alone implies. They are none where a record holds it in another form."""
     if factor == "objective.pair":
-        plain: dict[str, dict[str, Any]] = {
-            "none": {"objective.pair_loss": False},
-            "nsp": {"objective.pair_loss": True},
-        }
-        plain["sop"] = plain["nsp"] | {"input.negatives": "swapped"}
-        return plain.get(level, {"objective.pair_loss": level})
-    resolved = (
-        factor in ("model.init", "model.embedding_size") or level in (-1, "") or isinstance(level, list)
-    )
-    return (
-        {}
-        if resolved or factor.startswith("finetune.") or factor.endswith((".train", ".dev"))
-        else {factor: level}
-    )
+        loss = {"none": False, "nsp": True, "sop": True}.get(level, level)
+        return {"objective.pair_loss": loss} | ({"input.negatives": "swapped"} if level == "sop" else {})
+    resolved = factor in ("model.init", "model.embedding_size") or factor.startswith("finetune.")
+    hashed = factor.endswith((".train", ".dev"))
+    return {} if resolved or hashed or level in (-1, "") or isinstance(level, list) else {factor: level}
 
 
 def _means(recorded: Any, value: Any) -> bool:
-    """A plugin's name is recorded with its hash."""
+    """Whether a recorded value is this one, with or without the hash that follows a plugin's name."""
     return bool(recorded == value or (isinstance(recorded, str) and re.sub(r"@\w+", "", recorded) == value))
 
 
-def _one_run(sweep: Sweep) -> str:
-    """A plugin may be meant to repeat another arm, as a check. It is reported, and gets no verdict."""
+def _one_run(sweep: Sweep) -> list[str]:
+    """The first two arms that are one run. A plugin may repeat an arm as a check, and gets no verdict."""
     for first, second in itertools.combinations(sweep.arms, 2):
         keys = differences(first.settings, second.settings)
         by_plugin = any("@" in str(arm.settings[key]) for key in keys for arm in (first, second))
         if not by_plugin and first.is_one_run_with(second):
-            return f"the arms {first.name} and {second.name} are one run"
-    return ""
+            return [f"the arms {first.name} and {second.name} are one run, so the factor changes nothing"]
+    return []
 
 
 def confounds(arms: Sequence[Arm], factors: Sequence[Factor]) -> list[str]:
+    """Every way in which the arms' settings, code, examples, tokens or seeds differ beyond the factors."""
     tuned, found = _tuned_settings(arms)
     free = {key for factor in factors for key in factor.settings}
     for step in dict.fromkeys(step for arm in arms for run in arm.runs for step in run.steps):
-        found += _setting_confounds(arms, step, factors, tuned)
-        codes = ((place, record.code) for _, place, record in _recorded(arms, step))
-        found += _disagreement("the training code" if step == "pretrain" else f"the code of {step}", codes)
+        found += _setting_confounds(arms, step, factors, tuned) + _code_confounds(arms, step)
     comparable = [[arm] for arm in arms] if any(key.startswith(_CHANGE_EXAMPLES) for key in free) else [arms]
     for group in comparable:
         found += _example_confounds(group)
     for group in [[arm] for arm in arms] if free.intersection(_CHANGE_TOKENS) else [arms]:
         found += _token_confounds(group)
     return list(dict.fromkeys(found + _seed_confounds(arms)))
-
-
-def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
-    """The settings that apply to both, differ, and could confound."""
-    both = (key for key in sorted(first) if None not in (first[key], second.get(key)))
-    return [key for key in both if key not in _NO_CONFOUND and first[key] != second[key]]
-
-
-def show(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _recorded(arms: Iterable[Arm], step: str) -> Iterator[tuple[Arm, Place, Record]]:
@@ -147,6 +130,7 @@ def _recorded(arms: Iterable[Arm], step: str) -> Iterator[tuple[Arm, Place, Reco
 
 
 def _disagreement(what: str, values: Iterable[tuple[Place, Any]]) -> list[str]:
+    """The first of some values that differs from the others, in words. None does not count."""
     given = [(place, value) for place, value in values if value is not None]
     for place, value in given[1:]:
         if value != given[0][1]:
@@ -154,8 +138,8 @@ def _disagreement(what: str, values: Iterable[tuple[Place, Any]]) -> list[str]:
     return []
 
 
-def _as_recorded(keys: Collection[str], step: str) -> set[str]:
-    """A task's record holds `tasks.NAME.X` as its recipe, `finetune.X`, or as its data, `task.X`."""
+def _keys_in(step: str, keys: Collection[str]) -> set[str]:
+    """Some settings' names in a step's record. A task's has `tasks.NAME.X` as `finetune.X` or `task.X`."""
     prefix = f"tasks.{step.removeprefix('task ')}."
     own = [key.removeprefix(prefix) for key in keys if key.startswith(prefix)]
     return {*keys, *(form.format(x) for x in own for form in ("finetune.{}", "task.{}", "task.{}_digest"))}
@@ -164,11 +148,11 @@ def _as_recorded(keys: Collection[str], step: str) -> set[str]:
 def _setting_confounds(
     arms: Sequence[Arm], step: str, factors: Sequence[Factor], tuned: set[str]
 ) -> list[str]:
-    """A setting may follow the factors that own it, or the arm if it was tuned, and nothing else."""
+    """The settings that vary with anything but the factors that own them, or the arm if they were tuned."""
     groups: dict[tuple[str, str], list[tuple[Place, Any]]] = defaultdict(list)
-    owners, tuned = defaultdict(list), _as_recorded(tuned, step)
+    owners, tuned = defaultdict(list), _keys_in(step, tuned)
     for factor in factors:
-        for key in _as_recorded(factor.settings, step):
+        for key in _keys_in(step, factor.settings):
             owners[key].append(factor.name)
     for arm, place, record in _recorded(arms, step):
         for key, value in record.settings.items():
@@ -178,9 +162,14 @@ def _setting_confounds(
     return [
         problem
         for (key, _), values in sorted(groups.items())
-        if key not in _NO_CONFOUND
+        if key not in NO_CONFOUND
         for problem in _disagreement(f"{_WORDS[key]} ({key})" if key in _WORDS else key + where, values)
     ]
+
+
+def _code_confounds(arms: Sequence[Arm], step: str) -> list[str]:
+    codes = ((place, record.code) for _, place, record in _recorded(arms, step))
+    return _disagreement("the training code" if step == "pretrain" else f"the code of {step}", codes)
 
 
 def _tuned_settings(arms: Sequence[Arm]) -> tuple[set[str], list[str]]:
@@ -201,7 +190,7 @@ def _tuned_settings(arms: Sequence[Arm]) -> tuple[set[str], list[str]]:
             for run in arm.runs
             for step, record in run.records.items()
             for name, best in tuning.settings.items()
-            for key in sorted(_as_recorded([name], step))
+            for key in sorted(_keys_in(step, [name]))
             if record.settings.get(key) not in (None, best)
         ]
     return {key for tuning in tunings.values() for key in tuning.settings}, found
@@ -223,30 +212,23 @@ def _example_confounds(arms: Sequence[Arm]) -> list[str]:
 
 
 def _token_confounds(arms: Sequence[Arm]) -> list[str]:
-    found = (
-        (record.details.get("tokens"), place, record) for _, place, record in _recorded(arms, "pretrain")
-    )
-    counted = sorted(
-        ((tokens, place, record) for tokens, place, record in found if tokens is not None),
-        key=lambda entry: entry[0],
-    )
-    if not counted:
+    records = {place: record for _, place, record in _recorded(arms, "pretrain")}
+    tokens = {place: n for place, each in records.items() if (n := each.details.get("tokens")) is not None}
+    if all(_within_rounding(records[place]) for place in tokens):
         return []
-    (least, poorest, _), (most, richest, _) = counted[0], counted[-1]
-    if most - least <= TOKEN_TOLERANCE * most or all(_within_rounding(record) for _, _, record in counted):
+    ranked = sorted(tokens.items(), key=lambda entry: entry[1])
+    (poorest, least), (richest, most) = ranked[0], ranked[-1]
+    if most - least <= TOKEN_TOLERANCE * most:
         return []
     return [f"the tokens consumed differ: {least:,} ({poorest}) against {most:,} ({richest})"]
 
 
 def _within_rounding(record: Record) -> bool:
-    """Each step ends within half a row of its budget. Rows of even length miss it the same way every time."""
-    tokens, steps, settings = (
-        record.details.get("tokens") or 0,
-        record.details.get("steps") or 0,
-        record.settings,
-    )
-    budget, each = settings.get("train.tokens") or 0, settings.get("train.tokens_per_step") or 0
-    return abs(tokens - budget) <= steps * (settings.get("input.max_length") or 0) / 2 + each
+    """Whether a run missed its budget by at most half a row a step, as rows of even length always do."""
+    tokens, steps = (record.details.get("tokens") or 0), (record.details.get("steps") or 0)
+    keys = ("train.tokens", "train.tokens_per_step", "input.max_length")
+    budget, per_step, row = (record.settings.get(key) or 0 for key in keys)
+    return abs(tokens - budget) <= steps * row / 2 + per_step
 
 
 def _seed_confounds(arms: Sequence[Arm]) -> list[str]:
@@ -258,29 +240,14 @@ def _seed_confounds(arms: Sequence[Arm]) -> list[str]:
     ]
 
 
-def _double_changes(sweep: Sweep) -> list[str]:
-    free = {key for factor in sweep.factors for key in factor.settings}
-    found = []
-    for arm in sweep.arms[1:]:
-        implied = {*sweep.control.implied, *arm.implied}
-        changed = [key for key in differences(sweep.control.settings, arm.settings) if key in free - implied]
-        # Another corpus brings its own tokenizer, and a checkpoint does too: that is one change.
-        if len([key for key in changed if not key.startswith("corpus.")]) > 1:
-            found.append(f"{arm.name} changes {' and '.join(changed)} at once")
-    return found
-
-
-def _untrained_confounds(sweep: Sweep) -> list[str]:
-    """The control without pretraining is a fair floor only with its arm's shape, recipe and examples."""
-    found = []
+def _untrained_confounds(sweep: Sweep) -> Iterator[str]:
+    """Where a control without pretraining lacks its arm's shape, recipe or examples, and so is no floor."""
     for arm in sweep.arms:
         if arm.untrained:
             pair = [arm, arm.untrained]
             free = {"train.tokens", *(arm.tuning.settings if arm.tuning else ())}
-            for step in arm.untrained.runs[0].steps:
-                found += _setting_confounds(pair, step, [], free)
+            for step in arm.untrained_runs[0].steps:
+                yield from _setting_confounds(pair, step, [], free)
                 if step != "pretrain":
-                    codes = ((place, record.code) for _, place, record in _recorded(pair, step))
-                    found += _disagreement(f"the code of {step}", codes)
-            found += _example_confounds(pair)
-    return found
+                    yield from _code_confounds(pair, step)
+            yield from _example_confounds(pair)

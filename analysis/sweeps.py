@@ -1,309 +1,310 @@
-"""Manifests, with the records that they name: sweeps, their arms and runs, and the released checkpoints."""
+"""A sweep as recorded. Its manifest is this class as JSON, and names its records. See docs/records.md."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-import numpy as np
+from pydantic import BeforeValidator, TypeAdapter
 
+from analysis.arms import Arm, Factor, RecordPath, Run, Store, StoreField, control_name
+from analysis.arms import Scores as Scores  # noqa: F401  # FORWARD
+from analysis.arms import distinct_untrained as distinct_untrained  # noqa: F401  # FORWARD
 from analysis.errors import StudyError
-from analysis.manifests import (
-    Factor,
-    ListedArm,
-    ListedRun,
-    Primary,
-    ReleasedManifest,
-    Stages,
-    SweepManifest,
-    Tuning,
-    manifest_files,
-    read_manifest,
-)
-from analysis.records import Measure, Record, read_json, read_record, stored
+from analysis.migrations import migrate
+from analysis.records import FORMAT_VERSION, Record, parse, read_json
 from analysis.titles import level_title
 
-Scores = dict[int, Measure]  # one measure, by seed
+MANIFESTS = Path("manifests")
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
-    seed: int
-    folder: str
-    stale: bool
-    # By "pretrain", "probe", "shortcuts", "probe NAME" or "task NAME". None is a missing step.
-    steps: dict[str, Record | None]
-    paths: dict[str, str]  # of their records
-
-    @property
-    def records(self) -> dict[str, Record]:
-        """The steps that gave scores."""
-        return {step: record for step, record in self.steps.items() if record and record.status != "failed"}
-
-    @cached_property
-    def measures(self) -> dict[str, Measure]:
-        return {name: found for record in self.records.values() for name, found in record.measures.items()}
-
-    def status(self, step: str) -> str:
-        record = self.steps.get(step)
-        return record.status if record else "missing"
-
-    def repeats(self, other: "Run") -> bool:
-        """Whether both have every step, the same curves, and the very same score on every example."""
-        return (
-            all([self.measures, *self.steps.values(), *other.steps.values()])
-            and self.measures.keys() == other.measures.keys()
-            and all(
-                np.array_equal(ours.scores, other.measures[name].scores)
-                for name, ours in self.measures.items()
-            )
-            and all(
-                ours.curves == other.records.get(step, ours).curves for step, ours in self.records.items()
-            )
-        )
+@dataclass(frozen=True)
+class Primary:
+    measure: str
+    named_late: bool = False  # after its scores could be seen, so it gets no family of its own
 
 
-@dataclass(frozen=True, eq=False)
-class Arm:
-    name: str
-    key: str  # unique in a report
-    levels: dict[str, Any]
-    runs: list[Run]
-    untrained: "Arm | None" = None
-    tuning: Tuning | None = None
-    implied: list[str] = field(default_factory=list)
-    also_differs: list[str] = field(default_factory=list)
-    recorded: dict[str, Any] = field(default_factory=dict)
-    level_titles: dict[str, str] = field(default_factory=dict)  # by factor
-    given_title: str = ""
-    measure_titles: Mapping[str, str] = field(default_factory=dict)  # those that the authors chose
+@dataclass(frozen=True)
+class Stages:
+    """What `study sweep --until-settled` fixed beforehand. Stages count from 0."""
 
-    @property
-    def title(self) -> str:
-        """What a reader sees. Files for programs keep its name."""
-        return self.given_title or " / ".join(self.level_titles.values()) or self.name
+    measure: str  # it keeps the bound even if another is made primary
+    seeds: list[int]  # all that it may run, in order
+    sizes: list[int]  # how many of them have run by the end of each stage
 
-    def scores(self, measure: str) -> Scores:
-        return {run.seed: run.measures[measure] for run in self.runs if measure in run.measures}
+    def __post_init__(self) -> None:
+        if self.sizes != sorted({*self.sizes}) or self.sizes[-1:] != [len(self.seeds)] or self.sizes[0] < 1:
+            raise ValueError("the stages' sizes must rise to the number of their seeds")
 
-    def records(self, step: str) -> list[Record]:
-        return [run.records[step] for run in self.runs if step in run.records]
+    def seeds_of(self, stage: int) -> list[int]:
+        """The seeds of a stage and of those before it."""
+        return self.seeds[: self.sizes[stage]]
 
-    def count(self, step: str, status: str) -> int:
-        return sum(step in run.steps and run.status(step) == status for run in self.runs)
-
-    def awaits(self, step: str) -> bool:
-        alive = (run for run in self.runs if step in run.steps and run.status("pretrain") != "failed")
-        return any(run.status(step) == "missing" for run in alive)
-
-    def is_one_run_with(self, other: "Arm") -> bool:
-        pairs = [(ours, theirs) for ours in self.runs for theirs in other.runs if ours.seed == theirs.seed]
-        return bool(pairs) and all(ours.repeats(theirs) for ours, theirs in pairs)
-
-    @cached_property
-    def settings(self) -> dict[str, Any]:
-        """Those of its pretraining; empty until a run has been recorded."""
-        recorded = (run.steps["pretrain"] for run in self.runs)
-        return next((record.settings for record in recorded if record), {})
-
-    @property
-    def negatives(self) -> list[str]:
-        """The kinds that its rows hold, without a plugin's hash."""
-        return [
-            kind.partition("@")[0] for kind in (self.settings.get("input.negatives") or "").split("+") if kind
-        ]
-
-    @property
-    def generated(self) -> bool:
-        """Whether it was trained on generated text, or probed on it."""
-        return any(record.details.get("generated") for run in self.runs for record in run.records.values())
-
-    @property
-    def pair_cut(self) -> str:
-        return str(self.settings.get("input.paragraphs") or "ignored")
+    def holding(self, seeds: Collection[int]) -> int:
+        """The first stage after which none of these seeds is still to come."""
+        return next(stage for stage, size in enumerate(self.sizes) if {*seeds}.isdisjoint(self.seeds[size:]))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Sweep:
+    """One comparison: its arms, the seeds that they ran on, and what was fixed before they did."""
+
+    kind: Literal["sweep"] = "sweep"
     name: str
-    description: str
+    description: Annotated[str, BeforeValidator(lambda given: given or "")] = ""
     scale: str
     corpus: str
-    factorial: bool
+    design: str  # one-factor, or factorial with an arm for each combination
     factors: list[Factor]
     seeds: list[int]
-    late_seeds: list[int]
-    dropped_seeds: list[int]
-    primary: Primary | None
-    stages: Stages | None
-    margins: dict[str, float]  # by unit
-    variant_of: str | None
-    arms: list[Arm]
-    registration: int = 0
+    late_seeds: list[int] = field(default_factory=list)  # added after a report was made
+    dropped_seeds: list[int] = field(default_factory=list)  # they were run, and are no longer listed
+    joined_seeds: list[int] = field(default_factory=list)  # from --set or a co-author, not the sweep's file
+    primary: Primary | None = None
+    stages: Stages | None = None  # with them, `seeds` and the arms go only as far as the sweep has
+    margins: dict[str, float]  # of equivalence, by unit
+    variant_of: str | None = None  # the sweep that this one repeats under tuned settings
+    registration: int = 0  # 1 for a workspace's first sweep to be launched, 2 for the next, and so on
+    comparison: str = ""  # a hash of the arms' settings without their seeds
+    finished_steps: int = 0  # it changes as work is done, which is how DVC learns that the report is due
+    arms: list[Arm]  # the control first
+    defaults: dict[str, dict[str, Any]]  # those in force at its first launch, which it keeps
+    store: StoreField = field(default_factory=Store, repr=False)
 
-    @cached_property
-    def registered(self) -> tuple[Any, ...]:
-        """Sorts sweeps in the order of their first launches, whatever they are called."""
-        finished = [[each.provenance.finished for each in arm.records("pretrain")] for arm in self.arms]
-        first_result = max(min(times, default="never") for times in finished)
-        paths = sorted({path for arm in self.arms for run in arm.runs for path in run.paths.values()})
-        return self.registration, first_result, paths, repr((self.primary, self.margins, self.description))
+    def __post_init__(self) -> None:
+        if not self.arms or len({arm.name for arm in self.arms}) < len(self.arms):
+            raise ValueError("it needs at least one arm, and a different name for each")
+        if self.finished_steps and not self.comparison:
+            raise ValueError("it lacks the field 'comparison'")
+        for unit in sorted({"points", "nats"} - self.margins.keys()):
+            raise ValueError(f"it lacks the field 'margins.{unit}'")
+        for arm in self.arms:
+            if lacking := [factor.name for factor in self.factors if factor.name not in arm.levels]:
+                raise ValueError(f"the levels of the arm {arm.name} lack '{lacking[0]}'")
+
+    def opened(self, store: Store) -> "Sweep":
+        """The sweep with runs that read their records from `store`, and with its arms' keys and titles."""
+
+        def reading(runs: list[Run]) -> list[Run]:
+            return [replace(run, store=store) for run in sorted(runs, key=lambda run: run.seed)]
+
+        arms = [
+            replace(
+                arm,
+                runs=reading(arm.runs),
+                untrained_runs=reading(arm.untrained_runs),
+                key=f"{self.name}/{arm.name}",
+                level_titles={each.name: level_title(each, arm.levels[each.name]) for each in self.factors},
+            )
+            for arm in self.arms
+        ]
+        return replace(self, arms=arms, store=store)
 
     @property
     def control(self) -> Arm:
         return self.arms[0]
 
     @property
+    def factorial(self) -> bool:
+        return self.design == "factorial"
+
+    @property
     def generated(self) -> bool:
         return any(arm.generated for arm in self.arms)
 
+    @property
+    def planned_seeds(self) -> list[int]:
+        """Its seeds, with those of the stages that it has not reached."""
+        return list(dict.fromkeys([*self.seeds, *(self.stages.seeds if self.stages else ())]))
+
+    @property
+    def runs(self) -> list[Run]:
+        """Every arm's runs, with and without pretraining."""
+        return [run for arm in self.arms for run in arm.runs + arm.untrained_runs]
+
+    @property
+    def paths(self) -> list[str]:
+        return sorted({path for run in self.runs for path in run.paths.values()})
+
+    def named_runs(self) -> Iterator[tuple[str, bool, Run]]:
+        """Each run once, after what messages call its arm and whether it is pretrained."""
+        yield from ((arm.name, True, run) for arm in self.arms for run in arm.runs)
+        shared = len({run.folder for arm in self.arms for run in arm.untrained_runs[:1]}) == 1
+        controls: dict[str, tuple[str, bool, Run]] = {}
+        for arm in self.arms:
+            for run in arm.untrained_runs:
+                controls.setdefault(run.folder, (control_name(arm.name, shared), False, run))
+        yield from controls.values()
+
+    @cached_property
+    def registered(self) -> tuple[Any, ...]:
+        """A key that sorts sweeps in the order of their first launches, whatever they are called.
+
+        Sweeps with equal numbers, or none, go by when each first had a run of every arm, and then by content.
+        """
+        finished = [[each.provenance.finished for each in arm.records("pretrain")] for arm in self.arms]
+        first_result = max(min(times, default="never") for times in finished)
+        arms = [arm.name for arm in self.arms]
+        question = repr((self.primary, self.margins, self.stages, arms, self.description))
+        return self.registration, first_result, self.paths, question
+
+
+def place_in_report(sweep: Sweep) -> tuple[str, bool]:
+    """A key that sorts sweeps by name, with a tuned sweep after the one that it repeats."""
+    return sweep.variant_of or sweep.name, bool(sweep.variant_of)
+
 
 @dataclass(frozen=True)
-class Released:
+class ListedModel:
+    name: str
+    probe: RecordPath
+    minimal_pairs: RecordPath | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReleasedManifest:
+    """The other kind of manifest, which lists the probes of released checkpoints."""
+
+    kind: Literal["released"] = "released"
+    name: str
     corpus: str
-    shortcuts: Record | None
-    models: dict[str, Record | None]
-    minimal_pairs: dict[str, Record | None] = field(default_factory=dict)
-    paths: dict[Record | None, str] = field(default_factory=dict)
+    shortcuts: RecordPath | None = None
+    models: list[ListedModel]
+
+    @property
+    def paths(self) -> list[str]:
+        probes = (path for model in self.models for path in (model.probe, model.minimal_pairs))
+        return sorted(filter(None, {self.shortcuts, *probes}))
 
 
-class Store:
-    """The records under one folder. Sweeps share runs, so each is read once."""
+class Released:
+    """The records that a `ReleasedManifest` names, by model."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self._records: dict[str, Record | None] = {}
+    def __init__(self, manifest: ReleasedManifest, store: Store) -> None:
+        self.corpus = manifest.corpus
+        self.shortcuts = store.record(manifest.shortcuts) if manifest.shortcuts else None
+        self.models = {model.name: store.record(model.probe) for model in manifest.models}
+        self.minimal_pairs = {
+            model.name: store.record(model.minimal_pairs) for model in manifest.models if model.minimal_pairs
+        }
+        self.paths: dict[Record | None, str] = {store.record(path): path for path in manifest.paths}
 
-    def record(self, path: str) -> Record | None:
-        """None for a run that is missing."""
-        if path not in self._records:
-            self._records[path] = (
-                read_record(self.root / path) if stored(self.root / path).is_file() else None
-            )
-        return self._records[path]
 
-    def wandb(self, folder: str) -> tuple[str, str]:
-        """A run's W&B id and address. Either may be empty."""
-        file = self.root / folder / "wandb.json"
-        content = read_json(file) if file.is_file() else {}
-        url = str(content.get("url") or "")
-        return str(content.get("id") or ""), url if url.startswith(("https://", "http://")) else ""
+Manifest = Sweep | ReleasedManifest
+
+
+def as_json(manifest: Manifest) -> dict[str, Any]:
+    content = TypeAdapter(type(manifest)).dump_python(manifest, by_alias=True)
+    return {"format_version": FORMAT_VERSION, **content}
+
+
+def parse_manifest(content: dict[str, Any], source: object, store: Store | None = None) -> Manifest:
+    """A manifest from its JSON. Without a store, a sweep's records are those of the current folder."""
+    if content.get("kind") == "released":
+        return parse(ReleasedManifest, content, source, "manifest")
+    if "kind" not in content:
+        raise StudyError(f"{source}: this manifest lacks the field 'kind'.")
+    return parse(Sweep, migrate(content), source, "manifest").opened(store or Store())
+
+
+def read_manifest(path: Path, store: Store | None = None) -> Manifest:
+    return parse_manifest(read_json(path), path, store or Store(path.parent.parent))
+
+
+def manifest_files(root: Path = Path()) -> list[Path]:
+    return sorted((root / MANIFESTS).glob("[!.]*.json"))
+
+
+def read_manifests(root: Path = Path()) -> dict[Path, Manifest]:
+    return {path: read_manifest(path) for path in manifest_files(root)}
+
+
+def read_sweeps(
+    root: Path = Path(), *, skip_damaged: bool = False, store: Store | None = None
+) -> list[Sweep]:
+    """A folder's sweeps, with no record read yet. `skip_damaged` is for a command that names those itself."""
+    found, store = [], store or Store(root)
+    for path in manifest_files(root):
+        try:
+            found.append(read_manifest(path, store))
+        except StudyError:
+            if not skip_damaged:
+                raise
+    return [each for each in found if isinstance(each, Sweep)]
+
+
+def load_sweep(root: Path, manifest: Sweep) -> Sweep:  # FORWARD
+    return manifest.opened(Store(root))  # FORWARD
 
 
 @dataclass(frozen=True)
 class Study:
+    """All that a folder's manifests name."""
+
     store: Store
     sweeps: list[Sweep]
     released: list[Released]
     refused: dict[str, str]  # by name: why a sweep is not reported
 
 
-def distinct_untrained(arms: Sequence[Arm], unshown_step: str = "") -> list[tuple[str, Arm]]:
-    """Arms of one shape share their control without pretraining, which is then shown once."""
-    found: dict[tuple[str, ...], Arm] = {}
-    for untrained in (arm.untrained for arm in arms if arm.untrained):
-        shown = (run.paths[step] for run in untrained.runs for step in run.records if step != unshown_step)
-        folders = (run.folder for run in untrained.runs)  # tell apart those that have not run yet
-        found.setdefault((*folders, *shown), untrained)
-    return [("No pretraining" if len(found) == 1 else arm.name, arm) for arm in found.values()]
-
-
 def load_study(root: Path, store: Store | None = None) -> Study:
-    manifests = manifest_files(root)
-    if not manifests:
+    """Reads every manifest and record. A sweep with a damaged file is refused, and the others are kept."""
+    if not manifest_files(root):
         raise StudyError(
             f"{root}: there are no records here (no manifests/*.json). Run `study sweep` first, or name the "
             "folder that holds manifests/ and runs/."
         )
     study = Study(store or Store(root), [], [], {})
-    for path in manifests:
+    for path in manifest_files(root):
         try:
-            manifest = read_manifest(path)
+            manifest = read_manifest(path, study.store)
             if isinstance(manifest, ReleasedManifest):
-                study.released.append(_released(study.store, manifest))
-            elif any(sweep.name == manifest.name for sweep in study.sweeps):
+                study.released.append(Released(manifest, study.store))
+                continue
+            if any(sweep.name == manifest.name for sweep in study.sweeps):
                 raise StudyError(f"{path}: not a valid manifest: another is also named {manifest.name!r}.")
-            else:
-                study.sweeps.append(_sweep(study.store, manifest))
+            for run in manifest.runs:
+                _ = run.steps  # now, so that a damaged record refuses this sweep alone
+            study.sweeps.append(manifest)
         except StudyError as error:
             study.refused[path.stem] = str(error)
     study.sweeps.sort(key=place_in_report)
     return study
 
 
-def place_in_report(sweep: Sweep | SweepManifest) -> tuple[str, bool]:
-    """By name. A sweep under tuned settings follows the one that it repeats."""
-    return sweep.variant_of or sweep.name, bool(sweep.variant_of)
-
-
-def load_sweep(root: Path, manifest: SweepManifest) -> Sweep:
-    return _sweep(Store(root), manifest)
-
-
-def _sweep(store: Store, manifest: SweepManifest) -> Sweep:
-    return Sweep(
-        name=manifest.name,
-        description=manifest.description or "",
-        scale=manifest.scale,
-        corpus=manifest.corpus,
-        factorial=manifest.design == "factorial",
-        factors=manifest.factors,
-        seeds=manifest.seeds,
-        late_seeds=manifest.late_seeds,
-        dropped_seeds=manifest.dropped_seeds,
-        primary=manifest.primary,
-        stages=manifest.stages,
-        margins=vars(manifest.margins),
-        variant_of=manifest.variant_of,
-        registration=manifest.registration,
-        arms=[_arm(store, manifest, arm) for arm in manifest.arms],
-    )
-
-
-def _arm(store: Store, manifest: SweepManifest, listed: ListedArm) -> Arm:
-    sweep, controls = manifest.name, _runs(store, listed.untrained)
-    # Arms of one shape share these runs, and then their key.
-    paths = [run.paths[step] for run in controls for step in run.records]
-    paths += [run.folder for run in controls if "pretrain" not in run.records]
-    key = f"{sweep}/untrained/{hashlib.sha256(repr(paths).encode()).hexdigest()[:8]}"
-    titles = {factor.name: level_title(factor, listed.levels[factor.name]) for factor in manifest.factors}
-    untitled = f"{' / '.join(titles.values())}, no pretraining"
-    untrained = Arm(f"{listed.name}, no pretraining", key, listed.levels, controls, given_title=untitled)
-    return Arm(
-        name=listed.name,
-        key=f"{sweep}/{listed.name}",
-        levels=listed.levels,
-        runs=_runs(store, listed.runs),
-        untrained=untrained if controls else None,
-        tuning=listed.tuning,
-        implied=listed.implied,
-        also_differs=listed.also_differs,
-        recorded=listed.recorded,
-        level_titles=titles,
-    )
-
-
-def _runs(store: Store, listed: list[ListedRun]) -> list[Run]:
-    return [
-        Run(
-            run.seed,
-            run.folder,
-            run.stale,
-            {step: store.record(path) for step, path in run.paths.items()},
-            run.paths,
+def merged(kept: Manifest, arriving: Manifest, where: object) -> Manifest:
+    """The union of two manifests' seeds. Where both list a run, the arriving one says what its steps are."""
+    if isinstance(kept, ReleasedManifest) and isinstance(arriving, ReleasedManifest):
+        return arriving
+    if not (isinstance(kept, Sweep) and isinstance(arriving, Sweep)):
+        raise StudyError(f"{where} is another kind of manifest of the same name. Rename the sweep.")
+    same_arms = [arm.name for arm in kept.arms] == [arm.name for arm in arriving.arms]
+    if kept.comparison != arriving.comparison or not same_arms:
+        if {run.folder for run in kept.runs} <= {run.folder for run in arriving.runs}:
+            return replace(arriving, registration=kept.registration)
+        raise StudyError(
+            f"{where} holds another comparison named {kept.name!r}, whose runs would leave the report. "
+            "Rename one of the sweeps, or remove that file."
         )
-        for run in sorted(listed, key=lambda run: run.seed)
+    seeds = list(dict.fromkeys([*arriving.seeds, *kept.seeds]))
+
+    def union(ours: list[Run], theirs: list[Run]) -> list[Run]:
+        return list({run.seed: run for run in [*ours, *theirs] if run.seed in seeds}.values())
+
+    arms = [
+        replace(
+            new, runs=union(old.runs, new.runs), untrained_runs=union(old.untrained_runs, new.untrained_runs)
+        )
+        for old, new in zip(kept.arms, arriving.arms, strict=True)
     ]
-
-
-def _released(store: Store, manifest: ReleasedManifest) -> Released:
-    shortcuts = store.record(manifest.shortcuts) if manifest.shortcuts else None
-    return Released(
-        manifest.corpus,
-        shortcuts,
-        {model.name: store.record(model.probe) for model in manifest.models},
-        {model.name: store.record(model.minimal_pairs) for model in manifest.models if model.minimal_pairs},
-        {store.record(path): path for path in manifest.paths},
-    )
+    return replace(
+        arriving,
+        seeds=seeds,
+        late_seeds=sorted({*kept.late_seeds, *arriving.late_seeds}),
+        dropped_seeds=sorted({*kept.dropped_seeds, *arriving.dropped_seeds} - {*seeds}),
+        joined_seeds=[seed for seed in seeds if seed in kept.joined_seeds or seed not in kept.seeds],
+        stages=kept.stages or arriving.stages,
+        registration=kept.registration,
+        arms=arms,
+    ).opened(kept.store)

@@ -1,17 +1,18 @@
+"""study plan: check the sweeps, and show their arms, their cost and what is already done."""
+
 import argparse
-from dataclasses import replace
 from typing import Any
 
-from study.cli.common import Output, add_settings, positive, table
+from analysis.comparability import show
+from study.cli.common import Command, Output, add_settings, positive, table
+from study.config.defaults import moved_defaults
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
 from study.launch.manifest import damage
 from study.launch.plan import cost, measure_speed, plans
 from study.launch.progress import duration
 from study.launch.stages import stages_for, standing_here
-from study.launch.sweeps import SweepDefinition, load_sweeps
-
-EXAMPLE = "study plan pair-objective --set scale=small --seeds 5"
+from study.launch.sweeps import PlannedSweep, load_sweeps
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,11 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Output:
-    sweeps = load_sweeps(arguments.sweeps, read_params(), read_overrides(arguments.set))
+    sweeps = load_sweeps(arguments.sweeps, read_params(), read_overrides(arguments.set), may_prepare=False)
     if not sweeps:
         raise StudyError("params.yaml lists no sweeps. Name one, as in `study plan pair-objective`.")
     speed = measure_speed(sweeps[0].control)
-    staged = [_staged(sweep, arguments.until_settled or sweep.control.until_settled) for sweep in sweeps]
+    staged = [
+        _with_its_past(sweep, arguments.until_settled or sweep.control.until_settled) for sweep in sweeps
+    ]
     sweeps = [sweep for sweep, _ in staged]
     found = plans(sweeps, speed, arguments.seeds, arguments.workers)
     results = [plan | more for plan, (_, more) in zip(found, staged, strict=True)]
@@ -45,14 +48,14 @@ def run(arguments: argparse.Namespace) -> Output:
     return Output("\n\n".join([*map(_describe, results), together]), {"sweeps": results, **total})
 
 
-def _staged(sweep: SweepDefinition, until_settled: bool) -> tuple[SweepDefinition, dict[str, Any]]:
-    """The sweep with the most seeds that `study sweep` would run, and what the plan says of its stages."""
+def _with_its_past(sweep: PlannedSweep, until_settled: bool) -> tuple[PlannedSweep, dict[str, Any]]:
+    """The sweep with the most seeds that `study sweep` would run, and what its manifest adds to the plan."""
     stages, standing = stages_for(sweep) if until_settled else None, standing_here(sweep)
     notes = [standing.sentence] if standing else []
     if damaged := damage(sweep.name):
         notes.append(f"{damaged} `study sweep` writes it anew.")
     if stages and standing and standing.has_ended:
-        sweep = replace(sweep, seeds=stages.seeds_of(standing.stage - 1))
+        sweep = sweep.with_seeds(stages.seeds_of(standing.stage - 1))
     elif stages:
         sizes = ", ".join(map(str, stages.sizes))
         notes.append(
@@ -60,7 +63,14 @@ def _staged(sweep: SweepDefinition, until_settled: bool) -> tuple[SweepDefinitio
         )
     elif standing and standing.stage < len(standing.stages):
         notes.append("This plan is for every seed, as `study sweep` runs them without --until-settled.")
-    return sweep, {"stages": vars(standing) if standing else None, "notes": notes}
+    kept = {key: list(ends) for arm in sweep.arms for key, ends in moved_defaults(arm.given).items()}
+    if kept:
+        values = "; ".join(f"{key} is {show(old)} (now {show(new)})" for key, (old, new) in kept.items())
+        notes.append(
+            f"Defaults have moved since its first launch, and it keeps those that it had: {values}. To move "
+            "on, set the new values in its file or in params.yaml, or give the sweep a new name."
+        )
+    return sweep, {"stages": vars(standing) if standing else None, "kept_defaults": kept, "notes": notes}
 
 
 def _without_verdict(entries: list[dict[str, str]]) -> list[str]:
@@ -119,3 +129,6 @@ def _describe(result: dict[str, Any]) -> str:
         found = [(name, f"{size:.3g}") for name, size in differences.items()]
         lines.append(table(("measure", "smallest detectable difference"), found))
     return "\n".join(lines)
+
+
+PLAN = Command("study plan pair-objective --set scale=small --seeds 5", add_arguments, run)

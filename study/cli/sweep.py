@@ -1,26 +1,28 @@
+"""study sweep: run what the sweeps lack, on any launcher, and write their manifests."""
+
 import argparse
+import contextlib
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
-from analysis.manifests import read_manifest
-from study.cli.common import Output, add_settings, positive
+from analysis.sweeps import Sweep, read_manifest
+from study.cli.common import Command, Output, add_settings, positive
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
-from study.launch.answers import EarlyAnswers
+from study.files.yaml_files import read_yaml
 from study.launch.checks import check_factor, check_jobs
-from study.launch.jobs import SweepRuns, jobs_of, plan_sweeps
 from study.launch.launches import check_name, note_launch
 from study.launch.local import run_locally
-from study.launch.manifest import with_kept_seeds, write_manifest
-from study.launch.stages import StagedSweep, in_stages, left_to_run, standings
-from study.launch.sweeps import SweepDefinition, load_sweeps
+from study.launch.manifest import mark_reported, with_kept_seeds, write_manifest
+from study.launch.stages import CurrentStage, current_stage, left_to_run, standings
+from study.launch.sweeps import PlannedSweep, jobs_of, load_sweeps
 from study.launch.wandb_agent import run_with_wandb
 from study.records import manifest_path
 from study.runs import Job
 from study.tracking.wandb.sync import after_sweep
 from study.training.ranks import check_one_node
 
-EXAMPLE = "study sweep pair-objective sharing --workers 2"
 log = logging.getLogger(__name__)
 
 
@@ -52,13 +54,10 @@ def run(arguments: argparse.Namespace) -> Output:
         check_name(sweep)
     sweeps = [with_kept_seeds(sweep) if sweep.seeds == sweep.listed_seeds else sweep for sweep in sweeps]
     sweeps += [_tuned(sweep) for sweep in sweeps if arguments.tuned or sweep.control.tuning.enabled]
-    staged = {sweep.name: in_stages(sweep) for sweep in sweeps if _is_staged(sweep, arguments)}
-    planned = {
-        sweep.name: staged[sweep.name].runs() if sweep.name in staged else plan_sweeps([sweep])[0]
-        for sweep in sweeps
-    }
-    for each in planned.values():
-        check_factor(each)
+    staged = {sweep.name: current_stage(sweep) for sweep in sweeps if _is_staged(sweep, arguments)}
+    planned = {sweep.name: staged[sweep.name].sweep if sweep.name in staged else sweep for sweep in sweeps}
+    for sweep in planned.values():
+        check_factor(sweep)
     if arguments.dry_run:
         return _dry_run(_waiting(list(planned.values())), arguments.workers)
     launched, failures = _run_rounds(planned, staged, arguments)
@@ -81,14 +80,14 @@ def run(arguments: argparse.Namespace) -> Output:
     return Output("\n".join(lines), data, status=1 if failures else 0)
 
 
-def _is_staged(sweep: SweepDefinition, arguments: argparse.Namespace) -> bool:
+def _is_staged(sweep: PlannedSweep, arguments: argparse.Namespace) -> bool:
     return bool(arguments.until_settled or sweep.control.until_settled)
 
 
 def _run_rounds(
-    planned: dict[str, SweepRuns], staged: dict[str, StagedSweep], arguments: argparse.Namespace
+    planned: dict[str, PlannedSweep], staged: dict[str, CurrentStage], arguments: argparse.Namespace
 ) -> tuple[set[Path], list[str]]:
-    """Every sweep, and then each stage that is called for, which joins `planned`.
+    """Runs every sweep, and then each further stage that is called for, which joins `planned`.
 
     Returns the folders that were worked on, and the failures.
     """
@@ -98,23 +97,24 @@ def _run_rounds(
         waiting = _waiting([planned[name] for name in due])
         for name in due:  # now, so that a report made meanwhile shows what is missing
             write_manifest(planned[name], stages.get(name))
-            note_launch(planned[name].sweep, arguments.set)
+            note_launch(planned[name], arguments.set)
         parts = [left_to_run(planned[name]) if name in staged else planned[name] for name in due]
-        failures += _launch(list(filter(None, parts)), waiting, arguments)
+        failures += _launch([sweep for sweep in parts if sweep.seeds], waiting, arguments)
         launched |= {job.folder for job in waiting}
         for name in planned:
             write_manifest(planned[name], stages.get(name))
         later = {name: each.caught_up() for name, each in staged.items()}
-        due = [name for name in staged if later[name].stage > staged[name].stage]
+        due = [name for name in staged if later[name].number > staged[name].number]
         for name in due:
             log.info("%s: %s", name, staged[name].standing().sentence)
-            planned[name] = later[name].runs()
+            planned[name] = later[name].sweep
         staged = later
     return launched, list(dict.fromkeys(failures))
 
 
-def _waiting(planned: list[SweepRuns]) -> list[Job]:
-    jobs = jobs_of(planned)
+def _waiting(sweeps: list[PlannedSweep]) -> list[Job]:
+    """The jobs with work left, once they have passed their checks."""
+    jobs = jobs_of(sweeps)
     waiting = [job for job in jobs if job.missing()]
     check_jobs(waiting)
     untrained, done = sum(not job.config.train.tokens for job in jobs), len(jobs) - len(waiting)
@@ -122,8 +122,8 @@ def _waiting(planned: list[SweepRuns]) -> list[Job]:
     return waiting
 
 
-def _tuned(sweep: SweepDefinition) -> SweepDefinition:
-    from study.launch.tuning.plan import tuned_variant
+def _tuned(sweep: PlannedSweep) -> PlannedSweep:
+    from study.launch.tuning.search import tuned_variant
 
     return tuned_variant(sweep)
 
@@ -135,7 +135,8 @@ def _dry_run(waiting: list[Job], workers: int | None) -> Output:
     return Output(script.rstrip(), {"script": script, "runs": [job.name for job in waiting]})
 
 
-def _launch(planned: list[SweepRuns], waiting: list[Job], arguments: argparse.Namespace) -> list[str]:
+def _launch(sweeps: list[PlannedSweep], waiting: list[Job], arguments: argparse.Namespace) -> list[str]:
+    """Hands the jobs to the chosen launcher. Returns a line for each that failed."""
     if arguments.launcher == "slurm":
         from study.launch.slurm import run_on_slurm
 
@@ -143,9 +144,43 @@ def _launch(planned: list[SweepRuns], waiting: list[Job], arguments: argparse.Na
     for job in waiting:
         check_one_node(job.config.runtime)
     if arguments.launcher == "wandb":  # an agent runs a sweep file, and tuned settings are in none
-        shared = [each for each in planned if not each.sweep.variant_of]
+        shared = [each for each in sweeps if not each.variant_of]
         failures = run_with_wandb(shared, arguments.workers, arguments.set)
-        tuned = jobs_of([each for each in planned if each.sweep.variant_of])
+        tuned = jobs_of([each for each in sweeps if each.variant_of])
         return failures + run_locally([job for job in tuned if job.missing()], arguments.workers)
-    whole = [each for each in planned if not _is_staged(each.sweep, arguments)]  # a stage is no answer
+    whole = [each for each in sweeps if not _is_staged(each, arguments)]  # a stage is no answer
     return run_locally(waiting, arguments.workers, EarlyAnswers(whole, waiting).after)
+
+
+class EarlyAnswers:
+    """Gives a sweep's answer as soon as its runs have ended, while other sweeps of the launch go on."""
+
+    def __init__(self, sweeps: Sequence[PlannedSweep], waiting: Sequence[Job]) -> None:
+        self._sweeps = {sweep.name: sweep for sweep in sweeps if sweep.primary}
+        self._waiting = list(waiting)
+
+    def after(self, ended: Job) -> list[str]:
+        """The answers of the sweeps that this job completes. After the last job, the report has them all."""
+        self._waiting = [job for job in self._waiting if job is not ended]
+        running = {name for job in self._waiting for name in job.sweeps}
+        complete = [name for name in ended.sweeps if running and name in self._sweeps.keys() - running]
+        return [text for name in complete if (text := _answer(self._sweeps[name]))]
+
+
+def _answer(sweep: PlannedSweep) -> str:
+    from analysis.choices import read_choices
+    from analysis.report.answers import question
+    from analysis.report.findings import answer
+    from analysis.results import analyse_as_reported
+
+    with contextlib.suppress(StudyError):  # the report says why it refuses a sweep
+        manifest = read_manifest(write_manifest(sweep))
+        assert isinstance(manifest, Sweep)
+        results = analyse_as_reported(Path(), manifest, read_choices(Path(), read_yaml))
+        mark_reported(Path(), only=sweep.name)
+        lines = [f"{sweep.name} is done. {question(results.sweep)}", *answer(results)]
+        return "\n" + "\n  - ".join(lines) + "\n"
+    return ""
+
+
+SWEEP = Command("study sweep pair-objective sharing --workers 2", add_arguments, run)

@@ -7,16 +7,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from analysis.records import FORMAT_VERSION
-from study.cli.common import Output, add_settings, positive, table
+from study.cli.common import Command, Output, add_settings, positive, table
 from study.config.resolve import read_overrides, read_params
 from study.corpus.prepare import prepare
 from study.errors import StudyError
-from study.launch.sweeps import SweepDefinition, load_sweeps
+from study.launch.sweeps import PlannedSweep, load_sweeps
 
 if TYPE_CHECKING:
     from study.launch.tuning.search import Search
 
-EXAMPLE = "study tune pair-objective --set tuning.trials=8 && study sweep pair-objective --tuned"
 log = logging.getLogger(__name__)
 
 
@@ -50,8 +49,8 @@ def run(arguments: argparse.Namespace) -> Output:
     return _show([_summary(search) for search in _searches(sweeps, arguments.arm)])
 
 
-def _check(sweeps: Sequence[SweepDefinition], chosen: Sequence[str]) -> None:
-    """Before any training: the arms exist, and the tasks that will be tuned can be read."""
+def _check(sweeps: Sequence[PlannedSweep], chosen: Sequence[str]) -> None:
+    """Refuses an arm that does not exist or a task that cannot be read, before any training."""
     from study.launch.tuning.space import load_space
     from study.tasks.finetune import check_task
 
@@ -65,8 +64,8 @@ def _check(sweeps: Sequence[SweepDefinition], chosen: Sequence[str]) -> None:
                 check_task(config, task)
 
 
-def _searches(sweeps: Sequence[SweepDefinition], chosen: Sequence[str]) -> list["Search"]:
-    from study.launch.tuning.plan import searches_of
+def _searches(sweeps: Sequence[PlannedSweep], chosen: Sequence[str]) -> list["Search"]:
+    from study.launch.tuning.search import searches_of
 
     return [
         search
@@ -77,8 +76,6 @@ def _searches(sweeps: Sequence[SweepDefinition], chosen: Sequence[str]) -> list[
 
 
 def _summary(search: "Search") -> dict[str, Any]:
-    from study.launch.tuning.plan import at_edge
-
     best = search.best()
     return {
         "format_version": FORMAT_VERSION,
@@ -92,7 +89,7 @@ def _summary(search: "Search") -> dict[str, Any]:
         "metric": search.space.metric,
         "score": best.value,
         "settings": search.recorded(best.params),
-        "at_edge": at_edge(search),
+        "at_edge": search.at_edge(),
         "trials": [
             {"settings": search.recorded(each.params), "state": each.state.name.lower(), "score": each.value}
             | ({"scores": each.user_attrs.get("scores", {})} if each.state == best.state else {"score": None})
@@ -105,13 +102,22 @@ def _show(summaries: list[dict[str, Any]]) -> Output:
     rows = []
     for each in summaries:
         states = Counter(trial["state"] for trial in each["trials"])
-        best = [f"{key}={value}" + "*" * (key in each["at_edge"]) for key, value in each["settings"].items()]
+        best = [
+            f"{key}={value}{'*' if key in each['at_edge'] else ''}" for key, value in each["settings"].items()
+        ]
         counts = (states.total(), states["pruned"], states["fail"])
         rows.append(
             (each["sweep"], each["arm"], each["space"], *counts, f"{each['score']:.4g}", " ".join(best))
         )
     header = ("sweep", "arm", "space", "trials", "pruned", "failed", "validation", "best settings")
-    edge = "* lies at the edge of its range; consider widening it.\n" * any(e["at_edge"] for e in summaries)
-    return Output(
-        f"{table(header, rows)}\n{edge}`study sweep --tuned` runs the arms with these settings.", summaries
-    )
+    lines = [table(header, rows)]
+    if any(each["at_edge"] for each in summaries):
+        lines.append("* lies at the edge of its range; consider widening it.")
+    return Output("\n".join([*lines, "`study sweep --tuned` runs the arms with these settings."]), summaries)
+
+
+TUNE = Command(
+    "study tune pair-objective --set tuning.trials=8 && study sweep pair-objective --tuned",
+    add_arguments,
+    run,
+)

@@ -3,77 +3,71 @@ and its tasks read, and which measures will get no verdict."""
 
 import itertools
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from analysis.comparability import Facts, Obstacle, Reason, differences, obstacle
 from analysis.measures import COMMON_CLOZE, TOKEN_LOSS
 from study import registry
-from study.config.identity import canonical, components, differences, identity
+from study.config.identity import canonical, components, identity
 from study.config.rules import is_paired, pair_objective
 from study.config.schema import MINIMAL_PAIRS, Config
 from study.corpus.prepare import prepare
 from study.errors import StudyError
 from study.formats.batches import Batches, step_count
-from study.launch.jobs import SweepRuns
-from study.launch.sweeps import SweepDefinition
+from study.launch.sweep_files import naming
+from study.launch.sweeps import PlannedArm, PlannedSweep
 from study.probes.base import make_probe
-from study.runs import Job, PlannedRun
+from study.runs import Job
 
 STEPS_COMPARED = 32
 _SHAPE_THE_BATCHES = ("input.", "masking.", "negatives.", "formats.")
+_FINE_TUNING = ("finetune.", "tasks.")
+_CHANGE_THE_PROBES = ("probe.", "probes.", "negatives.")
+_OWN_HEAD = "the own pair head"
+_CAUSAL = "it sees only the text to the left of a hidden token"
 
 log = logging.getLogger(__name__)
 
 
-def check_factor(planned: SweepRuns) -> None:
+def check_factor(sweep: PlannedSweep) -> None:
     """Refuses two arms that would be one run, whatever their settings say."""
-    sweep = planned.sweep
-    firsts = [(arm.name, runs.trained[0]) for arm, runs in zip(sweep.arms, planned.arms, strict=True)]
-    for (first, ours), (second, theirs) in itertools.combinations(firsts, 2):
-        if cause := _sameness(ours, theirs):
+    sweep = getattr(sweep, "sweep", sweep)  # FORWARD
+    for first, second in itertools.combinations(sweep.arms, 2):
+        if cause := _why_one_run(first, second, sweep.seeds[0]):
             raise StudyError(
-                f"{sweep.path}: between the arms {first} and {second}, {' and '.join(sweep.factors)} changes "
-                f"nothing: {cause}."
+                f"{sweep.path}: between the arms {first.name} and {second.name}, "
+                f"{' and '.join(sweep.factors)} changes nothing: {cause}."
             )
 
 
-def _sameness(ours: PlannedRun, theirs: PlannedRun) -> str:
+def _why_one_run(first: PlannedArm, second: PlannedArm, seed: int) -> str:
+    ours, theirs = first.run(seed), second.run(seed)
     if [step.path for step in ours.steps()] == [step.path for step in theirs.steps()]:
         return "they come to the same data and settings, and so to one run"
     changed = differences(ours.pretrain.settings, theirs.pretrain.settings)
-    if (
-        not changed
-        or "input.segments" in changed
-        or not all(key.startswith(_SHAPE_THE_BATCHES) for key in changed)
-    ):
+    in_batches = all(key.startswith(_SHAPE_THE_BATCHES) and key != "input.segments" for key in changed)
+    finished = ours.pretrain.is_done() and theirs.pretrain.is_done()  # then the report compares their scores
+    if not changed or not in_batches or finished or not step_count(ours.config):
         return ""
-    if ours.pretrain.is_done() and theirs.pretrain.is_done():
-        return ""  # the report compares their scores
     steps = np.unique(np.linspace(0, step_count(ours.config) - 1, STEPS_COMPARED).astype(int)).tolist()
-    sources = [Batches(run.config, prepare(run.config.corpus)) for run in (ours, theirs)]
-    if step_count(ours.config) and all(
-        _content(sources[0], step) == _content(sources[1], step) for step in steps
-    ):
+    left, right = (Batches(arm.config(seed), arm.corpus()) for arm in (first, second))
+    if all(_content(left, step) == _content(right, step) for step in steps):
         return f"on this corpus their batches are the same, in each of {len(steps)} steps across the run"
     return ""
 
 
 def _content(batches: Batches, step: int) -> list[bytes]:
     examples = batches.examples(step, batches.rows(step))
-    arrays = (
-        examples.tokens.ids,
-        examples.tokens.types,
-        examples.is_target,
-        examples.masked_ids,
-        examples.labels,
-    )
+    tokens = examples.tokens
+    arrays = (tokens.ids, tokens.types, examples.is_target, examples.masked_ids, examples.labels)
     return [each.tobytes() for each in arrays if each is not None]
 
 
 def check_jobs(jobs: Sequence[Job], *, tasks: bool = True) -> None:
-    """Whether each arm can be built and each task read. It also says what a format cuts."""
+    """Refuses an arm that cannot be built or a task that cannot be read, and logs what a format cuts."""
     from study.tasks.finetune import check_task
 
     seen: set[object] = set()
@@ -93,7 +87,7 @@ def check_jobs(jobs: Sequence[Job], *, tasks: bool = True) -> None:
                 make_probe(step.name, config, prepare(config.corpus)).check()
             if step.kind != "pretrain" or not config.train.tokens:
                 continue
-            with _naming(job):
+            with naming(job.name):
                 if pair_objective(config) and prepare(config.corpus).cut_from_running_text:
                     raise StudyError(
                         "the corpus marks no documents, so it was cut at arbitrary places, and a pair loss "
@@ -111,70 +105,80 @@ def check_jobs(jobs: Sequence[Job], *, tasks: bool = True) -> None:
 
 
 def has_plugin_objective(config: Config) -> bool:
-    """Every run checks its objective as it starts. One that rests on a plugin is checked before any does."""
+    """Whether its objective rests on a plugin, and so is checked before any run starts."""
     plugins = {entry.kind for entry in components(config) if entry.is_plugin}
     return bool(
         {registry.TOKEN, registry.PAIR} & plugins or (registry.FORMAT in plugins and pair_objective(config))
     )
 
 
-@contextmanager
-def _naming(job: Job) -> Iterator[None]:
-    try:
-        yield
-    except StudyError as error:
-        raise StudyError(f"{job.name}: {error}") from None
-
-
-def without_verdict(sweep: SweepDefinition) -> list[dict[str, str]]:
+def without_verdict(sweep: PlannedSweep) -> list[dict[str, str]]:
     """For each arm, the measures on which it will not be compared with the control, and why."""
-    changed = {key for keys in sweep.changes.values() for key in keys}
-    return [
-        {"arm": arm.name, "measures": measures, "reason": reason}
-        for arm in sweep.arms[1:]
-        for measures, reason in _obstacles(sweep.control, arm.config(sweep.seeds[0]), changed, sweep.primary)
-    ]
+    found = []
+    for arm in sweep.arms[1:]:
+        by_reason: dict[str, list[str]] = {}
+        for measure, reason in _foreseen(sweep, arm):
+            by_reason.setdefault(reason, []).append(measure)
+        found += [
+            {"arm": arm.name, "measures": " and ".join(measures), "reason": reason}
+            for reason, measures in by_reason.items()
+        ]
+    return found
 
 
-def _obstacles(control: Config, config: Config, changed: set[str], primary: str) -> Iterator[tuple[str, str]]:
-    with_pairs = MINIMAL_PAIRS in config.probe.also
-    cloze, both = TOKEN_LOSS.title.lower(), (control, config)
-    frozen = f"{cloze} and probes" if config.probe.boundaries or config.probe.also else cloze
-    if all(key.startswith(("finetune.", "tasks.")) for key in changed):
-        yield frozen, "the arms share their pretraining"
-        return
-    if control.corpus != config.corpus or control.input.max_length != config.input.max_length:
-        yield from _on_other_text(config, primary)
-        if not (config.probe.source or with_pairs):
-            return
-    tokens = [registry.get(registry.TOKEN, each.objective.token) for each in both]
-    if lacking := [entry.name for entry in tokens if not entry.declared.predicts_tokens]:
-        yield cloze + " and minimal pairs" * with_pairs, f"{lacking[0]} has no token head"
-    elif len({entry.declared.causal for entry in tokens}) > 1:
-        left = "a causal model sees only the text to the left of a hidden token"
-        yield cloze + " and the minimal pairs' margin" * with_pairs, left
-    elif control.train.cloze_rows != config.train.cloze_rows:
-        yield cloze, "the arms are scored on different examples"
-    if (
-        config.probe.boundaries
-        and is_paired(config.input.format)
-        and sum(pair_objective(each) is None for each in both) == 1
-    ):
-        yield "the own pair head", "an arm without a pair loss has none"
-    for key in sorted(key for key in changed if key.startswith(("probe.", "probes.", "negatives."))):
-        yield "the probes that it changes", f"{key} changes what is scored"
+def _foreseen(sweep: PlannedSweep, arm: PlannedArm) -> Iterator[tuple[str, str]]:
+    """Each measure, in words, with the obstacle that the report will find between an arm and the control."""
+    control, own = (_facts_by_measure(sweep, each) for each in (sweep.arms[0], arm))
+    named: set[str] = set()
+    for (measure, part_of, advice), facts in own.items():
+        theirs = control.get((measure, part_of, advice))
+        if not theirs or part_of in named or (facts.absent and theirs.absent and measure == _OWN_HEAD):
+            continue
+        if found := obstacle([theirs, facts]):
+            named.add(measure)
+            advised = advice and found.reason is Reason.DIFFERENT_EXAMPLES
+            yield measure, f"{found.cause}. {advice}" if advised else found.cause
 
 
-def _on_other_text(config: Config, primary: str) -> Iterator[tuple[str, str]]:
-    """For an arm whose corpus, tokenizer or length is not the control's."""
-    cloze, differ = TOKEN_LOSS.title.lower(), "the arms are scored on different examples"
-    plugins = [name for name in config.probe.also if registry.get(registry.PROBE, name).is_plugin]
-    if not config.probe.source:
-        probes = "pair probes" if MINIMAL_PAIRS in config.probe.also else "probes"
-        named = f"{cloze} and {probes}" if config.probe.boundaries or plugins else cloze
-        yield named, f"{differ}. Set probe.source to score them all on one held-out text"
-        return
-    if primary == TOKEN_LOSS.name:
-        yield f"the {cloze} on its own text", f"{differ}. As the `metric`, name probe/{COMMON_CLOZE.name}"
+def _facts_by_measure(sweep: PlannedSweep, arm: PlannedArm) -> dict[tuple[str, str, str], Facts]:
+    """What an arm's records will say of each measure that needs no fine-tuning.
+
+    A key holds the measure in words, the one that covers it, and how to make its examples the same.
+    """
+    config, settings = arm.config(), arm.facts().settings
+    probe, token = config.probe, registry.get(registry.TOKEN, config.objective.token)
+    weights = repr({key: value for key, value in settings.items() if not key.startswith(_FINE_TUNING)})
+    own_text = (config.corpus, config.input.max_length)
+    text = probe.source or own_text
+    advice = "" if probe.source else "Set probe.source to score them all on one held-out text"
+
+    def frozen(examples: Hashable) -> Facts:
+        return Facts(token.name, source=weights, examples={0: examples})
+
+    def by_token_head(examples: Hashable, bases: Sequence[str] = ()) -> Facts:
+        absent = Obstacle(Reason.DOES_NOT_APPLY, f"{token.name} has no token head")
+        return replace(
+            frozen(examples), bases=bases, absent=None if token.declared.predicts_tokens else absent
+        )
+
+    cloze, bases = TOKEN_LOSS.title.lower(), [_CAUSAL if token.declared.causal else ""]
+    probes = "pair probes" if MINIMAL_PAIRS in probe.also else "probes"
+    plugins = [name for name in probe.also if registry.get(registry.PROBE, name).is_plugin]
+    found = {(cloze, "", advice): by_token_head((text, config.train.cloze_rows), bases)}
+    if probe.source and sweep.primary == TOKEN_LOSS.name:
+        metric = f"As the `metric`, name probe/{COMMON_CLOZE.name}"
+        found[f"the {cloze} on its own text", cloze, metric] = frozen(own_text)
+    if probe.boundaries or plugins:
+        found[probes, "", advice] = frozen(text)
     for name in plugins:
-        yield f"the probe {name}", "a plugin is given each arm's own corpus and length, and not probe.source"
+        unshared = "A plugin is given each arm's own corpus and length, and not probe.source"
+        found[f"the probe {name}", probes, unshared] = frozen(own_text)
+    if MINIMAL_PAIRS in probe.also:
+        found["minimal pairs", "", ""] = by_token_head(MINIMAL_PAIRS)
+        found["the minimal pairs' margin", "minimal pairs", ""] = by_token_head(MINIMAL_PAIRS, bases)
+    if probe.boundaries and is_paired(config.input.format):
+        headless = Obstacle(Reason.NO_PAIR_HEAD, "an arm without a pair loss has none")
+        found[_OWN_HEAD, probes, ""] = Facts(token.name, absent=None if pair_objective(config) else headless)
+    for key in sorted(key for key in sweep.changed_settings if key.startswith(_CHANGE_THE_PROBES)):
+        found[f"the probes that {key} changes", "", ""] = frozen(settings.get(key))
+    return found

@@ -3,25 +3,21 @@
 That holds paths, so it is kept beside the runs and is never published.
 """
 
+import contextlib
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from analysis.manifests import ReleasedManifest, SweepManifest, read_manifest, sweep_manifests
+from analysis.comparability import differences
 from analysis.records import FORMAT_VERSION, parse, read_json, read_record, stored
-from study.config.corpus import CorpusSettings
-from study.config.identity import differences
+from analysis.sweeps import ReleasedManifest, Sweep, read_manifest, read_sweeps
 from study.config.resolve import read_overrides, read_params
-from study.corpus.prepare import find_prepared, prepare
-from study.corpus.store import Corpus
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.launch.jobs import plan_sweeps
-from study.launch.sweep_files import BUILT_IN_WORKSPACE, SWEEPS, find_sweep, read_sweep
-from study.launch.sweeps import SweepDefinition, load_sweep
+from study.launch.sweep_files import BUILT_IN_WORKSPACE, SWEEPS, read_sweep
+from study.launch.sweeps import Corpora, PlannedSweep, load_sweep
 from study.records import RUNS, Step, file_name, manifest_path
 from study.runs import PlannedRun
 
@@ -41,14 +37,14 @@ class Launch:
     corpora: list[str]  # the folders that were prepared for it
 
 
-def note_launch(sweep: SweepDefinition, assignments: Sequence[str]) -> None:
-    corpora = {os.path.relpath(prepare(arm.config(0).corpus).folder) for arm in sweep.arms}
-    launch = Launch(_source(sweep.path), list(assignments), sorted(corpora))
+def note_launch(sweep: PlannedSweep, assignments: Sequence[str]) -> None:
+    corpora = {os.path.relpath(arm.corpus().folder) for arm in sweep.arms}
+    launch = Launch(source_of(sweep.path), list(assignments), sorted(corpora))
     write_json(_path(sweep.name), {"format_version": FORMAT_VERSION, **vars(launch)}, indent=1)
 
 
-def check_name(sweep: SweepDefinition) -> None:
-    """A copy of a sweep file that kept its `name` would take the other's place in the report."""
+def check_name(sweep: PlannedSweep) -> None:
+    """Refuses a copy of a sweep file that kept its `name`, and would take the other's place in the report."""
     path = manifest_path(sweep.name)
     if not path.exists() or sweep.variant_of:
         return
@@ -58,12 +54,7 @@ def check_name(sweep: SweepDefinition) -> None:
         )
     launch = _launch(sweep.name)
     owner = launch.file if launch else _file_named(sweep.name)
-    if (
-        owner
-        and owner != _source(sweep.path)
-        and Path(owner).is_file()
-        and _is_named(Path(owner), sweep.name)
-    ):
+    if owner != source_of(sweep.path) and Path(owner).is_file() and _is_named(Path(owner), sweep.name):
         raise StudyError(
             f"{sweep.path} and {owner} are both named '{sweep.name}', and {path} is the latter's. Give this "
             "one another `name`."
@@ -72,53 +63,46 @@ def check_name(sweep: SweepDefinition) -> None:
 
 def outdated() -> dict[str, tuple[str, set[Path]]]:
     """By sweep: what has changed since it was launched, and the folders of the runs that this touches."""
-    found, prepared = {}, cache(find_prepared)  # every look at a source hashes it
+    found, corpora = {}, Corpora()
     logging.disable(logging.WARNING)  # whatever there is to say of a sweep was said at its launch
     try:
-        for manifest in sweep_manifests(skip_damaged=True):
-            try:
-                if not manifest.variant_of and (change := _change(manifest, prepared))[0]:
+        for manifest in (each for each in read_sweeps(skip_damaged=True) if not each.variant_of):
+            # Its file or its data may not be here, as among someone else's records.
+            with contextlib.suppress(StudyError):
+                if change := _change(manifest, corpora):
                     found[manifest.name] = change
-            except StudyError:  # its file or its data is not here, as among someone else's records
-                continue
     finally:
         logging.disable(logging.NOTSET)
     return found
 
 
-def _change(
-    manifest: SweepManifest, prepared: Callable[[CorpusSettings], Corpus | None]
-) -> tuple[str, set[Path]]:
-    """Without a note of its launch, a difference may be what --set gave, so no run is called stale."""
+def _change(manifest: Sweep, corpora: Corpora) -> tuple[str, set[Path]] | None:
+    """One entry of `outdated`. With no note of the launch, --set may explain it, so it names no run."""
     launch = _launch(manifest.name)
-    overrides = read_overrides(launch.assignments) if launch else {}
-    sweep = load_sweep(
-        launch.file if launch else _file_named(manifest.name) or manifest.name, read_params(), overrides
-    )
-    if not all(prepared(arm.config(0).corpus) for arm in sweep.arms):
-        known = launch and all(Path(folder).exists() for folder in launch.corpora)
-        return "the corpus has changed" * bool(known), {Path(run.folder) for run in manifest.runs}
-    (planned,) = plan_sweeps(
-        [replace(sweep, seeds=manifest.seeds)], lambda corpus: prepared(corpus) or prepare(corpus)
-    )
-    now = {arm.name: runs for arm, runs in zip(sweep.arms, planned.arms, strict=True)}
-    causes: dict[str, None] = {}
-    folders = set()
-    for arm in (each for each in manifest.arms if each.name in now):
-        wanted = {
-            (bool(run.config.train.tokens), run.config.seed): run
-            for run in now[arm.name].untrained + now[arm.name].trained
-        }
-        for trained, listed in [*((True, run) for run in arm.runs), *((False, run) for run in arm.untrained)]:
-            run = wanted.get((trained, listed.seed))
-            steps = _by_step(run) if run else {}
-            for name, path in listed.paths.items():
+    file = launch.file if launch else _file_named(manifest.name) or manifest.name
+    sweep = load_sweep(file, read_params(), read_overrides(launch.assignments if launch else []), corpora)
+    if not sweep.is_prepared():
+        if launch and all(Path(folder).exists() for folder in launch.corpora):
+            return "the corpus has changed", {Path(run.folder) for run in manifest.runs}
+        return None
+    moved = list(_moved_steps(manifest, sweep))
+    causes = list(dict.fromkeys(cause for step, path in moved for cause in _causes(step, path)))
+    if not causes:
+        return None
+    said = f"{', '.join(causes[:4])} {'has' if len(causes) == 1 else 'have'} changed"
+    return said, {path.parent for _, path in moved if launch}
+
+
+def _moved_steps(manifest: Sweep, sweep: PlannedSweep) -> Iterator[tuple[Step, Path]]:
+    """Each run's first step that would now be recorded elsewhere, with the record that it has."""
+    planned = {arm.name: arm for arm in sweep.arms}
+    for arm in (each for each in manifest.arms if each.name in planned):
+        for run in arm.runs + arm.untrained_runs:
+            steps = _by_step(planned[arm.name].run(run.seed, pretrained=run in arm.runs))
+            for name, path in run.paths.items():
                 if name in steps and steps[name].path != Path(path) and stored(Path(path)).exists():
-                    causes |= dict.fromkeys(_causes(steps[name], Path(path)))
-                    folders.add(Path(listed.folder))
+                    yield steps[name], Path(path)
                     break
-    said = f"{', '.join(list(causes)[:4])} {'has' if len(causes) == 1 else 'have'} changed" if causes else ""
-    return said, folders if launch else set()
 
 
 def _by_step(run: PlannedRun) -> Mapping[str, Step]:
@@ -129,28 +113,26 @@ def _by_step(run: PlannedRun) -> Mapping[str, Step]:
 
 
 def _causes(step: Step, path: Path) -> list[str]:
-    recorded = read_record(path).settings
-    return [
-        f"the plugin {value.partition('@')[0]}"
-        if isinstance(value := step.settings[key], str) and "@" in value
-        else _WORDS.get(key, key)
-        for key in differences(step.settings, recorded)
-    ] or [f"the code of {step.name}"]
+    """In words, how a step differs from the record at a path."""
+    causes = []
+    for key in differences(step.settings, read_record(path).settings, ignoring=()):
+        value = step.settings[key]
+        is_plugin = isinstance(value, str) and "@" in value
+        causes.append(f"the plugin {value.partition('@')[0]}" if is_plugin else _WORDS.get(key, key))
+    return causes or [f"the code of {step.name}"]
 
 
 def _launch(name: str) -> Launch | None:
-    return (
-        parse(Launch, read_json(_path(name)), _path(name), "note of a launch")
-        if _path(name).exists()
-        else None
-    )
+    path = _path(name)
+    return parse(Launch, read_json(path), path, "note of a launch") if path.exists() else None
 
 
 def _path(name: str) -> Path:
     return LAUNCHES / f"{file_name(name)}.json"
 
 
-def _source(path: Path) -> str:
+def source_of(path: Path) -> str:
+    """How a command in this workspace names a sweep's file."""
     return path.stem if path.is_relative_to(BUILT_IN_WORKSPACE) else os.path.relpath(path)
 
 
@@ -162,6 +144,6 @@ def _file_named(name: str) -> str:
 
 def _is_named(path: Path, name: str) -> bool:
     try:
-        return read_sweep(find_sweep(str(path))).name == name
+        return read_sweep(path).name == name
     except StudyError:
         return False

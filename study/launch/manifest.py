@@ -1,36 +1,26 @@
-"""Writes the manifest that tells the analysis which records make up a sweep. See docs/records.md.
+"""Writes a planned sweep's manifest, which tells the analysis which records make it up. See docs/records.md.
 
-A manifest carries forward what the one before it knew: seeds that came late, were dropped or came from
-elsewhere, whether the primary measure was named before the runs, and the stages that were fixed for it.
+A manifest carries forward what the one before it knew: its place among the workspace's sweeps, the seeds that
+came late, were dropped or came from elsewhere, whether its primary measure was named in time, and its stages.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from analysis.manifests import (
-    Factor,
-    ListedArm,
-    ListedRun,
-    Margins,
-    Primary,
-    Stages,
-    SweepManifest,
-    as_json,
-    read_manifest,
-    sweep_manifests,
-)
-from analysis.records import ADDED_SETTINGS, FORMAT_VERSION, read_json
+from analysis.arms import Arm, Factor, Run, Store
+from analysis.records import FORMAT_VERSION, read_json
+from analysis.sweeps import Primary, Stages, Sweep, as_json, read_manifest, read_sweeps
 from study import registry
-from study.corpus.prepare import prepare
+from study.config.defaults import defaults_in_force
+from study.config.identity import comparison_identity
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.launch.jobs import SweepRuns, plan_sweeps
-from study.launch.sweeps import SweepDefinition, also_differs, implied_settings
+from study.launch.sweeps import PlannedArm, PlannedSweep, also_differs, stored_manifest
 from study.records import REPORTED, digest, manifest_path, record_status
-from study.runs import PlannedRun, plan_run
+from study.runs import PlannedRun
 
 _COMPONENTS = {
     "objective.token": registry.TOKEN,
@@ -42,135 +32,138 @@ _COMPONENTS = {
 log = logging.getLogger(__name__)
 
 
-def manifest_of(planned: SweepRuns) -> SweepManifest:
-    """From the sweep alone, as if it had no past."""
-    sweep, control = planned.sweep, planned.sweep.control
-    changed = {key for keys in sweep.changes.values() for key in keys}
-    arms = [
-        ListedArm(
-            name=arm.name,
-            levels=dict(arm.levels),
-            tuning=arm.tuning,
-            implied=implied_settings(arm.config(0)),
-            also_differs=also_differs(control, arm.config(0)),
-            recorded=_recorded(runs.trained[0], changed),
-            runs=[_entry(run) for run in runs.trained],
-            untrained=[_entry(run) for run in runs.untrained],
+def write_manifest(sweep: PlannedSweep, stages: Stages | None = None) -> Path:
+    """Writes the sweep's next manifest. One of another comparison under its name is set aside."""
+    sweep = getattr(sweep, "sweep", sweep)  # FORWARD
+    path, manifest, earlier = manifest_path(sweep.name), next_manifest(sweep, stages), earlier_manifest(sweep)
+    if path.exists() and not earlier:
+        _set_aside(sweep.name)
+    elif earlier and not path.exists():
+        log.info(
+            "%s is the sweep %s under a new name. To report it once, remove that one's manifest.",
+            sweep.name,
+            earlier.name,
         )
-        for arm, runs in zip(sweep.arms, planned.arms, strict=True)
-    ]
-    steps = {
-        step.path: step
-        for runs in planned.arms
-        for run in runs.trained + runs.untrained
-        for step in run.steps()
-    }
-    return SweepManifest(
+    write_json(path, as_json(manifest), indent=1)
+    return path
+
+
+def join_manifest(sweep: PlannedSweep, seed: int) -> None:
+    """Writes the manifest after one run, as under an agent. A sweep in stages gains that seed alone."""
+    sweep = getattr(sweep, "sweep", sweep)  # FORWARD
+    earlier = earlier_manifest(sweep)
+    write_manifest(sweep.with_seeds([seed]) if earlier and earlier.stages else sweep)
+
+
+def manifest_of(sweep: PlannedSweep) -> Sweep:
+    """The sweep as it would be recorded if it had no past."""
+    sweep = getattr(sweep, "sweep", sweep)  # FORWARD
+    control, firsts = sweep.control, [arm.run(sweep.seeds[0]) for arm in sweep.arms]
+    runs = (run for arm in sweep.arms for run in sweep.runs(arm) + sweep.runs(arm, pretrained=False))
+    steps = {step.path: step for run in runs for step in run.steps()}
+    return Sweep(
         name=sweep.name,
         description=sweep.description,
         scale=control.scale,
-        corpus=prepare(control.corpus).name,
+        corpus=sweep.arms[0].corpus().name,
         design=sweep.design,
         factors=[
             Factor(name, list(values), list(sweep.changes[name]), _titles(name, values))
             for name, values in sweep.factors.items()
         ],
         seeds=list(sweep.seeds),
-        primary=Primary(sweep.primary, named_late=_can_be_seen(planned)) if sweep.primary else None,
-        margins=Margins(control.report.margin, control.report.loss_margin),
+        joined_seeds=[seed for seed in sweep.seeds if seed not in sweep.listed_seeds],
+        primary=Primary(sweep.primary, named_late=_can_be_seen(sweep)) if sweep.primary else None,
+        margins=_margins(sweep),
         variant_of=sweep.variant_of,
-        comparison=digest(_without_seed(runs.trained[0].pretrain.settings) for runs in planned.arms),
+        comparison=comparison_identity(run.pretrain.settings for run in firsts),
         finished_steps=sum(step.is_done() for step in steps.values()),
-        arms=arms,
+        arms=[_recorded_arm(sweep, arm) for arm in sweep.arms],
+        defaults=dict(sweep.defaults or defaults_in_force(control.scale)),
+    ).opened(Store())
+
+
+def next_manifest(sweep: PlannedSweep, stages: Stages | None = None) -> Sweep:
+    """The sweep's manifest, with what the earlier one knew.
+
+    With `stages`, the sweep's seeds are those that it has reached. Without, it keeps any that it had.
+    """
+    earlier, reported = earlier_manifest(sweep), _reported(Path())
+    manifest = manifest_of(sweep if stages else with_kept_seeds(sweep))
+    in_time = reported.get(manifest.comparison, manifest.seeds)
+    if earlier is None:
+        last = max((each.registration for each in read_sweeps(skip_damaged=True)), default=0)
+        late = [seed for seed in manifest.seeds if seed not in in_time]
+        return replace(manifest, registration=last + 1, stages=stages, late_seeds=late)
+
+    if earlier.late_seeds or earlier.comparison in reported:
+        in_time = reported.get(earlier.comparison) or [*earlier.planned_seeds, *earlier.dropped_seeds]
+    ran = finished_seeds(earlier)
+    if earlier.stages and ran:
+        stages, in_time = earlier.stages, [seed for seed in in_time if seed in earlier.planned_seeds]
+    # A report counts every seed of the stages as known, whether it was run or not.
+    staged = {seed for each in (earlier.stages, stages) if each for seed in each.seeds}
+    run_before = ({*reported.get(manifest.comparison, ())} - staged) | {*earlier.dropped_seeds, *ran}
+    return replace(
+        manifest,
+        registration=earlier.registration,
+        primary=earlier.primary if _primary_of(earlier) == sweep.primary else manifest.primary,
+        stages=stages,
+        late_seeds=[seed for seed in manifest.seeds if seed not in in_time or seed in earlier.late_seeds],
+        dropped_seeds=sorted(run_before - {*manifest.seeds}),
     )
 
 
-def with_kept_seeds(sweep: SweepDefinition) -> SweepDefinition:
-    """Also the seeds that its report has and that nobody asked to drop."""
+def earlier_manifest(sweep: PlannedSweep) -> Sweep | None:
+    """The manifest of this sweep's last launch, under its name or under the one that it had before."""
+    if manifest_path(sweep.name).exists():
+        found = stored_manifest(sweep.name)
+        return found if found and sweep.continues(found) else None
+    renamed = [each for each in read_sweeps(skip_damaged=True) if _differs_in_name_alone(sweep, each)]
+    return min(renamed, key=lambda each: each.registration, default=None)
+
+
+def _differs_in_name_alone(sweep: PlannedSweep, other: Sweep) -> bool:
+    """Whether another manifest asks the same question of the same records, unlike an edited copy."""
+    listed = [seed for seed in other.planned_seeds if seed not in other.joined_seeds]
+    ours = [arm.levels.keys() for arm in sweep.arms], sweep.primary, _margins(sweep), {*sweep.listed_seeds}
+    theirs = [arm.levels.keys() for arm in other.arms], _primary_of(other), other.margins, {*listed}
+    return ours == theirs and all(
+        _recorded_run(planned.run(run.seed)).paths == run.paths
+        for planned, recorded in zip(sweep.arms, other.arms, strict=True)
+        for run in recorded.runs
+    )
+
+
+def with_kept_seeds(sweep: PlannedSweep) -> PlannedSweep:
+    """The sweep with the seeds that its report has and that nobody asked to drop."""
     earlier = earlier_manifest(sweep)
     if earlier is None:
         return sweep
-    chosen_by_flag = sweep.seeds != sweep.listed_seeds
-    seeds = [*earlier.seeds, *sweep.seeds] if chosen_by_flag else [*sweep.seeds, *earlier.joined_seeds]
-    return replace(sweep, seeds=list(dict.fromkeys(seeds)))
+    if sweep.seeds != sweep.listed_seeds:  # --set chose them
+        return sweep.with_seeds([*earlier.seeds, *sweep.seeds])
+    return sweep.with_seeds([*sweep.seeds, *earlier.joined_seeds])
 
 
-def write_manifest(planned: SweepRuns, stages: Stages | None = None) -> Path:
-    path, manifest = manifest_path(planned.sweep.name), next_manifest(planned, stages)
-    if path.exists() and earlier_manifest(planned.sweep) is None:
-        _set_aside(manifest.name)
-    write_json(path, as_json(manifest), indent=1)
-    return path
-
-
-def join_manifest(planned: SweepRuns, seed: int) -> None:
-    """After one run, as under an agent. It must not carry a sweep in stages on to its last."""
-    earlier = earlier_manifest(planned.sweep)
-    if earlier and earlier.stages:
-        (planned,) = plan_sweeps([replace(planned.sweep, seeds=[seed])])
-    write_manifest(planned)
-
-
-def next_manifest(planned: SweepRuns, stages: Stages | None = None) -> SweepManifest:
-    """With `stages`, the sweep's seeds are those that it has reached. Without, it keeps any that it had."""
-    whole = planned.sweep if stages else with_kept_seeds(planned.sweep)
-    earlier = earlier_manifest(planned.sweep)
-    manifest = manifest_of(planned if whole.seeds == planned.sweep.seeds else plan_sweeps([whole])[0])
-    reported = _reported(Path())
-    first = reported.get(manifest.comparison, manifest.seeds)
-    run_before = set(reported.get(manifest.comparison, ()))
-    if earlier:
-        if earlier.late_seeds or earlier.comparison in reported:
-            known = reported.get(earlier.comparison) or [*earlier.planned_seeds, *earlier.dropped_seeds]
-            first = [seed for seed in known if seed not in earlier.late_seeds]
-        ran = finished_seeds(earlier)
-        if earlier.stages and ran:
-            stages = earlier.stages
-            first = [seed for seed in first if seed in earlier.planned_seeds]
-        for plan in filter(None, (earlier.stages, stages)):
-            run_before -= {*plan.seeds}  # a report counts them all as known, reached or not
-        run_before |= {*earlier.dropped_seeds, *ran}
-        if earlier.primary and manifest.primary and earlier.primary.measure == manifest.primary.measure:
-            manifest = replace(manifest, primary=earlier.primary)
-    return replace(
-        manifest,
-        stages=stages,
-        late_seeds=[
-            seed for seed in manifest.seeds if seed not in first or (earlier and seed in earlier.late_seeds)
-        ],
-        dropped_seeds=sorted(run_before - {*manifest.seeds}) if earlier else [],
-        joined_seeds=[seed for seed in manifest.seeds if seed not in whole.listed_seeds],
-    )
+def finished_seeds(manifest: Sweep) -> set[int]:
+    """The seeds on which some pretraining has left a record."""
+    return {run.seed for run in manifest.runs if record_status(Path(run.pretrain)) != "missing"}
 
 
 def mark_reported(folder: Path, only: str | None = None) -> None:
-    """Remember the seeds that each comparison had when it was first reported; any others came late."""
+    """Remembers the seeds that each comparison had when it was first reported. Any others came late."""
     before = _reported(folder)
     now = {
         each.comparison: [seed for seed in each.planned_seeds if seed not in each.late_seeds]
-        for each in sweep_manifests(folder, skip_damaged=True)
+        for each in read_sweeps(folder, skip_damaged=True)
         if each.finished_steps and only in (None, each.name)
     }
     if now | before != before:
         write_json(folder / REPORTED, {"format_version": FORMAT_VERSION, "seeds": now | before}, indent=1)
 
 
-def earlier_manifest(sweep: SweepDefinition) -> SweepManifest | None:
-    """The manifest that this sweep's would replace, if it is of the same sweep: they share an arm's runs."""
-    path = manifest_path(sweep.name)
-    try:
-        found = read_manifest(path) if path.exists() else None
-    except StudyError as error:
-        if "newer release" in str(error):
-            raise
-        return None
-    if not isinstance(found, SweepManifest) or not found.seeds:
-        return None
-    configs = [arm.config(found.seeds[0]) for arm in sweep.arms]
-    ours = {plan_run(config, prepare(config.corpus)).folder.name.partition("-")[0] for config in configs}
-    theirs = {Path(run.folder).name.partition("-")[0] for arm in found.arms for run in arm.runs}
-    same_factors = [factor.name for factor in found.factors] == list(sweep.factors)
-    return found if same_factors and ours & theirs else None
+def _reported(folder: Path) -> dict[str, list[int]]:
+    return dict(read_json(folder / REPORTED)["seeds"]) if (folder / REPORTED).exists() else {}
 
 
 def damage(name: str) -> str:
@@ -198,58 +191,21 @@ def _set_aside(name: str) -> None:
     )
 
 
-def _reported(folder: Path) -> dict[str, list[int]]:
-    return dict(read_json(folder / REPORTED)["seeds"]) if (folder / REPORTED).exists() else {}
+def _recorded_arm(sweep: PlannedSweep, arm: PlannedArm) -> Arm:
+    return Arm(
+        name=arm.name,
+        levels=dict(arm.levels),
+        tuning=arm.tuning,
+        implied=list(arm.facts().implied),
+        also_differs=also_differs(sweep.control, arm.config()),
+        recorded=_factor_settings(arm.run(sweep.seeds[0]), sweep.changed_settings),
+        runs=[_recorded_run(run) for run in sweep.runs(arm)],
+        untrained_runs=[_recorded_run(run) for run in sweep.runs(arm, pretrained=False)],
+    )
 
 
-def finished_seeds(manifest: SweepManifest) -> set[int]:
-    return {run.seed for run in manifest.runs if record_status(Path(run.pretrain)) != "missing"}
-
-
-def _can_be_seen(planned: SweepRuns) -> bool:
-    """Whether two arms already have scores on the primary measure."""
-    owner = planned.sweep.primary.partition("/")[0]
-
-    def is_scored(run: PlannedRun) -> bool:
-        step = (
-            run.pretrain
-            if owner == "token_loss"
-            else run.tasks.get(owner) or run.probes.get(owner) or run.probe
-        )
-        return bool(step and step.is_done())
-
-    return sum(any(map(is_scored, runs.trained)) for runs in planned.arms) > 1
-
-
-def _titles(factor: str, values: Sequence[Any]) -> dict[str, str]:
-    known = registry.entries(_COMPONENTS[factor]) if factor in _COMPONENTS else {}
-    return {value: known[value].title for value in values if value in known}
-
-
-def _recorded(run: PlannedRun, changed: set[str]) -> dict[str, dict[str, Any]]:
-    """A task's record holds `tasks.NAME.X` under other names, so those are found by their ending."""
-    steps = {"pretrain": run.pretrain} | {f"task {name}": step for name, step in run.tasks.items()}
-    endings = {key.rpartition(".")[2] for key in changed if key.startswith("tasks.")}
-    found = {
-        name: {
-            key: value
-            for key, value in step.settings.items()
-            if key in changed
-            or (step.kind == "task" and key.rpartition(".")[2].removesuffix("_digest") in endings)
-        }
-        for name, step in steps.items()
-    }
-    return {name: settings for name, settings in found.items() if settings}
-
-
-def _without_seed(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Also without the settings that change nothing from the first release, whose hash this must match."""
-    unchanged = [key for key, value in ADDED_SETTINGS.items() if settings[key] in (None, value)]
-    return {key: value for key, value in settings.items() if key not in unchanged} | {"seed": None}
-
-
-def _entry(run: PlannedRun) -> ListedRun:
-    return ListedRun(
+def _recorded_run(run: PlannedRun) -> Run:
+    return Run(
         seed=run.config.seed,
         stale=run.is_stale(),
         pretrain=run.pretrain.path.as_posix(),
@@ -258,3 +214,43 @@ def _entry(run: PlannedRun) -> ListedRun:
         tasks={name: step.path.as_posix() for name, step in run.tasks.items()},
         probes={name: step.path.as_posix() for name, step in run.probes.items()},
     )
+
+
+def _factor_settings(run: PlannedRun, changed: set[str]) -> dict[str, dict[str, Any]]:
+    """By step, the run's values of the settings that the factors change.
+
+    A task's record holds `tasks.NAME.X` under other names, so those are found by their ending.
+    """
+    steps = {"pretrain": run.pretrain} | {f"task {name}": step for name, step in run.tasks.items()}
+    endings = {key.rpartition(".")[2] for key in changed if key.startswith("tasks.")}
+    found: dict[str, dict[str, Any]] = {}
+    for name, step in steps.items():
+        for key, value in step.settings.items():
+            ending = key.rpartition(".")[2].removesuffix("_digest")
+            if key in changed or (step.kind == "task" and ending in endings):
+                found.setdefault(name, {})[key] = value
+    return found
+
+
+def _can_be_seen(sweep: PlannedSweep) -> bool:
+    """Whether two arms already have scores on the primary measure."""
+    owner = sweep.primary.partition("/")[0]
+
+    def is_scored(run: PlannedRun) -> bool:
+        step = {"token_loss": run.pretrain, **run.probes, **run.tasks}.get(owner, run.probe)
+        return bool(step and step.is_done())
+
+    return sum(any(map(is_scored, sweep.runs(arm))) for arm in sweep.arms) > 1
+
+
+def _titles(factor: str, values: Sequence[Any]) -> dict[str, str]:
+    known = registry.entries(_COMPONENTS[factor]) if factor in _COMPONENTS else {}
+    return {value: known[value].title for value in values if value in known}
+
+
+def _margins(sweep: PlannedSweep) -> dict[str, float]:
+    return {"points": sweep.control.report.margin, "nats": sweep.control.report.loss_margin}
+
+
+def _primary_of(manifest: Sweep) -> str:
+    return manifest.primary.measure if manifest.primary else ""

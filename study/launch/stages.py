@@ -8,42 +8,41 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from analysis.manifests import Manifest, Stages, SweepManifest
 from analysis.results import standing_in
 from analysis.stages import OPEN, Standing
 from analysis.stats.sequential import FEWEST_SEEDS, FIRST_STAGE, stage_sizes
-from study.corpus.prepare import find_prepared
+from analysis.sweeps import Manifest, Stages, Sweep
 from study.errors import StudyError
-from study.launch.jobs import SweepRuns, jobs_of, plan_sweeps
 from study.launch.manifest import earlier_manifest, finished_seeds, next_manifest
-from study.launch.sweeps import SweepDefinition
-from study.records import manifest_path
+from study.launch.sweeps import PlannedSweep, jobs_of
 
 
 @dataclass(frozen=True)
-class StagedSweep:
-    sweep: SweepDefinition  # with every seed
-    stages: Stages
-    stage: int  # from 0
+class CurrentStage:
+    """The stage that a sweep has come to."""
 
-    def runs(self) -> SweepRuns:
-        """Those up to the end of its stage. A seed from --set or a co-author is in every stage."""
-        later = self.stages.seeds[self.stages.sizes[self.stage] :]
-        seeds = [seed for seed in self.sweep.seeds if seed not in later]
-        return plan_sweeps([replace(self.sweep, seeds=seeds)])[0]
+    whole: PlannedSweep  # with every seed
+    stages: Stages
+    number: int  # from 0
+
+    @property
+    def sweep(self) -> PlannedSweep:
+        """The sweep up to the end of this stage. A seed from --set or a co-author is in every stage."""
+        later = self.stages.seeds[self.stages.sizes[self.number] :]
+        return self.whole.with_seeds(seed for seed in self.whole.seeds if seed not in later)
 
     def standing(self) -> Standing:
-        found = standing_in(Path(), next_manifest(self.runs(), self.stages))
+        found = standing_in(Path(), next_manifest(self.sweep, self.stages))
         assert found
         return found
 
-    def caught_up(self) -> "StagedSweep":
-        """Past every stage that is finished and leaves the question open."""
-        return replace(self, stage=self.stage + 1).caught_up() if self.standing().state == OPEN else self
+    def caught_up(self) -> "CurrentStage":
+        """The first stage from this one on that is unfinished, or that ends the sweep."""
+        return replace(self, number=self.number + 1).caught_up() if self.standing().state == OPEN else self
 
 
-def stages_for(sweep: SweepDefinition) -> Stages:
-    """Those that it began with, if it has run in stages. Its file must still agree with them."""
+def stages_for(sweep: PlannedSweep) -> Stages:
+    """The sweep's stages. Once it has begun they are fixed, and its file must still agree with them."""
     way_out = "Or run it whole: leave out --until-settled, and set until_settled only in other sweeps' files."
     if not sweep.primary:
         raise StudyError(
@@ -71,36 +70,32 @@ def stages_for(sweep: SweepDefinition) -> Stages:
     return earlier.stages
 
 
-def in_stages(sweep: SweepDefinition) -> StagedSweep:
+def current_stage(sweep: PlannedSweep) -> CurrentStage:
     """Where the sweep goes on. It never goes back behind a seed that it has run."""
-    earlier, stages = earlier_manifest(sweep), stages_for(sweep)  # in this order, the corpus is prepared
-    return StagedSweep(sweep, stages, stages.holding(finished_seeds(earlier) if earlier else ())).caught_up()
+    earlier = earlier_manifest(sweep)  # first, since this prepares the corpus that `stages_for` goes by
+    stages = stages_for(sweep)
+    return CurrentStage(sweep, stages, stages.holding(finished_seeds(earlier) if earlier else ())).caught_up()
 
 
-def left_to_run(planned: SweepRuns) -> SweepRuns | None:
-    """Without its finished seeds, of which W&B's agents would make a copy at every stage."""
-    seeds = sorted({job.config.seed for job in jobs_of([planned]) if job.missing()})
-    return plan_sweeps([replace(planned.sweep, seeds=seeds)])[0] if seeds else None
+def left_to_run(sweep: PlannedSweep) -> PlannedSweep:
+    """The sweep without its finished seeds, of which W&B's agents would make a copy at every stage."""
+    return sweep.with_seeds(sorted(job.config.seed for job in jobs_of([sweep]) if job.missing()))
 
 
-def standing_here(sweep: SweepDefinition) -> Standing | None:
-    """Where it stands under the present settings, if it has run in stages."""
+def standing_here(sweep: PlannedSweep) -> Standing | None:
+    """Where the sweep stands under the present settings, if it has run in stages."""
     earlier = _earlier(sweep)
     if not (earlier and earlier.stages):
         return None
-    (planned,) = plan_sweeps([replace(sweep, seeds=earlier.seeds)])
-    return standing_in(Path(), next_manifest(planned, earlier.stages))
+    return standing_in(Path(), next_manifest(sweep.with_seeds(earlier.seeds), earlier.stages))
 
 
 def standings(manifests: Iterable[Manifest]) -> dict[str, Standing]:
-    """By name, for those that ran in stages."""
-    staged = (each for each in manifests if isinstance(each, SweepManifest) and each.stages)
+    """Where each sweep that ran in stages stands, by its name."""
+    staged = (each for each in manifests if isinstance(each, Sweep) and each.stages)
     return {each.name: found for each in staged if (found := standing_in(Path(), each))}
 
 
-def _earlier(sweep: SweepDefinition) -> SweepManifest | None:
-    """Without preparing a corpus, which `study plan` must not."""
-    prepared = manifest_path(sweep.name).exists() and all(
-        find_prepared(a.config(0).corpus) for a in sweep.arms
-    )
-    return earlier_manifest(sweep) if prepared else None
+def _earlier(sweep: PlannedSweep) -> Sweep | None:
+    """Its earlier manifest, if that can be told without preparing a corpus, which `study plan` must not."""
+    return earlier_manifest(sweep) if sweep.is_prepared() else None

@@ -1,13 +1,17 @@
-"""Finds and reads a W&B grid sweep file: what it fixes, what it varies, its seeds and its metric."""
+"""Finds and reads files in W&B's sweep syntax: a sweep's grid here, and a search space in `tuning.space`."""
 
 import logging
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, ClassVar, Literal, Self
 
+from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator, model_validator
+
+from analysis.records import parse
 from study.config.fields import spelling
 from study.config.resolve import parse_key, parse_setting
 from study.errors import StudyError, suggestion
@@ -15,144 +19,210 @@ from study.files.yaml_files import read_yaml
 
 SWEEPS = Path("sweeps")
 BUILT_IN_WORKSPACE = Path(__file__).parents[1] / "workspace"
-DESIGNS = ("one-factor", "factorial")
-_KEYS = (
-    *("name", "description", "method", "parameters", "design", "command", "program"),
-    *("metric", "project", "entity", "run_cap", "early_terminate"),
-)
 MAX_RUNS = 10_000
+_RANGES = (
+    *("uniform", "int_uniform", "q_uniform"),
+    *("log_uniform_values", "q_log_uniform_values", "log_uniform", "q_log_uniform"),
+)
 
 log = logging.getLogger(__name__)
 
 
+def snake_case(given: Any) -> str:
+    return spelling(given).replace("-", "_")
+
+
+Text = Annotated[str, BeforeValidator(lambda given: str(given).strip())]
+
+
+class Keys(BaseModel):
+    """A mapping in a file. Its keys may be spelt loosely, and an unknown one is refused with a hint."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> dict[str, Any]:
+        if not isinstance(given, Mapping):
+            raise ValueError(f"it takes the keys {', '.join(cls.model_fields)}, not {given!r}")
+        content = {snake_case(key): value for key, value in given.items()}
+        for key in sorted(content.keys() - cls.model_fields.keys()):
+            hint = suggestion(key, cls.model_fields) or f" Its keys are {', '.join(cls.model_fields)}"
+            raise ValueError(f"'{key}' is not a key.{hint}")
+        return {key: value for key, value in content.items() if value is not None}
+
+
 @dataclass(frozen=True)
-class SweepFile:
-    path: Path
-    name: str
-    description: str
-    design: str
-    fixed: dict[str, Any]
-    factors: dict[str, list[Any]]  # the first value is the control
-    seeds: list[int]
-    metric: str  # by its name in the W&B summary
+class Parameter:
+    """One entry under `parameters`: a list of values, or else a range."""
+
+    key: str
+    values: list[Any] | None = None  # typed as the setting is
+    distribution: str = ""
+    min: Any = None
+    max: Any = None
+    q: Any = None
+
+    @classmethod
+    def read(cls, key: str, entry: Any) -> "Parameter":
+        form = {spelling(word): value for word, value in entry.items()} if isinstance(entry, Mapping) else {}
+        kind = snake_case(form.pop("distribution", ""))
+        if kind not in ("", "constant", "categorical", *_RANGES):
+            raise StudyError(f"{key}: distribution takes {', '.join(_RANGES)}.{suggestion(kind, _RANGES)}")
+        if list(form) == ["value"] and kind in ("", "constant"):
+            return cls(key, typed_values(key, [form["value"]]))
+        if list(form) == ["values"] and kind in ("", "categorical") and isinstance(form["values"], list):
+            return cls(key, typed_values(key, form["values"]))
+        if form.keys() - {"q"} != {"min", "max"}:
+            raise StudyError(
+                f"{key} must be `{{value: X}}`, `{{values: [X, Y]}}` or a range with `min` and `max`, not "
+                f"{entry!r}."
+            )
+        return cls(key, distribution=kind, **form)
+
+    def grid(self) -> list[Any]:
+        """Its values as W&B's grid lists them, which takes a range only as int_uniform or q_uniform."""
+        if self.values:
+            return self.values
+        given = (self.min, self.max, 1 if self.q is None else self.q)
+        if all(type(each) in (int, float) and math.isfinite(each) for each in given) and given[2] > 0:
+            low, high, step = (Decimal(str(each)) for each in given)
+            count = 0
+            if self.distribution == "q_uniform":
+                count = math.ceil((high - low) / step)
+                if low + count * step == high:
+                    log.warning("%s: as in W&B's grid, q_uniform stops short of its max, %s.", self.key, high)
+            elif (
+                self.distribution in ("", "int_uniform") and self.q is None and float not in map(type, given)
+            ):
+                count = int(high - low) + 1
+            if 0 < count <= MAX_RUNS:
+                return typed_values(self.key, [str(low + index * step) for index in range(count)])
+        raise StudyError(
+            f"{self.key} must be `{{value: X}}` or `{{values: [X, Y]}}`, or W&B's int_uniform or q_uniform "
+            f"with 1 to {MAX_RUNS:,} values, not this range from {self.min!r} to {self.max!r}."
+        )
+
+
+def typed_values(key: str, given: list[Any]) -> list[Any]:
+    values = [parse_setting(key, value)[1] for value in given]
+    if not values:
+        raise StudyError(f"{key} must list at least one value.")
+    if len(set(values)) < len(values):
+        raise StudyError(f"{key} lists the same value twice, and may list none twice: {given}.")
+    return values
+
+
+class WandbFile(Keys):
+    """What a sweep file and a search space have in common."""
+
+    noun: ClassVar[str]
+    name: Text = ""
+    description: Text = ""
+    parameters: Any = None
+    # For W&B alone.
+    command: Any = None
+    program: Any = None
+    project: Any = None
+    entity: Any = None
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return parse(cls, read_yaml(path), path, cls.noun)
+
+    def entries(self) -> dict[str, Parameter]:
+        """Its parameters, by their settings' proper names."""
+        found: dict[str, Parameter] = {}
+        for name, entry in _flattened(self.parameters):
+            if (key := parse_key(name)) in found:
+                raise StudyError(f"{key} is given twice.")
+            found[key] = Parameter.read(key, entry)
+        return found
+
+
+def _flattened(parameters: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each entry under its dotted name. W&B nests a section's settings under `parameters` of its own."""
+    if not isinstance(parameters, Mapping) or not parameters:
+        raise StudyError(f"{prefix}parameters must hold lines such as `model.layers: {{values: [2, 4]}}`.")
+    for name, entry in parameters.items():
+        if isinstance(entry, Mapping) and list(map(spelling, entry)) == ["parameters"]:
+            yield from _flattened(next(iter(entry.values())), f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", entry
+
+
+class GridFile(WandbFile):
+    """A sweep's file, as it was written."""
+
+    noun = "sweep file"
+    method: Annotated[str, BeforeValidator(spelling)] = "grid"
+    design: Annotated[Literal["one-factor", "factorial"], BeforeValidator(spelling)] = "one-factor"
+    metric: Text = ""  # by its name in the W&B summary
+    # For W&B alone.
+    run_cap: Any = None
+    early_terminate: Any = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _design_among_parameters(cls, given: Any) -> Any:
+        """W&B allows no keys of our own, so `design` may stand among the parameters."""
+        content = {snake_case(key): value for key, value in given.items()}
+        parameters = content.get("parameters")
+        for name, entry in list(parameters.items()) if isinstance(parameters, Mapping) else ():
+            if spelling(name) == "design":
+                form = {spelling(k): v for k, v in entry.items()} if isinstance(entry, Mapping) else {}
+                match form:
+                    case {"value": design} | {"values": [design]}:
+                        content["design"] = design
+                    case _:
+                        raise ValueError(f"design must be `{{value: X}}`, not {entry!r}")
+                content["parameters"] = {key: each for key, each in parameters.items() if key != name}
+        return content
+
+    @field_validator("metric", mode="before")
+    @classmethod
+    def _metric_name(cls, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            return {spelling(word): value for word, value in given.items()}.get("name") or ""
+        return given
+
+    @field_validator("method")
+    @classmethod
+    def _is_grid(cls, method: str) -> str:
+        if method != "grid":
+            raise ValueError(f"a comparison needs `grid`, not '{method}'. For a search, see `study tune`")
+        return method
+
+
+def read_sweep(path: Path) -> GridFile:
+    """A sweep's file. Without a `name`, the sweep takes the file's."""
+    file = GridFile.read(path)
+    return file.model_copy(update={"name": file.name or path.stem})
 
 
 def find_sweep(name: str) -> Path:
-    """A path, or the name of a file in the workspace's sweeps/ folder or among the built-in sweeps."""
-    known = {
-        path.stem: path
-        for folder in (BUILT_IN_WORKSPACE / SWEEPS, SWEEPS)
-        for path in sorted(folder.glob("*.y*ml"))
-    }
+    return find_file(name, SWEEPS, "sweep")
+
+
+def find_file(name: str, folder: Path, noun: str) -> Path:
+    """The file that a path or a name stands for, in a folder of the workspace or among the built-in ones."""
     if Path(name).is_file():
         return Path(name)
-    stem = Path(name).stem if Path(name).parent == SWEEPS else name
+    paths = (path for each in (BUILT_IN_WORKSPACE / folder, folder) for path in sorted(each.glob("*.y*ml")))
+    known = {path.stem: path for path in paths}
+    stem = Path(name).stem if Path(name).parent == folder else name
     if found := known.get(stem) or known.get(spelling(stem)):
         return found
     raise StudyError(
-        f"'{name}' is neither a file nor a sweep.{suggestion(stem, known)} Sweeps: {', '.join(known)}."
+        f"'{name}' is neither a file nor a {noun}.{suggestion(stem, known)} "
+        f"{noun.capitalize()}s: {', '.join(known)}."
     )
 
 
-def read_sweep(path: Path) -> SweepFile:
-    content = {spelling(key).replace("-", "_"): value for key, value in read_yaml(path).items()}
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Puts a file, an arm or a run before the message of any error in the block."""
     try:
-        return _parse_file(path, content)
+        yield
     except StudyError as error:
-        raise StudyError(f"{path}: {error}") from None
-
-
-def _parse_file(path: Path, content: dict[str, Any]) -> SweepFile:
-    for key in sorted(content.keys() - set(_KEYS)):
-        raise StudyError(f"'{key}' is not a key of a sweep file.{suggestion(key, _KEYS)}")
-    if spelling(content.get("method", "grid")) != "grid":
-        raise StudyError(
-            f"method is '{content['method']}', but a comparison needs `grid`. For a search, see `study tune`."
-        )
-    design = spelling(content.get("design", DESIGNS[0]))
-    levels: dict[str, list[Any]] = {}
-    for given_key, given in _parameters(content.get("parameters")):
-        if spelling(given_key) == "design":  # W&B allows no keys of our own, except as parameters
-            design = spelling(given[0])
-            continue
-        key = parse_key(given_key)
-        if key in levels:
-            raise StudyError(f"{key} is given twice.")
-        levels[key] = [parse_setting(key, value)[1] for value in given]
-        if len(set(levels[key])) < len(given):
-            raise StudyError(f"{key} lists the same value twice: {given}.")
-    if design not in DESIGNS:
-        raise StudyError(f"design cannot be '{design}'; it takes {' or '.join(DESIGNS)}.")
-    seeds = levels.pop("seed", [])
-    factors = {key: values for key, values in levels.items() if len(values) > 1}
-    _check_factors(list(factors), design)
-    fixed = {key: values[0] for key, values in levels.items() if key not in factors}
-    name, description = str(content.get("name") or path.stem), str(content.get("description") or "").strip()
-    return SweepFile(path, name, description, design, fixed, factors, seeds, _metric(content.get("metric")))
-
-
-def _parameters(parameters: Any, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
-    if not isinstance(parameters, Mapping) or not parameters:
-        raise StudyError(
-            f"{prefix}parameters must hold lines such as `objective.pair: {{values: [nsp, sop]}}`."
-        )
-    for name, entry in parameters.items():
-        key = f"{prefix}{name}"
-        form = {spelling(word): value for word, value in entry.items()} if isinstance(entry, Mapping) else {}
-        if list(form) == ["parameters"]:
-            yield from _parameters(form["parameters"], f"{key}.")
-        else:
-            yield key, _grid_values(key, entry, form)
-
-
-def _grid_values(key: str, entry: Any, form: dict[str, Any]) -> list[Any]:
-    """The four ways in which W&B lets a grid give a parameter."""
-    kind = spelling(form.pop("distribution", ""))
-    if list(form) == ["value"] and kind in ("", "constant"):
-        return [form["value"]]
-    if (
-        list(form) == ["values"]
-        and kind in ("", "categorical")
-        and isinstance(form["values"], list)
-        and form["values"]
-    ):
-        return form["values"]
-    numbers = all(isinstance(each, int | float) and math.isfinite(each) for each in form.values())
-    if numbers and form.keys() - {"q"} == {"min", "max"} and form.get("q", 1) > 0:
-        low, high, step = (Decimal(str(form.get(name, 1))) for name in ("min", "max", "q"))
-        whole = (
-            kind in ("", "int-uniform")
-            and "q" not in form
-            and all(isinstance(end, int) for end in form.values())
-        )
-        count = int(high - low) + 1 if whole else math.ceil((high - low) / step) * (kind == "q-uniform")
-        if 0 < count <= MAX_RUNS:
-            if not whole and low + count * step == high:
-                log.warning("%s: as in W&B's grid, q_uniform stops short of its max, %s.", key, high)
-            return [str(low + index * step) for index in range(count)]
-    raise StudyError(
-        f"{key} must be `{{value: X}}` or `{{values: [X, Y]}}`, or W&B's int_uniform or q_uniform, not "
-        f"{entry!r}."
-    )
-
-
-def _metric(given: Any) -> str:
-    named = (
-        {spelling(word): value for word, value in given.items()}.get("name")
-        if isinstance(given, Mapping)
-        else given
-    )
-    return str(named or "").strip()
-
-
-def _check_factors(factors: list[str], design: str) -> None:
-    if not factors:
-        raise StudyError("no parameter besides seed has several `values`, so there is nothing to compare.")
-    if len(factors) > 1 and design != "factorial":
-        raise StudyError(
-            f"this sweep changes {' and '.join(factors)} together, so no difference could be put down to "
-            "one of them. Give all but one a single `value`, or cross them on purpose with "
-            "`design: factorial`."
-        )
-    if len(factors) == 1 and design == "factorial":
-        raise StudyError(f"a factorial design needs two factors, and only {factors[0]} varies.")
+        raise StudyError(f"{place}: {error}") from None

@@ -1,225 +1,341 @@
-"""From a sweep file to its arms, refusing those that differ in more than its factor."""
+"""A sweep as planned: from its file to its arms, their runs, and the jobs that a launcher takes.
+
+Settings come from the defaults, then params.yaml, then the sweep's file, then --set. A run is named after its
+data, so an arm plans its runs only when they are asked for, and prepares a missing corpus then.
+"""
 
 import itertools
 import logging
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from analysis.manifests import Tuning
+from analysis.arms import Tuning, control_name, run_label
+from analysis.comparability import Facts, changes, differences, obstacle
 from analysis.measures import CONTINUOUS, HEADS
-from study.config.identity import canonical, components, differences, scoring_components, warn_of_unused
+from analysis.sweeps import Sweep, read_manifest
+from study.config.corpus import CorpusSettings
+from study.config.defaults import keeping
+from study.config.identity import canonical, components, scoring_components, warn_of_unused
 from study.config.pretraining import NONE
 from study.config.resolve import resolve
 from study.config.rules import is_plain, pair_objective, required_by, shared_by
 from study.config.scales import SIZE_SETTINGS
 from study.config.schema import Config, peers_among, values_of
-from study.errors import StudyError, suggestion
-from study.launch.sweep_files import MAX_RUNS, SweepFile, find_sweep, read_sweep
-from study.records import file_name
+from study.corpus.prepare import find_prepared, prepare
+from study.corpus.store import Corpus
+from study.errors import NewerFormat, StudyError, suggestion
+from study.launch.sweep_files import MAX_RUNS, GridFile, find_sweep, naming, read_sweep
+from study.records import file_name, manifest_path
+from study.runs import Job, PlannedRun, plan_run
 
-_RECORDED_AS = {"corpus": ["corpus.digest", "corpus.tokenizer_digest"]}
+Settings = Mapping[str, Any]
+Corpora = dict[CorpusSettings, Corpus]  # shared by a command's arms, since each look at a source hashes it
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class ArmDefinition:
-    name: str
-    levels: Mapping[str, Any]  # the value of each factor
-    given: Mapping[str, Any]  # every setting that someone gave, before the scale's defaults
-    tuning: Tuning | None = None
+@dataclass(frozen=True, eq=False)
+class PlannedArm:
+    """One level of each factor, with the config and the run that it comes to on any seed."""
 
-    def config(self, seed: int) -> Config:
-        return resolve(self.given, {"seed": seed})
+    name: str
+    levels: Settings  # by factor
+    given: Settings  # every setting that someone gave, before the defaults
+    corpora: Corpora = field(repr=False)
+    tuning: Tuning | None = None
+    _configs: dict[int, Config] = field(default_factory=dict, init=False, repr=False)
+    _runs: dict[tuple[int, bool], PlannedRun] = field(default_factory=dict, init=False, repr=False)
+
+    def config(self, seed: int = 0) -> Config:
+        if seed not in self._configs:
+            with naming(f"arm '{self.name}'"):
+                self._configs[seed] = resolve(self.given, {"seed": seed})
+        return self._configs[seed]
 
     def untrained(self, seed: int) -> Config:
-        """The same encoder without pretraining: the floor for probes and tasks."""
+        """The config of the same encoder without pretraining: the floor for probes and tasks."""
         return resolve(self.given, {"seed": seed, "train.tokens": 0})
 
+    def run(self, seed: int, *, pretrained: bool = True) -> PlannedRun:
+        if (seed, pretrained) not in self._runs:
+            config = self.config(seed) if pretrained else self.untrained(seed)
+            self._runs[seed, pretrained] = plan_run(config, self.corpus())
+        return self._runs[seed, pretrained]
 
-@dataclass(frozen=True)
-class SweepDefinition:
+    def corpus(self) -> Corpus:
+        settings = self.config().corpus
+        if settings not in self.corpora:
+            self.corpora[settings] = prepare(settings)
+        return self.corpora[settings]
+
+    def is_prepared(self) -> bool:
+        """Whether its runs can be planned without preparing a corpus."""
+        settings = self.config().corpus
+        if settings not in self.corpora and (found := find_prepared(settings)):
+            self.corpora[settings] = found
+        return settings in self.corpora
+
+    def facts(self) -> Facts:
+        """Every setting that can change one of its scores, for the check of comparability."""
+        config, later = self.config(), ("corpus.", "finetune.", "tasks.", "probe.")
+        values = {key: value for key, value in values_of(config).items() if key.startswith(later)}
+        del values["probe.at"]  # it adds measures, and changes none
+        if config.model.init and not self.given.get("corpus.tokenizer"):
+            values["corpus.tokenizer"] = None  # it comes with the checkpoint
+        for entry in scoring_components(config):
+            values |= entry.values(config.components)
+        implied = [*_fixed_by_the_pair(config), *(SIZE_SETTINGS if config.model.size != NONE else ())]
+        return Facts(self.name, values | canonical(config), implied)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PlannedSweep:
+    """A sweep's file under the present settings. `manifest.manifest_of` gives it as it is recorded."""
+
     path: Path
     name: str
     description: str
     design: str
-    factors: Mapping[str, Sequence[Any]]
+    factors: Mapping[str, Sequence[Any]]  # the levels of each, the control's first
     changes: Mapping[str, Sequence[str]]  # the recorded settings that each factor changes
     seeds: Sequence[int]
-    arms: Sequence[ArmDefinition]  # the control first
     listed_seeds: Sequence[int]  # the file's, which --set seed does not change
-    primary: str = ""  # a measure
+    arms: Sequence[PlannedArm]  # the control first
+    primary: str  # a measure, or nothing
+    defaults: Settings | None  # those that it keeps from its first launch; None stands for today's
     variant_of: str | None = None
 
     @property
     def control(self) -> Config:
         return self.arms[0].config(self.seeds[0])
 
+    @property
+    def changed_settings(self) -> set[str]:
+        return {key for keys in self.changes.values() for key in keys}
+
+    def with_seeds(self, seeds: Iterable[int]) -> "PlannedSweep":
+        return replace(self, seeds=list(dict.fromkeys(seeds)))
+
+    def runs(self, arm: PlannedArm, *, pretrained: bool = True) -> list[PlannedRun]:
+        return [arm.run(seed, pretrained=pretrained) for seed in self.seeds]
+
+    def is_prepared(self) -> bool:
+        return all(arm.is_prepared() for arm in self.arms)
+
+    def continues(self, manifest: Sweep) -> bool:
+        """Whether a manifest is of this sweep: it has the same factors, and one of the same pretrainings."""
+        if not manifest.seeds or [factor.name for factor in manifest.factors] != list(self.factors):
+            return False
+        ours = {arm.run(manifest.seeds[0]).pretrain.identity for arm in self.arms}
+        return any(Path(run.folder).name.partition("-")[0] in ours for a in manifest.arms for run in a.runs)
+
 
 def load_sweeps(
-    names: Sequence[str], params: Mapping[str, Any], overrides: Mapping[str, Any]
-) -> list[SweepDefinition]:
-    """The named sweeps, or else those that params.yaml lists."""
-    names = names or resolve(params, overrides).sweeps
-    sweeps: dict[str, SweepDefinition] = {}
-    for sweep in (load_sweep(name, params, overrides) for name in names):
+    names: Sequence[str], params: Settings, overrides: Settings, *, may_prepare: bool = True
+) -> list[PlannedSweep]:
+    """The sweeps that a command would launch: the named ones, or else those that params.yaml lists."""
+    sweeps: dict[str, PlannedSweep] = {}
+    corpora: Corpora = {}
+    for name in names or resolve(params, overrides).sweeps:
+        sweep = load_sweep(name, params, overrides, corpora)
+        manifest = stored_manifest(sweep.name) if sweep.defaults else None
+        if manifest and (may_prepare or sweep.is_prepared()) and not sweep.continues(manifest):
+            # On other data or settings it is a new sweep, which takes today's defaults.
+            with naming(sweep.path):
+                sweep = _expand(sweep.path, read_sweep(sweep.path), params, overrides, corpora, None)
         other = sweeps.setdefault(file_name(sweep.name), sweep)
         if other.path.resolve() != sweep.path.resolve():
             raise StudyError(f"{other.path} and {sweep.path} are both named '{sweep.name}'. Rename one.")
     return list(sweeps.values())
 
 
-def load_sweep(name: str, params: Mapping[str, Any], overrides: Mapping[str, Any]) -> SweepDefinition:
-    """Settings come from params.yaml, then the sweep file, then --set."""
-    file = read_sweep(find_sweep(name))
+def load_sweep(
+    name: str, params: Settings, overrides: Settings, corpora: Corpora | None = None
+) -> PlannedSweep:
+    """One sweep, by its file or its name, under the defaults that it was launched with."""
+    path = find_sweep(name)
+    file = read_sweep(path)
+    manifest = stored_manifest(file.name)
+    with naming(path):
+        return _expand(path, file, params, overrides, {} if corpora is None else corpora, manifest)
+
+
+def stored_manifest(name: str) -> Sweep | None:
+    """The workspace's manifest of a sweep with this name, unless it is missing or damaged."""
     try:
-        return _expand(file, params, overrides)
-    except StudyError as error:
-        raise StudyError(f"{file.path}: {error}") from None
+        found = read_manifest(manifest_path(name)) if manifest_path(name).exists() else None
+    except NewerFormat:
+        raise
+    except StudyError:
+        return None
+    return found if isinstance(found, Sweep) else None
 
 
-def level_name(value: Any) -> str:
+def _expand(
+    path: Path,
+    file: GridFile,
+    params: Settings,
+    overrides: Settings,
+    corpora: Corpora,
+    manifest: Sweep | None,
+) -> PlannedSweep:
+    levels = {key: parameter.grid() for key, parameter in file.entries().items()}
+    listed = levels.pop("seed", [params.get("seed", 0)])
+    seeds = [overrides["seed"]] if "seed" in overrides else listed
+    factors = {key: values for key, values in levels.items() if len(values) > 1}
+    _check_design(factors, file.design, overrides, len(seeds))
+    own = {key: values[0] for key, values in levels.items() if key not in factors} | dict(overrides)
+    shared, defaults = {**params, **own}, None
+    if manifest and manifest.scale == shared.get("scale", "demo"):
+        kept = keeping(manifest.defaults, manifest.scale)
+        if kept and [factor.name for factor in manifest.factors] == list(factors):
+            shared, defaults = kept | shared, manifest.defaults
+    arms = _arms(factors, shared, corpora)
+    changed = _changes(arms, factors)
+    warn_of_unused(own, [arm.config() for arm in arms], file.name)
+    return PlannedSweep(
+        path=path,
+        name=file.name,
+        description=file.description,
+        design=file.design,
+        factors=factors,
+        changes=changed,
+        seeds=seeds,
+        listed_seeds=listed,
+        arms=arms,
+        primary=_primary(path, file.metric, arms[0].config()),
+        defaults=defaults,
+    )
+
+
+def _check_design(factors: Mapping[str, list[Any]], design: str, overrides: Settings, seeds: int) -> None:
+    if not factors:
+        raise StudyError("no parameter besides seed has several `values`, so there is nothing to compare.")
+    if len(factors) > 1 and design != "factorial":
+        raise StudyError(
+            f"this sweep changes {' and '.join(factors)} together, so no difference could be put down to "
+            "one of them. Give all but one a single `value`, or cross them on purpose with "
+            "`design: factorial`."
+        )
+    if len(factors) == 1 and design == "factorial":
+        raise StudyError(f"a factorial design needs two factors, and only {min(factors)} varies.")
+    for key in factors.keys() & overrides.keys():
+        raise StudyError(f"{key} is this sweep's factor, so --set cannot fix it.")
+    if (runs := math.prod(map(len, factors.values())) * seeds) > MAX_RUNS:
+        raise StudyError(f"{runs:,} runs are more than the {MAX_RUNS:,} that one sweep may have.")
+
+
+def _arms(factors: Mapping[str, list[Any]], shared: Settings, corpora: Corpora) -> list[PlannedArm]:
+    """An arm for each combination of levels, with what all need in order to be scored alike."""
+    arms = []
+    for values in itertools.product(*factors.values()):
+        levels = dict(zip(factors, values, strict=True))
+        name = " / ".join(_level_name(value) or "default" for value in values)
+        arms.append(PlannedArm(name, levels, {**shared, **levels}, corpora))
+    configs = [arm.config() for arm in arms]
+    needed = shared_by((each.input.negatives for each in configs), configs[0].probe.negatives)
+    needed |= peers_among(configs)
+    return [replace(arm, given={**needed, **arm.given}) for arm in arms]
+
+
+def _changes(arms: Sequence[PlannedArm], factors: Mapping[str, list[Any]]) -> dict[str, list[str]]:
+    """The recorded settings that each factor changes. A move from its control must be exactly one change."""
+    facts = {tuple(arm.levels.values()): arm.facts() for arm in arms}
+    found: dict[str, set[str]] = {factor: set() for factor in factors}
+    for arm, (factor, (first, *_)) in itertools.product(arms, factors.items()):
+        if arm.levels[factor] == first:
+            continue
+        sides = [facts[tuple(each.values())] for each in ({**arm.levels, factor: first}, arm.levels)]
+        move = f"going from {factor}={_level_name(first)} to {_level_name(arm.levels[factor])}"
+        if not changes(*sides):
+            raise StudyError(
+                f"{move} changes nothing: the setting does not apply here, or both mean the same."
+            )
+        if several := obstacle(sides):
+            raise StudyError(f"{move} {several}. Fix all but one of them, or choose another control.")
+        for key in differences(sides[0].settings, sides[1].settings, ignoring=()):
+            found[factor].update(_recorded_as(key))
+    return {factor: sorted(keys) for factor, keys in found.items()}
+
+
+def _recorded_as(key: str) -> list[str]:
+    """The keys of a record that change with a setting. A record knows its data by hashes."""
+    if key.startswith("corpus."):
+        return ["corpus.digest", "corpus.tokenizer_digest"]
+    return [key, "corpus.tokenizer_digest"] if key == "model.init" else [key]
+
+
+def _primary(path: Path, metric: str, config: Config) -> str:
+    """The measure that `metric` names. W&B takes any name there, so another is a warning and no error."""
+    probed = config.probe.negatives if config.probe.boundaries else ()
+    heads = [*HEADS, *(CONTINUOUS.values() if config.probe.continuous else ())]
+    exact = ["test/token_loss", *(f"probe/{head}/{kind}" for head in heads for kind in probed)]
+    owners = [f"probe/{name}/" for name in config.probe.also]
+    owners += [f"task/{name}/" for name in config.finetune.tasks]
+    if metric in exact or metric.startswith(tuple(owners)):
+        return metric.partition("/")[2]
+    if metric:
+        known = [*exact, *(f"{owner}NAME" for owner in owners)]
+        hint = suggestion(metric, known) or f" It takes {', '.join(known)}."
+        log.warning(
+            "%s: its metric, %s, is not measured here, so it has no primary measure.%s", path, metric, hint
+        )
+    return ""
+
+
+def _level_name(value: Any) -> str:
     if isinstance(value, tuple):
         return ",".join(value)
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _expand(file: SweepFile, params: Mapping[str, Any], overrides: Mapping[str, Any]) -> SweepDefinition:
-    for key in file.factors.keys() & overrides.keys():
-        raise StudyError(f"{key} is this sweep's factor, so --set cannot fix it.")
-    listed = file.seeds or [params.get("seed", 0)]
-    seeds = [overrides["seed"]] if "seed" in overrides else listed
-    if (runs := math.prod(map(len, file.factors.values())) * len(seeds)) > MAX_RUNS:
-        raise StudyError(f"{runs:,} runs are more than the {MAX_RUNS:,} that one sweep may have.")
-    shared = {**params, **file.fixed, **overrides}
-    arms = []
-    for values in itertools.product(*file.factors.values()):
-        levels = dict(zip(file.factors, values, strict=True))
-        arms.append(
-            ArmDefinition(
-                " / ".join(level_name(value) or "default" for value in values), levels, shared | levels
-            )
-        )
-    needed = shared_by(_config(arm, seeds[0]).input.negatives for arm in arms)
-    needed |= peers_among([_config(arm, seeds[0]) for arm in arms])
-    arms = [replace(arm, given=needed | dict(arm.given)) for arm in arms]
-    changes = _check_arms(arms, file.factors, seeds[0])
-    warn_of_unused({**file.fixed, **overrides}, [arm.config(seeds[0]) for arm in arms], file.name)
-    return SweepDefinition(
-        file.path,
-        file.name,
-        file.description,
-        file.design,
-        file.factors,
-        changes,
-        seeds,
-        arms,
-        listed,
-        _primary(file, arms[0].config(seeds[0])),
-    )
-
-
-def _primary(file: SweepFile, config: Config) -> str:
-    """The measure that `metric` names. W&B takes any name there, so another is no error."""
-    probed = config.probe.negatives if config.probe.boundaries else ()
-    heads = [*HEADS, *(CONTINUOUS.values() if config.probe.continuous else ())]
-    exact = ["test/token_loss", *(f"probe/{head}/{kind}" for head in heads for kind in probed)]
-    owners = [
-        *(f"probe/{name}/" for name in config.probe.also),
-        *(f"task/{name}/" for name in config.finetune.tasks),
-    ]
-    if file.metric in exact or file.metric.startswith(tuple(owners)):
-        return file.metric.partition("/")[2]
-    if file.metric:
-        known = [*exact, *(f"{owner}NAME" for owner in owners)]
-        log.warning(
-            "%s: its metric, %s, is not measured here, so it has no primary measure.%s",
-            file.path,
-            file.metric,
-            suggestion(file.metric, known) or f" It takes {', '.join(known)}.",
-        )
-    return ""
-
-
-def _check_arms(
-    arms: Sequence[ArmDefinition], factors: Mapping[str, Sequence[Any]], seed: int
-) -> dict[str, list[str]]:
-    """Moving one factor from its control must change one resolved setting, wherever the others stand."""
-    by_levels = {tuple(arm.levels.values()): arm for arm in arms}
-    settings = {levels: compared_settings(arm, seed) for levels, arm in by_levels.items()}
-    changes: dict[str, set[str]] = {factor: set() for factor in factors}
-    for arm, (factor, values) in itertools.product(arms, factors.items()):
-        if arm.levels[factor] == values[0]:
-            continue
-        control = settings[at_control := tuple({**arm.levels, factor: values[0]}.values())]
-        own = settings[tuple(arm.levels.values())]
-        changed = differences(control, own)
-        implied = {
-            key for each in (arm, by_levels[at_control]) for key in _fixed_by_the_pair(each.config(seed))
-        }
-        following = [key for key in changed if key in implied and "objective.pair_loss" in changed]
-        following += ["corpus.tokenizer_digest"] * ("model.init" in changed)
-        if factor == "model.size":  # an embedding size that equals one rung's width is recorded as 0 there
-            following += [key for key in changed if key in (*SIZE_SETTINGS, "model.embedding_size")][1:]
-        changed = [key for key in changed if key not in following]
-        step = f"going from {factor}={level_name(values[0])} to {level_name(arm.levels[factor])}"
-        if not changed:
-            raise StudyError(
-                f"{step} changes nothing: the setting does not apply here, or both mean the same."
-            )
-        if len(changed) > 1:
-            named = " and ".join(f"{key} ({control[key]} to {own[key]})" for key in changed)
-            raise StudyError(f"{step} changes {named}. Fix all but one of them, or choose another control.")
-        changes[factor].update(_RECORDED_AS.get(changed[0].split(".")[0], changed), following)
-    return {factor: sorted(keys) for factor, keys in changes.items()}
-
-
-def compared_settings(arm: ArmDefinition, seed: int) -> dict[str, Any]:
-    """Everything that can change a score."""
-    config, later = _config(arm, seed), ("corpus.", "finetune.", "tasks.", "probe.")
-    values = {key: value for key, value in values_of(config).items() if key.startswith(later)}
-    del values["probe.at"]  # it adds measures, and changes none
-    if config.model.init and not arm.given.get("corpus.tokenizer"):
-        values["corpus.tokenizer"] = None  # it comes with the checkpoint
-    for entry in scoring_components(config):
-        values |= entry.values(config.components)
-    return values | canonical(config)
-
-
-def implied_settings(config: Config) -> list[str]:
-    """Those that its pair objective or its size fixes, which the guard takes for one change."""
-    return [*_fixed_by_the_pair(config), *(SIZE_SETTINGS if config.model.size != NONE else ())]
-
-
 def _fixed_by_the_pair(config: Config) -> list[str]:
-    """SOP's negative is no side effect: it is what SOP is."""
+    """The settings that its pair objective fixes. SOP's negative is none of them: it is what SOP is."""
     pair = pair_objective(config)
     return sorted(required_by(pair)) if pair and not is_plain(pair) else []
 
 
 def also_differs(control: Config, config: Config) -> list[str]:
     """In words, what an arm cannot help changing along with its factor."""
-    theirs, ours, before, after = (
-        components(control),
-        components(config),
-        canonical(control),
-        canonical(config),
-    )
+    before, after = canonical(control), canonical(config)
     implied = {*_fixed_by_the_pair(control), *_fixed_by_the_pair(config)}
     found = [
         f"{key} is {after[key]}, not {before[key]}" for key in differences(before, after) if key in implied
     ]
+    theirs, ours = components(control), components(config)
     for entry in (each for each in [*ours, *theirs] if (each in ours) != (each in theirs)):
         words = entry.declared.also_changes
         found += [f"{entry.name} {change}" for change in ([words] if isinstance(words, str) else words)]
     return found
 
 
-def _config(arm: ArmDefinition, seed: int) -> Config:
-    try:
-        return arm.config(seed)
-    except StudyError as error:
-        raise StudyError(f"arm '{arm.name}': {error}") from None
+def jobs_of(sweeps: Sequence[PlannedSweep]) -> list[Job]:
+    """A job for each run's folder, which sweeps share.
+
+    They go sweep after sweep and seed after seed, so that an interrupted launch has whole comparisons.
+    """
+    sweeps = [getattr(each, "sweep", each) for each in sweeps]  # FORWARD
+    jobs: dict[Path, Job] = {}
+    for sweep in sweeps:
+        shared = len({arm.run(sweep.seeds[0], pretrained=False).folder for arm in sweep.arms}) == 1
+        for arm in sweep.arms:
+            for run in sweep.runs(arm) + sweep.runs(arm, pretrained=False):
+                name = arm.name if run.config.train.tokens else control_name(arm.name, shared)
+                job = jobs.setdefault(run.folder, Job(run_label(sweep.name, name, run.config.seed), []))
+                job.runs.append(run)
+                if sweep.name not in job.sweeps:
+                    job.sweeps.append(sweep.name)
+    place = [sweep.name for sweep in sweeps].index
+    return sorted(
+        jobs.values(), key=lambda job: (place(job.sweeps[0]), not job.config.train.tokens, job.config.seed)
+    )
+
+
+SweepDefinition = PlannedSweep  # FORWARD
+
+
+def compared_settings(arm: PlannedArm, seed: int) -> Settings:  # FORWARD
+    return arm.facts().settings  # FORWARD

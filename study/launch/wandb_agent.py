@@ -1,6 +1,6 @@
 """The W&B launcher: `wandb sweep`, then one `wandb agent` for each worker.
 
-Run as `python -m study.launch.wandb_agent SWEEP IDLE_SECONDS`, this file is the stock agent, made to stop
+Run as `python -m study.launch.wandb_agent SWEEP IDLE_SECONDS`, this file is W&B's own agent, made to stop
 when its launcher does or when the server stops giving it work. Whatever the agents leave undone, as in an
 outage, is run by the local launcher.
 """
@@ -28,10 +28,9 @@ from analysis.records import read_record
 from study.errors import StudyError
 from study.files.atomic import write_bytes
 from study.launch.cards import place_workers
-from study.launch.jobs import SweepRuns, jobs_of
+from study.launch.launches import source_of
 from study.launch.local import run_locally
-from study.launch.sweep_files import BUILT_IN_WORKSPACE
-from study.launch.sweeps import SweepDefinition
+from study.launch.sweeps import PlannedSweep, jobs_of
 from study.launch.worker import SECONDS_TO_SAVE_A_CHECKPOINT
 from study.records import record_status
 from study.runs import Job
@@ -52,15 +51,15 @@ log = logging.getLogger(__name__)
 
 
 def run_with_wandb(
-    planned: Sequence[SweepRuns], workers: int | None, assignments: Sequence[str]
+    sweeps: Sequence[PlannedSweep], workers: int | None, assignments: Sequence[str]
 ) -> list[str]:
-    """Returns a line for each job that failed."""
+    """Runs each sweep through agents, and what they leave locally. Returns a line for each failed job."""
     require_login("--launcher wandb")
     if mode() != "online":
         raise StudyError(f"--launcher wandb needs the server, but W&B is set to be {mode()}.")
-    jobs = [job for job in jobs_of(planned) if job.missing()]
+    jobs = [job for job in jobs_of(sweeps) if job.missing()]
     before = {job.folder: _failures(job) for job in jobs}
-    waiting = [each.sweep for each in planned if any(job.missing() for job in jobs_of([each]))]
+    waiting = [each for each in sweeps if any(job.missing() for job in jobs_of([each]))]
     for sweep in waiting:
         with scratch_folder() as scratch:
             if not (name := _create(sweep, assignments, Path(scratch))):
@@ -74,11 +73,9 @@ def run_with_wandb(
     return lines + run_locally(left, workers)
 
 
-def wandb_config(sweep: SweepDefinition, assignments: Sequence[str]) -> dict[str, Any]:
-    """Only W&B's own keys, whatever the file holds. Each run reads the fixed settings from the file."""
-    built_in = sweep.path.is_relative_to(BUILT_IN_WORKSPACE)
-    source = sweep.path.stem if built_in else os.path.relpath(sweep.path)
-    options = [f"--sweep={source}", *(f"--set={assignment}" for assignment in assignments)]
+def wandb_config(sweep: PlannedSweep, assignments: Sequence[str]) -> dict[str, Any]:
+    """The sweep in W&B's own keys, whatever its file holds. Each run reads the fixed settings from that."""
+    options = [f"--sweep={source_of(sweep.path)}", *(f"--set={assignment}" for assignment in assignments)]
     grid = {**sweep.factors, "seed": sweep.seeds}
     return {
         "name": sweep.name,
@@ -90,11 +87,12 @@ def wandb_config(sweep: SweepDefinition, assignments: Sequence[str]) -> dict[str
     }
 
 
-def _create(sweep: SweepDefinition, assignments: Sequence[str], scratch: Path) -> str:
-    """The sweep's name on the server, or nothing if the server cannot be reached."""
+def _create(sweep: PlannedSweep, assignments: Sequence[str], scratch: Path) -> str:
+    """Creates the sweep on the server, and returns its name there, or nothing in an outage."""
     settings, file = sweep.control.wandb, scratch / "sweep.yaml"
     check_destination(settings)
-    _write_config(file, wandb_config(sweep, assignments))
+    config = json.loads(json.dumps(wandb_config(sweep, assignments)))  # tuples become lists
+    write_bytes(file, yaml.safe_dump(config, sort_keys=False).encode())  # W&B reads JSON's 1e-05 as text
     command = [sys.executable, "-P", "-m", "wandb", "sweep", str(file)]
     try:
         said = subprocess.run(
@@ -115,23 +113,11 @@ def _create(sweep: SweepDefinition, assignments: Sequence[str], scratch: Path) -
     return found[1]
 
 
-def _write_config(file: Path, config: dict[str, Any]) -> None:
-    """As YAML proper, since PyYAML would read JSON's 1e-05 as text."""
-    write_bytes(file, yaml.safe_dump(json.loads(json.dumps(config)), sort_keys=False).encode())
-
-
-def _run_agents(name: str, sweep: SweepDefinition, workers: int | None, scratch: Path) -> None:
-    """However this ends, closing an agent's input tells it to checkpoint its run and stop."""
+def _run_agents(name: str, sweep: PlannedSweep, workers: int | None, scratch: Path) -> None:
+    """Runs an agent for each worker. However this ends, its closed input tells each to save and stop."""
     config = sweep.control
     places = place_workers(config, workers)[: len(sweep.arms) * len(sweep.seeds)]
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "study.launch.wandb_agent",
-        name,
-        str(config.wandb.timeout_seconds),
-    ]
+    command = [sys.executable, "-P", "-m", __name__, name, str(config.wandb.timeout_seconds)]
     with contextlib.ExitStack() as stack:
         agents = [
             stack.enter_context(
@@ -149,7 +135,7 @@ def _run_agents(name: str, sweep: SweepDefinition, workers: int | None, scratch:
             agent.wait()
 
 
-def _environment(sweep: SweepDefinition, scratch: Path) -> dict[str, str]:
+def _environment(sweep: PlannedSweep, scratch: Path) -> dict[str, str]:
     entity, project = destination(sweep.control.wandb)
     return client_environment(scratch) | {
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]),
@@ -163,12 +149,13 @@ def _environment(sweep: SweepDefinition, scratch: Path) -> dict[str, str]:
 
 
 def _failures(job: Job) -> set[tuple[str, int]]:
-    """With the time of each, to tell a new failure from one that an earlier launch left."""
+    """A job's errors with their times, which tell a new failure from one that an earlier launch left."""
     failed = [step.path for _, step in job.steps() if record_status(step.path) == "failed"]
     return {(read_record(path).details.get("error", ""), path.stat().st_mtime_ns) for path in failed}
 
 
 def watch(idle_seconds: float) -> None:
+    """Ends this agent and its trainings once its launcher is gone, or it has been idle for too long."""
     last_busy = time.monotonic()
     while time.monotonic() - last_busy < idle_seconds + 2 * SECONDS_BETWEEN_HEARTBEATS:
         if select.select([sys.stdin], [], [], 0.5)[0]:  # the launcher closed it, or died
@@ -190,7 +177,8 @@ def _trainings() -> list[psutil.Process]:
     found = []
     for child in psutil.Process().children():
         with contextlib.suppress(psutil.Error):
-            found += [child] if "--parameters" in child.cmdline() else []
+            if "--parameters" in child.cmdline():
+                found.append(child)
     return found
 
 

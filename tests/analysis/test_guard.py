@@ -6,7 +6,6 @@ import pytest
 from analysis.errors import StudyError
 from analysis.papers.lineup import Pool
 from analysis.results import analyse, comparison_rows
-from analysis.sweeps import load_sweep
 from tests.analysis.synthetic import Workspace, edit, parsed
 
 
@@ -16,7 +15,7 @@ def space():
 
 
 def check(manifest, allow=False):
-    return analyse(load_sweep(Path(), parsed(manifest)), allow).confounds
+    return analyse(parsed(manifest), allow).confounds
 
 
 def change(manifest, step, edited, arm=2, seeds=slice(None), runs="runs"):
@@ -145,6 +144,6 @@ def test_a_control_that_another_sweep_probes_differently_still_lines_up(space, e
         run["probe"] = shutil.copy(run["probe"], run["probe"].replace("probe-p", "probe-q"))
         run["tasks"]["more"] = run["tasks"]["sst2"]
         edit(Path(run["probe"]), lambda record: record["settings"].update(extra))
-    pool = Pool([analyse(load_sweep(Path(), parsed(manifest))) for manifest in (other, sharing)], False)
+    pool = Pool([analyse(parsed(manifest)) for manifest in (other, sharing)], False)
     lineup = pool.line_up([{"model.sharing": "none"}, {"model.sharing": "all"}])
     assert [arm.key for arm in lineup.found] == ["sharing/none", "sharing/all"]

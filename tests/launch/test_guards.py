@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from study.cli.main import main
-from study.launch.sweep_files import read_sweep
+from study.launch.sweeps import load_sweep
 from tests.synthetic import documents, write_corpus
 from tests.tiny import TINY, refusal, run_json, write_sweep
 
@@ -349,8 +349,8 @@ def test_long_rows_round_the_same_way_at_every_step_and_still_report(capsys):
 def test_a_grid_is_read_as_wandb_reads_it(entry, values):
     fixed = {"train": {"parameters": {"warmup": {"distribution": "constant", "value": 0.2}}}}
     Path("grid.yaml").write_text(json.dumps({"parameters": {"model.layers": entry, **fixed}}))
-    read = read_sweep(Path("grid.yaml"))
-    assert (read.factors, read.fixed) == ({"model.layers": values}, {"train.warmup": 0.2})
+    sweep = load_sweep("grid.yaml", {}, {})
+    assert (sweep.factors, sweep.control.train.warmup) == ({"model.layers": values}, 0.2)
 
 
 def test_running_text_trains_packed_rows_and_no_pair_loss(capsys):

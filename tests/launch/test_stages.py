@@ -23,7 +23,8 @@ class Launcher:
         self.gaps, self.failing, self.rounds = SECOND_STAGE, (), []
 
     def __call__(self, jobs, *options):
-        self.rounds += [sorted({job.config.seed for job in jobs})] * bool(jobs)
+        if jobs:
+            self.rounds.append(sorted({job.config.seed for job in jobs}))
         for job in jobs:
             config, step = job.config, job.runs[0].pretrain
             loss = 5 + self.gaps[config.seed] * (config.masking.rate == 0.4)
@@ -128,9 +129,9 @@ def test_agents_get_each_stages_seeds_and_their_runs_do_not_move_the_stage(launc
     def agents(planned, workers, assignments):
         for each in planned:
             launcher(command.jobs_of([each]))
-            point = json.dumps({"masking.rate": 0.4, "seed": each.sweep.seeds[0]})
+            point = json.dumps({"masking.rate": 0.4, "seed": each.seeds[0]})
             assert main(["train", "--sweep", "rate", "--parameters", point]) == 0
-            assert manifest()["seeds"][-1] == each.sweep.seeds[-1]
+            assert manifest()["seeds"][-1] == each.seeds[-1]
         return []
 
     monkeypatch.setattr(command, "run_with_wandb", agents)

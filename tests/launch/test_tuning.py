@@ -10,7 +10,7 @@ from study.config.resolve import read_params
 from study.corpus.store import Corpus
 from study.launch.sweeps import load_sweep
 from study.launch.tuning import search as search_module
-from study.launch.tuning.plan import searches_of
+from study.launch.tuning.search import searches_of
 from study.tasks.training import Finetuner
 from tests.launch.processes import checkpoints, sets, start, status_of, wait_until
 from tests.synthetic import documents

@@ -5,12 +5,16 @@ from pathlib import Path
 import pytest
 
 from study.errors import StudyError
-from study.launch.sweep_files import BUILT_IN_WORKSPACE
+from study.launch.sweep_files import BUILT_IN_WORKSPACE, Parameter
 from study.launch.sweeps import load_sweep
-from study.launch.tuning.plan import searches_of
-from study.launch.tuning.space import SPACES, load_space, read_dimension
+from study.launch.tuning.search import searches_of
+from study.launch.tuning.space import SPACES, dimension_of, load_space
 
 RATE = {"train.learning_rate": {"distribution": "log_uniform_values", "min": 1e-4, "max": 1e-2}}
+
+
+def read_dimension(key, entry):
+    return dimension_of(Parameter.read(key, entry))
 
 
 def space_of(**content):

@@ -1,4 +1,4 @@
-"""One arm's search of one space: which trial comes next, which is pruned, and which is best.
+"""Tuning: each arm's search of a space, and the sweep again under the settings that the searches chose.
 
 Trials go in rounds. Proposing and pruning look at earlier rounds alone, so a search ends the same however
 many workers shared it and wherever it was interrupted. Its folder holds a description, and an Optuna journal
@@ -10,7 +10,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,14 +22,17 @@ from optuna.storages.journal import JournalFileBackend
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
+from analysis.arms import Tuning
 from analysis.records import FORMAT_VERSION, read_json
+from study import registry
 from study.config.identity import canonical, identity
 from study.config.resolve import resolve
-from study.config.schema import Config
+from study.config.schema import Config, values_of
 from study.corpus.prepare import prepare
 from study.errors import StudyError
 from study.files.atomic import Busy, locked, write_json
-from study.launch.tuning.space import Space
+from study.launch.sweeps import PlannedArm, PlannedSweep
+from study.launch.tuning.space import Space, load_space
 from study.records import RUNS, file_name
 from study.runs import plan_run
 from study.tasks.catalog import recipe_for
@@ -37,6 +40,8 @@ from study.versions import VERSIONS
 
 TUNING = RUNS / "tuning"
 ROUND = 4
+FIRST_SEED = 1_000_000
+DEFAULT_TRIALS = 12
 _GUIDED_ATTEMPTS, _ATTEMPTS, _LISTED_ATTEMPTS = 5, 100, 20_000
 
 Choices = dict[str, Any]
@@ -46,6 +51,8 @@ JOURNAL = "journal.log"
 
 @dataclass(frozen=True)
 class Search:
+    """One arm's search of one space: which trial comes next, which is pruned, and which is best."""
+
     sweep: str
     arm: str
     space: Space
@@ -64,7 +71,7 @@ class Search:
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        """What all arms share. The budget is no part of it, so raising that continues a search."""
+        """What all arms' searches share. The budget is no part of it, so raising that continues them."""
         space = self.space
         return {
             "method": space.method,
@@ -73,7 +80,7 @@ class Search:
             "parameters": space.parameters(),
             "pruning": {"rungs": list(space.rungs), "eta": space.eta},
             "tuning_seeds": list(self.seeds),
-            "code": "".join(VERSIONS[step] for step in ("pretrain", "task")[: 1 + space.finetunes]),
+            "code": VERSIONS["pretrain"] + (VERSIONS["task"] if space.finetunes else ""),
         }
 
     @cached_property
@@ -82,15 +89,17 @@ class Search:
 
     @cached_property
     def study_name(self) -> str:
-        """After the arm's settings and data, so that sweeps share the searches of equal arms."""
+        """A hash of the arm's settings and data, so that sweeps share the searches of equal arms."""
         config = self.config({}, self.seeds[0])
         steps = plan_run(config, prepare(config.corpus)).steps()
         return identity({step.name: step.identity + step.code for step in steps})
 
     def config(self, point: Choices, seed: int) -> Config:
+        """A trial's config, without the probes and tasks that it has no use for."""
         unused: dict[str, Any] = {"probe.boundaries": 0, "probe.also": (), "probe.at": ()}
         unused |= {"probe.source": "", "probe.source_settings": ()}
-        unused |= {} if self.space.finetunes else {"finetune.tasks": ()}
+        if not self.space.finetunes:
+            unused["finetune.tasks"] = ()
         return resolve(self.given, point, unused, {"seed": seed})
 
     def recorded(self, point: Choices) -> Choices:
@@ -126,6 +135,11 @@ class Search:
         if not complete:
             raise StudyError(f"{self.label}: every trial failed. Change the ranges in {self.space.path}.")
         return (max if self.space.goal == "maximize" else min)(complete, key=lambda trial: trial.values[0])
+
+    def at_edge(self) -> list[str]:
+        """The settings whose best values lie at the edge of their ranges."""
+        best = self.best().params
+        return [key for key in self.recorded(best) if self.space.dimensions[key].at_edge(best[key])]
 
     def claim(self, holding: ExitStack) -> FrozenTrial | None:
         """A trial whose worker died, or else a new one. It is this process's until `holding` closes."""
@@ -188,11 +202,12 @@ class Search:
         return None
 
     def _candidates(self, trials: Sequence[FrozenTrial]) -> Iterator[Choices]:
-        """The shared settings come first, if the space holds them. Every arm gets the same random draws."""
+        """Points to try, drawn alike for every arm. The shared settings come first if the space has them."""
         dimensions, shared = self.space.dimensions, self.recorded({})
         earlier = _earlier_rounds(trials, len(trials)) if self.space.method == "bayes" else []
         for attempt in range(0 if self.space.method == "grid" else _ATTEMPTS):
-            study = self._replay(earlier * (attempt < _GUIDED_ATTEMPTS), len(trials) * _ATTEMPTS + attempt)
+            guides = earlier if attempt < _GUIDED_ATTEMPTS else []
+            study = self._replay(guides, len(trials) * _ATTEMPTS + attempt)
             drawn = study.ask(self._distributions).params
             point = {key: dimensions[key].rounded(value) for key, value in drawn.items()}
             if not trials and all(dimensions[key].holds(value) for key, value in shared.items()):
@@ -224,7 +239,7 @@ optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 @contextmanager
 def open_study(folder: Path, name: str, description: dict[str, Any]) -> Iterator[optuna.Study]:
-    """Nobody else reads or writes the journal within the block.
+    """One arm's study in a search's journal, which nobody else reads or writes within the block.
 
     The lock is one that the system frees, where Optuna's own would hold everyone up after a kill.
     """
@@ -246,7 +261,8 @@ def _read(path: Path, lock: Any) -> JournalStorage:
     if content and not content.endswith(b"\n"):  # cut short by a kill or a full disk
         os.truncate(path, content.rfind(b"\n") + 1)
     try:
-        _check_last_line(content)
+        for last in content.split(b"\n")[-2:-1]:
+            json.loads(last)  # Optuna passes over a bad last line, and fails once another follows it
         return JournalStorage(JournalFileBackend(str(path), lock))
     except (ValueError, KeyError, TypeError, AssertionError) as error:
         raise StudyError(
@@ -254,7 +270,93 @@ def _read(path: Path, lock: Any) -> JournalStorage:
         ) from error
 
 
-def _check_last_line(content: bytes) -> None:
-    """Optuna passes over a bad last line, and fails once another follows it."""
-    for line in content.split(b"\n")[-2:-1]:
-        json.loads(line)
+def searches_of(sweep: PlannedSweep, arms: Sequence[PlannedArm]) -> list[list[Search]]:
+    """Each arm's searches so far. One starts from the best of the last, so they end at an unfinished one."""
+    config = sweep.control
+    spaces = [
+        each for each in map(load_space, config.tuning.spaces) if config.finetune.tasks or not each.finetunes
+    ]
+    if not spaces:
+        raise StudyError(
+            "tuning.spaces names no file in sweeps/tuning/, or only one for tasks, and there are none."
+        )
+    for earlier, later in itertools.combinations(spaces, 2):
+        if earlier.finetunes and not later.finetunes:
+            raise StudyError(f"tuning.spaces: {later.path} tunes pretraining, so it goes before fine-tuning.")
+    for space, arm in itertools.product(spaces, arms):
+        if problem := _unsuited(space, sweep, arm):
+            raise StudyError(f"{space.path} does not suit {sweep.name}: {problem}")
+    return [_arm_searches(sweep, arm, spaces) for arm in arms]
+
+
+def tuned_variant(sweep: PlannedSweep) -> PlannedSweep:
+    """The sweep again, with each arm under the settings that its searches chose."""
+    by_arm = searches_of(sweep, sweep.arms)
+    for searches in by_arm:
+        if not searches[-1].is_finished():
+            raise StudyError(
+                f"{searches[-1].label}: the search of {searches[-1].space.path} is not finished for these "
+                "settings and this code. Run `study tune` with the same sweep and settings first."
+            )
+    arms = [_tuned_arm(arm, searches) for arm, searches in zip(sweep.arms, by_arm, strict=True)]
+    lengths = sorted({arm.config().input.max_length for arm in arms})
+    if len(lengths) > 1 and "input.max_length" not in sweep.factors:
+        raise StudyError(
+            f"{sweep.name}: its arms chose input.max_length {lengths}, so they would be scored on different "
+            "examples. Put one length in params.yaml, and take it out of the space."
+        )
+    return replace(sweep, name=f"{sweep.name}-tuned", arms=arms, variant_of=sweep.name)
+
+
+def _arm_searches(sweep: PlannedSweep, arm: PlannedArm, spaces: Sequence[Space]) -> list[Search]:
+    tuning, given, searches = sweep.control.tuning, dict(arm.given), []
+    unused = (seed for seed in itertools.count(FIRST_SEED) if seed not in sweep.seeds)
+    seeds = list(itertools.islice(unused, tuning.seeds))
+    for space in spaces:
+        wanted = (
+            tuning.trials or space.run_cap or (space.size() if space.method == "grid" else DEFAULT_TRIALS)
+        )
+        search = Search(sweep.name, arm.name, space, given, seeds, int(min(wanted, space.size())))
+        searches.append(search)
+        if not search.is_finished():
+            break
+        given = given | search.best().params
+    return searches
+
+
+def _unsuited(space: Space, sweep: PlannedSweep, arm: PlannedArm) -> str:
+    """Why an arm cannot be searched over a space, if it cannot."""
+    config = arm.config()
+    for key in sorted(space.dimensions.keys() & sweep.factors.keys()):
+        return f"{key} is the factor. Take it out of the space."
+    if not space.finetunes and not config.train.tokens:
+        return f"arm '{arm.name}' has no pretraining to tune."
+    if "pair" in space.metric and config.objective.pair == "none":
+        return f"arm '{arm.name}' has no pair loss, so no {space.metric}. Choose others with --arm."
+    token = registry.get(registry.TOKEN, config.objective.token)
+    if space.metric == "validation_token_loss" and not token.declared.predicts_tokens:
+        return f"arm '{arm.name}' has no cloze loss. Search it on one of its own losses, as validation_NAME."
+    values = values_of(config)
+    for key, task in itertools.product(space.dimensions, config.finetune.tasks if space.finetunes else ()):
+        if values.get(own := key.replace("finetune.", f"tasks.{task}."), -1) != -1:
+            return f"{own} would override the {key} that is searched. Remove one of them."
+    return ""
+
+
+def _tuned_arm(arm: PlannedArm, searches: Sequence[Search]) -> PlannedArm:
+    settings: dict[str, Any] = {}
+    edges: dict[str, bool] = {}
+    for search in searches:
+        chosen, flagged = search.recorded(search.best().params), search.at_edge()
+        settings |= chosen
+        edges |= {key: key in flagged for key in chosen}
+    tuning = Tuning(
+        search=identity({search.folder.name: search.budget for search in searches}),
+        space={key: each for search in searches for key, each in search.space.parameters().items()},
+        trials=sum(search.budget for search in searches),
+        seeds=list(searches[0].seeds),
+        settings=settings,
+        at_edge=[key for key, flagged in edges.items() if flagged],
+    )
+    given = {**searches[-1].given, **searches[-1].best().params}
+    return replace(arm, given=given, tuning=tuning)

@@ -2,34 +2,25 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import Field, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from study.config.fields import about, spelling
+from study.config.fields import about
 from study.config.identity import PRETRAINING_SECTIONS
-from study.config.resolve import parse_key, parse_setting
+from study.config.resolve import parse_setting
 from study.config.schema import field_of
-from study.errors import StudyError, suggestion
-from study.files.yaml_files import read_yaml
-from study.launch.sweep_files import BUILT_IN_WORKSPACE, SWEEPS
+from study.errors import StudyError
+from study.launch.sweep_files import SWEEPS, Keys, Parameter, WandbFile, find_file, naming, snake_case
 
 EDGE = 0.1  # the outer tenth of a range, at either end
-_RANGES = (
-    *("uniform", "int_uniform", "q_uniform"),
-    *("log_uniform_values", "q_log_uniform_values", "log_uniform", "q_log_uniform"),
-)
 SPACES = SWEEPS / "tuning"
-METHODS = ("bayes", "random", "grid")
 TASK_METRIC = "validation_score"
-METRICS = ("validation_token_loss", "validation_pair_loss", "validation_pair_accuracy", TASK_METRIC)
-_KEYS = (
-    *("name", "description", "method", "metric", "parameters", "run_cap", "early_terminate"),
-    *("command", "program", "project", "entity"),
-)
+PRETRAINING_METRICS = ("validation_token_loss", "validation_pair_loss", "validation_pair_accuracy")
 # These are the budget, or they decide what a trial's score measures.
 _NOT_SEARCHABLE = (
     *("train.tokens", "train.cloze_rows", "model.init", "objective.token", "objective.pair"),
@@ -42,6 +33,8 @@ _LAST_VALIDATION = 10_000
 
 @dataclass(frozen=True)
 class Choice:
+    """A dimension whose values are listed."""
+
     key: str
     values: Sequence[Any]
 
@@ -68,6 +61,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Range:
+    """A dimension between two numbers."""
+
     key: str
     low: float
     high: float
@@ -85,7 +80,7 @@ class Range:
         return sorted({self.rounded(self.low + index * self.step) for index in range(count)})
 
     def rounded(self, value: Any) -> Any:
-        """Three digits are enough to tell rates apart, and can be copied from a table."""
+        """The nearest step, or three digits: enough to tell rates apart, and few enough to copy."""
         near = float(f"{round(value / self.step) * self.step:.12g}" if self.step else f"{value:.3g}")
         return type(self.low)(min(max(near, self.low), self.high))
 
@@ -100,41 +95,23 @@ class Range:
         return bool(set(near) - _limits(self.key))
 
     def as_wandb(self) -> dict[str, Any]:
-        name = "q_" * bool(self.step) + ("log_uniform_values" if self.log else "uniform")
-        return {"distribution": name, "min": self.low, "max": self.high} | (
-            {"q": self.step} if self.step else {}
-        )
+        name = "log_uniform_values" if self.log else "uniform"
+        if self.step:
+            return {"distribution": f"q_{name}", "min": self.low, "max": self.high, "q": self.step}
+        return {"distribution": name, "min": self.low, "max": self.high}
 
 
 Dimension = Choice | Range
 
 
-def read_dimension(key: str, entry: Any) -> Dimension:
-    form = {spelling(word): value for word, value in entry.items()} if isinstance(entry, Mapping) else {}
-    kind = spelling(form.pop("distribution", "")).replace("-", "_")
-    if list(form) == ["value"] and kind in ("", "constant"):
-        return _choice(key, [form["value"]])
-    if list(form) == ["values"] and kind in ("", "categorical") and isinstance(form["values"], list):
-        return _choice(key, form["values"])
-    if kind and kind not in (*_RANGES, "constant", "categorical"):
-        raise StudyError(f"{key}: distribution takes {', '.join(_RANGES)}.{suggestion(kind, _RANGES)}")
-    if form.keys() - {"q"} != {"min", "max"}:
-        raise StudyError(f"{key} takes `value`, a list of `values`, or `min` and `max`, not {entry!r}.")
-    return _range(key, kind, form)
-
-
-def _choice(key: str, given: list[Any]) -> Choice:
-    values = [parse_setting(key, value)[1] for value in given]
-    if not values or len(set(values)) < len(values):
-        raise StudyError(f"{key} must list at least one value, and none twice: {given}.")
-    return Choice(key, values)
-
-
-def _range(key: str, kind: str, form: dict[str, Any]) -> Range:
+def dimension_of(parameter: Parameter) -> Dimension:
+    key, kind = parameter.key, parameter.distribution
+    if parameter.values:
+        return Choice(key, parameter.values)
     number = type(_field(key).default)
     if number not in (int, float):
         raise StudyError(f"{key} is no number, so it takes `values` and no range.")
-    ends = [form["min"], form["max"]]
+    ends = [parameter.min, parameter.max]
     if kind.endswith("log_uniform"):
         ends = [_exponential(key, end, number) for end in ends]
     low, high = (parse_setting(key, end)[1] for end in ends)
@@ -144,18 +121,18 @@ def _range(key: str, kind: str, form: dict[str, Any]) -> Range:
         )
     # W&B takes a range between two integers for one of integers.
     whole = kind == "int_uniform" or (not kind and all(isinstance(end, int) for end in ends))
-    step = (
-        _number(key, "q", form.get("q", 1))
-        if "q" in form or kind[:2] == "q_"
-        else int(whole or number is int)
-    )
+    if parameter.q is None:
+        step = 1.0 if whole or number is int or kind.startswith("q_") else 0.0
+    else:
+        step = _number(key, "q", parameter.q)
     if step < 0 or (number is int and (step % 1 or not step)):
-        raise StudyError(f"{key}: q must be a positive {'whole ' * (number is int)}number, not {step}.")
+        wanted = "whole number" if number is int else "number"
+        raise StudyError(f"{key}: q must be a positive {wanted}, not {step:g}.")
     return Range(key, low, high, "log" in kind, number(step))
 
 
 def _exponential(key: str, end: Any, number: type) -> Any:
-    """The ends of W&B's `log_uniform` are logarithms, which is seldom what was meant."""
+    """An end of W&B's `log_uniform`, which is given as a logarithm, though that is seldom what was meant."""
     power = _number(key, "min and max", end)
     if 0 < power < 1 or power > 50:
         raise StudyError(f"{key}: log_uniform takes the logarithms of its ends. Use log_uniform_values.")
@@ -178,7 +155,7 @@ def _field(key: str) -> Field[Any]:
 
 
 def _limits(key: str) -> set[Any]:
-    """No range could reach past these, so an optimum there is no reason to widen it."""
+    """The values past which no range could reach, so that an optimum there is no reason to widen it."""
     return {0, about(_field(key)).minimum, about(_field(key)).maximum}
 
 
@@ -212,110 +189,88 @@ class Space:
         return {key: each.as_wandb() for key, each in self.dimensions.items()}
 
 
+def _at_least_one(count: int) -> int:
+    if count < 1:
+        raise ValueError(f"it takes a whole number of at least 1, not {count}")
+    return count
+
+
+Count = Annotated[int, BeforeValidator(str), AfterValidator(_at_least_one)]  # as text, `true` is no 1
+Word = Annotated[str, BeforeValidator(snake_case)]
+
+
+class _Metric(Keys):
+    name: Word = ""
+    goal: Word = ""
+
+
+class _Hyperband(Keys):
+    type: Word = "hyperband"
+    min_iter: Count = 0
+    max_iter: Count = 0
+    s: Count = 0
+    eta: Count = 3
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> "_Hyperband":
+        if self.type != "hyperband" or self.eta < 2 or not (self.min_iter or (self.max_iter and self.s)):
+            raise ValueError("it takes `type: hyperband`, `min_iter` and an `eta` of at least 2")
+        return self
+
+    def rungs(self) -> list[int]:
+        """The brackets of W&B's hyperband: up from `min_iter`, or `s` of them down from `max_iter`."""
+        powers = [self.eta**power for power in range(14)]
+        if self.min_iter:
+            return [self.min_iter * power for power in powers if self.min_iter * power <= _LAST_VALIDATION]
+        return sorted({self.max_iter // power for power in powers[1 : self.s + 1]} - {0})
+
+
+class _SpaceFile(WandbFile):
+    noun = "search space"
+    method: Annotated[Literal["bayes", "random", "grid"], BeforeValidator(snake_case)] = "bayes"
+    metric: _Metric = _Metric()
+    run_cap: Count = 0
+    early_terminate: _Hyperband | None = None
+
+
 def load_space(name: str) -> Space:
-    """A path, or the name of a file in the workspace's sweeps/tuning/ or among the built-in spaces."""
-    folders = (BUILT_IN_WORKSPACE / SPACES, SPACES)
-    known = {path.stem: path for folder in folders for path in sorted(folder.glob("*.y*ml"))}
-    path = Path(name) if Path(name).is_file() else known.get(name) or known.get(spelling(name))
-    if path is None:
-        raise StudyError(
-            f"tuning.spaces: '{name}' is neither a file nor a space.{suggestion(name, known)} "
-            f"Spaces: {', '.join(known)}."
-        )
-    content = read_yaml(path)
-    try:
-        return _parse(path, _section(content, "a search space", _KEYS))
-    except StudyError as error:
-        raise StudyError(f"{path}: {error}") from None
-
-
-def _section(given: Any, what: str, keys: Sequence[str]) -> dict[str, Any]:
-    if not isinstance(given, Mapping):
-        raise StudyError(f"{what} takes the keys {', '.join(keys)}, not {given!r}.")
-    content = {_word(key): value for key, value in given.items() if value is not None}
-    for key in sorted(content.keys() - set(keys)):
-        raise StudyError(f"'{key}' is not a key of {what}.{suggestion(key, keys)}")
-    return content
-
-
-def _word(given: Any) -> str:
-    return spelling(given).replace("-", "_")
-
-
-def _parse(path: Path, content: dict[str, Any]) -> Space:
-    dimensions: dict[str, Dimension] = {}
-    for key, entry in _entries(content.get("parameters")):
-        if key in dimensions:
-            raise StudyError(f"{key} is given twice.")
-        if key in _NOT_SEARCHABLE or not key.startswith((*PRETRAINING_SECTIONS, "finetune.")):
-            raise StudyError(f"{key} cannot be searched: a space holds settings of training or `finetune.`.")
-        dimensions[key] = read_dimension(key, entry)
-    method = _word(content.get("method", METHODS[0]))
-    if method not in METHODS:
-        raise StudyError(f"method cannot be '{method}'; it takes {', '.join(METHODS)}.")
-    metric, cap = _metric(content.get("metric", {}), list(dimensions)), _count(content, "run_cap", 0)
-    space = Space(path, method, metric, dict(sorted(dimensions.items())), cap, *_pruning(content))
-    if method == "grid" and not space.grid():
-        raise StudyError("method: grid needs `values`, or a range in steps, for every parameter.")
+    """The space at a path, or of a name in the workspace's sweeps/tuning/ or among the built-in ones."""
+    with naming("tuning.spaces"):
+        path = find_file(name, SPACES, "space")
+    file = _SpaceFile.read(path)
+    with naming(path):
+        parameters = dict(sorted(file.entries().items()))
+        for key in parameters:
+            if key in _NOT_SEARCHABLE or not key.startswith((*PRETRAINING_SECTIONS, "finetune.")):
+                raise StudyError(
+                    f"{key} cannot be searched: a space holds settings of training or `finetune.`."
+                )
+        dimensions = {key: dimension_of(parameter) for key, parameter in parameters.items()}
+        metric, pruning = _metric(file.metric, list(dimensions)), file.early_terminate
+        rungs, eta = (pruning.rungs(), pruning.eta) if pruning else ([], 0)
+        space = Space(path, file.method, metric, dimensions, file.run_cap, rungs, eta)
+        if space.method == "grid" and not space.grid():
+            raise StudyError("method: grid needs `values`, or a range in steps, for every parameter.")
     return space
 
 
-def _entries(parameters: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    if not isinstance(parameters, Mapping) or not parameters:
-        raise StudyError(
-            f"{prefix}parameters must hold lines such as `train.warmup: {{min: 0.0, max: 0.3}}`."
-        )
-    for name, entry in parameters.items():
-        if isinstance(entry, Mapping) and list(map(_word, entry)) == ["parameters"]:
-            yield from _entries(next(iter(entry.values())), f"{prefix}{name}.")
-        else:
-            yield parse_key(f"{prefix}{name}"), entry
-
-
-def _metric(given: Any, keys: list[str]) -> str:
-    stages = {key.startswith("finetune.") for key in keys}
-    if len(stages) > 1:
+def _metric(given: _Metric, keys: list[str]) -> str:
+    """The metric's name, which must suit the settings that are searched."""
+    finetunes = [key.startswith("finetune.") for key in keys]
+    if any(finetunes) != all(finetunes):
         raise StudyError("it mixes settings of pretraining and of fine-tuning. Give each a file of its own.")
-    allowed = [name for name in METRICS if (name == TASK_METRIC) in stages]
-    metric = _section(given, "metric", ("name", "goal"))
-    name = _word(metric.get("name", allowed[0]))
-    of_its_own = False in stages and re.fullmatch(r"validation_\w+_(loss|accuracy)", name)
-    if name not in allowed and not of_its_own:
-        own = ", or validation_NAME for an objective's own NAME_loss or NAME_accuracy" * (False in stages)
-        raise StudyError(f"the metric of these settings is {' or '.join(allowed)}{own}, not '{name}'.")
-    if _word(metric.get("goal", _goal(name))).replace("ise", "ize") != _goal(name):
+    if all(finetunes):
+        name, pattern, allowed = given.name or TASK_METRIC, TASK_METRIC, TASK_METRIC
+    else:
+        name, pattern = given.name or PRETRAINING_METRICS[0], r"validation_\w+_(loss|accuracy)"
+        allowed = " or ".join(PRETRAINING_METRICS)
+        allowed += ", or validation_NAME for an objective's own NAME_loss or NAME_accuracy"
+    if not re.fullmatch(pattern, name):
+        raise StudyError(f"the metric of these settings is {allowed}, not '{name}'.")
+    if given.goal.replace("ise", "ize") not in ("", _goal(name)):
         raise StudyError(f"the goal of {name} is to {_goal(name)} it.")
     return name
 
 
 def _goal(metric: str) -> str:
     return "minimize" if metric.endswith("_loss") else "maximize"
-
-
-def _pruning(content: dict[str, Any]) -> tuple[list[int], float]:
-    """The brackets of W&B's hyperband: up from `min_iter`, or `s` of them down from `max_iter`."""
-    if "early_terminate" not in content:
-        return [], 0
-    rule = _section(
-        content["early_terminate"], "early_terminate", ("type", "min_iter", "max_iter", "s", "eta")
-    )
-    eta, first, last = _count(rule, "eta", 3), _count(rule, "min_iter", 0), _count(rule, "max_iter", 0)
-    if (
-        _word(rule.get("type", "hyperband")) != "hyperband"
-        or eta < 2
-        or not (first or (last and "s" in rule))
-    ):
-        raise StudyError("early_terminate takes `type: hyperband`, `min_iter` and an `eta` of at least 2.")
-    powers = [eta**power for power in range(14)]
-    if first:
-        return [first * power for power in powers if first * power <= _LAST_VALIDATION], eta
-    return sorted({last // power for power in powers[1 : _count(rule, "s", 0) + 1]} - {0}), eta
-
-
-def _count(content: dict[str, Any], key: str, default: int) -> int:
-    if key not in content:
-        return default
-    text = str(content[key]).strip().removesuffix(".0")
-    if not text.isdecimal() or len(text) > 9 or not int(text):
-        raise StudyError(f"{key} takes a whole number of at least 1, not {content[key]!r}.")
-    return int(text)

@@ -35,7 +35,7 @@ TrialScores = dict[str, float]
 
 
 def run_trial(search: Search, trial: FrozenTrial) -> None:
-    """After any error that is not the point's own fault, the trial stays open for the next command."""
+    """Scores a trial and tells its study. After an error that is not the point's fault, it stays open."""
     score, state, scores = None, TrialState.COMPLETE, {}
     try:
         scores = _scores(search, trial)
@@ -79,19 +79,17 @@ def _pretraining_scores(config: Config, folder: Path, metric: str, report: OnVal
     name, corpus, steps = metric.removeprefix("validation_"), prepare(config.corpus), step_count(config)
 
     def on_point(point: dict[str, float]) -> None:
-        """Counted in fifths of the run, whatever its batch size. Other scores are those of recent batches."""
-        if (
-            is_validated(int(point["step"]), steps)
-            and point["step"] < steps
-            and (metric in point or name in point)
-        ):
-            report(round(_VALIDATIONS * point["step"] / steps), point[metric if metric in point else name])
+        """Reports a validation, counted in fifths of the run. A score that it lacks is of recent batches."""
+        step, score = int(point["step"]), point.get(metric, point.get(name))
+        if is_validated(step, steps) and step < steps and score is not None:
+            report(round(_VALIDATIONS * step / steps), score)
 
     scores = validate(fit(config, corpus, folder, on_point)[0], corpus)
     if name not in scores:
-        cause = "The validation split has no pairs; raise corpus.held_out." * ("pair" in name)
-        known = ", ".join(f"validation_{each}" for each in scores)
-        raise StudyError(f"there is no {metric}. {cause or f'This arm has {known}.'}")
+        cause = f"This arm has {', '.join(f'validation_{each}' for each in scores)}."
+        if "pair" in name:
+            cause = "The validation split has no pairs; raise corpus.held_out."
+        raise StudyError(f"there is no {metric}. {cause}")
     return {f"validation_{name}": score for name, score in scores.items()}
 
 
