@@ -1,6 +1,6 @@
 """A sweep as recorded. Its manifest is this class as JSON, and names its records. See docs/records.md."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -127,15 +127,12 @@ class Sweep:
     def paths(self) -> list[str]:
         return sorted({path for run in self.runs for path in run.paths.values()})
 
-    def named_runs(self) -> Iterator[tuple[str, bool, Run]]:
-        """Each run once, after what messages call its arm and whether it is pretrained."""
-        yield from ((arm.name, True, run) for arm in self.arms for run in arm.runs)
+    def named_runs(self) -> list[tuple[str, bool, Run]]:
+        """Its runs, each after what messages call its arm and whether it is a control without pretraining."""
         shared = len({run.folder for arm in self.arms for run in arm.untrained_runs[:1]}) == 1
-        controls: dict[str, tuple[str, bool, Run]] = {}
-        for arm in self.arms:
-            for run in arm.untrained_runs:
-                controls.setdefault(run.folder, (control_name(arm.name, shared), False, run))
-        yield from controls.values()
+        return [(arm.name, False, run) for arm in self.arms for run in arm.runs] + [
+            (control_name(arm.name, shared), True, run) for arm in self.arms for run in arm.untrained_runs
+        ]
 
     @cached_property
     def registered(self) -> tuple[Any, ...]:

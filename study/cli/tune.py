@@ -2,8 +2,12 @@
 
 import argparse
 import logging
+import sys
+import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from analysis.records import FORMAT_VERSION
@@ -11,11 +15,15 @@ from study.cli.common import Command, Output, add_settings, positive, table
 from study.config.resolve import read_overrides, read_params
 from study.corpus.prepare import prepare
 from study.errors import StudyError
+from study.launch.gpus import place_workers
+from study.launch.sweep_files import naming
 from study.launch.sweeps import PlannedSweep, load_sweeps
+from study.launch.workers import Send, log_to_standard_error, worker_pool
 
 if TYPE_CHECKING:
     from study.launch.tuning.search import Search
 
+POLL_SECONDS = 0.5
 log = logging.getLogger(__name__)
 
 
@@ -37,12 +45,10 @@ def run(arguments: argparse.Namespace) -> Output:
         sweeps = [sweep for sweep in sweeps if sweep.control.tuning.enabled]
     if not sweeps:
         return Output("Nothing is tuned; set tuning.enabled=true.", [])
-    from study.launch.tuning.workers import run_searches
-
     _check(sweeps, arguments.arm)
     while pending := [each for each in _searches(sweeps, arguments.arm) if not each.is_finished()]:
         distinct = {(each.folder, each.study_name, each.budget): each for each in pending}
-        run_searches(list(distinct.values()), arguments.workers)
+        _run_searches(list(distinct.values()), arguments.workers)
         if unfinished := [each.label for each in pending if not each.is_finished()]:
             log.error("Unfinished: %s. The same command resumes.", "; ".join(unfinished))
             return Output("", [], status=1)
@@ -73,6 +79,46 @@ def _searches(sweeps: Sequence[PlannedSweep], chosen: Sequence[str]) -> list["Se
         for searches in searches_of(sweep, [arm for arm in sweep.arms if arm.name in chosen or not chosen])
         for search in searches
     ]
+
+
+def _run_searches(searches: Sequence["Search"], workers: int | None) -> None:
+    """Has workers take trials until the searches are finished. They share nothing but the journals."""
+    useful = sum(search.at_once for search in searches)
+    environments = place_workers(searches[0].config({}, 0), workers)[:useful]
+    with worker_pool() as pool:
+        if environments == [{}]:  # one worker, which needs no GPU named or hidden
+            _take_trials(searches)
+        else:
+            for environment in environments:
+                pool.start(partial(_work, searches), environment)
+        while pool.running:
+            pool.events()
+
+
+def _work(searches: Sequence["Search"], send: Send) -> None:
+    log_to_standard_error()
+    try:
+        _take_trials(searches)
+    except (StudyError, OSError) as error:
+        log.error("%s", error)
+        sys.exit(2)
+
+
+def _take_trials(searches: Sequence["Search"]) -> None:
+    while searches := [search for search in searches if not search.is_finished()]:
+        # The search that is furthest behind goes first, which spreads workers over the arms.
+        if not any(map(_take_trial, sorted(searches, key=lambda search: len(search.trials())))):
+            time.sleep(POLL_SECONDS)  # others hold what is left; if one of them dies, its trial is ours
+
+
+def _take_trial(search: "Search") -> bool:
+    from study.launch.tuning.trials import run_trial
+
+    with ExitStack() as holding:
+        if trial := search.claim(holding):
+            with naming(f"{search.label}, with {trial.params}"):
+                run_trial(search, trial)
+    return trial is not None
 
 
 def _summary(search: "Search") -> dict[str, Any]:

@@ -59,8 +59,7 @@ def manifest_of(sweep: PlannedSweep) -> Sweep:
     """The sweep as it would be recorded if it had no past."""
     sweep = getattr(sweep, "sweep", sweep)  # FORWARD
     control, firsts = sweep.control, [arm.run(sweep.seeds[0]) for arm in sweep.arms]
-    runs = (run for arm in sweep.arms for run in sweep.runs(arm) + sweep.runs(arm, pretrained=False))
-    steps = {step.path: step for run in runs for step in run.steps()}
+    steps = {step.path: step for run in sweep.all_runs() for step in run.steps()}
     return Sweep(
         name=sweep.name,
         description=sweep.description,

@@ -122,6 +122,10 @@ class PlannedSweep:
     def runs(self, arm: PlannedArm, *, pretrained: bool = True) -> list[PlannedRun]:
         return [arm.run(seed, pretrained=pretrained) for seed in self.seeds]
 
+    def all_runs(self) -> list[PlannedRun]:
+        """Every arm's runs, with and without pretraining."""
+        return [run for arm in self.arms for run in self.runs(arm) + self.runs(arm, pretrained=False)]
+
     def is_prepared(self) -> bool:
         return all(arm.is_prepared() for arm in self.arms)
 

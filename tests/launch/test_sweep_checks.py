@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from study.cli.main import COMMANDS, main
-from study.launch.cards import worker_environments
-from study.launch.plan import measure_speed
+from study.launch.estimate import Speed
+from study.launch.gpus import worker_environments
 from study.launch.sweeps import load_sweep
 from tests.analysis.synthetic import Workspace, edit
 from tests.tiny import refusal, run_json, write_sweep
@@ -87,14 +87,14 @@ def test_a_setting_that_no_arm_uses_is_named_with_its_sweep(caplog):
     assert "input.paragraphs does not apply to any arm of rtd" in caplog.text
 
 
-def test_a_resumed_run_does_not_make_the_plan_hopeful(tiny_config):
+def test_a_resumed_run_does_not_make_the_plan_hopeful():
     arm = Workspace(examples=30).pair_objective()["arms"][0]
     path = Path(arm["runs"][0]["pretrain"])
     path.with_name("config.json").touch()
     edit(path, lambda r: r["details"].update(flops=6e12, tokens=3e6, tokens_per_second=5000))
     edit(path, lambda r: r["settings"].update({"model.layers": 2, "model.hidden_size": 64}))
     edit(path, lambda r: r["provenance"].update(seconds=20))  # of 600, since it was resumed near its end
-    assert measure_speed(tiny_config()).flops_per_second == 1e10
+    assert Speed().flops_per_second == 1e10
 
 
 def test_set_cannot_fix_the_factor(capsys):
