@@ -1,0 +1,49 @@
+import importlib.util
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import psutil
+import pytest
+
+from study.launch.workers import PRELOAD, Exit, worker_pool
+from tests.launch.processes import has_ended, wait_until
+
+
+def test_all_that_the_fork_server_imports_exists():
+    """It passes over a name that does not, and every worker then pays for the import."""
+    assert [name for name in PRELOAD if not importlib.util.find_spec(name)] == []
+
+
+def greet_and_end(send):
+    send(os.environ["WAY"])
+    os.kill(os.getpid(), signal.SIGKILL) if os.environ["WAY"] == "killed" else sys.exit(3)
+
+
+def test_a_workers_messages_come_before_its_exit_however_it_ends():
+    heard = {"killed": [], "exits": []}
+    with worker_pool() as pool:
+        for way in heard:
+            pool.start(greet_and_end, {"WAY": way})
+        while pool.running:
+            for worker, event in pool.events():
+                heard[worker.environment["WAY"]].append(event)
+    assert heard == {"killed": ["killed", Exit(-9)], "exits": ["exits", Exit(3)]}
+
+
+def start_a_child_and_wait(send):
+    send(subprocess.Popen(["sleep", "600"]).pid)
+    threading.Event().wait()
+
+
+def test_an_error_in_the_launcher_stops_its_workers_and_their_children():
+    with pytest.raises(ZeroDivisionError), worker_pool() as pool:
+        worker = pool.start(start_a_child_and_wait, {})
+        ((_, child),) = pool.events()
+        child = psutil.Process(child)
+        assert pool.events(0.01) == []
+        raise ZeroDivisionError
+    assert worker.process.exitcode == -signal.SIGTERM
+    wait_until(lambda: has_ended(child), 30)
