@@ -22,6 +22,24 @@ def migrate(content: Content) -> Content:
     return content
 
 
+def checkpoint(state: Content) -> Content:
+    """A training checkpoint, with the running sums of its losses by name. They used to go by position."""
+    if "window" not in state:
+        return state
+    averaged_over = {"token_loss": "predicted_tokens"}
+    if any(name.startswith("pair_head.") for name in state["network"]):
+        averaged_over |= {"pair_loss": "rows", "pair_accuracy": "rows"}
+    sums = {name: state["sums"][at] for at, name in enumerate(averaged_over)}
+    counts = {name: state["window"].get(unit, 0) for name, unit in averaged_over.items()}
+    kept = {key: value for key, value in state.items() if key != "window"}
+    return kept | {"sums": sums, "counts": counts, "objective": {}}
+
+
+def network(description: Content) -> Content:
+    """A saved model's network.json, with the facts that once held for every model."""
+    return {"token_head": True, "weights_sha256": None, "pair_setup": None, "own_attention": []} | description
+
+
 def _record(record: Content) -> Content:
     """Give a pretraining the settings that did not exist yet. None applies to an untrained encoder."""
     settings = record["settings"]

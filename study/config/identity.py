@@ -8,7 +8,8 @@ from typing import Any
 
 from analysis.absent import FILLED_IN, goes_without_saying
 from study import registry
-from study.config.rules import SHAPE_SETTINGS, is_paired, is_plain, pair_objective
+from study.config.micro_batches import is_grouped
+from study.config.rules import SHAPE_SETTINGS, is_paired, pair_objective
 from study.config.schema import FIELDS, Config, component_of, is_components_own, values_of
 from study.records import digest
 
@@ -79,7 +80,7 @@ def canonical(config: Config) -> dict[str, Any]:
     }
     rows, pair, paired = config.input, pair_objective(config), is_paired(config.input.format)
     del values["objective.pair"], values["model.size"]
-    values["objective.pair_loss"] = pair is not None and (is_plain(pair) or pair.name)
+    values["objective.pair_loss"] = pair is not None and (pair.plain or pair.name)
     values["seed"] = config.seed
     for entry in components(config):
         values |= entry.values(config.components)
@@ -94,8 +95,8 @@ def canonical(config: Config) -> dict[str, Any]:
         "input.sop_fallback": paired and not controlled and any(swaps),
         "masking.copies": config.masking.schedule == "static",
         "objective.pair_weight": pair,
-        "model.pair_head": pair and pair.declared.has_standard_head(),
-        "train.pair_groups": pair and pair.declared.works_in_groups(config.model.pair_head),
+        "model.pair_head": pair and not pair.declared.has_own_head,
+        "train.pair_groups": is_grouped(config.objective.pair, config.model.pair_head),
         "train.muon_learning_rate": config.train.optimizer == "muon",
         **dict.fromkeys(SHAPE_SETTINGS, not config.model.init),
     }
@@ -114,13 +115,6 @@ def methods(config: Config, corpus: Any) -> dict[str, Any]:
         if entry.kind is registry.NEGATIVE and entry.name in config.input.kinds
         for name, value in entry.declared.recorded_on(corpus, entry.settings(config.components)).items()
     }
-
-
-def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
-    """The settings that apply to both and differ."""
-    return [
-        key for key, value in first.items() if None not in (value, second.get(key)) and value != second[key]
-    ]
 
 
 def identity(settings: Mapping[str, Any]) -> str:

@@ -27,7 +27,10 @@ def fewest_micro_batches(values: Mapping[str, Any]) -> int:
 
 def is_grouped(pair: str, head: str) -> bool:
     """Whether a micro-batch must hold whole groups of `train.pair_groups`."""
-    return pair != NONE and bool(registry.get(registry.PAIR, pair).declared.works_in_groups(head))
+    if pair == NONE:
+        return False
+    declared = registry.get(registry.PAIR, pair).declared
+    return bool(declared.across_rows or (head == "segments" and not declared.has_own_head))
 
 
 def rows_in_a_set(format_name: str, negatives: str) -> int:

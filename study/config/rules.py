@@ -25,9 +25,8 @@ def pair_objective(config: Config) -> registry.Entry | None:
     return None if config.objective.pair == NONE else registry.get(registry.PAIR, config.objective.pair)
 
 
-def is_plain(pair: registry.Entry) -> bool:
-    """NSP and SOP: one loss on one head, which their negatives alone tell apart."""
-    return not pair.is_plugin and bool(pair.declared.plain)
+def is_plain(pair: registry.Entry) -> bool:  # FORWARD
+    return pair.plain
 
 
 def required_by(pair: registry.Entry) -> dict[str, Any]:
@@ -45,7 +44,9 @@ def required_by(pair: registry.Entry) -> dict[str, Any]:
 def boundaries_for(kinds: Iterable[str]) -> str:
     """The value of `input.boundaries` that suits all of these negatives."""
     entries = [registry.get(registry.NEGATIVE, kind) for kind in kinds]
-    limits = {e.name if e.is_plugin else e.declared.boundaries for e in entries if e.declared.is_limited()}
+    limits = {
+        e.name if e.is_plugin else e.declared.boundaries for e in entries if e.declared.limits_boundaries
+    }
     return "+".join(sorted(limits)) or EVERY_BOUNDARY
 
 
@@ -129,16 +130,16 @@ def _following_the_pair_objective(
     required = required_by(pair)
     for key, value in required.items():
         if given.get(key, value) != value:
-            other = " Use objective.pair=nsp with that kind of negative." if is_plain(pair) else ""
+            other = " Use objective.pair=nsp with that kind of negative." if pair.plain else ""
             raise StudyError(
                 f"objective.pair={pair.name} means {key}={value}, which contradicts "
                 f"{key}={given[key]}.{other}"
             )
     if pair.declared.across_rows:
         required |= {key: value for key, value in defaults.across_rows.items() if key not in given}
-    if is_plain(pair) and not required:
-        for other_pair in filter(is_plain, registry.built_in(registry.PAIR).values()):
-            if required_by(other_pair) == {"input.negatives": values["input.negatives"]}:
+    if pair.plain and not required:
+        for other_pair in registry.built_in(registry.PAIR).values():
+            if other_pair.plain and required_by(other_pair) == {"input.negatives": values["input.negatives"]}:
                 return {"objective.pair": other_pair.name}
     return required
 
@@ -167,7 +168,7 @@ def _step_problems(config: Config) -> Iterator[str]:
             f"input.max_length={rows.max_length}."
         )
     if pair and grouped and train.pair_groups % parts:
-        if pair.declared.has_standard_head():
+        if not pair.declared.has_own_head:
             cause, otherwise = "model.pair_head=segments standardises", ", or use model.pair_head=cls"
         else:
             cause, otherwise = f"objective.pair={pair.name} works", ""
@@ -192,12 +193,12 @@ def _pair_problems(config: Config) -> Iterator[str]:
             f"input.negatives={rows.negatives} needs input.construction=controlled, since the papers' code "
             "has one kind of false pair."
         )
-    if pair and is_plain(pair) and len(rows.kinds) != 1:
+    if pair and pair.plain and len(rows.kinds) != 1:
         yield (
             f"objective.pair={pair.name} has two classes, so it takes one kind of negative, not "
             f"input.negatives={rows.negatives}."
         )
     causal = registry.get(registry.TOKEN, config.objective.token).declared.causal
-    reads_cls = pair and pair.declared.has_standard_head() and config.model.pair_head == "cls"
+    reads_cls = pair and not pair.declared.has_own_head and config.model.pair_head == "cls"
     if reads_cls and (rows.segments == "apart" or causal):
         yield "model.pair_head=cls reads [CLS], which here never sees B. Use model.pair_head=segments."

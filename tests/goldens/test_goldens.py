@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pytest
 
 from study.config.resolve import read_params
-from study.launch.jobs import plan_sweeps
 from study.launch.sweeps import load_sweeps
 from tests.goldens import behaviour
 
@@ -58,8 +57,9 @@ def test_the_published_sweeps_still_name_their_published_runs(monkeypatch):
         ]
         settings = [published(path)["settings"].items() for path in steps]
         hashes = {key[7:]: value for each in settings for key, value in each if "digest" in key and value}
-        (planned,) = plan_sweeps([sweep], lambda _, hashes=hashes: SimpleNamespace(**hashes))
-        runs = [run for arm in planned.arms for run in arm.trained + arm.untrained]
+        for arm in sweep.arms:
+            arm.corpora[arm.config().corpus] = SimpleNamespace(**hashes)
+        runs = sweep.all_runs()
         assert [step.path.as_posix() for run in runs for step in run.steps()] == steps
         assert all(step.is_done() for run in runs for step in run.steps())
 
