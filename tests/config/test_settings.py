@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from study.config.identity import canonical, differences, identity
+from analysis.comparability import differences
+from study.config.identity import canonical, identity
 from study.config.reference import settings_page
 from study.config.resolve import read_overrides, read_params, resolve
 from study.errors import StudyError
