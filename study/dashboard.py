@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 from urllib.parse import urlsplit
 
+from analysis.arms import Store
 from analysis.choices import Choices, read_choices
 from analysis.records import Record, stored
 from analysis.report.build import Makers, block_files
@@ -29,7 +30,7 @@ from analysis.report.document import Block, Cell, Figure, Prose, Report, Section
 from analysis.report.numbers import counted
 from analysis.report.page import Views, whole_page
 from analysis.report.sweep_view import CURVES
-from analysis.sweeps import Store, Sweep, load_study
+from analysis.sweeps import Sweep, load_study
 from study.errors import StudyError
 from study.files.text import read_text
 from study.files.yaml_files import read_yaml

@@ -108,9 +108,8 @@ def test_the_listed_settings_change_nothing_and_any_may_be_left_out(workspace, c
 
 def test_a_params_file_without_any_setting(workspace, capsys, monkeypatch, tiny_corpus):
     """Up to the training, and with a small corpus in place of the default one."""
-    for module in ("corpus.prepare", "launch.inputs"):
+    for module in ("corpus.prepare", "launch.inputs", "launch.sweeps"):
         monkeypatch.setattr(f"study.{module}.prepare", lambda *_, **__: tiny_corpus)
-    monkeypatch.setattr("study.launch.jobs.plan_sweeps.__defaults__", (lambda _: tiny_corpus,))
     run_json(capsys, "init", ".")
     Path("params.yaml").write_text("")
     assert len(dvc_here(workspace, "repro", "prepare", "released", "tune")[1]) == 4

@@ -6,7 +6,7 @@ import json
 import sys
 from pathlib import Path
 
-from analysis.manifests import sweep_manifests
+from analysis.sweeps import read_sweeps
 from study.cli.common import Command, Output, add_settings, config_from
 from study.errors import StudyError
 from study.launch.sweep_files import find_sweep, read_sweep
@@ -67,7 +67,7 @@ def _in_wandb(arguments: argparse.Namespace) -> Output:
     if arguments.local or mode() != "online":
         return _show_offline(interactive=not arguments.json and sys.stdin.isatty() and sys.stderr.isatty())
     check_destination(config.wandb)
-    sweeps = [manifest.name for manifest in sweep_manifests()]
+    sweeps = [manifest.name for manifest in read_sweeps()]
     sweeps = sweeps or [read_sweep(find_sweep(name)).name for name in config.sweeps]
     url = save_workspace(config.wandb, sweeps)
     return Output(f"The workspace is at {url}", {"url": url, "sweeps": sweeps})

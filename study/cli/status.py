@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from analysis.manifests import sweep_manifests
+from analysis.sweeps import read_sweeps
 from study.cli.common import Command, Output, table
 from study.config.fields import spelling
 from study.errors import StudyError, suggestion
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Output:
-    manifests = {manifest.name: manifest for manifest in sweep_manifests()}
+    manifests = {manifest.name: manifest for manifest in read_sweeps()}
     chosen = [_launched(given, manifests) for given in arguments.sweeps]
     names = [name for name in manifests if not chosen or name in chosen]
     changed = {name: change for name, change in outdated().items() if name in names}

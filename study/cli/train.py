@@ -16,9 +16,8 @@ from study.corpus.prepare import prepare
 from study.errors import StudyError
 from study.launch.checks import check_jobs
 from study.launch.estimate import LaunchProgress
-from study.launch.jobs import jobs_of, plan_sweeps
 from study.launch.manifest import join_manifest
-from study.launch.sweeps import load_sweep
+from study.launch.sweeps import PlannedSweep, jobs_of, load_sweep
 from study.runs import Job, PlannedRun, plan_run
 from study.tracking.wandb.sync import after_sweep
 from study.training.ranks import only_rank_zero
@@ -37,8 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Output:
     params, overrides, point = read_params(), read_overrides(arguments.set), _read_point(arguments.parameters)
     if arguments.sweep:
-        with only_rank_zero(load_sweep(arguments.sweep, params, overrides).control):
-            return _train_arm(arguments.sweep, params, overrides, point)
+        sweep = load_sweep(arguments.sweep, params, overrides)
+        with only_rank_zero(sweep.control):
+            return _train_arm(sweep, overrides, point)
     config = resolve(params, point, overrides)
     with only_rank_zero(config):
         warn_of_unused({**point, **overrides}, [config])
@@ -57,13 +57,12 @@ def _read_point(text: str) -> dict[str, Any]:
     return parse_settings([pair for pair in pairs if pair[0] != "design"], "--parameters")
 
 
-def _train_arm(name: str, params: dict[str, Any], overrides: dict[str, Any], point: dict[str, Any]) -> Output:
+def _train_arm(sweep: PlannedSweep, overrides: dict[str, Any], point: dict[str, Any]) -> Output:
     """Train one point of a sweep's grid, and its control without pretraining."""
-    sweep = load_sweep(name, params, overrides)
     seed = point.pop("seed", sweep.seeds[0])
     matching = [
-        index
-        for index, arm in enumerate(sweep.arms)
+        arm
+        for arm in sweep.arms
         if arm.levels.keys() <= point.keys()
         and all(arm.given.get(key) == value for key, value in point.items() if key not in overrides)
     ]
@@ -71,15 +70,13 @@ def _train_arm(name: str, params: dict[str, Any], overrides: dict[str, Any], poi
         raise StudyError(
             f"{sweep.path} has no run with seed {seed} and {point}. Has the file changed since launch?"
         )
-    (planned,) = plan_sweeps([sweep])
-    runs, place = planned.arms[matching[0]], list(sweep.seeds).index(seed)
-    folders = (runs.trained[place].folder, runs.untrained[place].folder)
-    jobs = [job for job in jobs_of([planned]) if job.folder in folders]
+    trained, control = matching[0].run(seed), matching[0].run(seed, pretrained=False)
+    jobs = [job for job in jobs_of([sweep]) if job.folder in (trained.folder, control.folder)]
     try:
-        output = _train(jobs, runs.trained[place])
+        output = _train(jobs, trained)
     finally:
-        join_manifest(planned, seed)
-    after_sweep([planned.sweep.name], jobs)
+        join_manifest(sweep, seed)
+    after_sweep([sweep.name], jobs)
     return output
 
 

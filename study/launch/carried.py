@@ -15,8 +15,8 @@ import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from analysis.manifests import read_manifests, sweep_manifests
 from analysis.records import FORMAT_VERSION, compressed, parse, read_json, stored, stored_bytes
+from analysis.sweeps import read_manifests, read_sweeps
 from study.errors import StudyError
 from study.files.atomic import PARTIAL_SUFFIX, locked, write_bytes, write_json
 from study.records import PRETRAIN_RECORD, RECORD_NAME, REPORTED, RUNS, find_run, has_weights, record_status
@@ -174,7 +174,7 @@ def _write_index(path: Path, files: dict[str, str]) -> None:
 
 def write_weights(names: Sequence[str]) -> list[Path]:
     """Add to weights/ those of the named runs, or else of all that a sweep lists. Returns the runs."""
-    listed = {Path(run.folder) for manifest in sweep_manifests() for run in manifest.runs}
+    listed = {Path(run.folder) for manifest in read_sweeps() for run in manifest.runs}
     runs = [_run_with_weights(name) for name in names] or [
         run for run in sorted(listed) if stored(run / PRETRAIN_RECORD).exists() and has_weights(run)
     ]

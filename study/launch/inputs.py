@@ -16,9 +16,8 @@ from study.config.resolve import read_params, resolve
 from study.corpus.prepare import prepare
 from study.files.atomic import write_json
 from study.files.text import file_digest, visible_files
-from study.launch.jobs import plan_sweeps
 from study.launch.sweep_files import BUILT_IN_WORKSPACE
-from study.launch.sweeps import SweepDefinition, load_sweeps
+from study.launch.sweeps import PlannedSweep, load_sweeps
 from study.records import digest
 from study.runs import PlannedRun, model_folder, plan_run
 from study.tracking.publish import NOTES
@@ -40,10 +39,13 @@ def write_inputs() -> list[Path]:
 def _of_the_runs() -> dict[str, Any]:
     params = read_params()
     sweeps = {
-        each.sweep.name: digest(
-            [*_definition(each.sweep), *(_records(arm.trained + arm.untrained) for arm in each.arms)]
+        sweep.name: digest(
+            [
+                *_definition(sweep),
+                *(_records(sweep.runs(arm) + sweep.runs(arm, pretrained=False)) for arm in sweep.arms),
+            ]
         )
-        for each in plan_sweeps(load_sweeps([], params, {}))
+        for sweep in load_sweeps([], params, {})
     }
     # The released checkpoints are probed under params.yaml alone, and are not fine-tuned.
     config = resolve(params, {"finetune.tasks": ()})
@@ -56,7 +58,7 @@ def _records(runs: Iterable[PlannedRun]) -> list[str]:
     return [step.path.as_posix() for run in runs for step in run.steps()]
 
 
-def _definition(sweep: SweepDefinition) -> Iterator[str]:
+def _definition(sweep: PlannedSweep) -> Iterator[str]:
     """Hash the sweep's file, which holds its description and primary measure, and its search spaces."""
     yield file_digest(sweep.path)
     if sweep.control.tuning.enabled:

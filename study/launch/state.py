@@ -13,12 +13,12 @@ from enum import StrEnum
 from functools import lru_cache
 from pathlib import Path
 
-from analysis.manifests import SweepManifest, manifest_files, read_manifest, sweep_manifests
+from analysis.arms import run_label
 from analysis.records import Record, read_record, stored
+from analysis.sweeps import Sweep, manifest_files, read_manifest, read_sweeps
 from study import registry
 from study.errors import StudyError
 from study.files.atomic import is_locked
-from study.launch.jobs import control_name, run_label
 from study.records import PRETRAIN_RECORD, RUNS
 from study.runs import CONFIG_FILE, current_code
 from study.tracking.wandb.content import pretraining_points
@@ -101,7 +101,7 @@ def run_states(outdated: Mapping[Path, str] | None = None, sweeps: Collection[st
     if not sweeps:
         for name in (CONFIG_FILE, PRETRAIN_RECORD):
             listed |= {path.parent: [] for path in sorted(RUNS.glob(f"*/{name}"))}
-    for manifest in sweep_manifests():
+    for manifest in read_sweeps():
         if not sweeps or manifest.name in sweeps:
             for listing in _listings(manifest, Path()):
                 listed[listing.records[0].parent].append(listing)
@@ -117,18 +117,15 @@ def live_states(root: Path) -> list[RunState]:
     listings = []
     for path in manifest_files(root):
         with contextlib.suppress(OSError, StudyError):
-            if isinstance(manifest := read_manifest(path), SweepManifest):
+            if isinstance(manifest := read_manifest(path), Sweep):
                 listings += _listings(manifest, root)
     return [_run_state(each.records[0].parent, [each], skip_damaged=True) for each in listings]
 
 
-def _listings(manifest: SweepManifest, root: Path) -> list[Listing]:
+def _listings(manifest: Sweep, root: Path) -> list[Listing]:
     """A sweep's runs, its controls without pretraining last. The shortcuts are the corpus's, not a run's."""
-    shared = len({run.pretrain for arm in manifest.arms for run in arm.untrained[:1]}) == 1
-    runs = [(arm.name, False, run) for arm in manifest.arms for run in arm.runs]
-    runs += [(control_name(arm.name, shared), True, run) for arm in manifest.arms for run in arm.untrained]
     found: dict[tuple[str, bool, int], Listing] = {}
-    for name, untrained, run in runs:
+    for name, untrained, run in manifest.named_runs():
         listing = found.setdefault(
             (name, untrained, run.seed), Listing(manifest.name, name, untrained, run.seed)
         )

@@ -15,10 +15,9 @@ from study.config.resolve import read_params
 from study.launch import execute as executing
 from study.launch.estimate import Speed
 from study.launch.execute import execute
-from study.launch.jobs import jobs_of, plan_sweeps
 from study.launch.manifest import write_manifest
 from study.launch.state import live_states
-from study.launch.sweeps import load_sweep
+from study.launch.sweeps import jobs_of, load_sweep
 from study.training import progress
 from study.training.evaluation import Diverged
 from tests.analysis.synthetic import edit
@@ -35,7 +34,7 @@ def every_step_is_told(monkeypatch):
 
 def planned_jobs(name="pairs", **parameters):
     parameters = {"objective__pair": ["none", "nsp"], "seed": [0]} | parameters
-    (planned,) = plan_sweeps([load_sweep(write_sweep(Path(f"{name}.yaml"), **parameters), read_params(), {})])
+    planned = load_sweep(write_sweep(Path(f"{name}.yaml"), **parameters), read_params(), {})
     write_manifest(planned)
     return jobs_of([planned])
 
