@@ -51,6 +51,7 @@ class Busy(Exception):
 
 @contextmanager
 def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
+    """Hold a folder's lock. If another process has it, wait for it or raise `Busy`."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".lock")
     try:
@@ -67,7 +68,7 @@ def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
 
 
 def is_locked(folder: Path) -> bool:
-    """It only reads, so it works in a copy that cannot be written."""
+    """Whether a process holds a folder's lock. It only reads, so it works in a read-only copy."""
     try:
         with (folder / ".lock").open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

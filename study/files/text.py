@@ -1,4 +1,4 @@
-"""Text files in any usual encoding, line ending and compression. Lines always end in `\n`."""
+"""Text files in any usual encoding, line ending and compression. Lines always end in a line feed."""
 
 import codecs
 import functools
@@ -19,17 +19,9 @@ MAX_RECORD_CHARACTERS = 50_000_000  # for one line, cell or JSON value of a file
 
 SAMPLE_BYTES = 65_536  # how much of a file chardet sees
 SAMPLE_BLOCK = 4096
-# What chardet may answer. ISO-8859-1 and the other subsets are left out, since a sample can fit one where the
-# rest of the file needs its Windows superset; so are rare encodings that it mistakes Windows-1252 for.
-GUESSABLE = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *(f"cp{page}" for page in (*range(1250, 1259), 850, 866, 874, 932, 949)),
-    *("gb18030", "big5hkscs", "euc_jis_2004", "koi8-r", "koi8-u", "mac-roman"),
-    *("iso8859-2", "iso8859-5", "iso8859-7"),
-)
-MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 HOW_TO_NAME = "corpus.encoding, tasks.NAME.encoding or `study compare --encoding`"
-BINARY_KINDS = {
+NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or an Office file. Unpack it, or save it as CSV or text",
     b"\xd0\xcf\x11\xe0": "an Office file. Save it as CSV or text",
     b"%PDF-": "a PDF. Extract its text first",
@@ -42,14 +34,23 @@ log = logging.getLogger(__name__)
 
 
 def read_text(path: Path | str, encoding: str = "", *, limit: int = MAX_FILE_CHARACTERS) -> str:
+    """A whole file, of at most `limit` characters."""
     blocks, size = [], 0
     with open_text(path, encoding) as stream:
         while block := stream.read(BLOCK):
             blocks.append(block)
             size += len(block)
             if size > limit:
-                raise StudyError(f"{path}: longer than the limit of {limit:,} characters.")
+                raise StudyError(
+                    f"{path}: longer than the limit of {limit:,} characters for a file that is read whole."
+                )
     return "".join(blocks)
+
+
+def read_start(path: Path, encoding: str = "") -> str:
+    """Enough of a file to tell what kind it is."""
+    with open_text(path, encoding) as stream:
+        return stream.read(4096)
 
 
 @contextmanager
@@ -87,14 +88,14 @@ def encoding_of(path: Path, given: str = "") -> str:
     """The encoding that is given, unless a byte-order mark declares one; or else chardet's guess."""
     with open_bytes(path) as raw:
         head = raw.read(32)
-    for magic, kind in BINARY_KINDS.items():
+    for magic, kind in NOT_TEXT.items():
         if head.startswith(magic):
             raise StudyError(f"{path}: this is {kind}.")
     try:
         "a".encode(given or "utf-8")
     except (LookupError, ValueError) as error:
         raise StudyError(f"'{given}' is not a text encoding. Examples: utf-8, cp1250, gb18030.") from error
-    if given and not head.startswith(MARKS):
+    if given and not head.startswith(BYTE_ORDER_MARKS):
         return given
     state = path.stat()
     return _guess(path, (state.st_ino, state.st_size, state.st_ctime_ns, head))
@@ -102,13 +103,19 @@ def encoding_of(path: Path, given: str = "") -> str:
 
 @functools.cache
 def _guess(path: Path, version: object) -> str:
-    """Made and logged once for each version of a file, however often that is opened."""
-    if not (sample := _sample(path)):
+    """Ask chardet, and log any answer but UTF-8, once for each version of a file."""
+    if not (sample := _sample(path)):  # plain ASCII, for which no command should wait on the import
         return "utf-8"
     import chardet
 
-    encoding = chardet.detect(sample, include_encodings=GUESSABLE, compat_names=False)["encoding"]
-    if encoding is None:
+    found = chardet.detect(
+        sample,
+        max_bytes=SAMPLE_BYTES,
+        encoding_era=~chardet.EncodingEra.MAINFRAME,  # a short Windows file can pass for EBCDIC
+        prefer_superset=True,  # a sample may fit ISO-8859-1 where the rest of the file needs Windows-1252
+        compat_names=False,
+    )
+    if (encoding := found["encoding"]) is None:
         raise StudyError(f"{path}: this is a binary or damaged file. If it is text, set {HOW_TO_NAME}.")
     if not encoding.startswith("utf-8"):
         word = re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", sample.decode(encoding, errors="ignore"))
@@ -118,7 +125,7 @@ def _guess(path: Path, version: object) -> str:
 
 
 def _sample(path: Path) -> bytes:
-    """The first blocks of lines that are not plain ASCII, which says nothing about the rest of a file."""
+    """The first blocks of lines that are not plain ASCII, since a long file may begin with nothing else."""
     sample = b""
     with open_bytes(path) as raw:
         while len(sample) < SAMPLE_BYTES and (block := raw.read(SAMPLE_BLOCK) + raw.readline(SAMPLE_BLOCK)):
@@ -128,6 +135,7 @@ def _sample(path: Path) -> bytes:
 
 
 def _first_bad_line(path: Path, encoding: str) -> int:
+    """The number of the first line that cannot be decoded."""
     number = 1
     codecs.register_error("study-mark", lambda error: ("\uffff", error.end))  # type: ignore[attr-defined]
     with (

@@ -7,8 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from study.errors import StudyError
-from study.files import tables as json_values
-from study.files.tables import read_rows
+from study.files.tables import read_header, read_rows
 
 ROWS = [{"text": "one, two", "label": "NA"}, {"text": "null", "label": "007"}]
 
@@ -53,13 +52,35 @@ def test_places_count_lines_not_rows():
     assert [row.place for row in rows] == ["a.csv, line 3", "a.csv, line 6"]
 
 
-def test_json_is_streamed_across_reads_of_any_size(monkeypatch):
+@pytest.mark.parametrize(
+    ("write", "place"),
+    [
+        (lambda rows: json.dumps(rows, indent=1), "item 3"),
+        (lambda rows: "\n\n".join(map(json.dumps, rows)), "line 5"),
+        (lambda rows: ",\n".join(map(json.dumps, rows)), "line 3"),
+        (lambda rows: "".join(map(json.dumps, rows)), "line 1"),
+        (lambda rows: "\n".join(json.dumps(row, indent=1) for row in rows), "line 19"),
+    ],
+)
+def test_json_keeps_its_types_and_places_however_it_is_laid_out(write, place):
     rows = [{"text": f'é "{index}"\n', "label": [index, True, None, -1.5e3]} for index in range(30)]
-    for size in (1, 7, 64):
-        monkeypatch.setattr(json_values, "READ_AHEAD", size)
-        found = read("a.json", json.dumps(rows, indent=1))
-        assert [row.values for row in found] == rows
-        assert found[2].place == "a.json, line 20"
+    found = read("a.json", write(rows))
+    assert [row.values for row in found] == rows
+    assert found[2].place == f"a.json, {place}"
+
+
+def test_json_lines_gives_its_first_row_before_it_reads_the_rest():
+    Path("a.jsonl").write_bytes(b'{"text": "a"}\n' * 50_000 + b"\0")
+    assert next(read_rows("a.jsonl", ["text"], encoding="utf-8")).values == {"text": "a"}
+
+
+def test_the_header_is_found_below_a_title_and_among_all_json_keys():
+    Path("a.csv").write_text("Scores, final\narm;seed;F1;\na;0;1;\n")
+    assert read_header(Path("a.csv"), likely=["arm"]) == ("a.csv, line 2", ["arm", "seed", "F1"])
+    Path("a.jsonl").write_text('{"arm": "a"}\n{"arm": "b", "F1": 1}\n')
+    assert read_header(Path("a.jsonl")) == ("a.jsonl", ["arm", "F1"])
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), "a.parquet")
+    assert read_header(Path("a.parquet")) == ("a.parquet", ["text", "label"])
 
 
 def test_glue_quotes_are_text():
@@ -109,7 +130,8 @@ def test_one_wanted_column(content):
         ("a.csv", "text,label,label\na,1,2\n", "'label' is given twice"),
         ("a.csv", "\n\n", "empty"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}\n', "line 2: no column 'label'"),
-        ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b', "line 2: not valid JSON"),
+        ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b', "line 2.*not valid JSON"),
+        ("a.json", '[\n{"text": "a", "label": 1}\n{"text": "b"}]', "line 3, column 1: not valid JSON"),
         ("a.jsonl", '{"text": "a", "label": 1, "label": 0}\n', "line 1.*'label' is given twice"),
         ("a.json", '[{"text": "a", "label": 1},\n', "never closed"),
         ("a.json", "[" * 5000, "nested too deeply"),

@@ -59,6 +59,31 @@ def test_a_guess_is_right_and_is_logged_once_unless_it_is_utf8(text, encoding, a
     assert len(caplog.messages) == caplog.text.count(f"file.txt: read as {encoding}") == (encoding != "utf-8")
 
 
+PROSE = (
+    "The film opens in a small town, where nothing much has happened for years.\n"
+    "Its hero works at the {} by the station and dreams of leaving.\n"
+    "When a stranger arrives with a letter, he finally has a reason to go, and the story begins.\n"
+    "What follows is slow, often funny, and better acted than it is written.\n"
+)
+
+
+@pytest.mark.parametrize("word", ["café", "naïve", "Müller", "São Paulo", "£20", "it’s", "señor", "façade"])
+def test_windows_text_with_a_single_accent_is_not_taken_for_a_dos_page(word):
+    assert read_text(saved(PROSE.format(word).encode("cp1252"))) == PROSE.format(word)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "mac-roman", "cp850"])
+def test_what_a_spreadsheet_saves_for_windows_mac_and_dos_is_told_apart(encoding):
+    text = "Le garçon a déjà mangé à côté de la fenêtre.\n" * 5
+    assert read_text(saved(text.encode(encoding))) == text
+
+
+@pytest.mark.parametrize("tail", ["café\n", POLISH, '<meta charset="iso-8859-1"> café\n'])
+def test_a_long_utf8_file_may_start_with_ascii(tail, caplog):
+    text = FILLER * 10 + tail
+    assert read_text(saved(text.encode())) == text and not caplog.messages
+
+
 def test_windows_quotes_beyond_the_sample_are_not_read_as_latin1():
     text = "Le garçon a déjà mangé à côté de la fenêtre.\n" * 5000 + "“Voilà”, 3 €.\n"
     assert read_text(saved(text.encode("cp1252"))) == text
