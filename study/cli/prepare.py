@@ -3,26 +3,21 @@
 import argparse
 import logging
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from study.cli.common import Output, add_settings, config_from, table
+from analysis.records import GENERATED
+from study.cli.common import Command, Output, add_settings, config_from, table
+from study.config.schema import Config
+from study.corpus.indexes import is_large, sentence_lengths
+from study.corpus.prepare import prepare
+from study.corpus.store import Corpus, describe_loss
 from study.errors import StudyError
 
-if TYPE_CHECKING:
-    from study.config.schema import Config
-    from study.corpus.store import Corpus
-
-EXAMPLE = "study prepare --set corpus.source=articles.jsonl.gz"
 COUNTS = ("documents", "sentences", "words", "tokens")
 log = logging.getLogger(__name__)
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_settings(parser)
-
-
 def run(arguments: argparse.Namespace) -> Output:
-    from study.corpus.prepare import prepare
 
     config = config_from(arguments)
     corpus = prepare(config.corpus, verify=True)
@@ -41,9 +36,8 @@ def run(arguments: argparse.Namespace) -> Output:
     return Output(_describe(data), data)
 
 
-def _build_indexes(corpus: "Corpus", config: "Config") -> None:
-    """Those of the settings in force, here and not in a job that holds GPUs while it waits for them."""
-    from study.corpus.indexes import is_large
+def _build_indexes(corpus: Corpus, config: Config) -> None:
+    """Build the indexes that the settings need, so that no job holds GPUs while it waits for them."""
     from study.formats.batches import Batches
 
     if is_large(corpus.split("train")):
@@ -54,9 +48,8 @@ def _build_indexes(corpus: "Corpus", config: "Config") -> None:
             log.warning("Warning: %s", error)
 
 
-def _longer_than_a_row(corpus: "Corpus", max_length: int) -> dict[str, int]:
-    """The store keeps every sentence whole; these are the ones that no input format can."""
-    from study.corpus.indexes import sentence_lengths
+def _longer_than_a_row(corpus: Corpus, max_length: int) -> dict[str, int]:
+    """Count the sentences that no input format can keep whole, and their tokens beyond a row."""
 
     room = max_length - 2  # [CLS] and [SEP]
     sentences = tokens = 0
@@ -68,28 +61,27 @@ def _longer_than_a_row(corpus: "Corpus", max_length: int) -> dict[str, int]:
 
 
 def _describe(data: dict[str, Any]) -> str:
-    from analysis.records import GENERATED
-    from study.corpus.store import describe_loss
 
-    uncounted = "not counted by the release that prepared this store. Delete its folder to count characters."
     kept, dropped, cut = data["kept"], data["dropped"], data["cut"]
     rows = [[name, *(f"{totals[count]:,}" for count in COUNTS)] for name, totals in kept.items()]
     lone = sum(totals["one_sentence_documents"] for totals in kept.values())
     surplus = dropped["beyond_max_documents"]
+    beyond = f", and {surplus:,} beyond corpus.max_documents" if surplus else ""
     lines = [
         f"{data['name']} is ready in {data['folder']}\n",
         *([f"{GENERATED}\n"] if data["generated"] else []),
         table(["Kept", *COUNTS], rows) + "\n",
         f"Dropped: {dropped['duplicate']:,} duplicate and {dropped['empty']:,} empty documents"
-        f" of {data['documents_read']:,} read"
-        + f", and {surplus:,} beyond corpus.max_documents" * bool(surplus)
-        + ".",
+        f" of {data['documents_read']:,} read{beyond}.",
         f"Cut: {cut['sentences']:,} sentences are longer than a row of {cut['max_length']} tokens"
         f" (input.max_length), by {cut['tokens']:,} tokens in all. They are stored whole, and cut in rows.",
         f"Documents of one sentence, which give no pairs: {lone:,}.",
         f"Tokenizer: {data['vocab_size']:,} pieces; {data['unknown_share']:.3%} of the tokens are unknown.",
-        f"Lost: {describe_loss(data['lost']) if 'lost' in data else uncounted}",
+        f"Lost: {describe_loss(data['lost']) if data['lost'] else 'not counted.'}",
         *(f"Assumed: {note}" for note in data["assumed"]),
         *(f"Warning: {warning}" for warning in data["warnings"]),
     ]
     return "\n".join(lines)
+
+
+PREPARE = Command("study prepare --set corpus.source=articles.jsonl.gz", add_settings, run)

@@ -89,7 +89,7 @@ def indexed(
 
 
 def remove_damaged(store: Path) -> list[Path]:
-    """Reads every index whole. One that is removed is built again when it is next needed."""
+    """Check every index whole, and remove the damaged. Each is built again when it is next needed."""
     damaged = [path for path in sorted(store.glob(f"{INDEXES}/*/*.bin")) if not _is_sound(path)]
     for path in damaged:
         path.unlink(missing_ok=True)
@@ -97,6 +97,7 @@ def remove_damaged(store: Path) -> list[Path]:
 
 
 def _stored(path: Path, build: Build, dtype: DTypeLike, passing: bool) -> np.ndarray:
+    """Build and map an index, unless another process has built it meanwhile."""
     with locked(path.parent):
         if (found := _mapped(path, dtype)) is None:
             for leftover in path.parent.glob(f".*{PARTIAL_SUFFIX}"):  # the lock is ours: its writer is dead
@@ -119,7 +120,7 @@ def _write(path: Path, content: Iterable[np.ndarray]) -> None:
 
 
 def _mapped(path: Path, dtype: DTypeLike) -> np.ndarray | None:
-    """None if the file is missing or cut short. The map keeps a shared lock, which marks it as in use."""
+    """Map an index, or give None if it is missing or cut short. A shared lock marks it as in use."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_SH)
         state = os.fstat(file.fileno())

@@ -112,7 +112,7 @@ def _lines(lines: Iterable[str]) -> Marked:
 
 
 def _running_text(lines: Iterable[str]) -> Marked:
-    """A stretch ends with the first sentence that fills it, or at twice its length if none does."""
+    """Cut stretches. Each ends with the first sentence that fills it, or else at twice its length."""
     least, most = STRETCH_CHARACTERS
     head, lines = peek(lines, STRETCHES * most)
     length = min(max(sum(map(len, head)) // STRETCHES, least), most)
@@ -127,7 +127,7 @@ def _running_text(lines: Iterable[str]) -> Marked:
 
 
 def _parts(line: str, length: int) -> Iterator[str]:
-    """A line that is longer than a stretch is cut after a sentence, or failing that after a word."""
+    """Cut a line that is longer than a stretch after a sentence, or failing that after a word."""
     start = 0
     while len(line) - start > 2 * length:
         limit = start + 2 * length
@@ -139,7 +139,7 @@ def _parts(line: str, length: int) -> Iterator[str]:
 
 
 def _wikitext(lines: Iterable[str]) -> Marked:
-    """A title has a blank line above and below it; table legends that only look like titles do not."""
+    """Begin a document at each title. A title has a blank line beside it, which a table's legend lacks."""
     previous = ""
     for number, (line, following) in enumerate(itertools.pairwise(itertools.chain(lines, [""])), 1):
         if len(line) > 500 or not WIKITEXT_HEADING.match(line):

@@ -30,14 +30,14 @@ class Neighbours:
     """The exact search, for each document when it is first asked about."""
 
     def __init__(self, split: Split, documents: np.ndarray) -> None:
-        """`documents`, sorted, are those that may be asked about or returned."""
+        """Search among `documents`, which are sorted and alone may be asked about or returned."""
         self.documents = documents
         self._vectors = sparse.vstack(list(document_vectors(split)), format="csr")[documents]
         self._by_term = self._vectors.T.tocsr()
         self._table = np.full((len(documents), _count(documents)), -1)
 
     def of(self, documents: np.ndarray, threads: int = 1) -> np.ndarray:
-        """[len(documents), neighbours], nearest first."""
+        """Each document's neighbours, nearest first: [len(documents), neighbours]."""
         asked = np.searchsorted(self.documents, documents)
         if len(unknown := np.unique(asked[self._table[asked, 0] < 0])):
             with ThreadPoolExecutor(threads) as pool:
@@ -95,7 +95,7 @@ def document_vectors(split: Split) -> Iterator[sparse.csr_array]:
 
 
 def _count(documents: np.ndarray) -> int:
-    """In a small split the five nearest would be nearly all of it."""
+    """How many neighbours a document gets. In a small split the five nearest would be nearly all of it."""
     return int(np.clip(len(documents) // 4, 1, NEIGHBOURS))
 
 
@@ -112,6 +112,7 @@ def _counts(split: Split, bounds: np.ndarray, terms: int) -> sparse.csr_array:
 
 
 def _heaviest(counts: sparse.csr_array, rarity: np.ndarray) -> sparse.csr_array:
+    """Unit vectors of each document's heaviest terms."""
     weights = (1 + np.log(counts.data)) * rarity[counts.indices]
     row = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
     order = np.argsort(row - weights / (weights.max() + 1), kind="stable")
@@ -122,7 +123,7 @@ def _heaviest(counts: sparse.csr_array, rarity: np.ndarray) -> sparse.csr_array:
 
 
 def _heaviest_first(part: sparse.csr_array, layout: np.dtype) -> np.ndarray:
-    """Rows of one width, filled up with weights of zero."""
+    """Vectors as rows of one width, sorted by weight and filled up with zeros."""
     vectors = np.zeros(part.shape[0], layout)
     filled = np.arange(TERMS_KEPT) < np.diff(part.indptr)[:, None]
     vectors["terms"][filled], vectors["weights"][filled] = part.indices, part.data
@@ -142,7 +143,7 @@ def _searched(vectors: np.ndarray, terms: int) -> sparse.csr_matrix:
 
 
 def _nearest(vectors: np.ndarray, terms: int, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """As in the exact search, the earlier document wins a tie."""
+    """Rank candidates by the whole cosine. As in the exact search, the earlier document wins a tie."""
     candidates, own = np.sort(candidates), vectors[queries]
     rows = terms * np.arange(len(queries))[:, None]
     dense = np.zeros(len(queries) * terms, np.float32)

@@ -8,17 +8,24 @@ import statistics
 import tempfile
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from study.config.corpus import CorpusSettings
 from study.corpus import layouts
 from study.corpus.planted import planted_documents
-from study.corpus.shards import are_cut_by_bytes, documents_run_on, group_shards, joined_lines
-from study.corpus.sources import MIN_DOCUMENTS, CorpusSource, imdb_rows
+from study.corpus.sources import (
+    MIN_DOCUMENTS,
+    CorpusSource,
+    are_cut_by_bytes,
+    documents_run_on,
+    group_shards,
+    joined_lines,
+    loading,
+    movie_reviews,
+)
 from study.errors import StudyError
-from study.files.tables import MissingColumn, TableRow, match_columns, read_rows, table_format
+from study.files.tables import MissingColumn, TableRow, match_columns, numbered_rows, read_rows, table_format
 from study.files.text import encoding_of, plain_suffix, read_lines
 
 TEXT_COLUMNS = ("text", "content", "document", "body", "article", "review", "sentences", "paragraphs")
@@ -31,6 +38,8 @@ PlacedTexts = Iterator[tuple[str, str]]  # place and text
 
 
 class Reader:
+    """Reads one source once. `assumed` is complete when `documents` is exhausted."""
+
     def __init__(self, source: CorpusSource, settings: CorpusSettings, scratch: Path | None = None) -> None:
         self._source, self._settings, self._scratch = source, settings, scratch
         self.layout = settings.layout  # `auto` may turn into `running-text`
@@ -39,8 +48,9 @@ class Reader:
         self._has_structure = False  # rows or markup, which say what a document is
 
     def documents(self) -> PlacedTexts:
+        """Each document's place and raw text."""
         if self._source.kind == "movie-reviews":
-            yield from ((row.place, row.values["text"]) for row in imdb_rows())
+            yield from ((row.place, row.values["text"]) for row in movie_reviews("imdb"))
         elif self._source.kind == "planted":
             between = "\n" if self._settings.sentences == "lines" else " "
             documents = planted_documents(self._settings.topic_strength)
@@ -51,14 +61,15 @@ class Reader:
             yield from self._data_set()
 
     def assumed(self) -> list[str]:
+        """A sentence for each guess that reading has needed so far."""
         files = len(self._source.files)
         notes = [
-            note + f" This holds for {len(paths):,} of {files:,} files." * (0 < len(paths) < files)
+            f"{note} This holds for {len(paths):,} of {files:,} files." if 0 < len(paths) < files else note
             for note, paths in self._notes.items()
         ]
-        if skipped := self._source.skipped:
-            names = ", ".join(path.name for path in skipped[:3]) + ", ..." * (len(skipped) > 3)
-            notes.append(f"Files that are not part of the text: {len(skipped):,} ({names}).")
+        if skipped := [path.name for path in self._source.skipped]:
+            names = skipped if len(skipped) <= 3 else [*skipped[:3], "..."]
+            notes.append(f"Files that are not part of the text: {len(skipped):,} ({', '.join(names)}).")
         return notes
 
     def _note(self, note: str) -> None:
@@ -69,7 +80,7 @@ class Reader:
         self._note(f"{description[0].upper()}{description[1:]} ({layout}); corpus.layout changes that.")
 
     def _documents_or_stretches(self) -> PlacedTexts:
-        """Plain text that shows too few documents is running text, if there is enough of it to cut."""
+        """The files' documents. Plain text that shows too few is cut into stretches, if there is enough."""
         documents = self._files()
         try:
             first = list(itertools.islice(documents, MIN_DOCUMENTS))
@@ -96,6 +107,7 @@ class Reader:
             yield from self._shards(group) if len(group) > 1 else self._file(group[0], many_small)
 
     def _file(self, path: Path, is_document: bool = False) -> PlacedTexts:
+        """One file's documents. `is_document` takes unmarked plain text for a single one."""
         self._note_encoding(path, self._reading)
         if self._is_table(path):
             return self._table(path)
@@ -103,6 +115,7 @@ class Reader:
         return layouts.documents_in(lines, self._layout_of(head, is_document), f"{path}, line")
 
     def _shards(self, shards: Sequence[Path]) -> PlacedTexts:
+        """The documents of shards, as if they were one file."""
         names = f"{shards[0].name} to {shards[-1].name}"
         self._note(f"The {len(shards):,} files {names} are shards, and are read as their concatenation.")
         whole = str(shards[0].with_name(names))
@@ -137,6 +150,7 @@ class Reader:
         return False
 
     def _copied_together(self, shards: Sequence[Path], name: str) -> PlacedTexts:
+        """Read shards that make no sense apart through a joined copy, which messages call `name`."""
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             whole = Path(folder, shards[0].name)
             with whole.open("wb") as copy:
@@ -162,6 +176,7 @@ class Reader:
         return _has_header(list(itertools.islice(read_lines(path, self._settings.encoding), 5)), column)
 
     def _layout_of(self, head: Sequence[str], is_document: bool = False) -> str:
+        """The layout that is set, or else the one that a text's first lines suggest."""
         layout = self.layout
         if layout == "auto":
             layout = layouts.marked_layout(head)
@@ -172,6 +187,7 @@ class Reader:
         return layout
 
     def _column_of(self, path: Path) -> str:
+        """The column of a table file that holds the text."""
         column = self._settings.text_column or TEXT_COLUMNS[0]
         try:
             next(read_rows(path, [column], encoding=self._settings.encoding), None)
@@ -186,30 +202,39 @@ class Reader:
         read = functools.partial(read_rows, path, encoding=self._settings.encoding)
         column = self._column_of(path)
         # Many TSV files are written with no quoting, so that a cell may merely begin with a quotation.
-        bare = plain_suffix(path) in (".tsv", ".tab") and not _is_readable(read([column]))
-        if bare := bare and _is_readable(read([column], quoting=False)):
+        unreadable = plain_suffix(path) in (".tsv", ".tab") and not _is_readable(read([column]))
+        if unquoted := unreadable and _is_readable(read([column], quoting=False)):
             self._note("Quotation marks in the TSV file are text, as they do not enclose cells.")
-        return self._rows(read([column], EXTRA_COLUMNS, quoting=not bare), column, f"{path}, row")
+        return self._rows(read([column], EXTRA_COLUMNS, quoting=not unquoted), column, f"{path}, row")
 
     def _data_set(self) -> PlacedTexts:
-        data_set, columns = open_data_set(self._source, self._settings)
-        column = self._text_column(self._source.given, columns)
-        wanted = [column, *(name for name in EXTRA_COLUMNS if name in columns and name != column)]
-        return self._rows(stream_rows(data_set, wanted, self._source), column, f"{self._source.given}, row")
+        """The documents of a Hub data set or a saved one."""
+        given = self._source.given
+        failure, advice = f"{given}: not a whole saved data set", ""
+        if self._source.kind == "hub":
+            failure = f"There is no file or folder {given}, and it cannot be read as a Hub data set"
+            advice = "corpus.subset, corpus.split and corpus.revision choose within a data set."
+        with loading(failure, advice):
+            data_set = _open_data_set(self._source, self._settings)
+            found = list(data_set.column_names or next(iter(data_set), ()))
+            column = self._text_column(given, found)
+            wanted = {name: name for name in (column, *EXTRA_COLUMNS) if name in found}
+            rows = numbered_rows(given, data_set.select_columns(list(wanted)), wanted)
+            yield from self._rows(rows, column, f"{given}, row")
 
     def _text_column(self, place: str, found: Sequence[str]) -> str:
+        """Among the columns that were found, the one that the settings name, or else the likeliest."""
         wanted = [self._settings.text_column] if self._settings.text_column else list(TEXT_COLUMNS)
-        positions = match_columns(place, found, (), wanted)
-        if not positions:
+        if not (columns := match_columns(place, found, (), wanted)):
             advice = "Set corpus.text_column, to a number counted from 1 if a CSV or TSV file has no header."
             raise StudyError(f"{MissingColumn(place, wanted[:1], found)} {advice}")
-        name, position = next(iter(positions.items()))
+        name, column = next(iter(columns.items()))
         if name != wanted[0]:
             self._note(f"The text is in the column '{name}'; corpus.text_column changes that.")
-        return found[position]
+        return column
 
     def _rows(self, rows: Iterable[TableRow], column: str, where: str) -> PlacedTexts:
-        """A row is a document, unless the rows are the lines of a text, as in the Hub's WikiText."""
+        """One document for each row, unless the rows are the lines of a text, as in the Hub's WikiText."""
         documents: PlacedTexts = ((row.place, _text_of(row, column)) for row in rows)
         head = list(itertools.islice(documents, 5))
         documents = itertools.chain(head, documents)
@@ -222,7 +247,10 @@ class Reader:
 
 
 def _has_header(head: Sequence[str], column: str) -> bool:
-    """Spreadsheets save tab-separated tables as .txt. Prose has a space after a comma, and longer cells."""
+    """Whether plain text opens like a table with this column, since spreadsheets save TSV as .txt.
+
+    Prose has a space after a comma, and longer cells.
+    """
     rows = (re.split(r"\t|[,;](?! )", line.strip().replace('"', "").casefold()) for line in head[:5])
     return any(
         len(row) > 1 and column.casefold() in map(str.strip, row) and max(map(len, row)) < 30 for row in rows
@@ -238,6 +266,7 @@ def _is_readable(rows: Iterator[TableRow]) -> bool:
 
 
 def _text_of(row: TableRow, column: str) -> str:
+    """A row's text, without a first line that repeats its title."""
     text: Any = row.values[column]
     if isinstance(text, list) and all(isinstance(part, str) for part in text):
         text = "\n\n".join(text)
@@ -254,47 +283,23 @@ def _text_of(row: TableRow, column: str) -> str:
     return layouts.unescape_markup(text) if "revid" in row.values else text
 
 
-def open_data_set(source: CorpusSource, settings: CorpusSettings) -> tuple[Any, list[str]]:
-    """The chosen split and its columns. A Hub data set is streamed, so no cache can serve older text."""
+def _open_data_set(source: CorpusSource, settings: CorpusSettings) -> Any:
+    """Open the chosen split. A Hub data set is streamed, so that no cache can serve older text."""
     import datasets
     import huggingface_hub
 
-    with _explained(source):
-        if source.kind == "saved":
-            loaded = datasets.load_from_disk(source.given)
-        else:
-            # A mistyped path lands here too. Offline, this fails at once, while datasets retries.
-            huggingface_hub.dataset_info(source.given, revision=settings.revision or None, timeout=10)
-            loaded = datasets.load_dataset(
-                source.given, settings.subset or None, revision=settings.revision or None, streaming=True
-            )
-        if isinstance(loaded, dict):
-            if settings.split not in loaded:
-                splits = ", ".join(map(str, loaded))
-                raise StudyError(
-                    f"{source.given} has no split '{settings.split}'. Set corpus.split to: {splits}."
-                )
-            loaded = loaded[settings.split]
-        return loaded, list(loaded.column_names or next(iter(loaded), ()))
-
-
-def stream_rows(data_set: Any, columns: Sequence[str], source: CorpusSource) -> Iterator[TableRow]:
-    with _explained(source):
-        for number, values in enumerate(data_set.select_columns(list(columns)), 1):
-            yield TableRow(f"{source.given}, row {number}", values)
-
-
-@contextmanager
-def _explained(source: CorpusSource) -> Iterator[None]:
-    try:
-        yield
-    except StudyError:
-        raise
-    except Exception as error:  # datasets, the Hub client and their HTTP libraries share no base class
-        cause = " ".join(str(error).split())[:500].rstrip(".")
-        if source.kind == "saved":
-            raise StudyError(f"{source.given}: not a whole saved data set: {cause}.") from error
-        raise StudyError(
-            f"corpus.source: there is no file or folder {source.given}, and it cannot be read as a Hub data "
-            f"set: {cause}. corpus.subset, corpus.split and corpus.revision choose within a data set."
-        ) from error
+    if source.kind == "saved":
+        loaded = datasets.load_from_disk(source.given)
+    else:
+        revision = settings.revision or None
+        # A mistyped path lands here too. Offline, this fails at once, while datasets retries.
+        huggingface_hub.dataset_info(source.given, revision=revision, timeout=10)
+        loaded = datasets.load_dataset(
+            source.given, settings.subset or None, revision=revision, streaming=True
+        )
+    if not isinstance(loaded, dict):
+        return loaded
+    if settings.split not in loaded:
+        splits = ", ".join(map(str, loaded))
+        raise StudyError(f"{source.given} has no split '{settings.split}'. Set corpus.split to: {splits}.")
+    return loaded[settings.split]

@@ -29,6 +29,7 @@ UNFINISHED = re.compile(r"(^\d\d?|\b(Mr|Mrs|Ms|Dr|Prof))\. $")
 
 
 def clean(text: str, *, unwrap: bool = True) -> str:
+    """Normalise a document to one paragraph a line, without control characters or extra spaces."""
     text = STRAY.sub(_for_stray, COLOUR_CODE.sub("", text.replace("\r\n", "\n")))
     text = LINE_BREAK_TAG.sub("\n\n", unicodedata.normalize("NFC", text))
     paragraphs = []
@@ -85,6 +86,7 @@ def split_sentences(document: str, language: str = "en") -> tuple[list[str], lis
 
 
 def _passages(paragraphs: list[str]) -> Iterator[list[str]]:
+    """Group the paragraphs that are split as one text."""
     passage = []
     for paragraph, following in itertools.zip_longest(paragraphs, paragraphs[1:]):
         if following and ends_sentence(paragraph):
@@ -103,6 +105,7 @@ def _pieces(text: str, language: str) -> Iterator[str]:
 
 
 def _mend(pieces: Iterator[str]) -> list[str]:
+    """Undo sentencex's known mistakes."""
     mended: list[list[str]] = []
     for piece in pieces:
         if bracketed := BRACKETED_SENTENCE.match(piece):
@@ -128,6 +131,7 @@ def _cut(text: str, view: str, language: str) -> list[str]:
 
 
 def _ends(view: str, language: str) -> Iterator[int]:
+    """The offsets at which sentencex ends a sentence, apart from the last."""
     end = 0
     for segment in filter(None, sentencex.segment(language, view)[:-1]):
         end = max(view.find(segment, end), end) + len(segment)

@@ -1,25 +1,27 @@
-"""Reads a prepared corpus: flat little-endian arrays, mapped into memory and shared between workers."""
+"""A prepared corpus on disk: a manifest, and flat little-endian arrays that all workers map into memory."""
 
-import json
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from analysis.errors import NewerFormat
+from analysis.records import FORMAT_VERSION, read_json
 from study.errors import StudyError
-from study.files.text import file_digest
+from study.files.atomic import write_json
+from study.files.text import file_digest, visible_files
 
-CORPUS_VERSION = 1
-# Raised when some source would be read otherwise. Unlike the versions, it renames no store: see checks.py.
-READER_REVISION = 2
+CORPUS_VERSION = 1  # FORWARD
+READER_REVISION = 2  # FORWARD
 MANIFEST = "corpus.json"
+CONFIRMATION = ".confirmed.json"  # the manifest of a second preparation that gave the same bytes
 INDEXES = "indexes"
-MANIFEST_FIELDS = ("name", "digest", "tokenizer_digest", "vocab_size", "special", "summary")
 SPLITS = ("train", "validation", "test")
+GLIMPSED_TOKENS = 32
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class SpecialTokens:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Documents in the order of their content hashes. No sentence or document is empty."""
+    """One split's documents, in the order of their content hashes. No sentence or document is empty."""
 
     tokens: np.ndarray  # [tokens], without special tokens
     sentence_starts: np.ndarray  # [sentences + 1], offsets into tokens
@@ -59,25 +61,34 @@ class _Texts(Sequence[str]):
 
 
 class Corpus:
+    """An open store. `study.corpus.prepare.prepare` finds or builds the one for some settings."""
+
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder).absolute()
-        manifest = _read_manifest(self.folder)
-        self.name: str = manifest["name"]
-        self.digest: str = manifest["digest"]  # of the sentences, documents and splits, before tokenizing
-        self.tokenizer_digest: str = manifest["tokenizer_digest"]
-        self.vocab_size: int = manifest["vocab_size"]
-        self.special = SpecialTokens(**manifest["special"])
-        self.summary: dict[str, Any] = manifest["summary"]
-        self.cut_from_running_text: bool = manifest.get("cut_from_running_text", False)
-        self.topic_strength: float | None = manifest.get("topic_strength")  # of planted text
+        try:
+            manifest = _read_manifest(self.folder)
+            self.name: str = manifest["name"]
+            self.digest: str = manifest["digest"]  # of the sentences, documents and splits, before tokenizing
+            self.tokenizer_digest: str = manifest["tokenizer_digest"]
+            self.vocab_size: int = manifest["vocab_size"]
+            self.special = SpecialTokens(**manifest["special"])
+            self.summary: dict[str, Any] = manifest["summary"]
+            self.cut_from_running_text: bool = manifest["cut_from_running_text"]
+            self.topic_strength: float | None = manifest["topic_strength"]  # of planted text
+            self.confirmed: bool = manifest["confirmed"]  # whether its source is known to give these bytes
+            self.checksums: dict[str, str] = manifest["checksums"]
+        except NewerFormat:
+            raise
+        except (StudyError, OSError, KeyError, TypeError) as error:
+            raise StudyError(
+                f"{folder}: not a whole prepared corpus ({error}). Run `study prepare`."
+            ) from error
         self.generated = self.topic_strength is not None
-        self.reader_revision: int = manifest.get("reader_revision", 1)
-        self.checksums: dict[str, str] = manifest.get("checksums", {})
         self.tokenizer_folder = self.folder / "tokenizer"
         self._splits: dict[str, Split] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process maps the same files, rather than receiving a copy of them."""
+        """Pickle the folder alone, so that another process maps the same files."""
         return Corpus, (self.folder,)
 
     def split(self, name: str) -> Split:
@@ -110,7 +121,7 @@ class Corpus:
 
     @cached_property
     def paragraph_digest(self) -> str:
-        """`digest` leaves paragraphs out, since some layouts cannot show them."""
+        """A hash of where paragraphs begin, which `digest` leaves out since some layouts cannot show it."""
         return "".join(file_digest(self.folder / name / "paragraph_starts.bin")[:8] for name in SPLITS)
 
     def decode(self, ids: Iterable[int]) -> str:
@@ -146,17 +157,55 @@ def token_type(vocab_size: int) -> np.dtype[Any]:
     return np.dtype("<u2" if vocab_size <= 1 << 16 else "<u4")
 
 
+def damage(corpus: Corpus, *, thorough: bool) -> str:
+    """The name of a damaged file, if any. Unless thorough, this reads a few tokens whatever the size."""
+    tokens, special = corpus.split("train").tokens, corpus.special
+    glimpsed = tokens[np.linspace(0, len(tokens) - 1, GLIMPSED_TOKENS, dtype=int)]
+    # No text yields these ids, and zero is nearly always one of them.
+    if np.isin(glimpsed, list({special.pad, special.cls, special.sep, special.mask} - {special.unk})).any():
+        return "train/tokens.bin"
+    return changed_file(corpus.folder, corpus.checksums) if thorough else ""
+
+
+def changed_file(folder: Path, checksums: Mapping[str, str]) -> str:
+    """The name of the first file that does not have its checksum, if any."""
+    return next((name for name, digest in checksums.items() if file_digest(folder / name) != digest), "")
+
+
+def write_manifest(
+    folder: Path,
+    name: str,
+    digest: str,
+    vocab_size: int,
+    special: SpecialTokens,
+    summary: Mapping[str, Any],
+    *,
+    cut_from_running_text: bool = False,
+    topic_strength: float | None = None,
+) -> None:
+    """Complete a store whose other files are all written."""
+    files = {file.relative_to(folder).as_posix(): file for file in visible_files(folder)}
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "name": name,
+        "digest": digest,
+        "tokenizer_digest": file_digest(folder / "tokenizer"),
+        "vocab_size": vocab_size,
+        "special": asdict(special),
+        "summary": summary,
+        "cut_from_running_text": cut_from_running_text,
+        "topic_strength": topic_strength,
+        "confirmed": True,
+        "files": {name: file.stat().st_size for name, file in files.items()},
+        "checksums": {name: file_digest(file) for name, file in files.items()},
+    }
+    write_json(folder / MANIFEST, manifest, indent=2)
+
+
 def _read_manifest(folder: Path) -> dict[str, Any]:
-    advice = "Run `study prepare`."
-    try:
-        manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
-        if (version := manifest["format_version"]) != CORPUS_VERSION:
-            raise StudyError(f"{folder}: stored in format {version}, not {CORPUS_VERSION}. {advice}")
-        if missing := [name for name in MANIFEST_FIELDS if name not in manifest]:
-            raise KeyError(missing[0])
-        for name, size in manifest["files"].items():
-            if (folder / name).stat().st_size != size:
-                raise StudyError(f"{folder / name}: not the {size:,} bytes that were written. {advice}")
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise StudyError(f"{folder}: not a whole prepared corpus ({error}). {advice}") from error
+    """Read a store's manifest, and check that its files have the sizes that it lists."""
+    manifest = read_json(folder / CONFIRMATION if (folder / CONFIRMATION).exists() else folder / MANIFEST)
+    for name, size in manifest["files"].items():
+        if (folder / name).stat().st_size != size:
+            raise StudyError(f"{name} is not the {size:,} bytes that were written")
     return manifest

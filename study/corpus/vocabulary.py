@@ -4,9 +4,11 @@ Whatever a sentence says, it never yields a separator, mask or padding.
 """
 
 import dataclasses
+import functools
 import itertools
 import json
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from typing import Any
 import numpy as np
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
+from study.corpus.sources import loading
 from study.corpus.store import SpecialTokens, token_type
 from study.errors import StudyError
 from study.files.atomic import write_bytes, write_json
@@ -29,6 +32,7 @@ CACHED_CHARACTERS = 8_000_000
 LONGEST_WORD = 100  # characters; WordPiece makes a longer one unknown, and raising that costs cubic time
 LONG_RUN_SHARES = (0.001, 0.01)  # of the text, from which runs are cut: those beyond ASCII, and any
 Encoded = tuple[np.ndarray, np.ndarray]  # all the ids, and how many belong to each text
+NAMED_CODE_POINTS = 20
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,14 @@ class Vocabulary:
     def size(self) -> int:
         return int(max(self.tokenizer.get_vocab().values())) + 1
 
+    def for_plain_text(self) -> Tokenizer:
+        """A copy of the tokenizer that reads `[MASK]` and its like as the text that they are."""
+        tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
+        tokenizer.encode_special_tokens = True
+        return tokenizer
+
     def word_start(self) -> np.ndarray:
+        """For each piece, whether it begins a word."""
         description = json.loads(self.tokenizer.to_str())
         pieces = [self.tokenizer.id_to_token(index) or "" for index in range(self.size)]
         if prefix := description["model"].get("continuing_subword_prefix"):
@@ -64,9 +75,9 @@ class Vocabulary:
 
 
 def train_wordpiece(batches: Iterable[list[str]], size: int, cased: bool) -> Vocabulary:
-    """The same pieces with the same ids on every run, from the first documents in hash order."""
+    """Train on the first documents. Every run gives the same pieces with the same ids."""
     sample = _sample(batches, int(np.clip(size * SAMPLE_CHARACTERS_PER_PIECE, *SAMPLE_CHARACTERS)))
-    cut_runs = has_long_runs(sample)
+    cut_runs = _has_long_runs(sample)
     learner = _wordpiece({}, cased, cut_runs)
     letters, continuations = _alphabet(learner, sample, int(size * ALPHABET_SHARE))
     # The trainer numbers continuations and drops rare letters in hash-map order, and breaks ties between
@@ -94,21 +105,27 @@ def _own_vocabulary(pieces: dict[str, int], cased: bool, cut_runs: bool) -> Voca
     return _finish(tokenizer, SPECIAL_PIECES)
 
 
-def has_long_runs(documents: Iterable[str]) -> bool:
+def _has_long_runs(documents: Iterable[str]) -> bool:
     """Whether the script leaves out spaces, as Thai does. Other corpora keep exactly BERT's tokenizer."""
     sample = _sample([documents], SAMPLE_CHARACTERS[0])
-    bert: Any = _wordpiece({}, cased=True, cut_runs=False)
+    bert = _wordpiece({}, cased=True, cut_runs=False)
     runs = [
         word
         for document in sample
         for run in re.findall(rf"(?<!\S)\S{{{LONGEST_WORD + 1},}}", document)
-        for word, _ in bert.pre_tokenizer.pre_tokenize_str(bert.normalizer.normalize_str(run))
+        for word in _words(bert, run)
         if len(word) > LONGEST_WORD
     ]
     sizes = sum(len(run) for run in runs if not run.isascii()), sum(map(len, runs))
     return any(
         size > share * sum(map(len, sample)) for size, share in zip(sizes, LONG_RUN_SHARES, strict=True)
     )
+
+
+def _words(tokenizer: Any, text: str) -> list[str]:
+    return [
+        word for word, _ in tokenizer.pre_tokenizer.pre_tokenize_str(tokenizer.normalizer.normalize_str(text))
+    ]
 
 
 def lower_cases(tokenizer: Tokenizer) -> bool:
@@ -150,16 +167,12 @@ def _load(name: str) -> Any:
         )
     from transformers import AutoTokenizer
 
-    try:
+    with loading(f"corpus.tokenizer: cannot load {name} as a folder or a Hub name"):
         return AutoTokenizer.from_pretrained(str(path) if path.exists() else name, trust_remote_code=False)
-    except Exception as error:  # transformers, tokenizers and the Hub client share no base class
-        cause = " ".join(str(error).split())[:300]
-        raise StudyError(
-            f"corpus.tokenizer: cannot load {name} as a folder or a Hub name: {cause}"
-        ) from error
 
 
 def _finish(tokenizer: Tokenizer, pieces: dict[str, str]) -> Vocabulary:
+    """Make a tokenizer join a pair as `[CLS] A [SEP] B [SEP]`, and find its special ids."""
     ids = tokenizer.get_vocab()
     special = SpecialTokens(**{role: ids[piece] for role, piece in pieces.items()})
     cls, sep = pieces["cls"], pieces["sep"]
@@ -203,7 +216,7 @@ def _sample(batches: Iterable[Iterable[str]], room: int) -> list[str]:
 def _alphabet(tokenizer: Any, sample: list[str], room: int) -> tuple[list[str], list[str]]:
     """The commonest characters that fit, and the `##` pieces of those that can stand inside a word."""
     counts: Counter[str] = Counter()
-    for character, count in character_counts(sample).items():
+    for character, count in _character_counts(sample).items():
         for normal in tokenizer.normalizer.normalize_str(character).strip():
             counts[normal] += count
     letters: list[str] = []
@@ -213,15 +226,12 @@ def _alphabet(tokenizer: Any, sample: list[str], room: int) -> tuple[list[str], 
         if count < rarest or len(letters) + len(continuations) + 2 > room:
             break
         letters.append(letter)
-        if (
-            len(tokenizer.pre_tokenizer.pre_tokenize_str(tokenizer.normalizer.normalize_str(f"a{letter}")))
-            == 1
-        ):
+        if len(_words(tokenizer, f"a{letter}")) == 1:
             continuations.append(f"##{letter}")
     return sorted(letters), sorted(continuations)
 
 
-def character_counts(sample: list[str]) -> Counter[str]:
+def _character_counts(sample: list[str]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for start in range(0, len(sample), 200):
         found = np.bincount(np.frombuffer("".join(sample[start : start + 200]).encode("utf-32-le"), "<u4"))
@@ -230,9 +240,10 @@ def character_counts(sample: list[str]) -> Counter[str]:
 
 
 class SentenceEncoder:
+    """Turns sentences into all their ids, and how many belong to each."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._tokenizer = Tokenizer.from_str(vocabulary.tokenizer.to_str())
-        self._tokenizer.encode_special_tokens = True  # that is, as the text that they are
+        self._tokenizer = vocabulary.for_plain_text()
         self._type = token_type(vocabulary.size)
         self._unknown = vocabulary.special.unk
         self._reserved = set(dataclasses.astuple(vocabulary.special)) - {self._unknown}
@@ -251,7 +262,7 @@ class SentenceEncoder:
         self._cached_characters = 0
 
     def _encode_by_word(self, sentences: list[str]) -> Encoded:
-        """Most words have been seen before, and looking one up is several times quicker than encoding it."""
+        """Encode through a cache of words, which is several times quicker since most recur."""
         if self._cached_characters > CACHED_CHARACTERS:
             self._forget_words()
         words = itertools.chain.from_iterable(sentence.split(" ") for sentence in sentences)
@@ -275,7 +286,7 @@ class SentenceEncoder:
         return ids, np.fromiter(map(len, rows), np.int64)
 
     def _as_text(self, ids: list[int]) -> list[int]:
-        """SentencePiece models match `<pad>` as an ordinary piece; spell it out instead."""
+        """Spell out the special pieces, since SentencePiece models match `<pad>` like any other."""
         if self._reserved.isdisjoint(ids):
             return ids
         return [part for each in ids for part in (self._spell(each) if each in self._reserved else [each])]
@@ -290,9 +301,55 @@ def _starts(lengths: np.ndarray) -> np.ndarray:
 
 
 def _words_are_independent(tokenizer: Tokenizer) -> bool:
-    """BERT's kind splits at every space first, so a word has the same pieces wherever it stands."""
+    """Whether a word has the same pieces wherever it stands, as in BERT's kind of tokenizer."""
     return (
         isinstance(tokenizer.normalizer, normalizers.BertNormalizer)
         and isinstance(tokenizer.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
         and not any(" " in added.content for added in tokenizer.get_added_tokens_decoder().values())
     )
+
+
+class LostCharacters:
+    """Counts the characters that a tokenizer erases or hides in an unknown token.
+
+    A count of unknown tokens will not do: one of them may stand for a whole sentence of Thai.
+    """
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._tokenizer = vocabulary.for_plain_text()
+        self._unknown = vocabulary.special.unk
+        self._ids = functools.cache(lambda text: self._tokenizer.encode(text, add_special_tokens=False).ids)
+        self._seen: Counter[str] = Counter()
+        self._causes: Counter[str] = Counter()
+        self._hidden = 0
+
+    def add(self, sentences: list[str], tokens: np.ndarray, lengths: np.ndarray) -> None:
+        self._seen += _character_counts(sentences)
+        holders = np.searchsorted(np.cumsum(lengths), np.flatnonzero(tokens == self._unknown), side="right")
+        texts = [sentences[index] for index in np.unique(holders)]
+        encodings = self._tokenizer.encode_batch(texts, add_special_tokens=False)
+        for text, encoding in zip(texts, encodings, strict=True):
+            for token, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+                if token == self._unknown:
+                    hidden = [each for each in text[start:end] if each != " " and not self._erases(each)]
+                    self._hidden += len(hidden)
+                    # One unknown character takes its whole word with it.
+                    self._causes.update([each for each in hidden if token in self._ids(each)] or hidden)
+
+    def summary(self) -> dict[str, Any]:
+        """How many characters are lost, their share, and the code points that are most to blame."""
+        del self._seen[" "]
+        erased: Counter[str] = Counter()
+        for character, count in self._seen.items():
+            for part in filter(self._erases, unicodedata.normalize("NFD", character)):  # accents too
+                erased[part] += count
+        causes = sorted((self._causes + erased).items(), key=lambda item: (-item[1], item[0]))
+        lost = self._hidden + erased.total()
+        return {
+            "characters": lost,
+            "share": min(lost / self._seen.total(), 1.0),
+            "code_points": {f"U+{ord(each):04X}": count for each, count in causes[:NAMED_CODE_POINTS]},
+        }
+
+    def _erases(self, character: str) -> bool:
+        return self._ids(character) in ([], self._ids(" "))

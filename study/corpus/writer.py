@@ -1,24 +1,30 @@
-"""Writes the token store in one pass over the documents, a batch at a time."""
+"""Builds a store: gathers a source's distinct documents, draws the splits, and tokenizes a batch at a time.
 
-import dataclasses
+Duplicates are removed and splits are drawn by content alone: order and file names play no part.
+"""
+
 import hashlib
+import itertools
 import logging
 import shutil
 import time
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import datasets
 import numpy as np
 
 from study.config.corpus import CorpusSettings
-from study.corpus.documents import Documents
-from study.corpus.losses import Losses
+from study.corpus.layouts import MAX_DOCUMENT_CHARACTERS, TooLong
 from study.corpus.planted import PIECES, planted_name
-from study.corpus.sentences import split_sentences
-from study.corpus.sources import CorpusSource
-from study.corpus.store import CORPUS_VERSION, MANIFEST, READER_REVISION, SPLITS, describe_loss
+from study.corpus.readers import Reader
+from study.corpus.sentences import clean, split_sentences
+from study.corpus.sources import MIN_DOCUMENTS, MIN_PER_SPLIT, CorpusSource
+from study.corpus.store import SPLITS, describe_loss, write_manifest
 from study.corpus.vocabulary import (
+    LostCharacters,
     SentenceEncoder,
     Vocabulary,
     adopt,
@@ -27,24 +33,27 @@ from study.corpus.vocabulary import (
     train_wordpiece,
     whole_words,
 )
-from study.files.atomic import write_json
-from study.files.text import file_digest, visible_files
-
-logger = logging.getLogger(__name__)
+from study.errors import StudyError
 
 MANY_LOST = 0.01  # of the characters, or of the tokens
 MANY_CAPITALISED = 0.01  # of the pieces
 PROGRESS_BATCHES = 100
+BATCH_CHARACTERS = 2_000_000
+PROGRESS_DOCUMENTS = 200_000
+KEY = np.dtype([("order", ">u8"), ("lot", ">u8"), ("spelling", ">u8")])
+
+log = logging.getLogger(__name__)
 
 
 def write_store(source: CorpusSource, settings: CorpusSettings, folder: Path) -> None:
+    """Write a whole store into a new folder."""
     given = adopt(settings.tokenizer) if settings.tokenizer else None  # first, so that a bad name fails early
     if given and settings.cased:
         refuse_lower_casing(given.tokenizer, settings.tokenizer)
     documents = Documents(source, settings, folder / "scratch")
     vocabulary = given or _train(documents, settings)
     vocabulary.save(folder / "tokenizer")
-    encoder, losses = SentenceEncoder(vocabulary), Losses(vocabulary)
+    encoder, losses = SentenceEncoder(vocabulary), LostCharacters(vocabulary)
     writers = {
         name: _SplitWriter(folder / name, settings, encoder, losses, vocabulary.size) for name in SPLITS
     }
@@ -52,30 +61,130 @@ def write_store(source: CorpusSource, settings: CorpusSettings, folder: Path) ->
         for number, batch in enumerate(documents.batches(name), 1):
             writer.add(batch)
             if number % PROGRESS_BATCHES == 0:
-                logger.info("Tokenized %s documents", f"{writer.totals['documents']:,}")
+                log.info("Tokenized %s documents", f"{writer.totals['documents']:,}")
     summary = _summary(documents, writers, vocabulary, losses.summary())
     cut_from_running_text = documents.cut_from_running_text
     del documents  # unmaps the scratch table, which a network file system would not let go of
     shutil.rmtree(folder / "scratch", ignore_errors=True)
     vocabulary.word_start().tofile(folder / "word_start.bin")
     writers["train"].token_counts.astype("<i8").tofile(folder / "token_counts.bin")
-    files = {file.relative_to(folder).as_posix(): file for file in visible_files(folder)}
-    manifest = {
-        "format_version": CORPUS_VERSION,
-        "reader_revision": READER_REVISION,
-        "name": source.name,
-        "digest": hashlib.sha256(b"".join(each.content.digest() for each in writers.values())).hexdigest(),
-        "tokenizer_digest": file_digest(folder / "tokenizer"),
-        "vocab_size": vocabulary.size,
-        "special": dataclasses.asdict(vocabulary.special),
-        "summary": summary,
-        "cut_from_running_text": cut_from_running_text,
-        "files": {name: file.stat().st_size for name, file in files.items()},
-        "checksums": {name: file_digest(file) for name, file in files.items()},
-    }
-    if settings.generated:
-        manifest |= {"name": planted_name(settings.topic_strength), "topic_strength": settings.topic_strength}
-    write_json(folder / MANIFEST, manifest, indent=2)
+    write_manifest(
+        folder,
+        planted_name(settings.topic_strength) if settings.generated else source.name,
+        hashlib.sha256(b"".join(each.content.digest() for each in writers.values())).hexdigest(),
+        vocabulary.size,
+        vocabulary.special,
+        summary,
+        cut_from_running_text=cut_from_running_text,
+        topic_strength=settings.topic_strength if settings.generated else None,
+    )
+
+
+class Documents:
+    """The distinct documents of a source, in their splits.
+
+    They lie in a `datasets` table on disk. Memory holds a few numbers for each.
+    """
+
+    def __init__(self, source: CorpusSource, settings: CorpusSettings, scratch: Path) -> None:
+        self._reader = Reader(source, settings, scratch)
+        self._unwrap = settings.sentences == "auto"
+        self._keys, self._lengths = bytearray(), bytearray()
+        self._empty = 0
+        self._table = self._gather(scratch)
+        keys = np.frombuffer(self._keys, KEY)
+        distinct = _distinct(keys)
+        rows = distinct[: settings.max_documents or None]  # so even a small limit reads the whole source
+        self.read = len(keys) + self._empty
+        self.assumed = self._reader.assumed()
+        self.cut_from_running_text = self._reader.layout == "running-text"
+        self.dropped = {
+            "empty": self._empty,
+            "duplicate": len(keys) - len(distinct),
+            "beyond_max_documents": len(distinct) - len(rows),
+        }
+        if len(rows) < MIN_DOCUMENTS:
+            raise StudyError(self._too_few(source, len(rows)))
+        self._rows = _assign(keys, rows, settings.held_out)
+
+    def batches(self, split: str) -> Iterator[list[str]]:
+        rows = self._rows[split]
+        ends = np.cumsum(np.frombuffer(self._lengths, "<u4")[rows], dtype=np.int64)
+        for chosen in np.split(rows, np.flatnonzero(np.diff(ends // BATCH_CHARACTERS)) + 1):
+            yield self._table[chosen.tolist()]["text"]
+
+    def _gather(self, scratch: Path) -> Any:
+        scratch.mkdir(parents=True, exist_ok=True)
+        records = self._records()
+        if (first := next(records, None)) is None:
+            return None
+        try:
+            # The cache is new and is removed afterwards, so it can never serve an older text.
+            return datasets.Dataset.from_generator(
+                lambda: itertools.chain([first], records),
+                features=datasets.Features(text=datasets.Value("large_string")),
+                cache_dir=str(scratch),
+                fingerprint="documents",
+                writer_batch_size=50,
+            )
+        except datasets.exceptions.DatasetGenerationError as error:
+            raise (error.__cause__ or error) from None
+
+    def _records(self) -> Iterator[dict[str, str]]:
+        for number, (place, text) in enumerate(self._reader.documents(), 1):
+            if len(text) > MAX_DOCUMENT_CHARACTERS:
+                raise TooLong(place)
+            if number % PROGRESS_DOCUMENTS == 0:
+                log.info("Read %s documents", f"{number:,}")
+            if document := clean(text, unwrap=self._unwrap):
+                self._keys += _content_key(document)
+                self._lengths += len(document).to_bytes(4, "little")
+                yield {"text": document}
+            else:
+                self._empty += 1
+
+    def _too_few(self, source: CorpusSource, count: int) -> str:
+        if not count:
+            return f"The corpus {source.given} is empty: it holds no text."
+        cause = (
+            "If it holds more, set corpus.layout to what separates them, such as `lines` or `blank-lines`."
+        )
+        if self.dropped["beyond_max_documents"]:
+            cause = "Raise corpus.max_documents."
+        elif self.dropped["duplicate"]:
+            cause = f"Another {self.dropped['duplicate']:,} were duplicates. {cause}"
+        found = "only one document" if count == 1 else f"only {count} documents"
+        return (
+            f"The corpus {source.given} has {found}, and needs at least {MIN_DOCUMENTS}: "
+            f"{MIN_PER_SPLIT} each for training, validation and test. {cause}"
+            + "".join(f"\nAssumed: {note}" for note in self.assumed)
+        )
+
+
+def _content_key(document: str) -> bytes:
+    """Two hashes that ignore case and spacing, and one that picks the same twin in any order of reading."""
+    folded = document.casefold().replace(" ", "").replace("\n", "")
+    exact = document.replace("\n", " ")
+    return hashlib.sha256(folded.encode()).digest()[:16] + hashlib.sha256(exact.encode()).digest()[:8]
+
+
+def _distinct(keys: np.ndarray) -> np.ndarray:
+    """The row of one document for each content, in hash order."""
+    order = np.lexsort((keys["spelling"], keys["lot"], keys["order"]))
+    content = keys[["order", "lot"]][order]
+    first = np.ones(len(order), bool)
+    first[1:] = content[1:] != content[:-1]
+    return order[first]
+
+
+def _assign(keys: np.ndarray, rows: np.ndarray, held_out: float) -> dict[str, np.ndarray]:
+    """The rows of each split. A document's lot is its own, so it keeps its split as the corpus grows."""
+    lots = keys["lot"][rows] / 2.0**64
+    ranks = np.argsort(np.argsort(lots, kind="stable"))
+    most = (len(rows) - MIN_PER_SPLIT) // 2
+    test = ranks < np.clip(np.sum(lots < held_out), MIN_PER_SPLIT, most)
+    validation = ranks >= len(rows) - np.clip(np.sum(lots > 1 - held_out), MIN_PER_SPLIT, most)
+    return {"train": rows[~(test | validation)], "validation": rows[validation], "test": rows[test]}
 
 
 def _train(documents: Documents, settings: CorpusSettings) -> Vocabulary:
@@ -87,17 +196,19 @@ def _train(documents: Documents, settings: CorpusSettings) -> Vocabulary:
     start = time.perf_counter()
     vocabulary = train_wordpiece(documents.batches("train"), settings.vocab_size, settings.cased)
     seconds = time.perf_counter() - start
-    logger.debug("Trained the tokenizer in %.1f s", seconds, extra={"training_seconds": seconds})
+    log.debug("Trained the tokenizer in %.1f s", seconds, extra={"training_seconds": seconds})
     return vocabulary
 
 
 class _SplitWriter:
+    """Appends batches of documents to the files of one split."""
+
     def __init__(
         self,
         folder: Path,
         settings: CorpusSettings,
         encoder: SentenceEncoder,
-        losses: Losses,
+        losses: LostCharacters,
         vocab_size: int,
     ) -> None:
         self._folder, self._settings, self._encoder, self._losses = folder, settings, encoder, losses
@@ -150,6 +261,7 @@ class _SplitWriter:
 def _summary(
     documents: Documents, writers: dict[str, _SplitWriter], vocabulary: Vocabulary, lost: dict[str, Any]
 ) -> dict[str, Any]:
+    """What `study prepare` says of a store."""
     totals = sum((writer.totals for writer in writers.values()), Counter[str]())
     unknown = (
         sum(int(each.token_counts[vocabulary.special.unk]) for each in writers.values()) / totals["tokens"]

@@ -45,11 +45,12 @@ def files_of(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def as_first_release(corpus):
-    """The store as the first release left it, with no checksums and no count of lost characters."""
-    manifest = json.loads((corpus.folder / "corpus.json").read_bytes())
-    for name in ("reader_revision", "checksums", "cut_from_running_text"):
-        del manifest[name]
-    del manifest["summary"]["lost"]
-    (corpus.folder / "corpus.json").write_text(json.dumps(manifest).replace("is cp1252", "is Windows-1252"))
+def as_released(corpus, first=True):
+    """Leave a store as 99777b0 did, with no checksums and no count of lost characters, or else as b2af3d4."""
+    manifest = json.loads((corpus.folder / "corpus.json").read_bytes()) | {"reader_revision": 2}
+    del manifest["confirmed"], manifest["topic_strength"]
+    if first:
+        del manifest["reader_revision"], manifest["checksums"], manifest["cut_from_running_text"]
+        del manifest["summary"]["lost"]
+    (corpus.folder / "corpus.json").write_text(json.dumps(manifest))
     return corpus.folder

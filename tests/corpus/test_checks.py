@@ -1,12 +1,14 @@
+import json
 import random
+from pathlib import Path
 
 import pytest
 
 from study.cli.main import main
 from study.config.corpus import CorpusSettings
-from study.corpus import checks
 from study.corpus.prepare import find_prepared
-from tests.corpus.builders import as_first_release, files_of, json_lines, prepared, write
+from study.errors import NewerFormat
+from tests.corpus.builders import as_released, files_of, json_lines, prepared, write
 from tests.synthetic import documents
 
 COMMAND = ["prepare", "--set", "corpus.source=corpus.jsonl", "--set", "corpus.vocab_size=200"]
@@ -34,7 +36,7 @@ def arrays(folder):
 )
 def test_the_command_notices_damage_that_keeps_the_size_and_mends_it(name, spoil, old, capsys):
     corpus = prepared(json_lines(documents(12)))
-    folder = as_first_release(corpus) if old else corpus.folder
+    folder = as_released(corpus) if old else corpus.folder
     whole = arrays(folder)
     capsys.readouterr()
     assert main(COMMAND) == 0 and "Preparing" not in capsys.readouterr().err
@@ -45,7 +47,7 @@ def test_the_command_notices_damage_that_keeps_the_size_and_mends_it(name, spoil
 
 def test_a_look_up_reads_no_file_whole_yet_notices_zeroed_tokens(monkeypatch):
     tokens = prepared(json_lines(documents(12))).folder / "train" / "tokens.bin"
-    monkeypatch.setattr(checks, "file_digest", None)
+    monkeypatch.setattr("study.corpus.store.file_digest", None)
     settings = CorpusSettings(source="corpus.jsonl", vocab_size=200)
     assert find_prepared(settings)
     tokens.write_bytes(zero_half(tokens.read_bytes()))
@@ -53,12 +55,12 @@ def test_a_look_up_reads_no_file_whole_yet_notices_zeroed_tokens(monkeypatch):
 
 
 def garbled(patch):
-    patch.setattr("study.files.text._guess", lambda *_: "cp1252")
+    patch.setattr("chardet.detect", lambda *_, **__: {"encoding": "cp1252"})
     return write("a.txt", "\n\n".join(POLISH).replace("Ź", "Z"), "cp1250")
 
 
 def lost_runs(patch):
-    patch.setattr("study.corpus.vocabulary.has_long_runs", lambda _: False)
+    patch.setattr("study.corpus.vocabulary.LONG_RUN_SHARES", (1, 1))
     generator = random.Random(0)
     return json_lines("แมว " + "".join(generator.choices("กขคงจ", k=150)) for _ in range(12))
 
@@ -70,22 +72,58 @@ def separate_shards(patch):
     return "shards"
 
 
-@pytest.mark.parametrize("misread", [garbled, lost_runs, separate_shards])
-def test_a_store_that_the_first_release_misread_is_prepared_again_aloud(misread, caplog):
+def as_dos(patch):
+    patch.setattr("chardet.detect", lambda *_, **__: {"encoding": "cp850"})
+    return write("a.txt", "\n\n".join(f"Le garçon {n} a déjà mangé au café." for n in range(9)), "cp1252")
+
+
+@pytest.mark.parametrize(
+    ("misread", "first"), [(garbled, True), (lost_runs, True), (separate_shards, True), (as_dos, False)]
+)
+def test_a_store_that_was_misread_is_prepared_again_aloud_and_the_old_one_kept(misread, first, caplog):
     with pytest.MonkeyPatch.context() as patch:
         source = misread(patch)
         old = prepared(source)
-    as_first_release(old)
-    assert find_prepared(CorpusSettings(source=source, vocab_size=200)) is None
+    before = files_of(as_released(old, first))
+    Path(source).touch()  # a guess is remembered for each version of a file
+    assert not find_prepared(CorpusSettings(source=source, vocab_size=200)).confirmed
     new = prepared(source)
-    assert new.folder == old.folder and "is prepared again" in caplog.text
+    assert new.folder == old.folder and new.confirmed and "is prepared again" in caplog.text
     assert (new.digest, new.tokenizer_digest) != (old.digest, old.tokenizer_digest)
+    assert [files_of(aside) for aside in Path("corpora").glob("*.until-*")] == [before]
 
 
-def test_a_store_that_it_read_rightly_is_checked_once_and_kept(monkeypatch):
+@pytest.mark.parametrize("first", [True, False])
+def test_a_store_that_was_read_rightly_is_confirmed_once_and_kept(first, monkeypatch):
     write("a.txt", "\n\n".join(f"Le garçon {n} a déjà mangé à côté." for n in range(9)), "cp1252")
-    folder = as_first_release(prepared("a.txt"))
+    folder = as_released(prepared("a.txt"), first)
     before = files_of(folder)
-    prepared("a.txt")
-    monkeypatch.setattr(checks, "_faults_of_revision_1", None)
+    assert prepared("a.txt").checksums
+    monkeypatch.setattr("study.corpus.writer.write_store", None)
     assert prepared("a.txt").folder == folder and before.items() <= files_of(folder).items()
+
+
+def test_a_store_of_utf8_with_checksums_is_not_read_again(monkeypatch):
+    folder = as_released(prepared(json_lines(documents(12))), first=False)
+    monkeypatch.setattr("study.corpus.writer.write_store", None)
+    assert prepared("corpus.jsonl").folder == folder
+
+
+def test_a_store_that_cannot_be_confirmed_opens_with_one_warning(monkeypatch, capsys):
+    def read_only(*_):
+        raise PermissionError("read-only")
+
+    old = prepared(json_lines(documents(12)))
+    as_released(old)
+    monkeypatch.setattr("study.corpus.writer.write_store", read_only)
+    assert main(COMMAND) == main(COMMAND) == 0
+    assert capsys.readouterr().err.count("may hold misread text") == 1
+    assert prepared("corpus.jsonl").digest == old.digest
+
+
+def test_a_store_of_a_newer_format_is_refused_and_left_alone():
+    manifest = prepared(json_lines(documents(12))).folder / "corpus.json"
+    manifest.write_text(newer := json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
+    with pytest.raises(NewerFormat):
+        prepared("corpus.jsonl")
+    assert manifest.read_text() == newer

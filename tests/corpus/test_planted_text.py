@@ -11,8 +11,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from study.cli.main import main
 from study.config.corpus import CorpusSettings
 from study.config.resolve import resolve
-from study.corpus.best_possible import best_possible
-from study.corpus.planted import NAMES, OBJECTS, TOPIC_WORDS, TOPICS, planted_documents
+from study.corpus.planted import NAMES, OBJECTS, TOPIC_WORDS, TOPICS, best_possible, planted_documents
 from study.corpus.prepare import prepare
 from study.probes.pair_sets import probe_pairs
 from tests.corpus.builders import json_lines, prepared, stored_documents

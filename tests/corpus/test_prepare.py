@@ -13,14 +13,14 @@ import pytest
 
 from study.cli.main import main
 from study.config.corpus import CorpusSettings
-from study.corpus import documents as gathering
 from study.corpus import prepare as preparing
-from study.corpus import sources as movie_reviews
+from study.corpus import writer
 from study.corpus.prepare import find_prepared
 from study.corpus.readers import Reader
-from study.corpus.sources import locate
+from study.corpus.sources import locate, movie_reviews
 from study.corpus.store import SPLITS, Corpus
 from study.errors import StudyError
+from study.files.atomic import locked
 from tests.corpus.builders import files_of, json_lines, prepared, sentences_of, stored_documents, write
 from tests.synthetic import documents
 
@@ -50,7 +50,7 @@ def test_the_store_holds_every_document_once_and_whole():
 def test_the_bytes_depend_on_neither_the_run_nor_the_batches(monkeypatch):
     first = files_of(prepared(json_lines(TEXTS)).folder)
     shutil.rmtree("corpora")
-    monkeypatch.setattr(gathering, "BATCH_CHARACTERS", 3000)
+    monkeypatch.setattr(writer, "BATCH_CHARACTERS", 3000)
     assert files_of(prepared("corpus.jsonl").folder) == first
 
 
@@ -118,7 +118,7 @@ def test_a_second_process_waits_and_then_opens_the_store_without_threads_or_heav
     heavy = "{'datasets', 'tokenizers', 'pyarrow'} & set(sys.modules)"
     report = f"import sys, threading; print(threading.active_count(), {heavy})"
     script = f"import logging; logging.basicConfig(level='INFO'); {PREPARE}; {report}"
-    with preparing._locked(Path("corpora")):
+    with locked(Path("corpora")):
         waiter = subprocess.Popen(
             [sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
         )
@@ -175,7 +175,7 @@ def test_bad_input_names_its_cause_and_leaves_nothing(make, message, capsys):
 
 def test_the_default_corpus_leaves_out_the_task_and_runs_none_of_its_package():
     reviews = {text for _, text in Reader(locate("movie-reviews"), CorpusSettings()).documents()}
-    task = movie_reviews.rotten_tomatoes()
+    task = [(row.values["text"], int(row.values["label"])) for row in movie_reviews("rotten_tomatoes")]
     assert 24_900 < len(reviews) <= 25_000
     assert (len(task), sum(label for _, label in task)) == (8530, 4265)
     assert reviews.isdisjoint(text for text, _ in task)

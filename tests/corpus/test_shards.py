@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from study.corpus.shards import group_shards
-from study.corpus.sources import locate
+from study.corpus.sources import group_shards, locate
 from tests.corpus.builders import json_lines, prepared, sentences_of, token_store, write
 from tests.synthetic import documents
 
