@@ -1,30 +1,33 @@
-"""study finetune: fine-tune and score one model on one task."""
+"""`study finetune` trains and scores one model on one task. `study score` scores a file of predictions."""
 
 import argparse
 import json
 import logging
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from analysis.records import Measure
 from study import registry
-from study.cli.common import Output, add_settings
-from study.cli.score import measure_table
+from study.cli.common import Command, Output, add_settings, config_from, table
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
 from study.files.atomic import write_bytes
-from study.records import StepResult
+from study.records import StepResult, find_run
+from study.runs import config_for_model, record_task
+from study.tasks.catalog import fit_to_encoder, get_task, task_name, warn_of_ignored
+from study.tasks.classification import Classification
+from study.tasks.finetune import check_task, finetune
+from study.tasks.scoring import measures_of, read_predictions, score_answers
+from study.tasks.sources import existing
+from study.tasks.splits import load_data, read_split
 
-EXAMPLE = "study finetune google/bert_uncased_L-2_H-128_A-2 --task rotten-tomatoes"
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def _finetune_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run, a transformers folder or a Hub name")
-    parser.add_argument(
-        "--task",
-        required=True,
-        help=f"{', '.join(registry.built_in(registry.TASK))}, or one of your own",
-    )
+    built_in = ", ".join(registry.built_in(registry.TASK))
+    parser.add_argument("--task", required=True, help=f"{built_in}, or one of your own")
     parser.add_argument(
         "--predictions", metavar="FILE", type=Path, help="write the answers here, for `study score`"
     )
@@ -32,11 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(parser)
 
 
-def run(arguments: argparse.Namespace) -> Output:
-    from study.records import find_run
-    from study.runs import config_for_model, record_task
-    from study.tasks.catalog import fit_to_encoder, get_task, task_name
-    from study.tasks.finetune import check_task, finetune
+def _finetune(arguments: argparse.Namespace) -> Output:
 
     config = config_for_model(arguments.model, read_params(), read_overrides(arguments.set))
     name = task_name(config, arguments.task)
@@ -69,11 +68,12 @@ def _output(model: str, task: str, result: StepResult, record: Path) -> Output:
     details = result.details
     measures = {name.partition("/")[2]: measure for name, measure in result.measures.items()}
     primary = result.measures[details["primary"]]
+    remark = ", DIVERGED" if result.status == "diverged" else ""
     text = (
-        f"{model} on {details['title']}{', DIVERGED' * (result.status == 'diverged')}\n"
+        f"{model} on {details['title']}{remark}\n"
         f"Trained on {details['train_size']:,} examples of {details['train_split']}; "
         f"{details['validation_score']:.2f} on the validation slice. Scores on {primary.split}:\n"
-        f"{measure_table(measures)}\nRecord: {record}"
+        f"{_measure_table(measures)}\nRecord: {record}"
     )
     data = {
         "model": model,
@@ -87,3 +87,50 @@ def _output(model: str, task: str, result: StepResult, record: Path) -> Output:
         "record": str(record),
     }
     return Output(text, data)
+
+
+def _score_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("task", metavar="TASK", help="sst2, cola, stsb, squad1, race, or any other task")
+    parser.add_argument(
+        "--gold", metavar="FILE", help="the right answers (default: the split that `study finetune` reports)"
+    )
+    parser.add_argument("--predictions", metavar="FILE", required=True, help="a JSON object of id to answer")
+    add_settings(parser)
+
+
+def _score(arguments: argparse.Namespace) -> Output:
+    config = config_from(arguments)
+    predictions = existing(arguments.predictions, "--predictions")
+    if arguments.gold:
+        gold = existing(arguments.gold, "--gold")
+        task = get_task(config, arguments.task, gold)
+        warn_of_ignored(task, [gold])
+        if isinstance(task, Classification) and not task.labels and task.settings.train:
+            task.read(existing(task.settings.train, f"tasks.{task.name}.train"), "train")  # for its labels
+        split = read_split(task, gold, "dev")
+    else:
+        data = load_data(config, arguments.task)
+        task, split = data.task, data.dev
+    answers = read_predictions(predictions, task, split.examples)
+    measures = measures_of(task, split, [score_answers(task, split.examples, answers)])
+    values = {metric: measure.value for metric, measure in measures.items()}
+    return Output(
+        f"{task.title}\n{_measure_table(measures)}",
+        {"task": task.name, "size": len(split.examples), **values},
+    )
+
+
+def _measure_table(measures: Mapping[str, Measure]) -> str:
+    rows = []
+    for metric, measure in measures.items():
+        form = "z.4f" if measure.unit == "nats" else "z.2f"
+        rows.append((metric, format(measure.value, form), format(measure.trivial, form), f"{measure.size:,}"))
+    return table(("metric", "score", "trivial", "examples"), rows)
+
+
+FINETUNE = Command(
+    "study finetune google/bert_uncased_L-2_H-128_A-2 --task rotten-tomatoes", _finetune_arguments, _finetune
+)
+SCORE = Command(
+    "study score squad1 --gold dev-v1.1.json --predictions predictions.json", _score_arguments, _score
+)

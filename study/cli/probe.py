@@ -1,24 +1,52 @@
-"""study probe: score one model on held-out pairs, beside an untrained encoder and the shortcuts."""
+"""The commands that score held-out pairs.
+
+`study probe` scores one model, beside an untrained encoder and the shortcuts. `study released` probes the
+released checkpoints for the report. `study audit` scores the shortcuts on training's pairs, with no encoder.
+"""
 
 import argparse
+import dataclasses
 import logging
 from collections.abc import Sequence
 from typing import Any
 
-from analysis.records import GENERATED, read_record
-from study.cli.common import Output, add_settings, positive, table
+from analysis.manifests import ListedModel, ReleasedManifest, as_json
+from analysis.records import FORMAT_VERSION, GENERATED, read_json, read_record
+from study import registry
+from study.cli.common import Command, Output, add_settings, config_from, positive, table
+from study.config.pretraining import CONSTRUCTIONS
 from study.config.resolve import read_overrides, read_params
-from study.config.schema import INTERVENTIONS, MINIMAL_PAIRS
+from study.config.rules import is_paired
+from study.config.schema import INTERVENTIONS, MINIMAL_PAIRS, Config, ProbeSettings
+from study.corpus.prepare import prepare
 from study.errors import StudyError
+from study.files.atomic import write_json
 from study.launch.probing import ModelProbes, finished_shortcuts, require_pairs
+from study.probes.common_text import scored_on
+from study.probes.minimal_pairs import source_identity
+from study.probes.summary import (
+    cell,
+    continuous_scores,
+    heads,
+    minimal_pair_scores,
+    score_rows,
+    scores_by_kind,
+    shortcut_scores,
+)
+from study.records import manifest_path
+from study.runs import config_for_model
 
-EXAMPLE = "study probe google/bert_uncased_L-2_H-128_A-2 -n 300 --intervention shuffle-words"
 _TOLD = ("model", "trained_on", "text", "caveats", "generated")
+RELEASED_MANIFEST = manifest_path("released")
+CAUTION = (
+    "Released checkpoints differ in more than their objective: in text, training length, tokenizer and "
+    "architecture. A gap between them is no ablation."
+)
 
 log = logging.getLogger(__name__)
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def _probe_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run, a transformers folder or a Hub name")
     parser.add_argument(
         "-n", type=positive, metavar="N", help="sentence boundaries to draw (default: probe.boundaries)"
@@ -45,11 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(parser)
 
 
-def run(arguments: argparse.Namespace) -> Output:
-    from study.corpus.prepare import prepare
-    from study.probes.pair_files import source_identity
-    from study.probes.summary import minimal_pair_scores
-    from study.runs import config_for_model
+def _probe(arguments: argparse.Namespace) -> Output:
 
     params, overrides = read_params(), _overrides(arguments)
     config = config_for_model(arguments.model, params, overrides)
@@ -57,10 +81,10 @@ def run(arguments: argparse.Namespace) -> Output:
     with_pairs = arguments.minimal_pairs is not None or MINIMAL_PAIRS in config.probe.also
     if arguments.minimal_pairs is not None:
         source_identity(arguments.minimal_pairs)  # a mistyped path should not wait for the corpus
-        others *= bool(config.probe.boundaries)
+        others = others if config.probe.boundaries else []
     if not (config.probe.boundaries or with_pairs or others):
         raise StudyError("probe.boundaries=0 leaves nothing to score. Give -n, or --minimal-pairs.")
-    scored = {*others, *[MINIMAL_PAIRS] * with_pairs}
+    scored = [*others, MINIMAL_PAIRS] if with_pairs else others
     for key in (key for key in overrides if key.startswith("probes.") and key.split(".")[1] not in scored):
         log.warning("%s changes nothing, since probe.also does not ask for that probe.", key)
     corpus = prepare(config.corpus)
@@ -74,12 +98,11 @@ def run(arguments: argparse.Namespace) -> Output:
     data |= _others(probes, others, arguments.skip_untrained)
     if config.probe.boundaries:
         data |= _pairs(probes, arguments.skip_untrained)
-    return Output(_text(data), data)
+    return Output(_probe_text(data), data)
 
 
 def _pairs(probes: ModelProbes, skip_untrained: bool) -> dict[str, Any]:
-    from study.probes.summary import continuous_scores, heads, scores_by_kind, shortcut_scores
-
+    """The pair probe's part of the output."""
     path = probes.trained().path
     record = read_record(path)
     require_pairs(record)
@@ -126,22 +149,19 @@ def _overrides(arguments: argparse.Namespace) -> dict[str, Any]:
     return read_overrides(arguments.set) | {key: value for key, value in flags.items() if value}
 
 
-def _text(data: dict[str, Any]) -> str:
+def _probe_text(data: dict[str, Any]) -> str:
+    numbers = ("value", "untrained", "trivial")
     others = [
-        [
-            name,
-            each["unit"],
-            *("" if each[key] is None else f"{each[key]:.4g}" for key in ("value", "untrained", "trivial")),
-        ]
+        [name, each["unit"], *("" if each[key] is None else f"{each[key]:.4g}" for key in numbers)]
         for name, each in data["measures"].items()
     ]
     lines = [
         data["model"] + (f", trained with {data['trained_on']}" if data.get("trained_on") else ""),
         *(_pair_lines(data) if "refit" in data else []),
-        *([table(("measure", "unit", "value", "untrained", "trivial"), others)] if others else []),
+        *([table(("measure", "unit", *numbers), others)] if others else []),
         *(f"{name} does not apply: {why}." for name, why in data["absent"].items()),
         *data["caveats"],
-        *[GENERATED] * bool(data.get("generated")),
+        *([GENERATED] if data.get("generated") else []),
         *(_minimal_pair_lines(data["minimal_pairs"], data["corpus"]) if data["minimal_pairs"] else []),
         f"Record: {data['record']}",
     ]
@@ -149,7 +169,6 @@ def _text(data: dict[str, Any]) -> str:
 
 
 def _pair_lines(data: dict[str, Any]) -> list[str]:
-    from study.probes.summary import score_rows
 
     titles = {"own": "own head", "refit": "refitted head", "untrained": "untrained, refitted"}
     rows = {title: data[key] for key, title in titles.items() if data[key] or key == "own"}
@@ -167,31 +186,133 @@ def _pair_lines(data: dict[str, Any]) -> list[str]:
 
 
 def _minimal_pair_lines(found: dict[str, Any], corpus: str) -> list[str]:
-    from study.probes.summary import cell
+    def row(name: str, of: dict[str, Any], accuracy: str) -> list[str]:
+        return [name, f"{of['pairs']:,}", accuracy, f"{of['word_frequency']:.1f}", f"{of['margin']:.3f}"]
 
     if found["absent"]:
         return [f"Minimal pairs do not apply: {found['absent']}."]
-    rows = [
-        [
-            name,
-            f"{each['pairs']:,}",
-            f"{each['accuracy']:.1f}",
-            f"{each['word_frequency']:.1f}",
-            f"{each['margin']:.3f}",
-        ]
-        for name, each in found["paradigms"].items()
-    ]
-    rows.append(
-        [
-            "all",
-            f"{found['pairs']:,}",
-            cell(found),
-            f"{found['word_frequency']:.1f}",
-            f"{found['margin']:.3f}",
-        ]
-    )
+    rows = [row(name, each, f"{each['accuracy']:.1f}") for name, each in found["paradigms"].items()]
+    rows.append(row("all", found, cell(found)))
     return [
         f"Minimal pairs, scored as {found['scored_as']} by word-l2r, with a 95% interval over pairs:",
         table(("paradigm", "pairs", "accuracy", "word frequency", "margin"), rows),
         f"Ties, which are wrong: {found['ties']:,}. The floor takes its frequencies from {corpus}.",
     ]
+
+
+# study released
+
+
+def _released_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--if-enabled", action="store_true", help="follow released.enabled; when it is off, drop the manifest"
+    )
+    add_settings(parser)
+
+
+def _released(arguments: argparse.Namespace) -> Output:
+    config = config_from(arguments)
+    enabled = {"on": True, "off": False, "auto": config.scale != "demo"}[config.released.enabled]
+    if arguments.if_enabled and not enabled:
+        _remove_manifest()
+        return Output("The released checkpoints are not probed; set released.enabled=on.", {"enabled": False})
+    if not config.released.models:
+        raise StudyError("released.models is empty. Name a checkpoint, or set released.enabled=off.")
+    probe = dataclasses.replace(config.probe, boundaries=config.released.boundaries)
+    return _probe_all(dataclasses.replace(config, probe=probe))
+
+
+def _remove_manifest() -> None:
+    """Take the released checkpoints out of the report. Their records stay, as does a sweep of that name."""
+    if RELEASED_MANIFEST.exists() and read_json(RELEASED_MANIFEST).get("kind") == "released":
+        RELEASED_MANIFEST.unlink()
+        log.warning("The released checkpoints leave the report; their records stay.")
+
+
+def _probe_all(config: Config) -> Output:
+
+    corpus = prepare(config.corpus)
+    shortcuts, name = finished_shortcuts(corpus, config).path, scored_on(corpus, config)[0].name
+    require_pairs(read_record(shortcuts))
+    listed, scored, lines = [], [], []
+    for given in dict.fromkeys(config.released.models):
+        probes = ModelProbes(given, corpus, config)
+        pairs = probes.trained(MINIMAL_PAIRS).path if MINIMAL_PAIRS in config.probe.also else None
+        record = read_record(path := probes.trained().path)
+        model: dict[str, Any] = {"name": record.details["model"], "probe": path.as_posix()}
+        listed.append(ListedModel(**model, minimal_pairs=pairs.as_posix() if pairs else None))
+        found = minimal_pair_scores(read_record(pairs)) if pairs else None
+        scored.append(model | heads(record) | {"minimal_pairs": found})
+        if found:
+            said = found["absent"] or f"{cell(found)}; word frequency {found['word_frequency']:.1f}"
+            lines.append(f"{model['name']} on minimal pairs: {said}")
+    manifest = ReleasedManifest(name="released", corpus=name, shortcuts=shortcuts.as_posix(), models=listed)
+    write_json(RELEASED_MANIFEST, as_json(manifest), indent=1)
+    floors = shortcut_scores(read_record(shortcuts))
+    rows = {f"{model['name']}, {head} head": model[head] for model in scored for head in ("own", "refit")}
+    text = [f"Accuracy on {name}, with 95% intervals", table(*score_rows(rows | floors)), *lines, CAUTION]
+    return Output("\n".join(text), {"enabled": True, "corpus": name, "models": scored, "shortcuts": floors})
+
+
+# study audit
+
+
+def _audit_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-n", type=positive, metavar="N", help="score up to 2N pairs of each kind (default: probe.boundaries)"
+    )
+    add_settings(parser)
+
+
+def _audit(arguments: argparse.Namespace) -> Output:
+    from study.probes.shortcuts import audit
+
+    config, given = config_from(arguments), read_overrides(arguments.set)
+    if not is_paired(config.input.format):
+        raise StudyError(
+            f"input.format={config.input.format} has no pairs to audit. Use --set input.format=segment-pair."
+        )
+    one_construction = "input.construction" in given or config.input.paragraphs != "ignored"
+    constructions = [config.input.construction] if one_construction else CONSTRUCTIONS
+    chosen = "input.negatives" in given or given.get("objective.pair", "none") != "none"
+    kinds = config.input.kinds if chosen else list(registry.entries(registry.NEGATIVE))
+    if not kinds:
+        raise StudyError("These rows are all true pairs, so there is nothing to audit.")
+    corpus = prepare(config.corpus)
+    count = arguments.n or config.probe.boundaries or ProbeSettings.boundaries
+    entries = list(audit(corpus, config, constructions, kinds, count))
+    if all("note" in entry for entry in entries):
+        raise StudyError(f"The corpus gives no pairs to audit. {entries[0]['note']}")
+    data = {"format_version": FORMAT_VERSION, "kind": "audit", "corpus": corpus.name}
+    data |= {name: getattr(config.input, name) for name in ("format", "max_length", "paragraphs")}
+    return Output(_audit_text(data, entries), data | {"results": entries})
+
+
+def _audit_text(data: dict[str, Any], entries: list[dict[str, Any]]) -> str:
+    from study.probes.shortcuts import SHORTCUTS
+
+    rows = [
+        [entry["construction"], entry["negatives"], f"{entry['pairs']:,}", f"{entry['false_share']:.1f}%"]
+        + [cell(entry["shortcuts"][name]) for name in SHORTCUTS]
+        for entry in entries
+        if "note" not in entry
+    ]
+    lines = [
+        f"Shortcuts on held-out {data['format']} rows of {data['corpus']}, at length {data['max_length']}: "
+        "accuracy, with 95% intervals over documents",
+        table(["construction", "negatives", "pairs", "false", *SHORTCUTS], rows),
+        *(f"No {e['construction']} {e['negatives']} pairs: {e['note']}" for e in entries if "note" in e),
+        "A pair head shows understanding only where it beats the best score of its row.",
+    ]
+    return "\n".join(lines)
+
+
+PROBE = Command(
+    "study probe google/bert_uncased_L-2_H-128_A-2 -n 300 --intervention shuffle-words",
+    _probe_arguments,
+    _probe,
+)
+RELEASED = Command("study released --set released.boundaries=100", _released_arguments, _released)
+AUDIT = Command(
+    "study audit --set input.construction=faithful --set input.format=sentence-pair", _audit_arguments, _audit
+)

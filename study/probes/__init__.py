@@ -1,1 +1,1 @@
-"""Held-out pair probes and the shortcut baselines that stand beside them."""
+"""Probes of a frozen encoder, and the shortcut baselines that stand beside them."""

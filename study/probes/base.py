@@ -20,6 +20,8 @@ __all__ = ["Measure", "Probe"]
 
 
 class Probe(registry.Component):
+    """A plugin writes `measure`. A probe with more to record than measures writes `run` instead."""
+
     def __init__(self, entry: registry.Entry, config: Config, corpus: Corpus) -> None:
         self.name, self.config, self.corpus = entry.name, config, corpus
         self.settings, self._entry = entry.settings(config.components), entry
@@ -38,9 +40,10 @@ class Probe(registry.Component):
         }
 
     def check(self) -> None:
-        """Raises a StudyError for bad input, before anything is trained."""
+        """Raise a StudyError for bad input, before anything is trained."""
 
     def run(self, model: "LoadedModel") -> StepResult:
+        """Score a model, for its record."""
         found = self.measure(model)
         if not (isinstance(found, dict) and found and all(isinstance(m, Measure) for m in found.values())):
             raise StudyError(f"{self._entry.path}: `measure` must return a dict of names to Measures.")

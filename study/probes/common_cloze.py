@@ -1,4 +1,4 @@
-"""The cloze loss on `probe.source`, which compares across corpora, tokenizers and lengths.
+"""The held-out MLM (cloze) loss on `probe.source`, which compares across corpora, tokenizers and lengths.
 
 One whole word of each row is hidden, and its pieces are scored from left to right. The loss is the words'
 bits over their bytes, so a tokenizer gains nothing by cutting a word into easier pieces.
@@ -39,14 +39,13 @@ class CommonCloze(Probe):
     def run(self, model: "LoadedModel") -> StepResult:
         from study.corpus.vocabulary import lower_cases
         from study.probes.word_scores import UNSCORED, CannotScore, Pieces, WordScorer
-        from study.training.evaluation import LEFT_ALONE
 
         text = common_text(self.corpus, self.config)
+        tokens = max(text.count_tokens(model.tokenizer), 1)
         details: dict[str, Any] = text.details() | {
             "model": model.name,
             "title": self.title,
-            "bytes_per_token": len(" ".join(text.sample).encode())
-            / max(text.count_tokens(model.tokenizer), 1),
+            "bytes_per_token": len(" ".join(text.sample).encode()) / tokens,
             "cased": not lower_cases(model.tokenizer),
         }
         try:
@@ -76,19 +75,18 @@ class CommonCloze(Probe):
             inside = (start <= first < stop for first in _word_starts(rows[number], pieces))
             hidden.append(Pieces(tuple(pieces.ids), tuple(0 if each else UNSCORED for each in inside)))
         size = np.mean(
-            [len(rows[number][start:stop].rstrip().encode()) for number, (start, stop) in targets.items()]
+            [len(rows[number][slice(*span)].rstrip().encode()) for number, span in targets.items()]
         )
+        bits = -scorer.log_probabilities(hidden) / math.log(2)
         measure = Measure(
-            -scorer.log_probabilities(hidden)
-            / math.log(2)
-            / size,  # so that the mean is all bits over all bytes
+            bits / size,  # so that the mean is all bits over all bytes
             documents[list(targets)],
             digest((rows[number], span) for number, span in targets.items()),
             unit=COMMON_CLOZE.unit,
             title=COMMON_CLOZE.title,
             higher_is_better=False,
             margin=EQUIVALENT_LOSSES,
-            basis=LEFT_ALONE * scorer.causal,
+            basis=scorer.basis,
         )
         return StepResult({COMMON_CLOZE.name: measure}, details)
 

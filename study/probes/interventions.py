@@ -41,12 +41,13 @@ def texts_of(split: Split, spans: np.ndarray) -> list[str]:
     return [" ".join(split.texts[first:stop]) for first, stop in sentences]
 
 
-def retokenized(split: Split, spans: np.ndarray, tokenizer: Tokenizer, limit: int) -> list[Segment]:
-    return segments_of(texts_of(split, spans), tokenizer, limit)
+def paired(ids: Sequence[np.ndarray], pairs: np.ndarray) -> list[PairIds]:
+    """The ids of each pair, from those of the segments that it numbers."""
+    return [(ids[a], ids[b]) for a, b in pairs.tolist()]
 
 
 def segments_of(texts: list[str], tokenizer: Tokenizer, limit: int) -> list[Segment]:
-    """Cut to `limit` of the model's tokens."""
+    """Tokenize texts, each cut to `limit` tokens, and note each token's word."""
     encodings = tokenizer.encode_batch(texts, add_special_tokens=False)
     return [
         _segment(text, encoding.ids[:limit], encoding.offsets[:limit])
@@ -63,12 +64,12 @@ def _segment(text: str, ids: list[int], offsets: list[tuple[int, int]]) -> Segme
 
 
 def shuffle_words(segments: Sequence[Segment], pairs: np.ndarray) -> list[PairIds]:
-    """Each word keeps its pieces together, and a segment reads the same in every pair that holds it."""
+    """Shuffle the words of each segment, with their pieces together and alike in every pair that holds it."""
     shuffled = []
     for number, segment in enumerate(segments):
         places = stream(0, "shuffle-words", number).random(len(segment.words))
         shuffled.append(segment.ids[np.argsort(places[segment.word_of], kind="stable")])
-    return [(shuffled[a], shuffled[b]) for a, b in pairs.tolist()]
+    return paired(shuffled, pairs)
 
 
 def function_words(split: Split) -> set[str]:
@@ -109,7 +110,7 @@ def _tokens_of(segment: Segment, words: set[str]) -> np.ndarray:
 def _topped_up(
     segment: Segment, shared: np.ndarray, content: set[str], count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """`count` tokens: the shared ones, then other content words at random, then any."""
+    """Choose `count` tokens to hide: the shared ones, then other content words at random, then any."""
     lots = rng.random(len(segment.words))[segment.word_of]
     order = np.lexsort((lots, ~_tokens_of(segment, content), ~shared))
     return np.argsort(order) < count

@@ -38,15 +38,16 @@ class Pairs:
 
     @cached_property
     def spans(self) -> np.ndarray:
-        """[pairs, A or B, start or stop]"""
+        """Token offsets: [pairs, A or B, start or stop]."""
         return np.stack([self.rows.starts, self.rows.stops], axis=1).reshape(-1, 2, 2)
 
     @cached_property
     def documents(self) -> np.ndarray:
-        """Where each A comes from."""
+        """The document that each A comes from."""
         return documents_at(self.split, self.spans[:, 0, 0])
 
     def measure(self, called_false: np.ndarray, corpus: Corpus) -> Measure:
+        """The accuracy of these calls, in percent."""
         return self.by_boundary(100 * (called_false == self.false), corpus, trivial=50.0)
 
     def by_boundary(self, of_pairs: np.ndarray, corpus: Corpus, **about: Any) -> Measure:
@@ -71,6 +72,7 @@ def negatives_stream(kind: str) -> np.random.Generator:
 
 
 def probe_pairs(split: Split, config: Config, kind: str, count: int) -> Pairs:
+    """A true and a false pair of one kind, at each of up to `count` boundaries."""
     paragraphs = config.probe.paragraphs
     settings = RowSettings(
         negatives=kind,
@@ -102,7 +104,7 @@ class ProbeSet:
 
 
 def probe_set(corpus: Corpus, config: Config, fitting_count: int) -> ProbeSet:
-    """Every kind of negative that is asked for and that both held-out splits allow."""
+    """The pairs of every kind of negative that is asked for and that both held-out splits allow."""
     found = ProbeSet({}, {}, [])
     counts = {"validation": fitting_count, "test": config.probe.boundaries}
     for kind in sorted(set(config.probe.negatives)):

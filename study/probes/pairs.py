@@ -1,6 +1,6 @@
 """The probe that every run gets: does B follow A, against each kind of negative?
 
-It scores the model's own pair head, if it has one, and a linear head refitted to its frozen states.
+It scores the model's pretraining head, if it has one, and a linear probe of its frozen states.
 """
 
 from typing import TYPE_CHECKING, Any

@@ -4,8 +4,9 @@ Each shortcut is a ridge regression on one cue, a sparse matrix with a row for e
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,12 +14,16 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from analysis.records import BEST_POSSIBLE, Measure
 from study import registry
+from study.config.pretraining import EVERY_BOUNDARY
+from study.config.rules import boundaries_for
 from study.config.schema import Config
-from study.corpus.best_possible import best_possible
+from study.corpus.planted import best_possible
 from study.corpus.store import Corpus, Split
 from study.errors import StudyError
+from study.formats.rows import Draw, make_format
 from study.probes.common_text import scored_on
-from study.probes.pair_sets import Pairs, probe_pairs, probe_set
+from study.probes.pair_sets import Pairs, negatives_stream, probe_pairs, probe_set, sample, true_then_false
+from study.probes.summary import score
 from study.records import StepResult
 from study.rng import scramble
 
@@ -32,7 +37,124 @@ TRAINING_DOCUMENTS = 50_000
 PENALTIES = (3000.0, 300.0, 30.0, 10.0, 3.0)
 
 
+def shortcuts(corpus: Corpus, config: Config) -> StepResult:
+    """Score the shortcuts on the probe's pairs."""
+    corpus, config = scored_on(corpus, config)
+    pairs = probe_set(corpus, config, VALIDATION_UNITS)
+    cues = Cues(corpus, config.input.max_length)
+    measures: dict[str, Measure] = {}
+    for kind, test in pairs.test.items():
+        if (best := best_possible(corpus, test.spans, test.false, kind)) is not None:
+            measures[f"{BEST_POSSIBLE}/{kind}"] = test.measure(best, corpus)
+        try:
+            train = probe_pairs(_training_documents(corpus, kind), config, kind, TRAINING_UNITS)
+        except StudyError as error:
+            pairs.notes.append(f"{kind} has no shortcuts, for want of training pairs. {error}")
+            continue
+        for name, calls in _shortcut_calls(cues, train, pairs.validation[kind], test).items():
+            measures[f"{name}/{kind}"] = test.measure(calls, corpus)
+    return StepResult(measures, {"notes": pairs.notes})
+
+
+def audit(
+    corpus: Corpus, config: Config, constructions: Sequence[str], kinds: Sequence[str], count: int
+) -> Iterator[dict[str, Any]]:
+    """Score the shortcuts on the very pairs that a format would train on.
+
+    There is one entry for each construction and kind: its scores, or a `note` on why it has none.
+    """
+    cues = Cues(corpus, config.input.max_length)
+    for construction in constructions:
+        for kind in kinds:
+            limit = boundaries_for([kind])
+            boundaries = config.input.boundaries if limit == EVERY_BOUNDARY else limit
+            settings = dataclasses.replace(
+                config.input, construction=construction, negatives=kind, boundaries=boundaries
+            )
+            entry = {"construction": construction, "negatives": kind}
+            try:
+                yield entry | _audited(corpus, cues, dataclasses.replace(config, input=settings), count)
+            except StudyError as error:
+                yield entry | {"note": str(error)}
+
+
+def _audited(corpus: Corpus, cues: "Cues", config: Config, count: int) -> dict[str, Any]:
+    test = _draw(corpus.split("test"), config, count)
+    validation = _draw(corpus.split("validation"), config, VALIDATION_UNITS)
+    train = _draw(_training_documents(corpus, config.input.negatives), config, TRAINING_UNITS)
+    return {
+        "pairs": len(test),
+        "false_share": round(100 * float(test.false.mean()), 2),
+        "shortcuts": {
+            name: score((100.0 * (calls == test.false)).tolist(), test.documents.tolist())
+            for name, calls in _shortcut_calls(cues, train, validation, test).items()
+        },
+    }
+
+
+def _draw(split: Split, config: Config, count: int) -> Pairs:
+    """Up to twice `count` pairs of the configured format."""
+    builder = make_format(config, split, 0)
+    if config.input.construction == "controlled":
+        units, false = true_then_false(sample(len(builder), count))
+    else:  # the papers' code chooses its own labels
+        units = sample(len(builder), 2 * count)
+        false = np.arange(len(units)) % 2 == 1
+    return Pairs(split, builder.rows(Draw(units, false, negatives_stream(config.input.negatives))))
+
+
+def _training_documents(corpus: Corpus, kind: str) -> Split:
+    """The first documents of the training split, which are a random sample of it."""
+    train, count = corpus.split("train"), TRAINING_DOCUMENTS
+    if registry.get(registry.NEGATIVE, kind).declared.depends_on_size:
+        count = max(len(corpus.split("test").document_starts), 100)
+    documents = train.document_starts[: count + 1]
+    sentences = train.sentence_starts[: documents[-1] + 1]
+    return dataclasses.replace(
+        train, tokens=train.tokens[: sentences[-1]], sentence_starts=sentences, document_starts=documents
+    )
+
+
+def _shortcut_calls(cues: "Cues", train: Pairs, validation: Pairs, test: Pairs) -> dict[str, np.ndarray]:
+    """For each shortcut, the test pairs that it calls false."""
+    # Overlap has few weights to fit, and a quarter of the pairs settles them.
+    fewer = dataclasses.replace(
+        train, rows=train.rows.select(np.arange(len(train)) % (len(train) // 2 or 1) % 4 == 0)
+    )
+    return {
+        "majority": np.full(len(test), train.false.mean() > 0.5),
+        "length": _calls(cues.lengths, train, validation, test),
+        "overlap": _calls(cues.overlap, fewer, validation, test),
+        "bag-of-words": _calls(cues.words, train, validation, test),
+        "openings": _calls(cues.openings, train, validation, test),
+    }
+
+
+def _calls(
+    cue: Callable[[Pairs], sparse.csr_array], train: Pairs, validation: Pairs, test: Pairs
+) -> np.ndarray:
+    """Fit a ridge regression, with the penalty that does best on validation, and call each test pair."""
+    inputs, held = cue(train), cue(validation)
+    centre, prior = inputs.mean(axis=0), float(2 * train.false.mean() - 1)
+    moment = inputs.T @ (2 * train.false - 1 - prior).astype(np.float32)
+
+    def predict(features: sparse.csr_array, weights: np.ndarray) -> np.ndarray:
+        return features @ weights - centre @ weights + prior
+
+    def gram_times(weights: np.ndarray, penalty: float) -> np.ndarray:
+        return inputs.T @ (inputs @ weights - centre @ weights) + penalty * weights
+
+    path = [np.zeros_like(moment)]
+    for penalty in PENALTIES:
+        operator = LinearOperator((len(moment),) * 2, partial(gram_times, penalty=penalty), dtype=np.float32)
+        path.append(cg(operator, moment, path[-1], rtol=1e-2, maxiter=50)[0])
+    best = min(path[1:], key=lambda each: np.square(predict(held, each) - (2 * validation.false - 1)).sum())
+    return predict(cue(test), best) > 0
+
+
 class Cues:
+    """What each shortcut sees of a set of pairs."""
+
     def __init__(self, corpus: Corpus, max_length: int) -> None:
         self.corpus, self.max_length = corpus, max_length
 
@@ -121,70 +243,3 @@ def _unit_rows(terms: sparse.csr_array, weights: np.ndarray) -> sparse.csr_array
 def _one_hot(columns: np.ndarray, width: int) -> sparse.csr_array:
     rows, count = columns.shape
     return _presence((columns + width * np.arange(count)).ravel(), count * np.arange(rows + 1), width * count)
-
-
-def shortcuts(corpus: Corpus, config: Config) -> StepResult:
-    corpus, config = scored_on(corpus, config)
-    pairs = probe_set(corpus, config, VALIDATION_UNITS)
-    cues = Cues(corpus, config.input.max_length)
-    measures: dict[str, Measure] = {}
-    for kind, test in pairs.test.items():
-        if (best := best_possible(corpus, test.spans, test.false, kind)) is not None:
-            measures[f"{BEST_POSSIBLE}/{kind}"] = test.measure(best, corpus)
-        try:
-            train = probe_pairs(training_documents(corpus, kind), config, kind, TRAINING_UNITS)
-        except StudyError as error:
-            pairs.notes.append(f"{kind} has no shortcuts, for want of training pairs. {error}")
-            continue
-        for name, calls in shortcut_calls(cues, train, pairs.validation[kind], test).items():
-            measures[f"{name}/{kind}"] = test.measure(calls, corpus)
-    return StepResult(measures, {"notes": pairs.notes})
-
-
-def training_documents(corpus: Corpus, kind: str) -> Split:
-    """The first documents of the training split, which are a random sample of it."""
-    train, count = corpus.split("train"), TRAINING_DOCUMENTS
-    if registry.get(registry.NEGATIVE, kind).declared.depends_on_size:
-        count = max(len(corpus.split("test").document_starts), 100)
-    documents = train.document_starts[: count + 1]
-    sentences = train.sentence_starts[: documents[-1] + 1]
-    return dataclasses.replace(
-        train, tokens=train.tokens[: sentences[-1]], sentence_starts=sentences, document_starts=documents
-    )
-
-
-def shortcut_calls(cues: Cues, train: Pairs, validation: Pairs, test: Pairs) -> dict[str, np.ndarray]:
-    """For each shortcut, the test pairs that it calls false."""
-    # Overlap has few weights to fit, and a quarter of the pairs settles them.
-    fewer = dataclasses.replace(
-        train, rows=train.rows.select(np.arange(len(train)) % (len(train) // 2 or 1) % 4 == 0)
-    )
-    return {
-        "majority": np.full(len(test), train.false.mean() > 0.5),
-        "length": _calls(cues.lengths, train, validation, test),
-        "overlap": _calls(cues.overlap, fewer, validation, test),
-        "bag-of-words": _calls(cues.words, train, validation, test),
-        "openings": _calls(cues.openings, train, validation, test),
-    }
-
-
-def _calls(
-    cue: Callable[[Pairs], sparse.csr_array], train: Pairs, validation: Pairs, test: Pairs
-) -> np.ndarray:
-    """Ridge regression on the training pairs, with the penalty that does best on the validation pairs."""
-    inputs, held = cue(train), cue(validation)
-    centre, prior = inputs.mean(axis=0), float(2 * train.false.mean() - 1)
-    moment = inputs.T @ (2 * train.false - 1 - prior).astype(np.float32)
-
-    def predict(features: sparse.csr_array, weights: np.ndarray) -> np.ndarray:
-        return features @ weights - centre @ weights + prior
-
-    def gram_times(weights: np.ndarray, penalty: float) -> np.ndarray:
-        return inputs.T @ (inputs @ weights - centre @ weights) + penalty * weights
-
-    path = [np.zeros_like(moment)]
-    for penalty in PENALTIES:
-        operator = LinearOperator((len(moment),) * 2, partial(gram_times, penalty=penalty), dtype=np.float32)
-        path.append(cg(operator, moment, path[-1], rtol=1e-2, maxiter=50)[0])
-    best = min(path[1:], key=lambda each: np.square(predict(held, each) - (2 * validation.false - 1)).sum())
-    return predict(cue(test), best) > 0

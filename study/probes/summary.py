@@ -15,6 +15,7 @@ Score = dict[str, Any]
 
 
 def score(scores: Sequence[float], clusters: Sequence[int]) -> Score:
+    """An accuracy with its interval."""
     found = estimate(np.array([scores], float), np.array(clusters))
     # One document says nothing of how documents differ.
     low, high = found.interval if found.clusters > 1 else (0.0, 100.0)
@@ -34,7 +35,7 @@ def columns() -> dict[str, str]:
 
 
 def scores_by_kind(record: Record | None, head: str, intervention: str = "") -> dict[str, Score] | None:
-    """None if the record has no such head."""
+    """One head's score on each kind of negative, or None if the record has no such head."""
     recorded = record.measures if record else {}
     measures = {
         name: recorded.get(f"{head}/{kind}/{intervention}".rstrip("/")) for kind, name in columns().items()
@@ -51,7 +52,7 @@ def heads(record: Record, intervention: str = "") -> dict[str, dict[str, Score] 
 
 
 def continuous_scores(record: Record) -> dict[str, dict[str, float]]:
-    """Empty for a record from before they were kept."""
+    """The mean margin and log-loss on each kind of negative, as far as the record has them."""
     found = {
         score: {
             name: round(record.measures[f"{score}/{kind}"].value, 4)

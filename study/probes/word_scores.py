@@ -6,8 +6,6 @@ its order, and causal LM sees only the left. The price is one row for each piece
 """
 
 import dataclasses
-import logging
-import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -27,13 +25,11 @@ from study.model.network import own_weights
 from study.model.packed import pack
 from study.model.stock import StockMaskedLM
 from study.objectives.base import Objective
-from study.probes.frozen import SECONDS_BETWEEN_NOTICES, TOKENS_AT_ONCE
-from study.training.evaluation import NO_TOKEN_HEAD
+from study.probes.pair_heads import TOKENS_AT_ONCE, with_progress
+from study.training.evaluation import LEFT_ALONE, NO_TOKEN_HEAD
 from study.training.trainer import pick_device
 
 UNSCORED = -1
-
-log = logging.getLogger(__name__)
 
 
 class Pieces(NamedTuple):
@@ -54,6 +50,9 @@ class WordScorer:
             entry = registry.get(registry.TOKEN, self._predictor.config.objective.token)
             self.causal, self.method = self._predictor.causal, entry.title
             self._in_one_row = self.causal and not entry.is_plugin  # a plugin may rely on [MASK] as well
+        self.basis = (
+            LEFT_ALONE if self.causal else ""
+        )  # a measure's: such scores compare only with their like
 
     @torch.no_grad()
     def log_probabilities(self, texts: Sequence[Pieces]) -> np.ndarray:
@@ -67,7 +66,8 @@ class WordScorer:
         unit = text_of if self._in_one_row else np.cumsum((np.diff(words, prepend=0) != 0) | _opens(text_of))
         targets = stops - lengths if self._in_one_row else np.flatnonzero(scored)
         ends, sums = np.searchsorted(unit, unit[targets], "right"), np.zeros(len(numbers))
-        for batch in self._batches(lengths[text_of[targets]] + 2):
+        sizes = lengths[text_of[targets]] + 2
+        for batch in with_progress(self._batches(sizes), sizes, "the words"):
             text, row = text_of[targets[batch]], np.arange(len(batch))
             rows = Rows(stops[text] - lengths[text], stops[text], row, np.zeros_like(row), row < 0)
             tokens, mask = assemble(rows, ids, self._model.special), self._model.special.mask
@@ -84,32 +84,23 @@ class WordScorer:
         return sums[[numbers[text] for text in texts]]
 
     def _batches(self, lengths: np.ndarray) -> Iterator[np.ndarray]:
-        """Rows of one length, so that none is padded."""
-        done, noticed = 0, time.monotonic()
+        """Batches whose rows have one length, so that none is padded."""
         for length in np.unique(lengths).tolist():
             rows, size = np.flatnonzero(lengths == length), TOKENS_AT_ONCE[self._device.type] // length or 1
-            for batch in np.split(rows, range(size, len(rows), size)):
-                if time.monotonic() - noticed > SECONDS_BETWEEN_NOTICES:
-                    log.info("Scored %.0f%% of the words.", 100 * done / lengths.sum())
-                    noticed = time.monotonic()
-                yield batch
-                done += length * len(batch)
+            yield from np.split(rows, range(size, len(rows), size))
 
     def _logits(self, examples: Examples, wanted: np.ndarray) -> Tensor:
-        """[wanted, vocabulary]"""
+        """The logits at the wanted tokens: [wanted, vocabulary]."""
         if isinstance(self._predictor, StockMaskedLM):
-            ids = examples.masked_ids.reshape(len(examples.tokens.lengths), -1)
+            rows = examples.masked_ids.reshape(len(examples.tokens.lengths), -1)
             places = examples.tokens.positions[wanted]
-            return self._predictor(*(torch.from_numpy(each).to(self._device) for each in (ids, places)))
+            return self._predictor(*(torch.from_numpy(each).to(self._device) for each in (rows, places)))
         packed = pack(examples, self._predictor.view(examples), self._model.special).to(self._device)
         kept = torch.from_numpy(wanted[examples.is_target]).to(self._device)
         if packed.extra:  # these may be listed by target, so all targets stay
             return self._predictor.token_logits(packed)[kept]
-        return self._predictor.token_logits(
-            dataclasses.replace(
-                packed, target_slots=packed.target_slots[kept], target_ids=packed.target_ids[kept]
-            )
-        )
+        slots, ids = packed.target_slots[kept], packed.target_ids[kept]
+        return self._predictor.token_logits(dataclasses.replace(packed, target_slots=slots, target_ids=ids))
 
 
 def _opens(groups: np.ndarray) -> np.ndarray:
@@ -117,6 +108,7 @@ def _opens(groups: np.ndarray) -> np.ndarray:
 
 
 def _predictor(model: LoadedModel, config: Config) -> Objective | StockMaskedLM:
+    """What gives the model's logits: its token objective, or a Hugging Face masked LM."""
     if model.network is None or model.network.token_head is None:
         if stock := model.masked_lm and model.masked_lm():
             return stock

@@ -53,6 +53,7 @@ class Task(Component, ABC):
     files: Mapping[str, Sequence[str]] = {}  # by split, the official names without their endings
     folders: Sequence[str] = ()  # other names for its folder under `finetune.data`
     official_sizes: Mapping[str, int] = {}
+    shares_name = False  # whether settings may define a task of the user's own under this built-in one's name
     split_names: Mapping[str, str] = {"train": "train", "dev": "dev"}
 
     def __init__(self, name: str, settings: TaskSettings) -> None:

@@ -1,29 +1,30 @@
 """From a task's name to the task, its sources, the recipe that it really gets, and its identity."""
 
 import dataclasses
+import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from study import registry
 from study.config.fields import spelling
 from study.config.finetune import UNSET, FinetuneSettings, RecipeSettings, TaskSettings
-from study.config.scales import TASK_RECIPES
 from study.config.schema import Config
 from study.errors import StudyError, suggestion
+from study.files.tables import TableRow
 from study.tasks.base import Task
 from study.tasks.classification import Classification
-from study.tasks.own import OwnClassification, OwnRegression, own_task
-from study.tasks.regression import Regression
+from study.tasks.regression import Regression, as_number
 from study.tasks.sources import Source, existing, find_named, source_digest, unusual_encodings
-from study.tasks.table import TableTask
+from study.tasks.table import ROLES, TableTask
 
 _LEAST = {"learning_rate": 1e-12, "batch_size": 1, "epochs": 1e-6, "max_length": 8, "stride": 1}
 _RECIPE_WIDTH = {"demo": 64, "small": 64, "base": 768}
-_COLUMNS = ("text_column", "pair_column", "label_column", "id_column", "group_column")
-# Any other name was free in version 1, so a workspace may hold runs of a task of its own under it.
-_FIRST_NAMES = ("sst2", "mnli", "squad1", "squad2", "squad2-resplit", "race", "rotten-tomatoes")
+_COLUMNS = [f"{role}_column" for role in ROLES]
+ROWS_SEEN = 10_000  # every plan looks, since the kind is part of the identity
+MOST_GRADES = 10  # as many as half stars give
+_PAIR = {"text": ("sentence1", "premise"), "pair": ("sentence2", "hypothesis")}
 
 log = logging.getLogger(__name__)
 
@@ -32,15 +33,14 @@ def get_task(config: Config, name: str, gold: Path | None = None) -> Task:
     """A built-in task, a plugin, or one that exists only as settings and a training file, or else `gold`."""
     name = task_name(config, name)
     entry, settings = registry.entries(registry.TASK).get(name), config.tasks.get(name, TaskSettings())
-    if entry is None or (_is_later(entry) and _defines_a_task(settings)):
-        task: Task = own_task(name, settings, gold)
+    if entry is None or _is_displaced(config, name):
+        task: Task = _own_task(name, settings, gold)
         if entry and issubclass(entry.load(), Regression) == isinstance(task, Regression):
             task.set_metrics = entry.load().set_metrics
         return task
     task = entry.load()(name, entry.settings(config.components, settings))
-    if not isinstance(
-        task, {"classification": Classification, "regression": Regression}.get(settings.kind, Task)
-    ):
+    kinds = {"classification": Classification, "regression": Regression}
+    if not isinstance(task, kinds.get(settings.kind, Task)):
         raise StudyError(
             f"tasks.{name}.kind: {task.title} is no {settings.kind} task, and only the kind of a task that "
             "settings alone define can be chosen."
@@ -48,44 +48,47 @@ def get_task(config: Config, name: str, gold: Path | None = None) -> Task:
     return task
 
 
-def _defines_a_task(settings: TaskSettings) -> bool:
-    """A file with the names of its columns stays the user's own task, although its name is now ours too."""
+def _shares_name(name: str) -> bool:
+    """Whether this is a built-in task whose name a user's own may take."""
+    entry = registry.built_in(registry.TASK).get(name)
+    return entry is not None and entry.load().shares_name
+
+
+def _is_displaced(config: Config, name: str) -> bool:
+    """Whether a file and its columns' names define a user's own task in a built-in one's place."""
+    settings = config.tasks.get(name, TaskSettings())
     columns = (settings.text_column, settings.pair_column, settings.label_column)
-    return bool(settings.train) and any(column and not column.isdecimal() for column in columns)
-
-
-def _is_later(entry: registry.Entry | None) -> bool:
-    return entry is not None and not entry.is_plugin and entry.name not in _FIRST_NAMES
-
-
-def _is_later_built_in(config: Config, name: str) -> bool:
-    entry, settings = registry.entries(registry.TASK).get(name), config.tasks.get(name, TaskSettings())
-    return _is_later(entry) and not _defines_a_task(settings)
+    return (
+        bool(settings.train) and any(each and not each.isdecimal() for each in columns) and _shares_name(name)
+    )
 
 
 def warn_of_ignored(task: Task, sources: Sequence[Source | None]) -> None:
-    """Of a built-in task that settings displace, and of settings that it has no use for."""
-    if isinstance(task, OwnClassification | OwnRegression) and task.name in registry.built_in(registry.TASK):
+    """Say so if settings displace a built-in task, or if the task has no use for one of them."""
+    entry = registry.entries(registry.TASK).get(task.name)
+    if entry and entry.is_plugin:  # which may read any setting
+        return
+    if entry and isinstance(task, OwnClassification | OwnRegression):
         log.info(
             f"tasks.{task.name} names a file and its columns, so it is a task of your own, whose headline "
             f"metric is {task.primary}. For the built-in task, leave the columns unset."
         )
-    if type(task).__module__.startswith("study.tasks."):  # a plugin may read any
-        ignored = [*_COLUMNS] * (not isinstance(task, TableTask))
-        ignored += ["labels"] * (not isinstance(task, Classification))
-        ignored += ["encoding"] * (not any(isinstance(source, Path) for source in sources))
-        for key in ignored:
-            if getattr(task.settings, key):
-                log.warning(f"tasks.{task.name}.{key} does not apply to this task, so it changes nothing.")
+    applies = dict.fromkeys(_COLUMNS, isinstance(task, TableTask)) | {
+        "labels": isinstance(task, Classification),
+        "encoding": any(isinstance(source, Path) for source in sources),
+    }
+    for key in applies:
+        if getattr(task.settings, key) and not applies[key]:
+            log.warning(f"tasks.{task.name}.{key} does not apply to this task, so it changes nothing.")
 
 
 def task_name(config: Config, given: str) -> str:
-    """`SST-2` and `rotten_tomatoes` as the settings spell them."""
+    """The task's name as the settings spell it, from one such as `SST-2` or `rotten_tomatoes`."""
     known: dict[str, str] = {}
     entries = registry.entries(registry.TASK)
     for name in [*entries, *config.tasks]:
         if (usual := known.setdefault(_squeezed(name), name)) != name:
-            if not (_is_later(entries.get(usual)) and (name in entries or config.tasks[name].train)):
+            if not (_shares_name(usual) and (name in entries or config.tasks[name].train)):
                 raise StudyError(f"tasks.{name}: write this task's name as '{usual}'.")
             known[_squeezed(name)] = name
     if given in entries:
@@ -103,7 +106,7 @@ def _squeezed(name: str) -> str:
 
 
 def locate(config: Config, task: Task, split: str) -> Source | None:
-    """The task's own setting, else its file under `finetune.data`, else its default."""
+    """Where a split comes from: its own setting, else `finetune.data`, else the task's default."""
     setting = f"tasks.{task.name}.{split}"
     if given := getattr(task.settings, split):
         return existing(given, setting)
@@ -128,10 +131,8 @@ def _in_data_folder(given: str, task: Task, split: str) -> Source:
 
 
 def recipe_for(config: Config, name: str) -> FinetuneSettings:
-    """`config.finetune` with nothing left unset."""
-    recipes = TASK_RECIPES[config.scale]
-    ours = name in _FIRST_NAMES or _is_later_built_in(config, name)
-    values = recipes["*"] | (recipes.get(name, {}) if ours else {})
+    """The task's recipe: `config.finetune` with nothing left unset."""
+    values = config.recipes["*"] | ({} if _is_displaced(config, name) else config.recipes.get(name, {}))
     values["max_length"] = min(values["max_length"], config.input.max_length)
     layers = {"finetune": config.finetune, f"tasks.{name}": config.tasks.get(name, TaskSettings())}
     for field in dataclasses.fields(RecipeSettings):
@@ -147,6 +148,7 @@ def recipe_for(config: Config, name: str) -> FinetuneSettings:
 
 
 def check_length(name: str, length: int, positions: int | None) -> None:
+    """Refuse rows that are longer than an encoder's learned positions."""
     if positions is not None and length > positions:
         raise StudyError(
             f"{name}: rows of {length} tokens run past the encoder's {positions} learned positions. "
@@ -170,7 +172,7 @@ def fit_to_encoder(config: Config, name: str, width: int, trained_length: int) -
 
 
 def task_settings(config: Config, name: str) -> dict[str, Any]:
-    """The recipe in force under `finetune.`, and the data under `task.`. None does not apply."""
+    """A fine-tuning's identity: its recipe under `finetune.`, its data under `task.`. None is unused."""
     task = get_task(config, name)
     recipe = recipe_for(config, task.name)
     if config.model.shape == "classic" and not config.model.init:
@@ -188,9 +190,79 @@ def task_settings(config: Config, name: str) -> dict[str, Any]:
         values[f"task.{split}_digest"] = None if source is None else source_digest(source)
     values |= {f"task.{column}": getattr(task.settings, column) or None for column in _COLUMNS}
     values["task.labels"] = list(task.settings.labels) or None
-    # These three are None wherever version 1 did the same with the same files.
     values["task.encoding"] = ", ".join(sorted(encodings)) or None
     values["task.kind"] = "regression" if isinstance(task, Regression) else None
-    values["task.built_in"] = _is_later_built_in(config, task.name) or None
+    values["task.built_in"] = (_shares_name(task.name) and not _is_displaced(config, task.name)) or None
     entry = registry.entries(registry.TASK).get(task.name)
     return values | (entry.values(config.components) if entry else {})
+
+
+# A task that settings alone define
+
+
+class OwnClassification(Classification):
+    def survey_labels(self, rows: Sequence[TableRow], source: Source) -> None:
+        numbers = set(_numbers(rows))
+        if not self.labels and self.settings.kind == "auto" and len(numbers) > 2:
+            log.warning(
+                f"{source}: its {len(numbers):,} labels, from {min(numbers):g} to {max(numbers):g}, are "
+                f"taken for classes. Set tasks.{self.name}.kind to regression if they are scores, or to "
+                "classification if they are not."
+            )
+        super().survey_labels(rows, source)
+
+
+class OwnRegression(Regression):
+    _said = False
+
+    def survey_labels(self, rows: Sequence[TableRow], source: Source) -> None:
+        if self.settings.kind == "auto" and not self._said:
+            self._said = True
+            log.info(
+                f"{self.name}: its labels are many different fractions, so it is regression. "
+                f"If they name classes, set tasks.{self.name}.kind=classification."
+            )
+        super().survey_labels(rows, source)
+
+
+def _own_task(name: str, settings: TaskSettings, gold: Path | None = None) -> TableTask:
+    """Make a task from settings. Its file says whether it has pairs, and classes or scores."""
+    if settings.labels and settings.kind == "regression":
+        raise StudyError(f"tasks.{name}.labels lists classes, but tasks.{name}.kind is regression. Drop one.")
+    path = Path(settings.train).expanduser() if settings.train else gold
+    columns, scored = (
+        _look(name, settings, path, source_digest(path)) if path and path.exists() else ({}, False)
+    )
+    regression = settings.kind == "regression" or (settings.kind == "auto" and scored and not settings.labels)
+    task = (OwnRegression if regression else OwnClassification)(name, settings)
+    task.columns = columns or task.columns
+    return task
+
+
+@functools.cache
+def _look(
+    name: str, settings: TaskSettings, path: Path, digest: str
+) -> tuple[Mapping[str, Sequence[str]], bool]:
+    """The columns that the file has, and whether its labels are clearly scores."""
+    task = Classification(name, settings)
+    if not (settings.text_column or settings.pair_column or _first_rows(task, path, 1)):
+        single, task.columns = task.columns, {**task.columns, **_PAIR}
+        if not _first_rows(task, path, 1):
+            return single, False
+    rows = _first_rows(task, path, ROWS_SEEN)
+    numbers = set(_numbers(rows))
+    many = len(numbers) > min(MOST_GRADES, len(rows) / 2)
+    return task.columns, many and not all(number.is_integer() for number in numbers)
+
+
+def _first_rows(task: TableTask, path: Path, limit: int) -> list[TableRow]:
+    try:
+        return task.first_rows(path, limit)
+    except StudyError:  # it is raised again when the whole file is read
+        return []
+
+
+def _numbers(rows: Sequence[TableRow]) -> list[float]:
+    """The labels, if nearly all are numbers: a stray `n/a` must not turn scores into classes."""
+    found = [number for _, values in rows if (number := as_number(values["label"])) is not None]
+    return found if len(found) >= 0.8 * len(rows) else []

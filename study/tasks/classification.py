@@ -9,20 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 from study.config.finetune import FinetuneSettings, TaskSettings
 from study.errors import StudyError, suggestion
+from study.files.tables import TableRow
 from study.tasks.base import Example, Guess
 from study.tasks.rows import Item, Row
-from study.tasks.sources import PlacedValues, Source
+from study.tasks.sources import Source
 from study.tasks.table import TableTask
 
 if TYPE_CHECKING:
     from study.tasks.heads import Head
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 MAX_LABELS = 10_000
 
 
 def plain_label(given: Any) -> str:
-    """`Positive ` is `positive`, and a spreadsheet's `1.0`, `1,0` or `1E+00` is `1`."""
+    """Normalise a label: `Positive ` is `positive`, and a spreadsheet's `1.0`, `1,0` or `1E+00` is `1`."""
     words = unicodedata.normalize("NFKC", str(given)).lower().split()
     return re.sub(r"^(-?\d+)(?:[.,]0{1,2})?(?:e\+00)?$", r"\1", " ".join(words))
 
@@ -35,10 +36,11 @@ class Classification(TableTask):
         super().__init__(name, settings)
         self.labels = list(dict.fromkeys(map(plain_label, settings.labels))) or self.labels
 
-    def survey_labels(self, rows: Sequence[PlacedValues], source: Source) -> None:
+    def survey_labels(self, rows: Sequence[TableRow], source: Source) -> None:
         self.labels = self.labels or self._labels_found(rows, source)
 
-    def _labels_found(self, rows: Sequence[PlacedValues], source: Source) -> list[str]:
+    def _labels_found(self, rows: Sequence[TableRow], source: Source) -> list[str]:
+        """The labels of a file, with a warning for those that occur once."""
         counts = Counter(plain_label(values["label"]) for _, values in rows)
         if len(counts) > MAX_LABELS:
             raise StudyError(
@@ -51,7 +53,7 @@ class Classification(TableTask):
                 f"Give the columns by their names or, if it is no header, list tasks.{self.name}.labels."
             )
         for place, values in lone[:3]:
-            logger.warning(
+            log.warning(
                 f"{place}: the label {values['label']!r} occurs only here. If it is a slip, mend it; "
                 f"tasks.{self.name}.labels makes such slips errors."
             )
@@ -61,7 +63,7 @@ class Classification(TableTask):
         label = plain_label(given)
         label = label if label in self.labels else self.aliases.get(label, label)
         if label not in self.labels:
-            known = ", ".join(self.labels[:20]) + " ..." * (len(self.labels) > 20)
+            known = ", ".join(self.labels if len(self.labels) <= 20 else [*self.labels[:20], "..."])
             raise StudyError(
                 f"{place}: {given!r:.60} is not a label of {self.name}, which has {known}."
                 f"{suggestion(label, self.labels)}"

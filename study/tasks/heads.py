@@ -22,6 +22,7 @@ class TaskBatch(NamedTuple):
 
 
 def collate(items: Sequence[Item], pad: int, device: torch.device) -> TaskBatch:
+    """Pad the items' rows into one batch."""
     rows = [row for item in items for row in item.rows]
     lengths = np.array([len(row.ids) for row in rows])
     positions = np.arange(lengths.max())
@@ -39,7 +40,7 @@ def item_lengths(items: Sequence[Item]) -> np.ndarray:
 
 
 def shuffled_batches(items: Sequence[Item], size: int, random: np.random.Generator) -> Iterator[list[Item]]:
-    """Epoch after epoch. Sorting by length within pools leaves little padding, yet changes the batches."""
+    """Yield batches, epoch after epoch. Sorting by length within shuffled pools leaves little padding."""
     lengths, pool_size = item_lengths(items), size * _BATCHES_IN_A_POOL
     while True:
         order = random.permutation(len(items))
@@ -53,6 +54,7 @@ class Head(nn.Module):
     """`forward(states, mask)` gives the logits of each item, with the classes on axis 1."""
 
     untrained_loss = 0.0  # if known, it stands in for a first step that is lucky, in judging divergence
+    predicts_classes = True  # whether a softmax of its logits means anything, as a log-loss needs
 
     def loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         return functional.cross_entropy(logits.float(), targets[:, 0])
@@ -83,6 +85,7 @@ class RegressionHead(PooledHead):
     """One output, trained by squared error on targets with a variance of 1."""
 
     untrained_loss = 1.0
+    predicts_classes = False
 
     def loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         return functional.mse_loss(logits.float(), targets)
@@ -114,7 +117,7 @@ class TaskModel(nn.Module):
 
 @torch.no_grad()
 def predict(model: nn.Module, items: Sequence[Item], pad: int, batch_size: int) -> list[Any]:
-    """The logits of each item, as an array. `model` takes a Batch."""
+    """The logits of each item, as an array. `model` takes a `TaskBatch`."""
     was_training, device = model.training, next(model.parameters()).device
     model.eval()
     logits: list[Any] = [None] * len(items)
@@ -128,10 +131,12 @@ def predict(model: nn.Module, items: Sequence[Item], pad: int, batch_size: int) 
 
 
 def log_losses(head: Head, items: Sequence[Item], logits: Sequence[Any], examples: int) -> list[float] | None:
-    """Each example's cross-entropy in nats. None unless it is one item, trained as a choice of classes."""
-    if getattr(head.loss, "__func__", None) is not Head.loss or len(items) != examples:
+    """Each example's cross-entropy in nats. None unless it is one item, whose target is a class."""
+    if not head.predicts_classes or len(items) != examples:
         return None
-    chosen = [(row.astype(float), int(item.target[0])) for item, row in zip(items, logits, strict=True)]
-    if not all(row.ndim == 1 and 0 <= target < len(row) for row, target in chosen):
-        return None
-    return [float(np.logaddexp.reduce(row) - row[target]) for row, target in chosen]
+    losses = []
+    for item, row in zip(items, logits, strict=True):
+        if row.ndim != 1 or len(row) < 2 or len(item.target) != 1 or item.target[0] not in range(len(row)):
+            return None
+        losses.append(float(np.logaddexp.reduce(row.astype(float)) - float(row[int(item.target[0])])))
+    return losses

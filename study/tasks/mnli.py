@@ -4,16 +4,18 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from study.files.tables import TableRow
 from study.tasks.classification import Classification, plain_label
-from study.tasks.glue import Glue, on_the_hub
-from study.tasks.sources import PlacedValues, Source
+from study.tasks.sources import Source
+from study.tasks.table import Glue, on_the_hub
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 class Mnli(Glue, Classification):
     title = "MNLI-m"
     place = 2
+    shares_name = False
     labels = ("entailment", "neutral", "contradiction")  # the Hub's order
     columns = {
         "text": ("sentence1", "premise"),
@@ -26,18 +28,18 @@ class Mnli(Glue, Classification):
     split_names = {"train": "train", "dev": "dev-matched"}
 
     def by_role(self, values: Mapping[str, Any], place: str) -> dict[str, str]:
-        """Only the Hub's columns may number the labels: BERT's code numbers them in another order."""
+        """Name a numbered label, but only in the Hub's columns: BERT's code numbers them in another order."""
         found = super().by_role(values, place)
         label = plain_label(found["label"])
         if "premise" in values and label in ("0", "1", "2"):
             found["label"] = Mnli.labels[int(label)]
         return found
 
-    def rows(self, source: Source) -> list[PlacedValues]:
+    def rows(self, source: Source) -> list[TableRow]:
         rows = super().rows(source)
-        agreed = [(place, values) for place, values in rows if values["label"] != "-"]
+        agreed = [row for row in rows if row.values["label"] != "-"]
         if len(agreed) < len(rows):
-            logger.info(
+            log.info(
                 f"{source}: left out {len(rows) - len(agreed):,} pairs without a gold label, as GLUE does."
             )
         return agreed

@@ -1,7 +1,7 @@
 """QNLI: does a sentence hold the answer to a question?"""
 
 from study.tasks.classification import Classification
-from study.tasks.glue import Glue, on_the_hub
+from study.tasks.table import Glue, on_the_hub
 
 
 class Qnli(Glue, Classification):

@@ -2,7 +2,7 @@
 
 from analysis.stats.set_metrics import F1
 from study.tasks.classification import Classification
-from study.tasks.glue import Glue, on_the_hub
+from study.tasks.table import Glue, on_the_hub
 
 
 class Qqp(Glue, Classification):

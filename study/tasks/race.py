@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from study.config.finetune import FinetuneSettings
 from study.errors import StudyError
+from study.files.tables import TableRow, read_json_file
 from study.files.text import plain_suffix
 from study.tasks.base import Example, Guess, Task, fingerprint
 from study.tasks.rows import Item, Layout
-from study.tasks.sources import HubSplit, PlacedValues, Source, field, parts_of, read_json, records
+from study.tasks.sources import HubSplit, Source, field, parts_of, records
 
 if TYPE_CHECKING:
     from study.tasks.heads import Head
@@ -38,7 +39,7 @@ class Race(Task):
     official_sizes = {"train": 87_866, "dev": 4887}
 
     def read(self, source: Source, split: str) -> list[Example]:
-        """An example's id is its passage's and its number there, from 0: `high63.txt-0`."""
+        """Read a split. An example's id is its passage's and its number there, from 0: `high63.txt-0`."""
         examples = []
         asked: Counter[str] = Counter()
         for place, values in _records(source, self.settings.encoding):
@@ -46,12 +47,8 @@ class Race(Task):
             passage = fingerprint(article)
             name = str(values.get("id") or values.get("example_id") or passage)
             for where, question, options, answer in _questions(values, place):
-                texts = (article, question, *options)
-                examples.append(
-                    Example(
-                        f"{name}-{asked[name]}", where, texts, (self.parse_answer(answer, where),), passage
-                    )
-                )
+                texts, letter = (article, question, *options), self.parse_answer(answer, where)
+                examples.append(Example(f"{name}-{asked[name]}", where, texts, (letter,), passage))
                 asked[name] += 1
         return examples
 
@@ -88,17 +85,17 @@ class Race(Task):
         return [Guess(LETTERS[int(row.argmax())]) for row in logits]
 
 
-def _records(source: Source, encoding: str) -> Iterator[PlacedValues]:
-    """The official release has one JSON object in each .txt file."""
+def _records(source: Source, encoding: str) -> Iterator[TableRow]:
+    """The rows of tables, or the one JSON object that each .txt file of the official release holds."""
     for part in parts_of(source):
         if isinstance(part, Path) and plain_suffix(part) == ".txt":
-            yield str(part), read_json(part, encoding)
+            yield TableRow(str(part), read_json_file(part, encoding))
         else:
             yield from records(part, [["article"], ["options"]], _OTHER_COLUMNS, encoding=encoding)
 
 
 def _questions(values: Mapping[str, Any], place: str) -> Iterator[tuple[str, str, list[str], Any]]:
-    """The Hub has a row for each question; the official layout has lists."""
+    """Each question's place, text, options and answer. The Hub has a row for each, and the release lists."""
     if "question" in values:
         asked = [(place, values["question"], values.get("options"), values.get("answer"))]
     else:

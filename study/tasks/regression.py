@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 from analysis.stats.set_metrics import PEARSON, SPEARMAN
 from study.config.finetune import FinetuneSettings
 from study.errors import StudyError
+from study.files.tables import TableRow
 from study.tasks.base import Example, Guess
 from study.tasks.rows import Item, Row
-from study.tasks.sources import PlacedValues, Source
+from study.tasks.sources import Source
 from study.tasks.table import TableTask
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def as_number(given: Any) -> float | None:
 
 
 def _check_marks(labels: Sequence[tuple[str, str]]) -> None:
-    """`1,234` and `1.234` are read as fractions, unless the other labels leave that in doubt."""
+    """Refuse a label such as `1,234` if the others leave in doubt that it is a fraction."""
     others = [label for _, label in labels if not _EITHER.fullmatch(label)]
     endings = (re.search(r"([.,])\d+$", label) for label in others)
     decimal = {found[1] for found in endings if found and found.string.count(found[1]) == 1}
@@ -61,7 +62,7 @@ class Regression(TableTask):
     label_range = (-math.inf, math.inf)
     _mean, _deviation = 0.0, 1.0  # of the training labels: the head learns them standardised
 
-    def survey_labels(self, rows: Sequence[PlacedValues], source: Source) -> None:
+    def survey_labels(self, rows: Sequence[TableRow], source: Source) -> None:
         labels = [(place, values["label"]) for place, values in rows]
         numbers = [float(self.parse_answer(label, place)) for place, label in labels]
         _check_marks(labels)

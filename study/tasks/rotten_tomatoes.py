@@ -1,8 +1,9 @@
 """The demo's sentiment task: Pang and Lee's sentences from Rotten Tomatoes. It is not SST-2."""
 
-from study.corpus.sources import csv_path, rotten_tomatoes
+from study.corpus.sources import csv_path, movie_reviews
+from study.files.tables import TableRow
 from study.tasks.classification import Classification
-from study.tasks.sources import PlacedValues, Source
+from study.tasks.sources import Source
 
 
 class RottenTomatoes(Classification):
@@ -14,12 +15,12 @@ class RottenTomatoes(Classification):
     def default_source(self, split: str) -> Source | None:
         return csv_path() if split == "train" else None
 
-    def rows(self, source: Source) -> list[PlacedValues]:
+    def rows(self, source: Source) -> list[TableRow]:
         if source != csv_path():
             return super().rows(source)
         return [
-            (f"{self.title}, sentence {number}", {"text": text, "label": str(label)})
-            for number, (text, label) in enumerate(rotten_tomatoes(), 1)
+            TableRow(f"{self.title}, sentence {number}", row.values)
+            for number, row in enumerate(movie_reviews("rotten_tomatoes"), 1)
         ]
 
 

@@ -23,6 +23,8 @@ class Item:
 
 @dataclass(frozen=True)
 class Layout:
+    """Turns texts into rows for one model and recipe."""
+
     tokenizer: Any  # a tokenizers.Tokenizer that neither pads nor truncates
     cls: int
     sep: int
@@ -41,7 +43,7 @@ class Layout:
         return Row(ids, len(ids))
 
     def pair(self, first: Sequence[int], second: Sequence[int]) -> Row:
-        """A pair that is too long loses tokens from the end of its longer part; the second's on a tie."""
+        """Join two texts. Too long a pair loses the end of its longer part, or of the second on a tie."""
         room = self.max_length - 3
         second = second[: max(room // 2, room - len(first))]
         first = first[: room - len(second)]

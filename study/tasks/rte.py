@@ -1,7 +1,7 @@
 """RTE: does a passage entail a sentence?"""
 
 from study.tasks.classification import Classification
-from study.tasks.glue import Glue, on_the_hub
+from study.tasks.table import Glue, on_the_hub
 
 
 class Rte(Glue, Classification):

@@ -14,12 +14,12 @@ import numpy as np
 from analysis.records import Measure
 from analysis.stats.set_metrics import Column
 from study.errors import StudyError
+from study.files.tables import read_json_file
 from study.records import digest
 from study.tasks.base import Example, Guess, Task
-from study.tasks.sources import read_json
 from study.tasks.splits import TaskSplit
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 _CONSTANTS_TRIED = 10
 LOG_LOSS = "log-loss"
 
@@ -27,6 +27,7 @@ MetricScores = dict[str, dict[int, float]]  # by metric, then by the index of ea
 
 
 def score_answers(task: Task, examples: Sequence[Example], answers: Sequence[str]) -> MetricScores:
+    """Every metric's score for each example."""
     whole = {
         name: dict(enumerate(metric.by_example(*_columns(task, examples, answers)).tolist()))
         for name, metric in task.set_metrics.items()
@@ -35,6 +36,7 @@ def score_answers(task: Task, examples: Sequence[Example], answers: Sequence[str
 
 
 def primary_score(task: Task, examples: Sequence[Example], answers: Sequence[str]) -> float:
+    """The headline metric of these answers."""
     if metric := task.set_metrics.get(task.primary):
         return _finite(metric.of(*_columns(task, examples, answers)), task, task.primary)
     scores = _score_each(task, examples, answers)
@@ -67,6 +69,7 @@ def _finite(score: Any, task: Task, metric: str) -> float:
 
 
 def answers_at(guesses: Sequence[Guess], threshold: float | None) -> list[str]:
+    """The answers, of which those with more doubt than the threshold abstain."""
     return ["" if threshold is not None and guess.doubt > threshold else guess.answer for guess in guesses]
 
 
@@ -134,7 +137,7 @@ def _described(task: Task, metric: str) -> dict[str, Any]:
 
 def read_predictions(path: Path, task: Task, examples: Sequence[Example]) -> list[str]:
     """The answer to each example, from a JSON object of id to answer. A missing one is an error."""
-    given = read_json(path, task.settings.encoding)
+    given = read_json_file(path, task.settings.encoding)
     if not isinstance(given, Mapping):
         raise StudyError(
             f'{path}: must be one JSON object of id to answer, such as {{"{examples[0].id}": "..."}}.'
@@ -145,7 +148,7 @@ def read_predictions(path: Path, task: Task, examples: Sequence[Example]) -> lis
             f"{len(missing):,} of {len(examples):,} are missing."
         )
     if len(given) > len(examples):
-        logger.warning(
+        log.warning(
             f"{path}: {len(given) - len(examples):,} predictions are for no example, and do not count."
         )
     return [task.parse_answer(given[example.id], f"{path}, id '{example.id}'") for example in examples]

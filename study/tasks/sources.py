@@ -3,14 +3,15 @@
 import codecs
 import contextlib
 import functools
-import json
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from study.corpus.sources import loading
 from study.errors import StudyError
-from study.files.tables import MissingColumn, match_columns, read_rows, table_format, unique_keys
-from study.files.text import encoding_of, file_digest, plain_suffix, read_text, visible_files
+from study.files.tables import MissingColumn, TableRow, match_columns, numbered_rows, read_rows, table_format
+from study.files.text import encoding_of, file_digest, plain_suffix, visible_files
 
 
 class HubSplit(NamedTuple):
@@ -23,10 +24,10 @@ class HubSplit(NamedTuple):
 
 
 Source = Path | HubSplit
-PlacedValues = tuple[str, Mapping[str, Any]]  # the file and row, and the values
 
 
 def existing(given: str, setting: str) -> Path:
+    """The path that a setting gives, which must exist."""
     path = Path(given).expanduser()
     if not path.exists():
         raise StudyError(f"{setting}: {path} does not exist.")
@@ -43,6 +44,7 @@ def find_named(folder: Path, names: Sequence[str]) -> Path | None:
 
 
 def parts_of(source: Source) -> Sequence[Source]:
+    """The files of a folder, or else the source itself."""
     return visible_files(source) if isinstance(source, Path) and source.is_dir() else [source]
 
 
@@ -59,7 +61,7 @@ def _cached_digest(path: Path, modified: int, size: int) -> str:
 
 
 def unusual_encodings(source: Source, given: str) -> frozenset[str]:
-    """Those of its files that are not UTF, ASCII or Windows-1252, which alone version 1 read rightly."""
+    """The encodings of a source's files, apart from UTF, ASCII and Windows-1252."""
     if isinstance(source, HubSplit):
         return frozenset()
     return _cached_encodings(source, source_digest(source), given)
@@ -72,6 +74,8 @@ def _cached_encodings(source: Path, digest: str, given: str) -> frozenset[str]:
         with contextlib.suppress(StudyError):  # a plugin may read what is not text; our readers refuse it
             if table_format(path, given) != "parquet":
                 found.add(codecs.lookup(encoding_of(path, given)).name)
+    if not given:
+        found -= {"iso8859-1", "iso8859-15"}  # what chardet calls some Windows-1252 text
     return frozenset(name for name in found if not name.startswith(("utf-", "ascii", "cp1252")))
 
 
@@ -82,7 +86,7 @@ def records(
     *,
     quoting: bool = True,
     encoding: str = "",
-) -> Iterator[PlacedValues]:
+) -> Iterator[TableRow]:
     """Each row of a split. A required column is given as the names that it may have, the usual one first.
 
     A last name that is a number says where the column stands in a file without a header.
@@ -91,9 +95,7 @@ def records(
         try:
             yield from _rows(part, [names[0] for names in required], optional, quoting, encoding)
         except MissingColumn as error:
-            present = match_columns(
-                str(part), error.found, (), [name for names in required for name in names]
-            )
+            present = match_columns(str(part), error.found, (), list(itertools.chain(*required)))
             chosen = [next((name for name in names if name in present), names[0]) for names in required]
             if not present and all(names[-1].isdecimal() for names in required):
                 chosen = [names[-1] for names in required]
@@ -104,42 +106,16 @@ def records(
 
 def _rows(
     part: Source, required: Sequence[str], optional: Sequence[str], quoting: bool, encoding: str
-) -> Iterator[PlacedValues]:
+) -> Iterator[TableRow]:
     if isinstance(part, Path):
         quoting = quoting or plain_suffix(part) == ".csv"
-        rows = read_rows(part, required, optional, quoting=quoting, encoding=encoding)
-        yield from ((row.place, row.values) for row in rows)
-        return
-    table = _load_dataset(part)
-    found = table.column_names
-    positions = match_columns(str(part), found, required, optional)
-    for number, row in enumerate(table, 1):
-        yield f"{part}, row {number}", {name: row[found[index]] for name, index in positions.items()}
-
-
-def _load_dataset(source: HubSplit) -> Any:
+        return read_rows(part, required, optional, quoting=quoting, encoding=encoding)
     import datasets
 
-    try:
-        return datasets.load_dataset(source.repository, source.subset, split=source.split)
-    except Exception as error:  # datasets, pyarrow and the Hub's client each have errors of their own
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise StudyError(
-            f"{source}: cannot be loaded ({cause}). "
-            "Without the Hub, set finetune.data, or tasks.NAME.train and tasks.NAME.dev."
-        ) from error
-
-
-def read_json(path: Path, encoding: str = "") -> Any:
-    """The one JSON value that a file holds."""
-    try:
-        return json.loads(read_text(path, encoding), object_pairs_hook=unique_keys)
-    except json.JSONDecodeError as error:
-        raise StudyError(
-            f"{path}, line {error.lineno}, column {error.colno}: not JSON: {error.msg}."
-        ) from None
-    except (RecursionError, ValueError) as error:
-        raise StudyError(f"{path}: cannot be read as JSON: {error}.") from None
+    advice = "Without the Hub, set finetune.data, or tasks.NAME.train and tasks.NAME.dev."
+    with loading(f"{part}: cannot be loaded", advice):
+        table = datasets.load_dataset(part.repository, part.subset, split=part.split)
+    return numbered_rows(part, table, match_columns(str(part), table.column_names, required, optional))
 
 
 def field(values: Any, name: str, kind: type, place: str) -> Any:

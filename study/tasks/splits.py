@@ -5,7 +5,7 @@ Every choice goes by a hash of the content, so it is the same for each seed, arm
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from study.config.schema import Config
 from study.errors import StudyError
@@ -22,8 +22,13 @@ _KEPT_IN_MEMORY = 8
 
 @dataclass(frozen=True)
 class TaskSplit:
-    name: str  # as it should be printed: "dev", "dev (subset)"
+    title: str
     examples: Sequence[Example]
+    is_subset: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.title} (subset)" if self.is_subset else self.title
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class TaskData:
     dev: TaskSplit
 
 
-_loaded: dict[str, TaskData] = {}
+_loaded: dict[tuple[type, str], TaskData] = {}
 
 
 def load_data(config: Config, name: str) -> TaskData:
@@ -43,11 +48,9 @@ def load_data(config: Config, name: str) -> TaskData:
     recipe = recipe_for(config, task.name)
     sizes = (recipe.train_examples, recipe.validation_examples, recipe.eval_examples)
     data = {
-        key: value
-        for key, value in task_settings(config, name).items()
-        if key.startswith(("task.", "tasks."))
+        key: value for key, value in task_settings(config, name).items() if not key.startswith("finetune.")
     }
-    key = digest([data, sizes, task.title, task.settings.encoding, task.settings.kind, id(type(task))])
+    key = type(task), digest([data, sizes, task.title, task.settings.encoding, task.settings.kind])
     if key not in _loaded:
         if len(_loaded) >= _KEPT_IN_MEMORY:
             del _loaded[next(iter(_loaded))]
@@ -62,7 +65,7 @@ def _load(config: Config, task: Task, train_size: int, validation_size: int, dev
     train = read_split(task, train_source, "train")
     if dev_source is None:
         rest, held_out = cut_off(train.examples, HELD_OUT_SHARE * len(train.examples), "dev")
-        train, dev = TaskSplit(train.name, rest), TaskSplit("held-out", held_out)
+        train, dev = replace(train, examples=rest), TaskSplit("held-out", held_out)
     else:
         dev = read_split(task, dev_source, "dev")
     task.check(train.examples, dev.examples)
@@ -70,7 +73,7 @@ def _load(config: Config, task: Task, train_size: int, validation_size: int, dev
     rest, validation = cut_off(train.examples, wanted, "validation")
     return TaskData(
         task,
-        subset(TaskSplit(train.name, rest), train_size),
+        subset(replace(train, examples=rest), train_size),
         TaskSplit("validation", subset(TaskSplit("", validation), validation_size).examples),
         subset(dev, dev_size),
     )
@@ -88,12 +91,13 @@ def read_split(task: Task, source: Source, split: str) -> TaskSplit:
                 f"{example.place}: the id '{example.id}' is also at {first_with[example.id].place}."
             )
     official = task.official_sizes.get(split, len(examples))
-    remark = " (subset)" if len(examples) < official else " (unofficial)" if len(examples) > official else ""
-    return TaskSplit(task.split_names[split] + remark, examples)
+    if len(examples) > official:
+        return TaskSplit(f"{task.split_names[split]} (unofficial)", examples)
+    return TaskSplit(task.split_names[split], examples, is_subset=len(examples) < official)
 
 
 def cut_off(examples: Sequence[Example], wanted: float, purpose: str) -> tuple[list[Example], list[Example]]:
-    """What remains, and at least `wanted` examples in whole documents; in whole passages if those are few."""
+    """Split off at least `wanted` examples in whole documents, or passages if those are few: (rest, part)."""
     units = [example.document or example.passage for example in examples]
     if len(set(units)) < _FEWEST_DOCUMENTS:
         units = [example.passage for example in examples]
@@ -120,4 +124,4 @@ def subset(split: TaskSplit, size: int) -> TaskSplit:
         return split
     ranks = [fingerprint(example.passage, *(text[:200] for text in example.texts)) for example in examples]
     kept = sorted(sorted(range(len(examples)), key=ranks.__getitem__)[:size])
-    return TaskSplit(split.name.removesuffix(" (subset)") + " (subset)", [examples[index] for index in kept])
+    return TaskSplit(split.title, [examples[index] for index in kept], is_subset=True)

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from study.tasks.base import Example, fingerprint
 from study.tasks.classification import Classification
-from study.tasks.glue import Glue, on_the_hub
 from study.tasks.sources import Source
+from study.tasks.table import Glue, on_the_hub
 
 
 class Sst2(Glue, Classification):
     title = "SST-2"
     place = 1
+    shares_name = False
     labels = ("0", "1")
     aliases = {"negative": "0", "positive": "1"}
     columns = {"text": ("sentence", "text"), "label": ("label",)}
@@ -21,7 +22,7 @@ class Sst2(Glue, Classification):
     official_sizes = {"train": 67_349, "dev": 872}
 
     def read(self, source: Source, split: str) -> list[Example]:
-        """Training rows are phrases of sentences. Each joins its sentence, or validation would see them."""
+        """Read a split. A training phrase joins its sentence's cluster, or validation would see its words."""
         examples = super().read(source, split)
         if split != "train":
             return examples

@@ -1,7 +1,7 @@
 """STS-B: how alike in meaning are two sentences?"""
 
-from study.tasks.glue import Glue, on_the_hub
 from study.tasks.regression import Regression
+from study.tasks.table import Glue, on_the_hub
 
 
 class Stsb(Glue, Regression):

@@ -9,13 +9,15 @@ from typing import Any
 
 from study.config.finetune import TaskSettings
 from study.errors import StudyError
-from study.files.tables import MissingColumn, table_format
-from study.files.text import open_text
+from study.files.tables import MissingColumn, TableRow, table_format
+from study.files.text import read_start
 from study.tasks.base import Example, Task, fingerprint
 from study.tasks.rows import Item, Layout, Row
-from study.tasks.sources import PlacedValues, Source, parts_of, records
+from study.tasks.sources import HubSplit, Source, parts_of, records
 
-logger = logging.getLogger(__name__)
+ROLES = ("text", "pair", "label", "id", "group")  # of a table's columns
+
+log = logging.getLogger(__name__)
 
 
 class TableTask(Task):
@@ -29,9 +31,7 @@ class TableTask(Task):
 
     def __init__(self, name: str, settings: TaskSettings) -> None:
         super().__init__(name, settings)
-        given = {
-            role: getattr(settings, f"{role}_column") for role in ("text", "pair", "label", "id", "group")
-        }
+        given = {role: getattr(settings, f"{role}_column") for role in ROLES}
         self.columns = {**self.columns, **{role: (column,) for role, column in given.items() if column}}
 
     def read(self, source: Source, split: str) -> list[Example]:
@@ -42,23 +42,24 @@ class TableTask(Task):
         if blank := [example for example in examples if not all(example.texts)]:
             if len(blank) == len(examples):
                 raise StudyError(f"{blank[0].place}: the text is empty, as in every row.")
-            logger.warning(
-                f"{blank[0].place}: the text is empty, as in {len(blank):,} rows in all. They count."
-            )
+            log.warning(f"{blank[0].place}: the text is empty, as in {len(blank):,} rows in all. They count.")
         return examples
 
     @abstractmethod
-    def survey_labels(self, rows: Sequence[PlacedValues], source: Source) -> None:
+    def survey_labels(self, rows: Sequence[TableRow], source: Source) -> None:
         """Learn or check what no single label shows, before any is parsed."""
 
-    def rows(self, source: Source) -> list[PlacedValues]:
+    def rows(self, source: Source) -> list[TableRow]:
         """Each row's place, and its values by role."""
         return self.first_rows(source, None)
 
-    def first_rows(self, source: Source, limit: int | None) -> list[PlacedValues]:
+    def first_rows(self, source: Source, limit: int | None) -> list[TableRow]:
         found = (row for part in parts_of(source) for row in self._cells(part, limit))
         try:
-            return [(place, self.by_role(values, place)) for place, values in itertools.islice(found, limit)]
+            return [
+                TableRow(place, self.by_role(values, place))
+                for place, values in itertools.islice(found, limit)
+            ]
         except MissingColumn as error:
             roles = ", ".join(f"tasks.{self.name}.{role}_column" for role in self.columns)
             raise StudyError(
@@ -66,26 +67,31 @@ class TableTask(Task):
                 "number, counted from 1."
             ) from None
 
-    def _cells(self, part: Source, limit: int | None) -> list[PlacedValues]:
-        """Spreadsheets quote the cells of a TSV file. Data sets do not, and their stray marks eat rows."""
+    def _cells(self, part: Source, limit: int | None) -> list[TableRow]:
+        """One file's rows, with quotation marks taken in the way that reads the most.
+
+        Spreadsheets quote the cells of a TSV file. Data sets do not, and their stray marks eat rows.
+        """
         rows, error = self._attempt(part, limit, self.quoted_tsv)
-        if not self.quoted_tsv and rows and all(str(cell).startswith('"') for cell in rows[0][1].values()):
+        if (
+            not self.quoted_tsv
+            and rows
+            and all(str(cell).startswith('"') for cell in rows[0].values.values())
+        ):
             rows, error = self._attempt(part, limit, True)
         if self.quoted_tsv and isinstance(part, Path) and _has_tabs(part, self.settings.encoding):
             plain, plain_error = self._attempt(part, limit, False)
             if (plain_error is None, len(plain)) > (error is None, len(rows)):
                 rows, error = plain, plain_error
                 if not (error or limit):
-                    logger.info(
-                        f"{part}: its quotation marks do not enclose cells, so they are read as text."
-                    )
+                    log.info(f"{part}: its quotation marks do not enclose cells, so they are read as text.")
         if error:
             raise error
         return rows
 
     def _attempt(
         self, part: Source, limit: int | None, quoting: bool
-    ) -> tuple[list[PlacedValues], StudyError | None]:
+    ) -> tuple[list[TableRow], StudyError | None]:
         """The rows up to the first fault, and that fault."""
         required, rows = list(self.columns.values()), []
         found = records(part, required, self.id_columns, quoting=quoting, encoding=self.settings.encoding)
@@ -97,9 +103,10 @@ class TableTask(Task):
         return rows, None
 
     def by_role(self, values: Mapping[str, Any], place: str) -> dict[str, str]:
+        """One row's cells as text, by role instead of by column."""
         found = {}
         for role, names in {"id": self.id_columns, **self.columns}.items():
-            for name in [name for name in names if name in values][:1]:
+            if name := next((name for name in names if name in values), None):
                 found[role] = "" if values[name] is None else str(values[name]).strip()
         if not found["label"]:
             raise StudyError(f"{place}: the label is empty.")
@@ -118,7 +125,7 @@ class TableTask(Task):
             )
         seen = {example.texts for example in train}
         if repeated := [example for example in dev if example.texts in seen]:
-            logger.warning(
+            log.warning(
                 f"{repeated[0].place}: this text is also in the training set, as are {len(repeated):,} of "
                 f"{len(dev):,} in all. Their scores flatter the model."
             )
@@ -137,7 +144,18 @@ class TableTask(Task):
 
 
 def _has_tabs(path: Path, encoding: str) -> bool:
-    if table_format(path, encoding) in ("json", "parquet"):
-        return False
-    with open_text(path, encoding) as stream:
-        return "\t" in stream.read(4096)
+    return table_format(path, encoding) not in ("json", "parquet") and "\t" in read_start(path, encoding)
+
+
+class Glue(TableTask):
+    """What GLUE's tasks share: their files' names, and TSV without quoting."""
+
+    id_columns = ("idx", "index")
+    quoted_tsv = False
+    shares_name = True
+    files = {"train": ("train", "train-00000-of-00001"), "dev": ("dev", "validation-00000-of-00001")}
+
+
+def on_the_hub(subset: str, dev: str = "validation") -> dict[str, HubSplit]:
+    """Where the Hub has a GLUE task's splits."""
+    return {"train": HubSplit("nyu-mll/glue", subset, "train"), "dev": HubSplit("nyu-mll/glue", subset, dev)}

@@ -1,7 +1,7 @@
 """WNLI: does a sentence entail one in which its pronoun is spelt out?"""
 
 from study.tasks.classification import Classification
-from study.tasks.glue import Glue, on_the_hub
+from study.tasks.table import Glue, on_the_hub
 
 
 class Wnli(Glue, Classification):

@@ -14,7 +14,7 @@ from study.cli.main import main
 from study.corpus.prepare import prepare
 from study.launch.sweeps import load_sweep
 from study.model.loading import load_run
-from study.probes import overlap, pair_heads
+from study.probes import pair_heads
 from study.probes.base import make_probe
 from study.probes.common_cloze import common_words
 from study.probes.common_text import common_text
@@ -65,7 +65,7 @@ def settings():
 
 
 def test_what_any_arm_trained_on_is_left_out_for_all(settings, monkeypatch):
-    monkeypatch.setattr(overlap, "TOKENS_AT_ONCE", 500)
+    monkeypatch.setattr("study.probes.common_text.TOKENS_AT_ONCE", 500)
     source = write_texts("held.jsonl", documents(40, seed=7))
     held = sentences_of(
         prepare(make_config({"corpus.source": source, "corpus.held_out": 0.4}).corpus).split("test")
@@ -241,7 +241,7 @@ def test_the_continuous_scores_are_the_heads_own(pair, monkeypatch):
     if pair == "contrastive":
         assert "no probabilities" in result.details["absent"]["own-log-loss/random-document"]
         return
-    own = pair_heads._own_head(model)[0]
+    own = pair_heads._pretraining_head(model)[0]
     logits = own.head(*features[1]["random-document"])[:, [0, -1]]
     labels = torch.arange(2).repeat_interleave(len(accuracy))
     expected = torch.nn.functional.cross_entropy(logits, labels).item()

@@ -4,7 +4,7 @@ from tokenizers import Tokenizer
 
 from study.corpus.store import Split
 from study.corpus.vocabulary import train_wordpiece
-from study.probes.interventions import function_words, hide_shared, retokenized, shuffle_words
+from study.probes.interventions import function_words, hide_shared, segments_of, shuffle_words, texts_of
 from study.probes.pair_sets import distinct, probe_set
 from tests.probes.builders import prepared
 from tests.synthetic import COMMON
@@ -14,7 +14,9 @@ def as_segments(texts, size):
     vocabulary = train_wordpiece([texts], size, False)
     starts = np.arange(len(texts) + 1)
     split = Split(starts[:-1], starts, starts, texts=texts)
-    return vocabulary, retokenized(split, np.stack([starts[:-1], starts[1:]], 1), vocabulary.tokenizer, 99)
+    return vocabulary, segments_of(
+        texts_of(split, np.stack([starts[:-1], starts[1:]], 1)), vocabulary.tokenizer, 99
+    )
 
 
 def test_shuffling_keeps_every_word_whole_and_in_its_segment():
@@ -46,7 +48,7 @@ def test_neither_shared_words_nor_the_number_of_masks_tell_the_label_afterwards(
     once, common = distinct(sets.values()), function_words(corpus.split("validation"))
     assert set(COMMON) <= common and len(common) < 40
     tokenizer = Tokenizer.from_file(str(corpus.tokenizer_folder / "tokenizer.json"))
-    segments = retokenized(corpus.split("test"), once.spans, tokenizer, 22)
+    segments = segments_of(texts_of(corpus.split("test"), once.spans), tokenizer, 22)
     rows = hide_shared(segments, once.pairs, common, corpus.special.mask)
     masks = []
     for number in once.of_kind[list(sets).index(kind)]:

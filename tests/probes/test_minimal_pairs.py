@@ -21,7 +21,7 @@ from study.cli.main import main
 from study.errors import StudyError
 from study.model.loading import load_model, load_run
 from study.probes.base import make_probe
-from study.probes.pair_files import read_pairs
+from study.probes.minimal_pairs import read_pairs
 from study.training.pretrain import build_objective, save_model
 from tests.probes.builders import SET_CORPUS, jolt, make_stock, prepared, refusal, run_json
 from tests.synthetic import documents

@@ -10,9 +10,8 @@ from study.corpus.vocabulary import train_wordpiece
 from study.errors import StudyError
 from study.formats.rows import documents_at
 from study.model.loading import load_run
-from study.probes.frozen import encode, fit_head
-from study.probes.interventions import is_corpus_tokenizer, retokenized, stored_ids
-from study.probes.pair_heads import probe
+from study.probes.interventions import is_corpus_tokenizer, segments_of, stored_ids, texts_of
+from study.probes.pair_heads import encode, fit_linear_probe, probe
 from study.probes.pair_sets import distinct, probe_pairs, probe_set
 from study.probes.shortcuts import SHORTCUTS, shortcuts
 from tests.probes.builders import make_run, prepared
@@ -102,7 +101,7 @@ def test_tokenizing_the_text_again_gives_the_stored_tokens():
     spans = probe_pairs(split, make_config({"input.max_length": 24}), "random-document", 200).spans.reshape(
         -1, 2
     )  # short, so that many are cut
-    again = retokenized(split, spans, model.tokenizer, 10)
+    again = segments_of(texts_of(split, spans), model.tokenizer, 10)
     assert [each.ids.tolist() for each in again] == [ids.tolist() for ids in stored_ids(split, spans)]
 
 
@@ -125,7 +124,7 @@ def test_batched_features_are_those_of_each_pair_alone():
 def test_the_refitted_head_is_scikit_learns_ridge(width):
     false = np.arange(200) % 2 == 1
     features = np.random.default_rng(0).normal(3, 2, (200, width)) + false[:, None] * (np.arange(width) < 5)
-    head = fit_head(torch.from_numpy(features), false, np.arange(200) // 10)
+    head = fit_linear_probe(torch.from_numpy(features), false, np.arange(200) // 10)
     spread = features.std(0, ddof=1)
     reference = Ridge(alpha=head.penalty * 200).fit(features / spread, 2.0 * false - 1)
     np.testing.assert_allclose(head.weights.numpy(), reference.coef_ / spread, atol=1e-9)
@@ -136,8 +135,8 @@ def test_the_penalty_is_chosen_on_other_documents():
     pairs = np.arange(400)
     false, document = pairs % 2 == 1, pairs // 20
     features = torch.from_numpy(np.eye(20)[document] * (2.0 * false - 1)[:, None])
-    assert fit_head(features, false, document).penalty >= 100
-    assert fit_head(features, false, pairs // 2).penalty <= 0.01
+    assert fit_linear_probe(features, false, document).penalty >= 100
+    assert fit_linear_probe(features, false, pairs // 2).penalty <= 0.01
 
 
 def test_a_kind_without_pairs_is_left_out_with_a_note():

@@ -47,8 +47,8 @@ def test_labels_may_be_numbers_or_names(capsys, score_sst2):
         ('{"0": 1, "1": "neutral", "2": 1, "3": 1}', "p.json, id '1': 'neutral' is not a label"),
         ('{"0": 1, "0": 0}', "the key '0' is given twice"),
         ("[1, 0, 1, 1]", "must be one JSON object of id to answer"),
-        ('{"0": 1,\n', "p.json, line 2"),
-        ("[" * 100_000, "cannot be read as JSON"),
+        ('{"0": 1,\n', "p.json, line 1: not valid JSON: it is cut off"),
+        ("[" * 100_000, "nested too deeply"),
     ],
     ids=range(6),
 )

@@ -49,7 +49,7 @@ def test_every_reader_takes_the_encoding(capsys):
         assert read("race", path, encoding="cp861")[0][1][0] == "þór"
 
 
-def as_in_version_1(settings):
+def says_nothing_unusual(settings):
     return identity(settings) == identity(
         settings | dict.fromkeys(("task.encoding", "task.kind", "task.built_in"))
     )
@@ -64,10 +64,10 @@ def as_in_version_1(settings):
         (POLISH, "cp1250", False),
     ],
 )
-def test_only_an_encoding_that_was_garbled_changes_the_identity(text, encoding, kept):
+def test_only_an_unusual_encoding_changes_the_identity(text, encoding, kept):
     Path("a.csv").write_text(f'text,label\n"{text}",a\n"{text}!",b\n', encoding)
     guessed, named = (task_settings(config(train="a.csv", encoding=each), "mine") for each in ("", encoding))
-    assert as_in_version_1(guessed) == kept
+    assert says_nothing_unusual(guessed) == kept
     assert guessed == named
 
 
@@ -140,7 +140,7 @@ def test_classes_or_scores(labels, settings, primary, said, caplog, request):
     check_task(mine, "mine")
     assert get_task(mine, "mine").primary == primary
     assert said in caplog.text and ("tasks.mine.kind" in caplog.text) == bool(said)
-    assert as_in_version_1(task_settings(mine, "mine")) == (primary == "accuracy")
+    assert says_nothing_unusual(task_settings(mine, "mine")) == (primary == "accuracy")
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_a_setting_that_a_built_in_task_cannot_use_is_named(caplog):
 
 
 @pytest.mark.parametrize("name", ["mrpc", "sts-b"])
-def test_an_own_task_under_a_name_that_is_now_built_in_stays_as_it_was(name):
+def test_an_own_task_may_take_the_name_of_a_built_in_one(name):
     settings = {"train": write_table("a.csv", ("body", "label"), sentiment_rows(20)), "text_column": "body"}
     namesake, other = (task_settings(config(each, **settings), each) for each in (name, "mine"))
     assert namesake == other | {"task.name": name}

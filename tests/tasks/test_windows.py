@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from study.tasks.base import Example
-from study.tasks.windows import best_windows, decode_spans, make_windows, window_spans
+from study.tasks.squad import best_windows, decode_spans, make_windows, window_spans
 from tests.tasks.builders import FILLER, layout, words
 
 
