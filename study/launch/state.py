@@ -44,7 +44,7 @@ class Listing:
     arm: str  # or the name of a control without pretraining
     untrained: bool
     seed: int
-    records: list[Path] = field(default_factory=list)  # that the sweep asks of it, the pretraining's first
+    records: list[Path]  # those that the sweep asks of it, the pretraining's first
 
 
 @dataclass(frozen=True)
@@ -124,20 +124,18 @@ def live_states(root: Path) -> list[RunState]:
 
 def _listings(manifest: Sweep, root: Path) -> list[Listing]:
     """A sweep's runs, its controls without pretraining last. The shortcuts are the corpus's, not a run's."""
-    found: dict[tuple[str, bool, int], Listing] = {}
+    asked: dict[tuple[str, bool, int], list[Path]] = defaultdict(list)  # arms may share a control
     for name, untrained, run in manifest.named_runs():
-        listing = found.setdefault(
-            (name, untrained, run.seed), Listing(manifest.name, name, untrained, run.seed)
-        )
-        listing.records.extend(root / path for step, path in run.paths.items() if step != "shortcuts")
-    return list(found.values())
+        asked[name, untrained, run.seed] += [
+            root / at for step, at in run.paths.items() if step != "shortcuts"
+        ]
+    return [Listing(manifest.name, *place, records) for place, records in asked.items()]
 
 
 def _run_state(folder: Path, listings: Sequence[Listing], *, skip_damaged: bool = False) -> RunState:
-    paths = [path for each in listings for path in each.records]
-    records: dict[Path, Record | None] = dict.fromkeys(
-        paths or [folder / PRETRAIN_RECORD, *scored_in(folder)]
-    )
+    """Judge a run by the records that its listings ask for, or by those that it has if it is in no sweep."""
+    asked = [path for each in listings for path in each.records] if listings else scored_in(folder)
+    records: dict[Path, Record | None] = dict.fromkeys([folder / PRETRAIN_RECORD, *asked])
     cause = ""
     for path in records:
         try:
