@@ -8,7 +8,7 @@ import torch
 from study.config.schema import Config
 from study.corpus.store import Corpus
 from study.formats.batches import Batches, step_count
-from study.model.optimizer import schedule
+from study.model.optimizer import Optimizer, schedule
 from study.model.packed import CPU_BLOCK_COST, GPU_BLOCK_COST, Batch
 from study.training.data import Parts
 from study.training.evaluation import cloze_loss
@@ -66,7 +66,7 @@ class OurStep:
         compile_blocks(self.objective.network.encoder, config)
         self.data = Parts(self.objective, Batches(config, corpus))
         self.data.block_cost = CPU_BLOCK_COST if self.device.type == "cpu" else GPU_BLOCK_COST
-        self.optimizer = self.objective.configure_optimizers()
+        self.optimizer = Optimizer(self.objective, config.train)
 
     def __call__(self, step: int) -> float:
         return self.train_on(self.batches(step))

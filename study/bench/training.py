@@ -1,6 +1,7 @@
 """Benchmarks of the training step, each a ratio from one run."""
 
 import contextlib
+import gc
 import importlib
 from collections import Counter
 from collections.abc import Callable
@@ -18,9 +19,10 @@ from study.bench.timing import OurStep, autocast, clock, race
 from study.config.resolve import read_params, resolve
 from study.corpus.prepare import prepare
 from study.formats.batches import step_count
+from study.launch.workers import LIBRARIES
 from study.model.products import product, suits_onednn
 from study.runs import Job, plan_run
-from study.tracking.wandb.live import open_view
+from study.tracking.wandb.sync import open_view
 from study.training.pretrain import fit
 from study.training.progress import CURVE_POINTS
 from study.training.trainer import pick_device, tune_process
@@ -110,7 +112,9 @@ def permutation(given: Given, seconds: float) -> dict[str, Any]:
 
 def overhead(given: Given, seconds: float) -> dict[str, Any]:
     """One real run, paused at each curve point while a bare loop does the same steps on ready batches."""
-    importlib.import_module("study.launch.preload")  # as a sweep does, once for all of its runs
+    for name in LIBRARIES:  # as a sweep does, once for all of its runs
+        importlib.import_module(name)
+    gc.freeze()
     spent = Counter[str]()
     with scratch_workspace(given) as folder, contextlib.chdir(folder):
         bare = _ours(read_params())

@@ -67,7 +67,7 @@ def model_card(run: Path, converted: Converted, network: Network, model: LoadedM
         width=shape.hidden_size,
         parameters=sum(weight.numel() for weight in network.encoder.parameters()),
         trained_on=_text(model.trained_on),
-        option=", trust_remote_code=True" * bool(converted.code),
+        option=", trust_remote_code=True" if converted.code else "",
         notes="\n".join(f"- {note}" for note in _notes(converted, network, model, record)),
         scores=_table(("Measure", "Split", "Examples", "Score", "Floor"), _scores(run, record)),
         length=model.trained_length,
@@ -77,9 +77,10 @@ def model_card(run: Path, converted: Converted, network: Network, model: LoadedM
 
 def _notes(converted: Converted, network: Network, model: LoadedModel, record: Record) -> Iterator[str]:
     if converted.code:
-        yield f"No stock class has this shape, so the folder holds its code: {', '.join(converted.code)}."
+        files = ", ".join(converted.code)
+        yield f"No class of transformers has this shape, so the folder holds its code: {files}."
     else:
-        yield f"`AutoModel` gives a stock `{converted.model_class}`."
+        yield f"`AutoModel` gives transformers' own `{converted.model_class}`."
         if not converted.holds_pair_head:
             yield "The run trained no pooler, so transformers' `pooler_output` is random. Do not read it."
     yield "`AutoModelForMaskedLM` adds the token head." if network.token_head else "It has no token head."
@@ -143,5 +144,5 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _text(value: object) -> str:
-    """Names of corpora and tasks come from users, and must not become markup."""
+    """Escapes a user's name for Markdown, and no further than it must, since a card is also read as text."""
     return re.sub(r"[\\`*<>|&$~]|(?<=\])\(|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(str(value).split()))

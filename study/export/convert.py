@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from study.model.encoder import Shape
 from study.model.loading import MODEL_TYPE
 from study.model.network import Network
 from study.model.stock import HEADS, module_names
@@ -26,22 +25,16 @@ class Converted:
     code: dict[str, str] = field(default_factory=dict)  # by file name
 
 
-def stock_type(shape: Shape) -> str | None:
-    """ALBERT's class shares whole layers or nothing, and neither class has rotary positions."""
-    if not shape.classic or shape.sharing not in ("none", "all"):
-        return None
-    projected = shape.always_project or shape.embedding_size != shape.hidden_size
-    return "albert" if projected or shape.sharing == "all" else "bert"
-
-
-def _holds_pair_head(network: Network) -> bool:
-    """The ...ForPreTraining classes have both heads, and would fill a missing one at random."""
-    return network.pair_head_name == "cls" and network.token_head is not None
-
-
 def convert(network: Network) -> Converted:
-    model_type = stock_type(network.encoder.shape)
-    return _as_stock(network, model_type) if model_type else _with_code(network)
+    """The network's config and weights, for transformers' own class if one has its shape.
+
+    ALBERT's class shares whole layers or nothing, and neither it nor BERT's has rotary positions.
+    """
+    shape = network.encoder.shape
+    if not shape.classic or shape.sharing not in ("none", "all"):
+        return _with_code(network)
+    projected = shape.always_project or shape.embedding_size != shape.hidden_size
+    return _as_transformers_class(network, "albert" if projected or shape.sharing == "all" else "bert")
 
 
 def _with_code(network: Network) -> Converted:
@@ -62,18 +55,14 @@ def _with_code(network: Network) -> Converted:
     return Converted("AblationModel", config, weights, code=code)
 
 
-def _as_stock(network: Network, model_type: str) -> Converted:
-    shape, family, holds_pair_head = (
-        network.encoder.shape,
-        model_type.title(),
-        _holds_pair_head(network),
-    )
+def _as_transformers_class(network: Network, model_type: str) -> Converted:
+    shape, family = network.encoder.shape, model_type.title()
+    # The ...ForPreTraining classes have both heads, and would fill a missing one at random.
+    holds_pair_head = network.pair_head_name == "cls" and network.token_head is not None
+    heads = "ForPreTraining" if holds_pair_head else "ForMaskedLM" if network.token_head else "Model"
     config = {
         "model_type": model_type,
-        "architectures": [
-            family
-            + ("ForPreTraining" if holds_pair_head else "ForMaskedLM" if network.token_head else "Model")
-        ],
+        "architectures": [family + heads],
         "vocab_size": shape.vocab_size,
         "num_hidden_layers": shape.layers,
         "hidden_size": shape.hidden_size,
@@ -89,10 +78,12 @@ def _as_stock(network: Network, model_type: str) -> Converted:
     if model_type == "albert":
         groups = 1 if shape.sharing == "all" else shape.layers
         config |= {"embedding_size": shape.embedding_size, "num_hidden_groups": groups, "inner_group_num": 1}
-    return Converted(f"{family}Model", config, _stock_weights(network, model_type), holds_pair_head)
+    weights = _renamed_weights(network, model_type, holds_pair_head)
+    return Converted(f"{family}Model", config, weights, holds_pair_head)
 
 
-def _stock_weights(network: Network, model_type: str) -> dict[str, Tensor]:
+def _renamed_weights(network: Network, model_type: str, with_pair_head: bool) -> dict[str, Tensor]:
+    """Our weights under transformers' names, with a fused matrix cut into its parts."""
     shape, ours = network.encoder.shape, dict(network.state_dict())
     if model_type == "albert":  # it projects even between equal widths
         ours.setdefault("encoder.embeddings.projection.weight", torch.eye(shape.hidden_size))
@@ -104,7 +95,7 @@ def _stock_weights(network: Network, model_type: str) -> dict[str, Tensor]:
     modules |= {
         module: [theirs]
         for module, theirs in HEADS[model_type].items()
-        if module.startswith("token_head") or _holds_pair_head(network)
+        if module.startswith("token_head") or with_pair_head
     }
     return {
         f"{part}.{kind}": piece.clone()

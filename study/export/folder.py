@@ -33,7 +33,7 @@ _PAIRS = [
 
 
 def export(run: Path, target: Path) -> dict[str, Any]:
-    """`target` is absent or an empty folder."""
+    """Writes the run to `target`, which is absent or an empty folder, and returns the facts for --json."""
     model, (network, _) = load_run(run), load_network(run / "model")
     converted = convert(network)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -101,9 +101,9 @@ def _write_tokenizer(folder: Path, source: Path, model: LoadedModel) -> None:
 
 @torch.no_grad()
 def verify(folder: Path, converted: Converted, network: Network, run: LoadedModel) -> float:
-    """The largest difference in any output. The only code that this trusts is what we have just written.
+    """Loads the export in every way that its users may, and returns its largest difference from the run.
 
-    Loading that code leaves a copy of it in transformers' module cache.
+    The only code that this trusts is what we have just written, of which transformers caches a copy.
     """
     options = {"trust_remote_code": bool(converted.code)}
     inputs = _tokenize(AutoTokenizer.from_pretrained(folder, **options), run)

@@ -6,20 +6,20 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from analysis.manifests import Manifest, SweepManifest, as_json, merged, read_manifest, read_manifests
 from analysis.records import FORMAT_VERSION, compressed, read_json, stored, stored_bytes
 from study.errors import StudyError
 from study.files.atomic import write_bytes
 from study.records import PRETRAIN_RECORD, RECORD_NAME, REPORTED, record_status
-from study.tracking.wandb.link import LINK_FILE, PUBLIC_FIELDS
-from study.versions import ADOPTED
+from study.tracking.wandb.content import LINK_FILE, is_finished, read_link
 
 NOTES = Path("notes")
 
 
 def publish(target: Path) -> dict[str, int]:
-    """Adds to the folder and loses nothing there, so it can be repeated, and by several people."""
+    """Copies the study to `target`. It loses nothing there, so it can be repeated, and by several people."""
     if target.resolve() == Path.cwd().resolve():
         raise StudyError(f"{target} is this workspace. Name another folder.")
     if target.exists() and not target.is_dir():
@@ -28,17 +28,15 @@ def publish(target: Path) -> dict[str, int]:
     if not manifests:
         raise StudyError("There are no records here (no manifests/*.json). Run `study sweep` first.")
     records, missing = records_of(manifests.values())
-    plain = list(filter(Path.is_file, NOTES.glob("[!.]*")))
     files = {
         compressed(path): gzip.compress(stored_bytes(path), mtime=0)
         for path in records
-        if not _is_finished(target / path)
+        if not is_finished(target / path)
     }
-    files |= (
-        dict(_joined(target, manifests))
-        | dict(public_links({path.parent for path in records}))
-        | {path: path.read_bytes() for path in plain}
-    )
+    for path, joined in _joined(target, manifests):
+        files[path] = (json.dumps(joined, indent=1, ensure_ascii=False) + "\n").encode()
+    files.update(public_links({path.parent for path in records}))
+    files.update((path, path.read_bytes()) for path in NOTES.glob("[!.]*") if path.is_file())
     for path, content in files.items():
         write_bytes(target / path, content)
         if path.suffix == ".gz":  # a failed record there would hide this one
@@ -48,7 +46,7 @@ def publish(target: Path) -> dict[str, int]:
 
 
 def records_of(manifests: Iterable[Manifest]) -> tuple[list[Path], set[Path]]:
-    """Those that exist, and those that are missing."""
+    """The records that go with the manifests: those that exist, and those that are missing."""
     named = {Path(path) for manifest in manifests for path in manifest.paths}
     # A run's other probes and tasks go along, since a later sweep could not repeat them without the weights.
     beside = {
@@ -61,33 +59,22 @@ def records_of(manifests: Iterable[Manifest]) -> tuple[list[Path], set[Path]]:
     return sorted((named | beside) - missing), missing
 
 
-def _is_finished(record: Path) -> bool:
-    return record_status(record) in ("complete", "diverged")
-
-
-def _joined(target: Path, manifests: Mapping[Path, Manifest]) -> Iterator[tuple[Path, bytes]]:
-    """The manifests and the workspace's memory, joined with those that the folder holds."""
-    contents = {}
-    for path, key in ((REPORTED, "seeds"), (ADOPTED, "imports")):
-        if path.exists():
-            theirs = read_json(target / path)[key] if (target / path).exists() else {}
-            contents[path] = {"format_version": FORMAT_VERSION, key: read_json(path)[key] | theirs}
+def _joined(target: Path, manifests: Mapping[Path, Manifest]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """The manifests and the seeds first reported, each joined with what the folder holds."""
     reported = read_json(target / REPORTED)["seeds"] if (target / REPORTED).exists() else {}
+    if REPORTED.exists():
+        yield REPORTED, {"format_version": FORMAT_VERSION, "seeds": read_json(REPORTED)["seeds"] | reported}
     for path, manifest in manifests.items():
         if (target / path).exists():
             manifest = merged(read_manifest(target / path), manifest, target / path)
         if isinstance(manifest, SweepManifest) and (first := reported.get(manifest.comparison)):
-            manifest = replace(
-                manifest, late_seeds=sorted({*manifest.late_seeds, *({*manifest.seeds} - {*first})})
-            )
-        contents[path] = as_json(manifest)
-    for path, content in contents.items():
-        yield path, (json.dumps(content, indent=1, ensure_ascii=False) + "\n").encode()
+            late = set(manifest.seeds).difference(first).union(manifest.late_seeds)
+            manifest = replace(manifest, late_seeds=sorted(late))
+        yield path, as_json(manifest)
 
 
 def public_links(folders: set[Path], *, offline: bool = False) -> Iterator[tuple[Path, bytes]]:
-    """Only uploaded runs have an address to link to. The others have an id, which the report prints."""
-    for path in (folder / LINK_FILE for folder in sorted(folders)):
-        if path.exists() and ((link := read_json(path)).get("url") or offline):
-            public = {"format_version": FORMAT_VERSION} | {name: link.get(name) for name in PUBLIC_FIELDS}
-            yield path, json.dumps(public).encode()
+    """The public wandb.json of each uploaded run. With `offline`, also of the others, for their ids."""
+    for folder in sorted(folders):
+        if (folder / LINK_FILE).exists() and ((link := read_link(folder)).url or offline):
+            yield folder / LINK_FILE, link.as_public()

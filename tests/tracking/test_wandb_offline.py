@@ -13,8 +13,8 @@ from study.config.schema import WandbSettings
 from study.launch.execute import execute
 from study.runs import plan_run
 from study.tracking.wandb.account import destination, mode
-from study.tracking.wandb.link import arm_label
-from study.tracking.wandb.live import open_view
+from study.tracking.wandb.content import arm_label
+from study.tracking.wandb.sync import open_view
 from tests.tracking import wandb_support
 from tests.tracking.wandb_server import KEY
 from tests.tracking.wandb_support import (

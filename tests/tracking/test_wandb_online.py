@@ -20,7 +20,7 @@ from study.launch.execute import execute
 from study.tracking.wandb.account import client_environment
 from study.tracking.wandb.content import pretraining_points
 from study.tracking.wandb.download import download_records
-from study.tracking.wandb.upload import OUTAGE, note_outage
+from study.tracking.wandb.upload import OUTAGE, UploadFailure
 from tests.tracking import wandb_support
 from tests.tracking.wandb_server import KEY
 from tests.tracking.wandb_support import job_of, offline_curve, read, train, write_sweep
@@ -220,8 +220,12 @@ def test_a_job_outlives_its_run_being_deleted_between_sittings_and_during_one(fi
 
 
 def test_a_refused_id_keeps_no_later_run_offline():
-    note_outage("HTTP 409: run a1 was previously created and deleted; try a new run name")
+    UploadFailure.of(
+        OSError("HTTP 409: run a1 was previously created and deleted; try a new run name")
+    ).warn()
     assert not OUTAGE.exists()
+    UploadFailure.of(OSError("HTTP 500")).warn()
+    assert OUTAGE.exists()
 
 
 def test_a_download_stays_in_its_folder_and_loses_nothing(server, workspace):

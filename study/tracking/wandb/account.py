@@ -17,7 +17,7 @@ _SET_BY_AGENT = ("WANDB_RUN_ID", "WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH")
 
 
 def mode() -> str:
-    """`online` once logged in, unless W&B was told otherwise; `disabled`; or else `offline`."""
+    """How runs are logged: `online` once logged in, unless W&B was told `offline` or `disabled`."""
     asked = _client_setting("mode").lower()
     if asked == "disabled":
         return "disabled"
@@ -39,7 +39,7 @@ def is_logged_in() -> bool:
 
 
 def require_login(purpose: str) -> None:
-    """The client would otherwise wait at a prompt."""
+    """Refuses to go on without an account, where the client would wait at a prompt."""
     if not is_logged_in():
         raise StudyError(f"{purpose} needs a W&B account. Run `wandb login`, or set WANDB_API_KEY.")
 
@@ -50,7 +50,7 @@ def agent_run_id() -> str:
 
 
 def leave_agent() -> None:
-    """Under an agent, the client takes the agent's run id over any that it is given."""
+    """Forgets the agent's run id, which the client would take over any that it is given."""
     for name in _SET_BY_AGENT:
         os.environ.pop(name, None)
 
@@ -71,12 +71,12 @@ def check_destination(settings: WandbSettings) -> None:
 
 
 def scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    """For an online client, whose logs quote the server and whose artifacts name their staging path."""
+    """A temporary home for an online client: its logs quote the server, and its artifacts name a path."""
     return tempfile.TemporaryDirectory(prefix="study-wandb-", ignore_cleanup_errors=True)
 
 
 def client_environment(scratch: Path, *, for_agent: bool = False) -> dict[str, str]:
-    """Keeps the client's files out of the home folder, and an agent's run id from every other run."""
+    """An environment that keeps the client's files in `scratch`, and an agent's run id from other runs."""
     dropped = ("WANDB_SERVICE", "WANDB_RESUME", "WANDB_MODE", *(() if for_agent else _SET_BY_AGENT))
     environment = {name: value for name, value in os.environ.items() if name not in dropped}
     environment.setdefault("WANDB_ERROR_REPORTING", "false")
@@ -89,7 +89,7 @@ def client_environment(scratch: Path, *, for_agent: bool = False) -> dict[str, s
 
 @contextmanager
 def client_session(scratch: Path, mode: str) -> Iterator[None]:
-    """The client reads its environment when it starts, so it is started anew in one that is ours."""
+    """Starts the client anew in `client_environment`, since it reads its environment only when it starts."""
     before = dict(os.environ)
     _replace_environment(client_environment(scratch) | {"WANDB_MODE": mode, "WANDB_SILENT": "true"})
     try:
@@ -118,7 +118,7 @@ def _replace_environment(wanted: Mapping[str, str]) -> None:
 
 
 def _client_setting(name: str) -> str:
-    """From the environment, or the files that `wandb offline` and `wandb login --host` write."""
+    """One of W&B's own settings, from the environment or the files that `wandb offline` and `login` write."""
     if value := os.environ.get(f"WANDB_{name.upper()}"):
         return value
     root = Path(os.environ.get("WANDB_DIR", ""))

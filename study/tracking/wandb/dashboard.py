@@ -9,11 +9,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from analysis.manifests import SweepManifest, read_manifest, sweep_manifests
+from analysis.choices import read_choices, with_titles
+from analysis.manifests import SweepManifest, manifest_files, read_manifest, sweep_manifests
 from analysis.records import FORMAT_VERSION, read_json
+from analysis.report.answers import question
+from analysis.report.findings import answer
+from analysis.report.markdown import escape, paragraph
+from analysis.results import analyse_study
+from analysis.sweeps import load_study
 from study.config.schema import WandbSettings
 from study.errors import StudyError
 from study.files.atomic import Busy, locked, write_json
+from study.files.yaml_files import read_yaml
 from study.records import manifest_path
 from study.tracking.wandb.account import (
     TRACKING,
@@ -23,11 +30,8 @@ from study.tracking.wandb.account import (
     reason,
     scratch_folder,
 )
-from study.tracking.wandb.client import rewrite_offline_run
-from study.tracking.wandb.content import pretraining_points, scores_in, sweep_key
-from study.tracking.wandb.headline import headlines
-from study.tracking.wandb.link import read_link
-from study.tracking.wandb.sync import logged_runs
+from study.tracking.wandb.content import pretraining_points, read_link, scores_in, sweep_key
+from study.tracking.wandb.sync import logged_runs, rewrite_offline_run
 
 SAVED_VIEWS = TRACKING / "workspaces.json"
 GATHERED = TRACKING / "offline"
@@ -42,7 +46,7 @@ _CURVES = {
 def build_workspace(entity: str, project: str, sweeps: Sequence[str]) -> Any:
     import wandb_workspaces.workspaces as workspaces
 
-    said = headlines()
+    said = _headlines()
     return workspaces.Workspace(
         entity=entity,
         project=project,
@@ -60,7 +64,7 @@ def build_workspace(entity: str, project: str, sweeps: Sequence[str]) -> Any:
 
 
 def save_workspace(settings: WandbSettings, sweeps: Sequence[str]) -> str:
-    """Returns its address. Saving again replaces the view that was saved before.
+    """Saves the workspace in W&B, in place of the one saved before, and returns its address.
 
     Its answers and its choice of panels are fixed when it is saved; only the panels' data stay live.
     """
@@ -81,9 +85,10 @@ def save_workspace(settings: WandbSettings, sweeps: Sequence[str]) -> str:
 
 
 def gather_offline_runs() -> int:
-    """The viewer takes one folder of runs. Those that were cleaned away or killed are first written again.
+    """Links every offline run into one folder for the viewer, and returns their number.
 
-    It lists a run by its folder's name, which must start with `run-` and end as the client's own names do.
+    Those that were cleaned away or killed are first written again. The viewer lists a run by its folder's
+    name, which must start with `run-` and end as the client's own names do.
     """
     shutil.rmtree(GATHERED, ignore_errors=True)
     count, labels = 0, _labels()
@@ -106,11 +111,11 @@ def open_viewer() -> int:
 
 
 def _labels() -> dict[Path, str]:
-    """By folder, as the first sweep that lists it has it."""
+    """Each run's label by its folder, from the first sweep that lists it."""
     labels: dict[Path, str] = {}
     for manifest in sweep_manifests(skip_damaged=True):
         for arm in manifest.arms:
-            for name, runs in ((arm.name, arm.runs), ("no pretraining", arm.untrained)):
+            for name, runs in ((arm.name, arm.runs), ("no pretraining", arm.untrained_runs)):
                 for run in runs:
                     label = f"{_shortened(name)} seed {run.seed} ({_shortened(manifest.name)})"
                     labels.setdefault(Path(run.folder), label)
@@ -123,9 +128,22 @@ def _label_outside_sweeps(folder: Path) -> str:
 
 
 def _shortened(name: str) -> str:
-    """In the middle, since the arms of a factorial differ at both ends."""
+    """Cuts a long name in the middle, since the arms of a factorial differ at both ends."""
     half = LONGEST_ARM // 2
     return name if len(name) <= LONGEST_ARM else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def _headlines() -> dict[str, str]:
+    """Each sweep's question and the report's answer, or its reason for refusing one, as Markdown."""
+    if not manifest_files():
+        return {}
+    study, choices = load_study(Path()), read_choices(Path(), read_yaml)
+    study.sweeps[:] = [with_titles(sweep, choices) for sweep in study.sweeps]
+    answers = {found.sweep.name: " ".join(answer(found)) for found in analyse_study(study)} | study.refused
+    return {
+        sweep.name: f"### {escape(question(sweep))}\n\n{paragraph(answers[sweep.name])}"
+        for sweep in study.sweeps
+    }
 
 
 def _panels(sweep: str, headline: str | None) -> list[Any]:
@@ -145,7 +163,7 @@ def _panels(sweep: str, headline: str | None) -> list[Any]:
 
 
 def _curves(sweep: str) -> dict[str, str]:
-    """The name and title of each that its arms have logged. One that has not begun gets the usual ones."""
+    """The titles, by name, of the curves that a sweep has logged. An arm yet to begin has the usual ones."""
     manifest = read_manifest(path) if (path := manifest_path(sweep)).exists() else None
     if not isinstance(manifest, SweepManifest):
         return _CURVES
@@ -165,5 +183,5 @@ def _reuse_view(workspace: Any, url: str | None) -> None:
 
 
 def _offline_files(folder: Path) -> list[Path]:
-    """A run that was killed before its first flush leaves only a header of 7 bytes."""
+    """The client's files of a run, without the 7-byte header that a kill before the first flush leaves."""
     return [file for file in folder.glob("wandb/offline-run-*/*.wandb") if file.stat().st_size > 7]

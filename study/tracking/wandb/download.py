@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from analysis.manifests import MANIFESTS, as_json, merged, parse_manifest, read_manifest
-from analysis.records import FORMAT_VERSION, read_json
+from analysis.records import read_json
 from study.errors import StudyError
 from study.files.atomic import write_bytes, write_json
 from study.records import RECORD_NAME, digest
 from study.tracking.wandb.account import client_session, reason, require_login, scratch_folder
-from study.tracking.wandb.content import RECORD_TYPE, SWEEP_TYPE, artifact_name
-from study.tracking.wandb.link import LINK_FILE
+from study.tracking.wandb.content import LINK_FILE, RECORD_TYPE, SWEEP_TYPE, Link, artifact_name
 
 _RECORD_PATH = re.compile(rf"runs/\w[\w.-]*/(?:{RECORD_NAME})")
 _MANIFEST_PATH = re.compile(rf"{MANIFESTS}/\w[\w.-]{{0,120}}\.json")
@@ -24,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def download_records(project: str, folder: Path) -> None:
-    """Nothing is written until everything has arrived, and nothing that is already here is lost."""
+    """Downloads a project's records. Nothing is written until all have arrived, and nothing here is lost."""
     if not re.fullmatch(r"[^/:]+/[^/:]+", project):
         raise StudyError(f"--from-wandb takes ENTITY/PROJECT, not '{project}'.")
     require_login("--from-wandb")
@@ -89,19 +88,19 @@ class _Project:
 
 
 def _place(path: Path, content: bytes) -> None:
-    """A finished record stays. A manifest or a failed record gives way, and is kept beside the new one."""
+    """Writes a file, unless a finished record is there. What it replaces is kept beside it."""
     before = path.read_bytes() if path.exists() else None
     if before == content:
         return
     if before is not None:
-        if path.parent.name != MANIFESTS.name and read_json(path).get("status") != "failed":
-            log.warning("%s differs from the record in W&B. The local one is used.", path)
-            return
         if path.parent.name == MANIFESTS.name:
             with contextlib.suppress(StudyError):  # another comparison of that name is set aside below
                 union = merged(read_manifest(path), parse_manifest(json.loads(content), path), path)
                 write_json(path, as_json(union), indent=1)
                 return
+        elif read_json(path).get("status") != "failed":
+            log.warning("%s differs from the record in W&B. The local one is used.", path)
+            return
         kept = path.with_suffix(f".{digest([before.hex()])[:8]}.replaced")
         write_bytes(kept, before)
         log.warning("%s is replaced by the one in W&B, and kept as %s.", path, kept.name)
@@ -109,8 +108,7 @@ def _place(path: Path, content: bytes) -> None:
 
 
 def _place_link(path: Path, given: dict[str, Any], project: str) -> None:
-    """The project is the one that the user named, so that a download cannot redirect a later upload."""
+    """Writes a run's address with the project that the user named, so that no later upload is redirected."""
     if not path.exists() and re.fullmatch(r"[\w-]{1,64}", str(given.get("id"))):
         entity, name = project.split("/")
-        link = {"id": given["id"], "project": name, "entity": entity, "url": given.get("url")}
-        write_json(path, {"format_version": FORMAT_VERSION, **link})
+        write_bytes(path, Link(given["id"], name, entity, given.get("url")).as_public())

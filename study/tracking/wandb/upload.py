@@ -1,9 +1,10 @@
-"""The process that talks to W&B, and how long it is given. What it does not send stays for `study sync`.
+"""The calls that make a W&B run, and the process that makes them against the server.
 
     python -m study.tracking.wandb.upload follow|send FOLDER...
 
-Training never talks to the server, so one that hangs can hold up only this process. It prints a line of JSON
-for each folder. `follow` sends points as they come, until standard input says that the job is over.
+Training never talks to the server, so one that hangs can hold up only this process. What it does not send
+stays for `study sync`. It prints a line of JSON for each folder. `follow` sends points as they come, until
+standard input says that the job is over.
 """
 
 import contextlib
@@ -18,8 +19,9 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from enum import StrEnum, auto
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from study.files.atomic import write_bytes
 from study.tracking.wandb.account import (
@@ -30,23 +32,27 @@ from study.tracking.wandb.account import (
     reason,
     scratch_folder,
 )
-from study.tracking.wandb.client import log_files, log_missing_rows, log_numbers, start_run
 from study.tracking.wandb.content import (
+    LONGEST_LABEL,
     Content,
+    Link,
+    Point,
+    artifact_name,
     content_digest,
     content_of,
+    editing_link,
     note_new_blocks,
     pretraining_points,
     pretraining_row,
+    read_link,
+    sweep_key,
 )
-from study.tracking.wandb.link import editing_link, read_link
 
 OUTAGE = TRACKING / "outage"
 SECONDS_AFTER_AN_OUTAGE = 600
 SLOWEST_BYTES_PER_SECOND = 500_000
 NO_ANSWER = "it did not answer in time"
-FILES_REFUSED = "it took the curves and scores, but not the files"  # as when storage is full
-DELETED = "previously created and deleted"  # the service's words: it never takes such an id again
+_NOT_SENT = "Not everything reached W&B: %s. Nothing is lost; `study sync` sends the rest."
 FINISHED, INTERRUPTED = "finished", "interrupted"  # what a job tells the uploader that follows it
 SECONDS_BETWEEN_LOOKS = 2
 SECONDS_BETWEEN_ATTEMPTS = 60
@@ -56,11 +62,110 @@ _RETRIES = {
     "x_graphql_retry_wait_min_seconds": 0.25,
     "x_graphql_retry_wait_max_seconds": 1,
 }
+# No host name, paths, packages, git remote, console or system probes: the record holds the provenance.
+_DISCREET = {
+    "host": "",
+    "program": "study",
+    "console": "off",
+    "disable_git": True,
+    "save_code": False,
+    "label_disable": True,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+}
 
 log = logging.getLogger(__name__)
 
 
+def start_run(link: Link, **settings: Any) -> Any:
+    import wandb
+
+    run = wandb.init(
+        id=link.id,
+        entity=link.entity or None,
+        project=link.project,
+        name=link.name,
+        group=link.group or None,
+        job_type=link.job_type,
+        tags=[sweep[:LONGEST_LABEL] for sweep in link.sweeps],
+        config=link.config,
+        allow_val_change=True,
+        settings=wandb.Settings(**_DISCREET, **settings),
+    )
+    sections = {"tokens": ["train", *map(sweep_key, link.sweeps)], "finetune_step": ["finetune"]}
+    for axis, prefixes in sections.items():
+        run.define_metric(axis, hidden=True)
+        for prefix in prefixes:
+            run.define_metric(f"{prefix}/*", step_metric=axis, step_sync=False)
+    return run
+
+
+def log_missing_rows(run: Any, history: Sequence[Point]) -> None:
+    """Logs the rows past the run's step. A resumed run starts from 0, and drops those that the server has."""
+    for step in range(run.step, len(history)):
+        run.log(history[step], step=step, commit=True)
+
+
+def log_numbers(run: Any, content: Content) -> None:
+    log_missing_rows(run, content.history)
+    run.summary.update(content.summary)
+
+
+def log_files(run: Any, content: Content) -> list[Any]:
+    """Logs the tables, records and weights. Returns the artifacts, which an online run can wait for."""
+    import wandb
+
+    for name, rows in content.tables.items():
+        run.summary[name] = wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
+    artifacts = []
+    if content.files:
+        artifacts.append(records := wandb.Artifact(content.artifact, content.artifact_type))
+        for name, data in content.files.items():
+            with records.new_file(name, "wb") as file:
+                file.write(data)
+    if content.weights:
+        artifacts.append(
+            weights := wandb.Artifact(artifact_name("weights", content.weights.parent.name), "model")
+        )
+        weights.add_dir(str(content.weights), policy="immutable", skip_cache=True)
+    return [run.log_artifact(artifact) for artifact in artifacts]
+
+
+class UploadFault(StrEnum):
+    SILENCE = auto()
+    ERROR = auto()
+    FILES_REFUSED = auto()  # as when storage is full
+    DELETED = auto()  # the service never takes such a run's id again
+
+
+class UploadFailure(NamedTuple):
+    """Why a folder was not uploaded."""
+
+    fault: UploadFault
+    message: str
+
+    @classmethod
+    def of(cls, error: Exception) -> "UploadFailure":
+        deleted = "previously created and deleted" in str(error)  # the client has no type or code for this
+        return cls(UploadFault.DELETED if deleted else UploadFault.ERROR, reason(error))
+
+    @property
+    def is_outage(self) -> bool:
+        """Whether other folders would fail too."""
+        return self.fault in (UploadFault.SILENCE, UploadFault.ERROR)
+
+    def warn(self) -> None:
+        if self.is_outage:
+            note_outage(self.message)
+        else:
+            log.warning(_NOT_SENT, self.message)
+
+
 class Uploader:
+    """The parent's handle on the process that runs `main`."""
+
     def __init__(self, action: str, folders: Sequence[Path], *, for_agent: bool = False) -> None:
         self._scratch = scratch_folder()
         environment = client_environment(Path(self._scratch.name), for_agent=for_agent)
@@ -79,45 +184,48 @@ class Uploader:
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.write(f"{word}\n".encode())
 
-    def next_error(self, seconds: float) -> str:
-        """Why the next folder was not uploaded; empty if it was."""
+    def next_failure(self, seconds: float) -> UploadFailure | None:
+        """Waits for the next folder's outcome. None if it was uploaded."""
         assert self._process.stdout
         if not select.select([self._process.stdout], [], [], seconds)[0]:
-            return NO_ANSWER
+            return UploadFailure(UploadFault.SILENCE, NO_ANSWER)
         if not (line := self._process.stdout.readline()):
-            return "the uploader stopped"
-        answer = json.loads(line)
-        if answer["renewed"]:
-            log.warning("%s was deleted in W&B, so it is sent again as a new run.", answer["renewed"])
-        return str(answer["error"])
+            return UploadFailure(UploadFault.ERROR, "the uploader stopped")
+        failure, renewed = json.loads(line)
+        if renewed:
+            log.warning("%s was deleted in W&B, so it is sent again as a new run.", renewed)
+        return UploadFailure(UploadFault(failure[0]), failure[1]) if failure else None
 
     def close(self) -> None:
-        """The client's own helper process ends when it sees this one gone."""
+        """Kills the process. The client's own helper ends when it sees that one gone."""
         self._process.kill()
         self._process.communicate()
         self._scratch.cleanup()
 
 
 def patience(folder: Path, seconds: float) -> float:
+    """How long a folder's upload may take: the timeout, and more for its weights."""
     weights = folder.glob("model/*") if read_link(folder).weights else ()
     return seconds + sum(path.stat().st_size for path in weights) / SLOWEST_BYTES_PER_SECOND
 
 
-def upload(folders: Sequence[Path], seconds: float, *, for_agent: bool = False) -> dict[Path, str]:
-    """Why each folder that was not uploaded was not. Silence, or three refusals in a row, end it."""
-    errors: list[str] = []
+def send(folders: Sequence[Path], seconds: float, *, for_agent: bool = False) -> dict[Path, UploadFailure]:
+    """Sends the folders, and returns those that failed. Silence, or three outages in a row, fail the rest."""
+    failures, outages, final = {}, 0, None
     with contextlib.closing(Uploader("send", folders, for_agent=for_agent)) as uploader:
         for folder in folders:
-            hopeless = NO_ANSWER in errors or sum(map(_is_outage, errors[-3:])) == 3
-            errors.append(errors[-1] if hopeless else uploader.next_error(patience(folder, seconds)))
-    return {folder: error for folder, error in zip(folders, errors, strict=True) if error}
+            failure = final or uploader.next_failure(patience(folder, seconds))
+            outages = outages + 1 if failure and failure.is_outage else 0
+            if failure:
+                failures[folder] = failure
+                final = failure if failure.fault == UploadFault.SILENCE or outages >= 3 else None
+    return failures
 
 
-def note_outage(error: str) -> None:
-    """So that the runs that follow do not each wait for the same server."""
-    log.warning("Not everything reached W&B: %s. Nothing is lost; `study sync` sends the rest.", error)
-    if _is_outage(error):
-        write_bytes(OUTAGE, error.encode())
+def note_outage(message: str) -> None:
+    """Warns, and leaves a mark, so that the runs that follow do not each wait for the same server."""
+    log.warning(_NOT_SENT, message)
+    write_bytes(OUTAGE, message.encode())
 
 
 def had_an_outage() -> bool:
@@ -125,10 +233,6 @@ def had_an_outage() -> bool:
         return time.time() - OUTAGE.stat().st_mtime < SECONDS_AFTER_AN_OUTAGE
     except FileNotFoundError:
         return False
-
-
-def _is_outage(error: str) -> bool:
-    return bool(error) and not error.startswith(FILES_REFUSED) and DELETED not in error
 
 
 class Ending(threading.Event):
@@ -150,23 +254,23 @@ def main(action: str, folders: list[Path]) -> None:
     if action == "send":
         ending.set()
     for folder in folders:
-        before, error = read_link(folder), _attempt(folder, ending)
-        while error and not ending.is_set():
+        before, failure = read_link(folder), _attempt(folder, ending)
+        while failure and not ending.is_set():
             ending.wait(SECONDS_BETWEEN_ATTEMPTS)
-            error = _attempt(folder, ending)
+            failure = _attempt(folder, ending)
         renewed = before.name if read_link(folder).id != before.id else ""
-        print(json.dumps({"error": error, "renewed": renewed}), flush=True)
+        print(json.dumps([failure, renewed]), flush=True)
     os._exit(0)  # without waiting for the listener
 
 
-def _attempt(folder: Path, ending: Ending) -> str:
-    """A run is opened again once it has been followed: only then does the client tell that it was deleted."""
+def _attempt(folder: Path, ending: Ending) -> UploadFailure | None:
+    """Follows the job while it lasts, then uploads. Only that second opening tells of a deleted run."""
     try:
         if not ending.is_set():
             _follow(folder, ending)
-        return "" if ending.interrupted else _upload(folder)
+        return None if ending.interrupted else _upload(folder)
     except Exception as error:
-        return reason(error)
+        return UploadFailure.of(error)
 
 
 def _open(folder: Path) -> Any:
@@ -174,7 +278,7 @@ def _open(folder: Path) -> Any:
     try:
         return _resume(folder)
     except Exception as error:
-        if DELETED not in str(error):
+        if UploadFailure.of(error).fault != UploadFault.DELETED:
             raise
     with editing_link(folder) as link:
         if agent_run_id() in ("", link.id):  # otherwise it was only a copy
@@ -209,28 +313,29 @@ def _follow(folder: Path, ending: Ending) -> None:
         run.finish(int(ending.interrupted))
 
 
-def _upload(folder: Path) -> str:
+def _upload(folder: Path) -> UploadFailure | None:
     run, status = _open(folder), 1
     try:
         link = note_new_blocks(folder)
         content, sent = content_of(folder, link), content_digest(folder, link)
         log_numbers(run, content)
-        status, error = int(content.failed), _send_files(run, content)
+        status, failure = int(content.failed), _send_files(run, content)
     finally:
         run.finish(status)
-    if run.id == link.id and not error:
+    if run.id == link.id and not failure:
         with editing_link(folder) as stored:
             stored.uploaded = sent
-    return error
+    return failure
 
 
-def _send_files(run: Any, content: Content) -> str:
+def _send_files(run: Any, content: Content) -> UploadFailure | None:
     try:
         for artifact in log_files(run, content):
             artifact.wait()
     except Exception as error:
-        return f"{FILES_REFUSED}: {reason(error)}"
-    return ""
+        message = f"it took the curves and scores, but not the files: {reason(error)}"
+        return UploadFailure(UploadFault.FILES_REFUSED, message)
+    return None
 
 
 if __name__ == "__main__":

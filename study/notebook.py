@@ -1,6 +1,7 @@
-"""The text of scored examples. Records hold none, so it is read again from the workspace's data.
+"""What a notebook needs beyond `analysis.load`: a run's encoder, and examples' text. See docs/notebook.md.
 
-A measure has a hash of its examples. Text is given only if what was read has the same one.
+Records hold no text, so it is read again from the workspace's data. A measure has a hash of its examples, and
+text is given only if what was read has the same one.
 """
 
 import contextlib
@@ -17,7 +18,7 @@ import pandas as pd
 
 from analysis.manifests import sweep_manifests
 from analysis.moments import undated
-from analysis.records import Measure, Record, parse, read_json, read_record
+from analysis.records import Measure, Record, parse, read_json, read_record, stored
 from study import registry
 from study.config.finetune import TaskSettings
 from study.config.resolve import parse_settings, read_overrides, read_params, resolve
@@ -30,13 +31,39 @@ from study.probes.common_text import scored_on
 from study.probes.interventions import texts_of
 from study.probes.pair_files import read_pairs
 from study.probes.pair_sets import probe_pairs
-from study.records import digest, file_name
+from study.records import PRETRAIN_RECORD, digest, file_name, find_run
 from study.runs import CONFIG_FILE, config_for_model
 from study.tasks.catalog import get_task, locate
 from study.tasks.splits import read_split
 
 Texts = list[dict[str, str]]  # for each example, by column
 _NEEDED = ["example", "sweep", "measure", "record"]
+
+
+def load_encoder(run: str | PathLike[str]) -> tuple[Any, Any]:
+    """A run's encoder behind transformers' interface, on the CPU and in evaluation mode, and its tokenizer.
+
+    `run` is a run's folder or, in its workspace, the start of its name.
+    """
+    given = Path(run).expanduser()
+    folder = given if stored(given / PRETRAIN_RECORD).exists() else find_run(str(given))
+    if folder is None:
+        raise StudyError(f"'{run}' is not a finished run. `analysis.load(...).runs.folder` lists the runs.")
+
+    from transformers import AutoTokenizer
+
+    from study.export.modeling import AblationConfig, AblationModel
+    from study.model.loading import load_run
+
+    loaded = load_run(folder)
+    assert loaded.network
+    encoder = loaded.network.encoder
+    config = AblationConfig(**dataclasses.asdict(encoder.shape), pad_token_id=loaded.special.pad)
+    model = AblationModel(config)
+    model.encoder = encoder
+    longest = loaded.max_positions or loaded.trained_length
+    tokenizer = AutoTokenizer.from_pretrained(folder / "model" / "tokenizer", model_max_length=longest)
+    return model.eval(), tokenizer
 
 
 def with_text(
@@ -95,7 +122,7 @@ def _texts(sweep: str, measure: str, path: Path, overrides: Mapping[str, Any]) -
 
 
 def _configs(sweep: str, run: Path, overrides: Mapping[str, Any]) -> Iterator[Config]:
-    """Those that may name the data: the sweep's as it was launched, the run's own, and the workspace's."""
+    """The configs that may name the data: the sweep's as launched, the run's own, and the workspace's."""
     params, note = read_params(), LAUNCHES / f"{file_name(sweep)}.json"
     with contextlib.suppress(StudyError):  # its file may be gone
         launch = parse(Launch, read_json(note), note, "note") if note.exists() else Launch(sweep, [], [])
@@ -113,7 +140,7 @@ def _arms_of(run: Path) -> set[tuple[str, str]]:
         (manifest.name, arm.name)
         for manifest in sweep_manifests(run.parents[1], skip_damaged=True)
         for arm in manifest.arms
-        if any(Path(each.folder).name == run.name for each in arm.runs + arm.untrained)
+        if any(Path(each.folder).name == run.name for each in arm.runs + arm.untrained_runs)
     }
 
 
