@@ -15,10 +15,9 @@ import analysis
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
 from study.launch.execute import execute
-from study.launch.jobs import jobs_of, plan_sweeps
 from study.launch.launches import note_launch
 from study.launch.manifest import write_manifest
-from study.launch.sweeps import load_sweep
+from study.launch.sweeps import jobs_of, load_sweep
 from study.model.loading import load_run
 from study.notebook import load_encoder, with_text
 from tests.tasks.builders import sentiment_rows, write_table
@@ -48,10 +47,9 @@ def trained(tmp_path_factory, tiny_settings, tiny_corpus):
         lines = (json.dumps({"sentence_good": good, "sentence_bad": bad}) for good, bad in MINIMAL_PAIRS)
         Path("pairs.jsonl").write_text("\n".join(lines))
         sweep = load_sweep("pair-objective", read_params(), read_overrides(ASSIGNMENTS))
-        (planned,) = plan_sweeps([sweep])
         note_launch(sweep, ASSIGNMENTS)
-        write_manifest(planned)
-        for job in jobs_of([planned])[:3]:
+        write_manifest(sweep)
+        for job in jobs_of([sweep])[:3]:
             execute(job)
     return root
 

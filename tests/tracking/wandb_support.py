@@ -10,8 +10,7 @@ import yaml
 
 from study.cli.main import main
 from study.config.resolve import read_params
-from study.launch.jobs import jobs_of, plan_sweeps
-from study.launch.sweeps import load_sweeps
+from study.launch.sweeps import jobs_of, load_sweeps
 from tests.synthetic import write_corpus
 from tests.tracking.wandb_server import KEY, StandIn
 
@@ -39,7 +38,7 @@ def train(sweep, pair, *options, seed=0):
 
 
 def job_of(sweep, pair, seed=0, **overrides):
-    jobs = jobs_of(plan_sweeps(load_sweeps([sweep], read_params(), overrides)))
+    jobs = jobs_of(load_sweeps([sweep], read_params(), overrides))
     return next(job for job in jobs if job.name == f"{sweep}: {pair}, seed {seed}")
 
 
