@@ -79,7 +79,7 @@ def drawn_values(figure: Figure) -> Table:
         )
     columns = list(dict.fromkeys(name for point in points for name in point))
     rows = [[Cell("", data={"": point.get(name)}) for name in columns] for point in points]
-    return Table(figure.name, figure.title, columns, rows, warnings=figure.warnings)
+    return Table(figure.name, figure.title, columns, rows)
 
 
 if __name__ == "__main__":

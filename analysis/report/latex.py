@@ -153,7 +153,7 @@ def _float(
         for title, kind in zip(table.columns, kinds, strict=True)
     ]
     body = [" & ".join(map(_cell, row, kinds)) + r" \tabularnewline\addlinespace[2pt]" for row in rows]
-    notes = [*_warnings(table.warnings), *map(escape, [*table.notes, *table.context] * last)]
+    notes = [*_warnings(table.warnings), *map(escape, table.footnotes * last)]
     label = rf"\label{{tab:{table.name}}}" * first
     lines = [
         rf"\begin{{{kind}}}[tp]",

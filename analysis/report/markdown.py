@@ -36,7 +36,7 @@ def markdown_table(table: Table, *, alone: bool = True) -> str:
         f"| {' | '.join(row)} |" if alone else f"|{'|'.join(row)}|"
         for row in (map(escape, table.columns), rule, *body)
     ]
-    title, notes = f"**{escape(table.title)}**", paragraph(" ".join([*table.notes, *table.context]))
+    title, notes = f"**{escape(table.title)}**", paragraph(" ".join(table.footnotes))
     parts = [title * alone, *_warnings(table.warnings), "\n".join(lines), notes * alone]
     return "\n\n".join(filter(None, parts)) + "\n" * alone
 
@@ -61,8 +61,8 @@ def markdown_report(report: Report, choices: Choices) -> str:
         f"**{escape(view.title)}** {_answered(view.answer)}" for view in report.leading if view.answer
     ]
     parts = [opening]
-    if report.notices:
-        parts.append(["## Read with care", _bullets(report.notices)])
+    if report.read_with_care:
+        parts.append(["## Read with care", _bullets(report.read_with_care)])
     parts += [_section(section, section in report.leading, choices) for section in report.sections]
     reader = TermsMet()
     explained = [[*part, _meanings(reader.new_in(" ".join(part)))] for part in parts if part]
