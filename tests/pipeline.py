@@ -12,6 +12,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+# Here, since DVC logs to the streams of its first import, and those of a test are closed when it ends.
+from dvc.cli import main as dvc_main
+from dvc.stage.exceptions import StageCmdFailedError
+
 from study.cli.main import main
 from study.launch.workspace import write_workspace
 from tests.synthetic import documents, write_corpus
@@ -65,9 +69,6 @@ def dvc_here(folder, *words, status=0):
 
     Returns what they print, and the commands that the stages ran.
     """
-    from dvc.cli import main as dvc_main
-    from dvc.stage.exceptions import StageCmdFailedError
-
     commands, printed = [], io.StringIO()
 
     def shell(executable, command, cwd, **_):
