@@ -2,8 +2,12 @@
 
 A component is one class in one file, which ends with a line such as `NEGATIVE = MyClass`. The file's name is
 its name. A sweep can only name code, so a sweep from someone else runs nothing of theirs.
+
+Objectives are torch modules, and importing torch and Lightning takes seconds. So that `plan` and `status`
+need neither, our own objectives declare their facts as literals, which `_read_declarations` reads as data.
 """
 
+import ast
 import contextlib
 import copy
 import dataclasses
@@ -19,7 +23,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from study.errors import StudyError, suggestion
-from study.outline import outline
 from study.versions import plugin_hash, workspace_sources
 
 PLUGINS = Path("plugins")
@@ -68,18 +71,19 @@ class Entry:
         if self.is_plugin:
             files = tuple((path.absolute(), path.read_bytes()) for path in workspace_sources(self.path))
             return _load_plugin(self, files)
-        return getattr(importlib.import_module(self._module), self.kind.variable)
+        module = importlib.import_module(f"study.{self.kind.folder}.{self.path.stem}")
+        return getattr(module, self.kind.variable)
 
     @property
     def declared(self) -> Any:
-        """Its class, for reading what it declares. Our own objectives are read without importing torch."""
-        if self.is_plugin or self.kind.folder != "objectives" or "pytorch_lightning" in sys.modules:
+        """Its facts, as attributes. This is its class, except for our own objectives, which need torch."""
+        if self.is_plugin or self.kind not in (TOKEN, PAIR):
             return self.load()
-        return getattr(outline(self._module), self.kind.variable)
+        return _read_declarations(self)
 
     @property
     def title(self) -> str:
-        """A title that it only inherits would name another component."""
+        """Its own title, or else its name. A title that it only inherits would name another component."""
         return str(vars(self.declared).get("title") or self.name)
 
     @property
@@ -89,7 +93,7 @@ class Entry:
 
     @property
     def recorded_name(self) -> str:
-        """A plugin's code counts as its arm's setting, so editing one leaves the other arms alone."""
+        """Its name in a record. A plugin's holds the hash of its code, so an edit redoes that arm alone."""
         return f"{self.name}@{plugin_hash(self.path)}" if self.is_plugin else self.name
 
     @property
@@ -113,13 +117,12 @@ class Entry:
         base: Any = None if beside is None else type(beside)
         return _settings_class(self.declared, base)(**shared, **own)
 
-    @property
-    def _module(self) -> str:
-        return f"study.{self.kind.folder}.{self.path.stem}"
-
 
 def entries(kind: Kind) -> dict[str, Entry]:
-    """plugins/objectives/left_to_right.py supplies the objective `left-to-right`. No plugin is imported."""
+    """Our components and the workspace's of one kind, by name. No plugin is imported.
+
+    plugins/objectives/left_to_right.py, for one, supplies the objective `left-to-right`.
+    """
     found = dict(built_in(kind))
     for path in sorted((PLUGINS / kind.folder).glob("[!_.]*.py")):
         name = _name(path)
@@ -159,9 +162,10 @@ def strays() -> list[str]:
     ):
         known = path in plugins or (path.parent == PLUGINS and path.is_dir() and path.name in folders)
         if not (known or path.resolve() in used or path.stem.lower() == "readme"):
+            hint = suggestion(path.name, folders) if path.parent == PLUGINS else ""
             found.append(
                 f"{path} is no plugin, and is not read. A plugin is plugins/FOLDER/NAME.py, where FOLDER is "
-                f"{', '.join(folders)}.{suggestion(path.name, folders) * (path.parent == PLUGINS)}"
+                f"{', '.join(folders)}.{hint}"
             )
     return found
 
@@ -181,12 +185,56 @@ def _name(path: Path) -> str:
 
 
 def _sets(path: Path, kind: Kind) -> bool:
+    """Whether the file assigns the variable that marks a component of this kind."""
     return bool(re.search(rf"^{kind.variable} *[:=]".encode(), path.read_bytes(), re.MULTILINE))
+
+
+class _Declarations:
+    """The facts that an objective's class declares, and its `Settings`, without its methods."""
+
+    def __init__(self, **facts: Any) -> None:
+        vars(self).update(facts)
+
+
+@cache
+def _read_declarations(entry: Entry) -> _Declarations:
+    """Read an objective's facts from its source, over the defaults in its base class's."""
+    base = _PACKAGE.parent.joinpath(*entry.kind.base.split(".")[:-1]).with_suffix(".py")
+    facts = {name: getattr(Component, name) for name in Component.__annotations__}
+    for path in (base, entry.path):
+        tree = ast.parse(path.read_bytes())
+        name = next(
+            (ast.unparse(value) for key, value in _assigned(tree) if key == entry.kind.variable), None
+        )
+        found = _classes(tree)[name or entry.kind.base.rpartition(".")[2]]
+        facts |= {key: ast.literal_eval(value) for key, value in _assigned(found)}
+        if settings := _classes(found).get("Settings"):
+            fields = [(key, Any, _read_setting(call)) for key, call in _assigned(settings)]
+            facts["Settings"] = dataclasses.make_dataclass("Settings", fields)
+    return _Declarations(**facts)
+
+
+def _read_setting(call: Any) -> Any:
+    """The field that a call of `setting` with literal arguments declares."""
+    setting = importlib.import_module("study.config.fields").setting  # as the objective's own import would
+    options = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
+    return setting(*map(ast.literal_eval, call.args), **options)
+
+
+def _classes(node: ast.Module | ast.ClassDef) -> dict[str, ast.ClassDef]:
+    return {each.name: each for each in node.body if isinstance(each, ast.ClassDef)}
+
+
+def _assigned(node: ast.Module | ast.ClassDef) -> Iterator[tuple[str, ast.expr]]:
+    for each in node.body:
+        match each:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
+                yield name, value
 
 
 @cache
 def _load_plugin(entry: Entry, files: tuple[tuple[Path, bytes], ...]) -> Any:
-    """`files` are the plugin's and those that it imports, so that a change to any of them loads it anew."""
+    """Run a plugin's file and return its class. It is loaded anew if any of `files`, its sources, change."""
     kind, (path, source) = entry.kind, files[0]
     spec = importlib.util.spec_from_file_location(f"study_plugin_{kind.variable}_{path.stem}", path)
     assert spec
@@ -221,7 +269,10 @@ def _declare_for(plugin: type, kind: Kind, classes: Iterable[type]) -> None:
 
 @contextlib.contextmanager
 def _importing_from(folder: Path, helpers: list[str]) -> Iterator[None]:
-    """The workspace is on the path only for now, since W&B would take its sweeps/ for a package."""
+    """Let a plugin import from its folder and, only for now, from the workspace.
+
+    W&B would take the workspace's sweeps/ for a package.
+    """
     for name in helpers:  # another folder's helper may have the same name
         sys.modules.pop(name, None)
     sys.path[:] = [entry for entry in sys.path if Path(entry).parent.name != PLUGINS.name]

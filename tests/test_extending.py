@@ -12,7 +12,14 @@ from safetensors.torch import load_file
 
 from study import registry
 from study.cli.main import main
-from study.training.pretrain import build_objective
+from study.config.fields import about
+from study.formats.batches import Batches
+from study.model.sizes import predicted_share
+from study.objectives.samples import PLAIN_VIEWS, samples
+from study.training.checks import has_own_losses
+from study.training.data import MicroBatches
+from study.training.evaluation import validate
+from study.training.pretrain import build_objective, fit
 from tests.tiny import refusal, run_json, write_sweep
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -37,6 +44,32 @@ class Headed(Objective):
         return output | {"loss": output["loss"] + loss}
 
 OBJECTIVE = Headed
+"""
+COUNTED = """
+from study.objectives.losses import Loss
+from study.objectives.mlm import MaskedLM
+
+class Counted(MaskedLM):
+    def __init__(self, network, config):
+        super().__init__(network, config)
+        self.passes = []
+
+    def forward(self, packed, wanted=None):
+        self.passes.append("all" if wanted is None else "targets")
+        return super().forward(packed, wanted)
+
+    def losses(self, encoded):
+        return {losses}
+
+OBJECTIVE = Counted
+"""
+NEXT = """
+from study.objectives.nsp import NextSentence
+
+class Next(NextSentence):
+    title = "next"
+
+PAIR_OBJECTIVE = Next
 """
 
 
@@ -163,7 +196,7 @@ def test_a_version_above_one_joins_the_identity(tiny_workspace, capsys, monkeypa
     sop, nsp = (
         run_json(capsys, "train", "--set", f"objective.pair={name}")["run_dir"] for name in ("sop", "nsp")
     )
-    monkeypatch.setattr(registry.get(registry.PAIR, "sop").load(), "version", 2)
+    monkeypatch.setattr(registry.get(registry.PAIR, "sop").declared, "version", 2)
     assert run_json(capsys, "train", "--set", "objective.pair=nsp")["run_dir"] == nsp
     assert run_json(capsys, "train", "--set", "objective.pair=sop")["run_dir"] != sop
 
@@ -231,22 +264,73 @@ def test_a_slip_in_a_plugin_is_named_before_training(file, old, new, setting, sa
     assert not list(Path().glob("runs/*/pretrain.json"))
 
 
-def test_our_objectives_declare_the_same_with_and_without_torch():
+def test_our_objectives_are_listed_and_costed_without_torch():
     script = """
 import sys
 from study import registry
-def declared():
-    kinds = (registry.TOKEN, registry.PAIR)
-    entries = [entry for kind in kinds for entry in registry.built_in(kind).values()]
-    names = ("title", "version", "also_changes", "causal", "ignores", "predicts_tokens", "negatives", "apart")
-    return [[entry.values({}), *(getattr(entry.declared, name, 0) for name in names)] for entry in entries]
-outlined = declared()
+from study.model.sizes import planned_flops
+from tests.tiny import make_config
+assert len(registry.built_in(registry.TOKEN)) == 5 and len(registry.built_in(registry.PAIR)) == 4
+for name in registry.built_in(registry.TOKEN):
+    assert planned_flops(make_config({"objective.token": name, "objective.pair": "contrastive"}), 100)
 assert "torch" not in sys.modules
-import pytorch_lightning
-assert issubclass(registry.get(registry.TOKEN, "rtd").declared, pytorch_lightning.LightningModule)
-assert outlined == declared() and len(outlined) == 9
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=DOCS.parent)
+
+
+@pytest.mark.parametrize("kind", [registry.TOKEN, registry.PAIR], ids=["token", "pair"])
+def test_our_objectives_declare_what_their_classes_hold(kind):
+    for entry in registry.built_in(kind).values():
+        facts, real = dict(vars(entry.declared)), entry.load()
+        settings = [vars(each.Settings) for each in [real] if hasattr(each, "Settings")]
+        fields = {name: field for each in settings for name, field in each.items() if name[0] != "_"}
+        assert [(name, field.default, about(field)) for name, field in fields.items()] == [
+            (field.name, field.default, about(field)) for field in entry.fields.values()
+        ]
+        facts.pop("Settings", None)
+        assert facts == {name: getattr(real, name) for name in facts} and len(facts) > 8
+
+
+@pytest.mark.parametrize("name", registry.built_in(registry.TOKEN))
+def test_our_objectives_do_as_they_declare(name, tiny_config, tiny_corpus):
+    config = tiny_config({"objective.token": name, "objective.pair": "none", "train.tokens": 60_000})
+    objective, batches = build_objective(config, tiny_corpus), Batches(config, tiny_corpus)
+    assert has_own_losses(objective, batches) == objective.own_losses
+    counts = [batch.totals for batch in map(MicroBatches(objective, batches).__getitem__, range(100))]
+    predicted, tokens = (sum(each[key] for each in counts) for key in ("predicted_tokens", "tokens"))
+    assert predicted / tokens == pytest.approx(predicted_share(config), rel=0.05)
+    if name in PLAIN_VIEWS:
+        assert next(samples(batches)) == next(samples(batches, objective))
+
+
+@pytest.mark.parametrize(
+    ("losses", "passes"),
+    [
+        ("super().losses(encoded)", ["targets"]),
+        ("super().losses(encoded) | {'size': Loss(encoded.states.square().sum(), 'tokens')}", ["all"]),
+    ],
+    ids=["nothing new", "reads the states last"],
+)
+def test_a_plugin_runs_the_encoder_once_and_on_no_more_than_it_reads(
+    losses, passes, tiny_config, tiny_corpus
+):
+    write("plugins/objectives/counted.py", COUNTED.format(losses=losses))
+    config = tiny_config({"objective.token": "counted", "objective.pair": "none"})
+    objective, progress = fit(config, tiny_corpus, Path("run"), None)
+    assert objective.passes == passes * progress.steps
+    assert ("size" in validate(objective, tiny_corpus)) == ("size" in losses)
+
+
+def test_a_plugin_states_the_facts_in_its_runs_names_by_its_methods(examples):
+    write(
+        "plugins/negatives/any.py",
+        EXAMPLES["plugins/negatives/skip_ahead.py"].replace("def usable", "def _usable"),
+    )
+    write("plugins/objectives/next.py", NEXT)
+    hinge, following = (registry.get(registry.PAIR, name) for name in ("hinge", "next"))
+    assert hinge.declared.has_own_head and not following.declared.has_own_head and not following.plain
+    skip, anywhere = (registry.get(registry.NEGATIVE, name).declared for name in ("skip-ahead", "any"))
+    assert skip.limits_boundaries and not anywhere.limits_boundaries
 
 
 def test_our_components_import_only_what_a_plugin_may():

@@ -1,18 +1,18 @@
+"""study samples: print training examples exactly as the model gets them."""
+
 import argparse
 import itertools
 import logging
 from typing import Any
 
 from analysis.records import GENERATED
-from study import registry
-from study.cli.common import Output, add_settings, config_from, positive
+from study.cli.common import Command, Output, add_settings, config_from, positive
 from study.config.schema import Config
 from study.corpus.prepare import prepare
 from study.corpus.store import Corpus
 from study.formats.batches import Batches
-from study.objectives.samples import describe, samples
+from study.objectives.samples import PLAIN_VIEWS, describe, samples
 
-EXAMPLE = "study samples -n 2 --set objective.token=plm --set input.max_length=32"
 log = logging.getLogger(__name__)
 
 
@@ -25,7 +25,9 @@ def run(arguments: argparse.Namespace) -> Output:
     config = config_from(arguments)
     corpus = prepare(config.corpus)
     batches = Batches(config, corpus)
-    for note in [GENERATED] * corpus.generated + list(batches.format.notes()):
+    if corpus.generated:
+        log.info(GENERATED)
+    for note in batches.format.notes():
         log.info(note)
     drawn = list(itertools.islice(samples(batches, _objective(config, corpus)), arguments.n))
     if arguments.json:
@@ -36,9 +38,14 @@ def run(arguments: argparse.Namespace) -> Output:
 
 
 def _objective(config: Config, corpus: Corpus) -> Any:
-    entry = registry.get(registry.TOKEN, config.objective.token)
-    if not entry.is_plugin:
-        return entry.declared.without_weights(config)
-    from study.training.pretrain import build_objective  # its view may need what its `__init__` sets
+    """The run's objective, or None if its samples can be shown without torch."""
+    if config.objective.token in PLAIN_VIEWS:
+        return None
+    from study.training.pretrain import build_objective
 
     return build_objective(config, corpus)
+
+
+SAMPLES = Command(
+    "study samples -n 2 --set objective.token=plm --set input.max_length=32", add_arguments, run
+)

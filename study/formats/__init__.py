@@ -1,1 +1,1 @@
-"""From the token store to batches: rows, negatives, masks and permutation orders."""
+"""From the token store to batches: input formats, masking, and each objective's view."""

@@ -13,39 +13,36 @@ import numpy as np
 from study.config.schema import Config
 from study.corpus.indexes import indexed
 from study.corpus.store import Corpus
-from study.formats.examples import Examples, assemble
-from study.formats.masking import FILL_THEIR_QUOTA, choose_targets, hide, quotas
-from study.formats.rows import Draw, Format, Rows, make_format
+from study.formats.examples import FILL_THEIR_QUOTA, Examples, assemble, choose_targets, hide, quotas
+from study.formats.rows import Draw, Rows, make_format
 from study.rng import scramble, stream, stream_seed, uniform
 
 _ROWS_TO_ESTIMATE_LENGTH = 512
 
 
 class Batches:
-    def __init__(
-        self, config: Config, corpus: Corpus, split: str = "train", rows: Format | None = None
-    ) -> None:
+    """The steps of a run on one split: `rows` gives a step's spans, and `examples` its tokens and masks."""
+
+    def __init__(self, config: Config, corpus: Corpus, split: str = "train") -> None:
         self.config, self.corpus = config, corpus
-        self.format = make_format(config, corpus.split(split), config.seed) if rows is None else rows
+        self.format = make_format(config, corpus.split(split), config.seed)
         self.classes = 1 + len(config.input.kinds)
         self._ordinary_ids = np.setdiff1d(np.arange(corpus.vocab_size), dataclasses.astuple(corpus.special))
         self._shuffled = lru_cache(maxsize=2)(self._shuffle)
         self._stride = self._units_per_step()
 
     def rows(self, step: int) -> Rows:
+        """The step's rows, as many as come closest to `train.tokens_per_step`."""
         budget, count = self.config.train.tokens_per_step, self._stride
         while (rows := self._draw(step, count)).lengths.sum() < budget:
             count *= 2
         totals = np.cumsum(rows.lengths)
         return rows.select(np.arange(count) <= np.abs(totals - budget).argmin())
 
-    def examples(self, step: int, rows: Rows) -> Examples:
-        """The step's rows as tokens, with their masks."""
-        return self.share(step, rows, np.arange(len(rows)))
-
-    def share(self, step: int, rows: Rows, numbers: np.ndarray) -> Examples:
-        """The same for some of the step's rows, given their `numbers` among all."""
-        masking, corpus, draws = self.config.masking, self.corpus, step * self._stride + numbers
+    def examples(self, step: int, rows: Rows, numbers: np.ndarray | None = None) -> Examples:
+        """The step's rows as tokens, with their masks. For only some rows, give their `numbers` in it."""
+        masking, corpus = self.config.masking, self.corpus
+        draws = step * self._stride + (np.arange(len(rows)) if numbers is None else numbers)
         tokens = assemble(rows, self.format.split.tokens, corpus.special)
         # A token's key is its place in the corpus, so a swap or another B leaves its draws alone.
         place = np.where(tokens.is_text, tokens.offsets, -1 - tokens.positions).astype(np.uint64)
@@ -82,6 +79,7 @@ class Batches:
         return self.format.rows(Draw(units, labels > 0, rng, int(epochs[0]), labels))
 
     def _shuffle(self, epoch: int) -> np.ndarray:
+        """The order in which an epoch visits the units."""
         seed, count = self.config.seed, len(self.format)
         narrow = np.min_scalar_type(count).newbyteorder("<")
 
@@ -93,7 +91,10 @@ class Batches:
         return indexed(self.format.split, "order", [seed, epoch, count], build, narrow, passing=True)
 
     def _units_per_step(self) -> int:
-        """Judged on true pairs alone, so that arms with different negatives walk the text in step."""
+        """How many units a step is given: enough for its tokens, with three standard deviations to spare.
+
+        It is judged on true pairs alone, so that arms with different negatives walk the text in step.
+        """
         units = np.linspace(0, len(self.format) - 1, _ROWS_TO_ESTIMATE_LENGTH).astype(np.int64)
         lengths = self.format.rows(Draw(units, np.zeros(len(units), bool), stream(0, "estimate"))).lengths
         needed = self.config.train.tokens_per_step / lengths.mean()
@@ -101,4 +102,5 @@ class Batches:
 
 
 def step_count(config: Config) -> int:
+    """The number of optimizer steps in a run."""
     return max(1, round(config.train.tokens / config.train.tokens_per_step)) if config.train.tokens else 0

@@ -89,6 +89,7 @@ class ControlledPairs:
         true: np.ndarray,
         rng: np.random.Generator,
     ) -> np.ndarray:
+        """[3, rows]: of the negative's draws for each A, the segment nearest in length to the `true` B."""
         starts, first = negative.checked_draw(first, cut, rng, self.settings.length_tries), first[:, None]
         stops = self._fill_on(starts)
         tried = self._segment(starts, np.where(starts < first, np.minimum(stops, first), stops))  # not into A
@@ -102,6 +103,7 @@ class ControlledPairs:
         return notes
 
     def _fill_back(self, stops: np.ndarray) -> np.ndarray:
+        """The first sentence of a segment that ends before each of `stops`."""
         if self.single_sentences:
             return stops - 1
         offsets = self.split.sentence_starts
@@ -109,6 +111,7 @@ class ControlledPairs:
         return np.clip(search(offsets, offsets[stops] - self.half), wall, stops - 1)
 
     def _fill_on(self, firsts: np.ndarray) -> np.ndarray:
+        """The sentence after a segment that starts at each of `firsts`."""
         if self.single_sentences:
             return firsts + 1
         offsets = self.split.sentence_starts
@@ -117,6 +120,7 @@ class ControlledPairs:
         return np.clip(fitting, firsts + 1, wall)
 
     def _segment(self, firsts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """[3, ...]: the token offsets at which these sentences start and stop, and whether they were cut."""
         start, stop = self.split.sentence_starts[firsts], self.split.sentence_starts[stops]
         return np.stack([start, np.minimum(stop, start + self.half), stop - start > self.half])
 

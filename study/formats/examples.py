@@ -1,4 +1,8 @@
-"""Rows as tokens: flat arrays without padding, one entry for each token, row after row."""
+"""Rows as tokens, and the masking that chooses which of them to predict.
+
+Tokens lie in flat arrays without padding, row after row. Every draw is a function of a token's key. Loops run
+over the draws within a row, never over rows or tokens.
+"""
 
 from dataclasses import dataclass
 
@@ -8,9 +12,15 @@ from study.corpus.store import SpecialTokens
 from study.formats.rows import Rows
 from study.rng import uniform
 
+LONGEST_NGRAM = 3
+LONGEST_SPAN = 5
+FILL_THEIR_QUOTA = ("token", "span")  # whole words may leave a row short of it
+
 
 @dataclass(frozen=True)
 class Tokens:
+    """Each array is [tokens] unless it says otherwise."""
+
     ids: np.ndarray
     types: np.ndarray
     row: np.ndarray
@@ -59,6 +69,7 @@ class Examples:
 
 
 def assemble(rows: Rows, store: np.ndarray, special: SpecialTokens) -> Tokens:
+    """Read the rows' spans from a split's tokens, and put [CLS] and [SEP] around them."""
     opens_row = np.diff(rows.row, prepend=-1) > 0
     sizes = opens_row + (rows.stops - rows.starts) + 1
     ends = np.cumsum(sizes)
@@ -71,3 +82,100 @@ def assemble(rows: Rows, store: np.ndarray, special: SpecialTokens) -> Tokens:
     ids[row_starts], ids[ends - 1] = special.cls, special.sep
     row = rows.row[span]
     return Tokens(ids, rows.types[span], row, index - row_starts[row], offsets, rows.lengths)
+
+
+def quotas(lengths: np.ndarray, text: np.ndarray, rate: float) -> np.ndarray:
+    """Each row's number of targets, as BERT's: round(rate * n), with separators counted, and at least 1."""
+    return np.minimum(np.maximum(np.rint(rate * lengths).astype(np.int64), 1), text)
+
+
+def choose_targets(
+    tokens: Tokens, keys: np.ndarray, word_start: np.ndarray, unit: str, rate: float
+) -> np.ndarray:
+    """For each token, whether it is predicted. `unit` is a value of `masking.unit`."""
+    quota = quotas(tokens.lengths, np.bincount(tokens.row, tokens.is_text).astype(np.int64), rate)
+    if unit == "token":
+        return _single_tokens(tokens, keys, quota, tokens.is_text)
+    # The first piece of a segment starts a word even if truncation took its head.
+    starts_word = tokens.is_text & (word_start[tokens.ids] | ~np.roll(tokens.is_text, 1))
+    if unit == "span":
+        spans = _spans(tokens, keys, starts_word, quota, rate)
+        short = quota - np.bincount(tokens.row, spans).astype(np.int64)
+        return spans | _single_tokens(tokens, keys, short, tokens.is_text & ~spans)
+    return _ngrams(tokens, keys, starts_word, quota, LONGEST_NGRAM if unit == "n-gram" else 1)
+
+
+def hide(
+    ids: np.ndarray, is_target: np.ndarray, keys: np.ndarray, mask: int, ordinary: np.ndarray, shares: str
+) -> np.ndarray:
+    """Masked LM's input. At 80/10/10, 80% of targets become [MASK], 10% one of `ordinary`, and 10% stay."""
+    keys = keys[is_target]
+    masked, changed, _ = np.cumsum([float(share) for share in shares.split("/")]) / 100
+    fate = uniform(keys, "fate")
+    random_ids = ordinary[(uniform(keys, "replacement") * len(ordinary)).astype(np.int64)]
+    hidden = ids.copy()
+    hidden[is_target] = np.where(fate < masked, mask, np.where(fate < changed, random_ids, ids[is_target]))
+    return hidden
+
+
+def _single_tokens(tokens: Tokens, keys: np.ndarray, quota: np.ndarray, eligible: np.ndarray) -> np.ndarray:
+    order = np.argsort(2.0 * tokens.row + np.where(eligible, uniform(keys, "choice"), 1.5))
+    chosen = np.zeros(len(keys), bool)
+    chosen[order[tokens.positions < quota[tokens.row]]] = True
+    return chosen
+
+
+def _lengths(draws: np.ndarray, longest: int) -> np.ndarray:
+    """A length n from 1 to `longest`, with weight 1 / n."""
+    weights = np.cumsum(1 / np.arange(1, longest + 1))
+    return 1 + np.searchsorted(weights, draws * weights[-1], "right")
+
+
+def _ngrams(
+    tokens: Tokens, keys: np.ndarray, starts_word: np.ndarray, quota: np.ndarray, longest: int
+) -> np.ndarray:
+    """Choose runs of up to `longest` whole words, as ALBERT does. At 1 it is BERT's whole-word masking."""
+    heads = np.flatnonzero(starts_word)
+    word_of = np.cumsum(starts_word) - 1
+    sizes = np.bincount(word_of[tokens.is_text])
+    row, segment = tokens.row[heads], np.cumsum(~tokens.is_text)[heads]
+    steps = np.arange(longest)
+    grams = np.minimum(np.arange(len(heads))[:, None] + steps, len(heads) - 1)  # [words, longest]
+    drawn = steps < _lengths(uniform(keys[heads], "length"), longest)[:, None]
+    usable = drawn & (segment[grams] == segment[:, None]) & (grams == grams[:, :1] + steps)
+    costs = np.where(usable, np.cumsum(sizes[grams], axis=1), len(keys))
+
+    visits = np.argsort(row + uniform(keys[heads], "choice"))
+    row_stops = np.cumsum(np.bincount(row, minlength=len(quota)))
+    cursor, left, taken = np.concatenate([[0], row_stops[:-1]]), quota.copy(), np.zeros(len(heads), bool)
+    while len(busy := np.flatnonzero((left > 0) & (cursor < row_stops))):
+        word = visits[cursor[busy]]
+        fits = costs[word] <= left[busy, None]
+        fits &= ~(fits & taken[grams[word]]).any(1, keepdims=True)
+        taken[grams[word][fits]] = True
+        left[busy] -= (costs[word] * fits).max(1)
+        cursor += 1
+    return tokens.is_text & taken[word_of]
+
+
+def _spans(
+    tokens: Tokens, keys: np.ndarray, starts_word: np.ndarray, quota: np.ndarray, rate: float
+) -> np.ndarray:
+    """Choose spans as XLNet does: n tokens from a word's start, placed at random within a gap of n / rate."""
+    heads = np.append(np.flatnonzero(starts_word), len(keys))
+    separators = np.flatnonzero(~tokens.is_text)
+    lengths, placement = _lengths(uniform(keys, "length"), LONGEST_SPAN), uniform(keys, "placement")
+    cursor, row_stops, left = tokens.row_starts + 1, np.cumsum(tokens.lengths), quota.copy()
+    chosen, steps = np.zeros(len(keys), bool), np.arange(LONGEST_SPAN)
+    while len(busy := np.flatnonzero((left > 0) & (cursor < row_stops))):
+        length = np.minimum(lengths[cursor[busy]], left[busy])
+        gap = (length / rate + 1e-9).astype(np.int64)
+        before = (placement[cursor[busy]] * gap).astype(np.int64)
+        start = heads[np.searchsorted(heads, np.minimum(cursor[busy] + before, len(keys)))]
+        # Past the row's text: its last [SEP], so an empty span.
+        start = np.minimum(start, row_stops[busy] - 1)
+        length = np.minimum(length, separators[np.searchsorted(separators, start)] - start)
+        chosen[(start[:, None] + steps)[steps < length[:, None]]] = True
+        left[busy] -= length
+        cursor[busy] = start + length + gap - before
+    return chosen

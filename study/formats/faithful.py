@@ -31,7 +31,7 @@ class Chunks(NamedTuple):
     false: np.ndarray
 
     def take(self, index: np.ndarray | slice) -> "Chunks":
-        """Stored columns are narrow and unsigned, which is no type to reckon in."""
+        """Some of the chunks, as int64. Arithmetic on the stored columns, narrow and unsigned, overflows."""
         first, cut, stop, target = (column[index].astype(np.int64, copy=False) for column in self[:4])
         return Chunks(first, cut, stop, target, self.false[index])
 
@@ -105,17 +105,17 @@ class FaithfulPairs:
                     yield chunks.take(usable(chunks.first, chunks.cut))
 
     def _adjacent_sentences(self, rng: np.random.Generator) -> Iterator[Chunks]:
-        """RoBERTa released no sentence-pair sampler; this is BERT's, with segments of one sentence."""
+        """Chunks of two sentences, half of them false, as BERT's are. RoBERTa released no such sampler."""
         for cuts in sentence_boundaries(self.split):
             yield Chunks(cuts - 1, cuts, cuts + 1, np.zeros_like(cuts), rng.random(len(cuts)) < 0.5)
 
     def _walk_documents(self, rng: np.random.Generator) -> Iterator[Chunks]:
-        """All documents advance together, one chunk at a time."""
+        """Cut the documents into chunks as BERT does. All of them advance together, one chunk at a time."""
         first, end = self.split.document_starts[:-1], self.split.document_starts[1:]
         short = rng.random(len(first)) < SHORT_TARGET_PROBABILITY
         target = np.where(short, rng.integers(2, self.room + 1, len(first)), self.room)
         while len(first):
-            stop = self._reach(first, target, end)
+            stop = self._stop_after(first, target, end)
             cut = first + 1 + (rng.random(len(first)) * (stop - first - 1)).astype(np.int64)
             false = (cut == stop) | (rng.random(len(first)) < 0.5)
             yield Chunks(first, cut, stop, target, false)
@@ -124,6 +124,7 @@ class FaithfulPairs:
             first, end, target = (column[first < end] for column in (first, end, target))
 
     def _false_b(self, chunks: Chunks, rng: np.random.Generator) -> np.ndarray:
+        """[2, chunks]: the start and stop of a drawn B that fills the room beside A."""
         offsets = self.split.sentence_starts
         first = self._drawn.checked_draw(chunks.first, chunks.cut, rng, 1)[:, 0]
         wanted = chunks.target - (offsets[chunks.cut] - offsets[chunks.first])
@@ -131,9 +132,9 @@ class FaithfulPairs:
         # In A's own document, the sentence that crosses the target must not run on towards A.
         clear = search(offsets, offsets[chunks.first] - self._drawn.gap, "right") - 1
         end = np.where((first < chunks.first) & (chunks.first < end), np.maximum(clear, first + 1), end)
-        return offsets[np.stack([first, self._reach(first, wanted, end)])]
+        return offsets[np.stack([first, self._stop_after(first, wanted, end)])]
 
-    def _reach(self, first: np.ndarray, tokens: np.ndarray, end: np.ndarray) -> np.ndarray:
+    def _stop_after(self, first: np.ndarray, tokens: np.ndarray, end: np.ndarray) -> np.ndarray:
         """The stop of the shortest run of one sentence or more that holds `tokens`, or else `end`."""
         offsets = self.split.sentence_starts
         return np.clip(search(offsets, offsets[first] + tokens), first + 1, end)

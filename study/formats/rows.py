@@ -29,7 +29,7 @@ class RowSettings(InputSettings):
         return [self.negative(registry.get(registry.NEGATIVE, kind), text) for kind in self.kinds]
 
     def usable_in(self, text: Text) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        """For each A, given by `first` and `cut`, whether `input.boundaries` keeps it."""
+        """A function that says of each A, given by `first` and `cut`, whether `input.boundaries` keeps it."""
         negatives = [self.negative(entry, text) for entry in self.limited_by]
 
         def usable(first: np.ndarray, cut: np.ndarray) -> np.ndarray:
@@ -93,19 +93,16 @@ class Rows:
 
 
 def pair_rows(a: np.ndarray, b: np.ndarray, false: np.ndarray) -> Rows:
-    """`a` and `b` are [3, rows]: start, stop, and whether the segment was cut."""
+    """Rows of two segments. `a` and `b` are [3, rows]: start, stop, and whether the segment was cut."""
     starts, stops, cut = np.stack([a, b], axis=2).reshape(3, -1)
     spans = np.arange(len(starts))
     return Rows(starts, stops, spans // 2, spans % 2, cut.astype(bool), false.astype(np.int64))
 
 
 class Format(registry.Component, ABC):
-    """For training, a format becomes a LightningDataModule; see study/training/data.py.
+    """An input format numbers a split's units, such as sentence boundaries, and makes a row of each."""
 
-    The class itself is NumPy alone, so that `study samples` and `study audit` need not import Lightning.
-    """
-
-    paired: ClassVar[bool]
+    paired: ClassVar[bool]  # each row is two segments with a label
 
     def __init__(self, split: Split, settings: RowSettings, seed: int) -> None:
         self.split, self.settings, self.seed = split, settings, seed
@@ -115,18 +112,19 @@ class Format(registry.Component, ABC):
         """The number of units; an epoch visits them in random order."""
 
     @abstractmethod
-    def rows(self, draw: Draw) -> Rows: ...
+    def rows(self, draw: Draw) -> Rows:
+        """One row for each of `draw.units`."""
 
     @abstractmethod
     def notes(self) -> list[str]:
         """What this format cuts or leaves out of the split, in sentences for the user."""
 
 
-def make_format(config: Config, split: Split, seed: int, kind: type | None = None) -> Format:
-    """`kind` is for a subclass of the format that the config names."""
+def make_format(config: Config, split: Split, seed: int) -> Format:
+    """The format that `input.format` names, on this split."""
     entry = registry.get(registry.FORMAT, config.input.format)
     shared = RowSettings(**vars(config.input), components=config.components)
-    return (kind or entry.load())(split, entry.settings(config.components, shared), seed)
+    return entry.load()(split, entry.settings(config.components, shared), seed)
 
 
 def documents_at(split: Split, offsets: np.ndarray) -> np.ndarray:
@@ -135,10 +133,14 @@ def documents_at(split: Split, offsets: np.ndarray) -> np.ndarray:
 
 
 def documents_of(split: Split, sentences: np.ndarray) -> np.ndarray:
+    """The document that holds each sentence."""
     return search(split.document_starts, sentences, "right") - 1
 
 
 def long_sentence_notes(split: Split, limit: int) -> list[str]:
+    """A note on how many sentences are longer than `limit` tokens, if any are."""
     count = sum(int((lengths > limit).sum()) for lengths in sentence_lengths(split))
     sentences = len(split.sentence_starts) - 1
-    return [f"{count:,} of {sentences:,} sentences are longer than {limit} tokens and are cut."] * bool(count)
+    if not count:
+        return []
+    return [f"{count:,} of {sentences:,} sentences are longer than {limit} tokens and are cut."]

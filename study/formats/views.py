@@ -10,7 +10,10 @@ from study.formats.examples import Examples
 
 @dataclass(frozen=True)
 class View:
-    """With `ranks`, a token's content sees the ranks up to its own, and a target's query those below it.
+    """The encoder's input ids and attention mask, one entry for each token.
+
+    Without `ranks`, every token sees its whole row. With them, a token's content sees the ranks up to its
+    own, and a target's query those below it.
 
     A target is predicted from its own place, which with `ranks` is a query slot. `read_at` names another
     token for each target instead. The arrays in `extra` reach the objective's losses as tensors.
@@ -23,19 +26,21 @@ class View:
 
 
 def masked_view(examples: Examples) -> View:
+    """Masked LM's view: the targets are hidden in the input, and every token sees its whole row."""
     return View(examples.masked_ids)
 
 
 def causal_view(examples: Examples) -> View:
-    """The input is untouched. A token sees those before it, and its state predicts the next."""
+    """Causal LM's view: the input is untouched, and a token sees those before it and predicts the next."""
     tokens = examples.tokens
     return View(tokens.ids, tokens.positions, read_at=np.flatnonzero(examples.is_target) - 1)
 
 
 def permuted_view(examples: Examples) -> View:
-    """The input is untouched. Context has rank 0; targets and separators follow it, in `examples.order`.
+    """Permutation LM's view: the input is untouched, and targets are predicted in `examples.order`.
 
-    Context must not see the separators: they read targets, and would pass them on in the next layer.
+    Context has rank 0, and targets and separators follow it. Context must not see the separators: they read
+    targets, and would pass them on in the next layer.
     """
     tokens = examples.tokens
     ordered = np.flatnonzero(examples.is_target | ~tokens.is_text)
@@ -50,6 +55,6 @@ def places_within(row: np.ndarray) -> np.ndarray:
     return np.arange(len(row)) - np.searchsorted(row, row)
 
 
-def visibility(ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def attention_masks(ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One row's query and content masks: True where the row's position may attend to the column's."""
     return ranks[None] < ranks[:, None], ranks[None] <= ranks[:, None]

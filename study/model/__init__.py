@@ -1,1 +1,1 @@
-"""The one encoder, its heads, and its bridges to transformers."""
+"""The one encoder, its heads and optimizer, and the reading of Hugging Face checkpoints."""

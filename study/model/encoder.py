@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-ROTARY_BASE = 10_000.0
+ROPE_BASE = 10_000.0
 STEEPEST_DISTANCE_PENALTY = 0.5
 
 
@@ -29,7 +29,7 @@ class Shape:
     ffn_size: int
     embedding_size: int
     max_positions: int
-    classic: bool  # BERT's: learned positions and LayerNorm last. Otherwise rotary positions, LayerNorm first
+    classic: bool  # BERT's: learned positions and LayerNorm last. Otherwise RoPE, LayerNorm first
     sharing: str = "none"
     dropout: float = 0.0
     gelu: str = "none"  # "tanh" is the approximation that ALBERT's checkpoints use
@@ -38,36 +38,54 @@ class Shape:
 
     @property
     def local_heads(self) -> int:
-        """Heads with rotary positions and a distance penalty. The others ignore position and match words."""
+        """Heads with RoPE and a distance penalty. The others ignore position and match words."""
         return 0 if self.classic else (self.heads + 1) // 2
 
 
 class Block(NamedTuple):
-    length: int  # slots in each row; the first `allowed.shape[2]` of them supply keys and values
-    allowed: Tensor  # bool [rows, length or 1, keys]: who may attend to whom
+    """Rows that are padded to one length."""
+
+    length: int  # slots in each row; the first `attention_mask.shape[2]` of them supply keys and values
+    attention_mask: Tensor  # bool [rows, length or 1, keys]: who may attend to whom
 
 
 @dataclass
-class Geometry:
+class AttentionInputs:
     """What attention needs of a batch. It is the same in every layer, so it is worked out once."""
 
     shape: Shape
     sizes: list[tuple[int, int]]  # rows and length of each block
-    biases: list[Tensor]  # [rows, heads or 1, length or 1, keys]
-    sighted: Tensor | None  # [slots, 1]: 0 where a slot may attend to nothing
-    turns: Tensor  # complex [slots, head size / 2], for the queries and keys of local heads
+    biases: list[Tensor]  # [rows, heads or 1, length or 1, keys]: the mask, and the distance penalty
+    attends: Tensor | None  # [slots, 1]: 0 where a slot may attend to nothing
+    rope: Tensor  # complex [slots, head size / 2], for the queries and keys of local heads
 
     @cached_property
-    def rotation(self) -> Tensor:
-        """[slots, 3, heads, head size / 2]: `turns`, and no turn for values and for the other heads."""
-        rotation = self.turns.new_ones(len(self.turns), 3, self.shape.heads, self.turns.shape[1])
-        rotation[:, :2, : self.shape.local_heads] = self.turns[:, None, None]
-        return rotation
+    def qkv_rope(self) -> Tensor:
+        """[slots, 3, heads, head size / 2]: `rope`, with ones for the values and for the other heads."""
+        factors = self.rope.new_ones(len(self.rope), 3, self.shape.heads, self.rope.shape[1])
+        factors[:, :2, : self.shape.local_heads] = self.rope[:, None, None]
+        return factors
 
 
 def attention_for_any_shape() -> AbstractContextManager:
-    """Leaves out cuDNN's kernel, which recent cards prefer: it plans anew for each shape, and ours vary."""
+    """Allow every kernel but cuDNN's. Recent GPUs prefer it, but it plans anew for each of our shapes."""
     return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+
+
+def torch_attention(qkv: Tensor, inputs: AttentionInputs, dropout: float) -> Tensor:
+    """RoPE, and then torch's attention in each block: [slots, 3, heads, head size] to [slots, width]."""
+    if inputs.shape.local_heads:
+        pairs = torch.view_as_complex(qkv.float().unflatten(-1, (-1, 2)))
+        qkv = torch.view_as_real(pairs * inputs.qkv_rope).flatten(-2).to(qkv.dtype)
+    by_block, outputs = qkv.split([rows * length for rows, length in inputs.sizes]), []
+    with attention_for_any_shape():
+        for block, size, bias in zip(by_block, inputs.sizes, inputs.biases, strict=True):
+            query, key, value = (each.transpose(1, 2) for each in block.unflatten(0, size).unbind(2))
+            if (keys := bias.shape[-1]) < size[1]:
+                key, value = key[:, :, :keys], value[:, :, :keys]
+            output = functional.scaled_dot_product_attention(query, key, value, bias.to(query.dtype), dropout)
+            outputs.append(output.transpose(1, 2).reshape(len(block), -1))
+    return torch.cat(outputs)
 
 
 class Embeddings(nn.Module):
@@ -98,34 +116,19 @@ class Attention(nn.Module):
         self.output = nn.Linear(shape.hidden_size, shape.hidden_size)
         self.norm = nn.LayerNorm(shape.hidden_size, eps=shape.norm_eps)
         self.dropout = nn.Dropout(shape.dropout)
+        self.kernel = torch_attention  # or any function of the same arguments and result
 
-    def forward(self, states: Tensor, geometry: Geometry) -> Tensor:
+    def forward(self, states: Tensor, inputs: AttentionInputs) -> Tensor:
         if self.norm_last:
-            return self.norm(states + self._attend(states, geometry))
-        return states + self._attend(self.norm(states), geometry)
+            return self.norm(states + self._attend(states, inputs))
+        return states + self._attend(self.norm(states), inputs)
 
-    def _attend(self, states: Tensor, geometry: Geometry) -> Tensor:
-        mixed = self._mix(self.qkv(states).unflatten(1, (3, self.heads, -1)), geometry)
-        if geometry.sighted is not None:
-            mixed = mixed * geometry.sighted
-        return self.dropout(self.output(mixed))
-
-    def _mix(self, qkv: Tensor, geometry: Geometry) -> Tensor:
-        """[slots, 3, heads, head size] to [slots, width]."""
-        if geometry.shape.local_heads:
-            pairs = torch.view_as_complex(qkv.float().unflatten(-1, (-1, 2)))
-            qkv = torch.view_as_real(pairs * geometry.rotation).flatten(-2).to(qkv.dtype)
-        parts = qkv.split([rows * length for rows, length in geometry.sizes])
-        with attention_for_any_shape():
-            return torch.cat(list(map(self._attend_in_block, parts, geometry.sizes, geometry.biases)))
-
-    def _attend_in_block(self, qkv: Tensor, size: tuple[int, int], bias: Tensor) -> Tensor:
-        query, key, value = (part.transpose(1, 2) for part in qkv.unflatten(0, size).unbind(2))
-        if (keys := bias.shape[-1]) < size[1]:
-            key, value = key[:, :, :keys], value[:, :, :keys]
-        dropout = self.dropout.p if self.training else 0.0
-        mixed = functional.scaled_dot_product_attention(query, key, value, bias.to(query.dtype), dropout)
-        return mixed.transpose(1, 2).reshape(len(qkv), -1)
+    def _attend(self, states: Tensor, inputs: AttentionInputs) -> Tensor:
+        qkv = self.qkv(states).unflatten(1, (3, self.heads, -1))
+        attended = self.kernel(qkv, inputs, self.dropout.p if self.training else 0.0)
+        if inputs.attends is not None:
+            attended = attended * inputs.attends
+        return self.dropout(self.output(attended))
 
 
 class FeedForward(nn.Module):
@@ -140,9 +143,8 @@ class FeedForward(nn.Module):
         self.dropout = nn.Dropout(shape.dropout)
 
     def forward(self, states: Tensor) -> Tensor:
-        update = self.dropout(
-            self.down(self.activation(self.up(states if self.norm_last else self.norm(states))))
-        )
+        inputs = states if self.norm_last else self.norm(states)
+        update = self.dropout(self.down(self.activation(self.up(inputs))))
         return self.norm(states + update) if self.norm_last else states + update
 
 
@@ -178,29 +180,30 @@ class Encoder(nn.Module):
         With `wanted`, only those slots are returned, and the others skip the last feed-forward block.
         """
         states = self.embeddings(ids, types, positions)
-        geometry = self._geometry(positions, blocks)
+        inputs = self._attention_inputs(positions, blocks)
         for layer in range(self.shape.layers):
-            states = self.attentions[layer % len(self.attentions)](states, geometry)
+            states = self.attentions[layer % len(self.attentions)](states, inputs)
             if wanted is not None and layer == self.shape.layers - 1:
                 states = states.index_select(0, wanted)
             states = self.feed_forwards[layer % len(self.feed_forwards)](states)
         return self.norm(states)
 
-    def _geometry(self, positions: Tensor, blocks: Sequence[Block]) -> Geometry:
-        sizes = [(len(block.allowed), block.length) for block in blocks]
+    def _attention_inputs(self, positions: Tensor, blocks: Sequence[Block]) -> AttentionInputs:
+        sizes = [(len(block.attention_mask), block.length) for block in blocks]
         by_block = positions.split([rows * length for rows, length in sizes])
-        biases, sighted = [], []
-        for block, size, block_positions in zip(blocks, sizes, by_block, strict=True):
+        biases, attends = [], []
+        for (_, mask), size, block_positions in zip(blocks, sizes, by_block, strict=True):
             # A softmax over nothing is NaN, or spreads over the answer. Let it run, then zero its result.
-            sees = block.allowed.view(torch.uint8).amax(-1, keepdim=True).bool()
-            bias = torch.where(block.allowed | ~sees, 0.0, -torch.inf)[:, None]
+            sees = mask.view(torch.uint8).amax(-1, keepdim=True).bool()
+            bias = torch.where(mask | ~sees, 0.0, -torch.inf)[:, None]
             biases.append(self._with_distance_penalty(bias, block_positions.view(size)))
-            sighted.append(sees.expand(*size, 1).flatten(0, 1))
-        restricted = any(block.allowed.shape[1] > 1 for block in blocks)
-        turns = self._turns(max(size[1] for size in sizes), positions)
-        return Geometry(self.shape, sizes, biases, torch.cat(sighted) if restricted else None, turns)
+            attends.append(sees.expand(*size, 1).flatten(0, 1))
+        restricted = any(block.attention_mask.shape[1] > 1 for block in blocks)
+        rope = self._rope(max(length for _, length in sizes), positions)
+        return AttentionInputs(self.shape, sizes, biases, torch.cat(attends) if restricted else None, rope)
 
     def _with_distance_penalty(self, bias: Tensor, positions: Tensor) -> Tensor:
+        """`bias` less each local head's slope times the distance from query to key, as in ALiBi."""
         if self.shape.classic:
             return bias
         heads = torch.arange(self.shape.heads, device=bias.device)
@@ -211,10 +214,11 @@ class Encoder(nn.Module):
         distance = (queries[:, None, :, None] - keys).abs_()
         return torch.addcmul(bias, distance, slopes[:, None, None], value=-1)
 
-    def _turns(self, length: int, positions: Tensor) -> Tensor:
+    def _rope(self, length: int, positions: Tensor) -> Tensor:
+        """Complex [slots, head size / 2]: the rotation of each pair of features at each slot's position."""
         if self.shape.classic:
             return torch.empty(len(positions), 0, device=positions.device)
         half, device = self.shape.hidden_size // self.shape.heads // 2, positions.device
-        speeds = ROTARY_BASE ** -(torch.arange(half, device=device) / half)
-        angles = torch.arange(length, device=device)[:, None] * speeds
+        frequencies = ROPE_BASE ** -(torch.arange(half, device=device) / half)
+        angles = torch.arange(length, device=device)[:, None] * frequencies
         return torch.complex(angles.cos(), angles.sin()).index_select(0, positions)

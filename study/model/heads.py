@@ -18,6 +18,7 @@ class TokenHead(nn.Module):
         self.bias = nn.Parameter(torch.zeros(shape.vocab_size))
 
     def forward(self, states: Tensor, words: Tensor) -> Tensor:
+        """[..., width] states and [vocabulary, embedding size] words to [..., vocabulary] logits."""
         return functional.linear(self.features(states), words, self.bias).float()
 
     def features(self, states: Tensor) -> Tensor:
@@ -33,6 +34,7 @@ class ClsHead(nn.Module):
         self.classifier = nn.Linear(width, classes)
 
     def forward(self, first: Tensor, means: Tensor, groups: Tensor | None = None) -> Tensor:
+        """Logits [rows, classes] from `first`, the [rows, width] states of [CLS]."""
         return self.classifier(torch.tanh(self.pooler(first))).float()
 
 
@@ -54,7 +56,7 @@ class SegmentsHead(nn.Module):
         self.register_buffer("variance", torch.ones(2 * width))
 
     def forward(self, first: Tensor, means: Tensor, groups: Tensor | None = None) -> Tensor:
-        """`means` is [rows, 2, width]. `groups`, one-hot [rows, groups], is given in training only."""
+        """Logits [rows, classes] from [rows, 2, width] `means`. Training gives one-hot [rows, groups] too."""
         with torch.autocast(means.device.type, enabled=False):
             features = self._features(means)
             if groups is None:
@@ -68,6 +70,7 @@ class SegmentsHead(nn.Module):
 
     @torch.no_grad()
     def calibrate(self, means: Tensor) -> None:
+        """Store the statistics of these pairs for evaluation."""
         features = self._features(means).float()
         self.mean.copy_(features.mean(0))
         self.variance.copy_(features.var(0, correction=0))

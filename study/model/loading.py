@@ -4,34 +4,38 @@ An export of ours is read without running the code that it ships.
 """
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from analysis.records import read_record
 from study.corpus.store import SpecialTokens
-from study.errors import StudyError
-from study.model.encoder import Shape, attention_for_any_shape
+from study.errors import NewerFormat, StudyError
+from study.model.encoder import Shape
 from study.model.heads import PAIR_HEADS
-from study.model.network import DESCRIPTION, OWN_WEIGHTS, Network, load_network
-from study.model.stock import (
-    StockMaskedLM,
+from study.model.huggingface import HuggingFaceEncoder as StockEncoder  # noqa: F401  # FORWARD
+from study.model.huggingface import (
+    HuggingFaceMaskedLM,
+    fetch,
     loading,
-    read_checkpoint,
+    read_config,
+    read_config_values,
+    read_encoder,
     read_masked_lm,
-    read_stock_config,
+    read_tokenizer,
     refuse_missing,
     trained_on,
 )
+from study.model.network import DESCRIPTION, OWN_WEIGHTS, Network, load_network
 from study.records import PRETRAIN_RECORD, find_run
 
 EXPORT_VERSION = 1
@@ -43,6 +47,8 @@ PAIR_HEAD = "pair_head.safetensors"  # for a head that the model's class has no 
 
 @dataclass(frozen=True)
 class LoadedModel:
+    """An encoder with its tokenizer and whichever pretraining heads it has, as probes and tasks take it."""
+
     name: str
     encoder: nn.Module  # (input_ids, token_type_ids, attention_mask) -> [rows, length, hidden size]
     hidden_size: int
@@ -61,7 +67,7 @@ class LoadedModel:
     network: Network | None = None
     token_objective: str = ""  # empty for a run that has no record yet
     objective_weights: dict[str, Tensor] = field(default_factory=dict)
-    masked_lm: Callable[[], StockMaskedLM | None] | None = None
+    masked_lm: Callable[[], HuggingFaceMaskedLM | None] | None = None
 
     @torch.no_grad()
     def states(self, rows: Sequence[Sequence[int]], rows_at_once: int = 64) -> list[np.ndarray]:
@@ -70,29 +76,16 @@ class LoadedModel:
         for start in range(0, len(rows), rows_at_once):
             part = rows[start : start + rows_at_once]
             whole = [torch.tensor([self.special.cls, *map(int, row), self.special.sep]) for row in part]
-            ids = nn.utils.rnn.pad_sequence(whole, batch_first=True, padding_value=self.special.pad).to(
-                device
-            )
+            ids = pad_sequence(whole, batch_first=True, padding_value=self.special.pad).to(device)
             attended = torch.arange(ids.shape[1]) < torch.tensor([len(row) for row in whole])[:, None]
             states = self.encoder(ids, torch.zeros_like(ids), attended.to(device)).float().cpu().numpy()
             found += [each[1 : 1 + len(row)] for each, row in zip(states, part, strict=True)]
         return found
 
 
-class StockEncoder(nn.Module):
-    """Any other transformers encoder, behind our encoder's padded interface."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-        takes_types = "token_type_ids" in inspect.signature(model.forward).parameters
-        self.has_types = takes_types and getattr(model.config, "type_vocab_size", 2) > 1
-
-    def forward(self, input_ids: Tensor, token_type_ids: Tensor, attention_mask: Tensor) -> Tensor:
-        types = {"token_type_ids": token_type_ids} if self.has_types else {}
-        with attention_for_any_shape():
-            output = self.model(input_ids=input_ids, attention_mask=attention_mask.long(), **types)
-        return output.last_hidden_state
+def load_model(name: str, *, trust_remote_code: bool = False) -> LoadedModel:
+    run = find_run(name)
+    return load_run(run) if run else load_folder_or_hub(name, trust_remote_code)
 
 
 def load_run(run: Path) -> LoadedModel:
@@ -114,11 +107,11 @@ def load_run(run: Path) -> LoadedModel:
         special=SpecialTokens(**facts["special"]),
         trained_on=facts["trained_on"],
         pair_head=network.pair_head,
-        pair_setup=facts.get("pair_setup"),
+        pair_setup=facts["pair_setup"],
         pair_weights={
             name.removeprefix("pair."): each for name, each in own.items() if name.startswith("pair.")
         },
-        own_attention=facts.get("own_attention", ()),
+        own_attention=facts["own_attention"],
         network=network,
         token_objective=_token_objective(run / PRETRAIN_RECORD),
         objective_weights=own,
@@ -132,25 +125,32 @@ def _token_objective(record: Path) -> str:
 
 
 def load_folder_or_hub(name: str, trust_remote_code: bool = False) -> LoadedModel:
+    """An export of ours or any other Hugging Face encoder, from a folder or by its name on the Hub."""
+    from transformers import PreTrainedConfig
+
     values = read_config_values(name)
-    shipped = read_shipped(name, values)
-    config = shipped.config if shipped else read_stock_config(name, trust_remote_code)
-    tokenizer, special = _read_tokenizer(name, config, trust_remote_code)
-    read = shipped.network if shipped else _read_stock(name, config, trust_remote_code)
+    facts = pretraining_facts(name, values)
+    ours = _read_our_encoder(name, values) if facts and values.get("model_type") == MODEL_TYPE else None
+    if ours:
+        shape = ours.encoder.shape
+        config = PreTrainedConfig(hidden_size=shape.hidden_size, vocab_size=shape.vocab_size)
+    else:
+        config = read_config(name, trust_remote_code)
+    tokenizer, special = read_tokenizer(name, config, trust_remote_code)
+    read = ours or read_encoder(name, config, trust_remote_code)
     network = read if isinstance(read, Network) else None
     encoder, pair_head = (network.encoder, network.pair_head) if network else (read, None)
-    # RoBERTa's table has two rows more than it can use, which only its tokenizer knows.
-    positions = min(getattr(config, "max_position_embeddings", 512), tokenizer.model_max_length)
-    if shipped:
-        positions = shipped.network.encoder.shape.max_positions
-    facts = pretraining_facts(name, values)
+    if ours:
+        positions = shape.max_positions
+    else:  # RoBERTa's table has two rows more than it can use, which only its tokenizer knows
+        positions = min(getattr(config, "max_position_embeddings", 512), tokenizer.model_max_length)
     pair_weights = _read_pair_weights(name) if facts.get("pair_head") or facts.get("pair_setup") else {}
-    causal = "causal" in facts.get("own_attention", ())
+    own_attention = facts.get("own_attention", ())
     return LoadedModel(
         name=Path(name).resolve().name if Path(name).is_dir() else name,
         encoder=encoder,
         hidden_size=config.hidden_size,
-        max_positions=None if shipped and not shipped.network.encoder.shape.classic else positions,
+        max_positions=None if ours and not shape.classic else positions,
         trained_length=facts.get("trained_length", positions),
         tokenizer=_plain(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())),
         special=special,
@@ -158,104 +158,46 @@ def load_folder_or_hub(name: str, trust_remote_code: bool = False) -> LoadedMode
         pair_head=pair_head or _standard_head(name, facts, pair_weights, config.hidden_size),
         pair_setup=facts.get("pair_setup") if pair_weights else None,
         pair_weights=pair_weights,
-        own_attention=facts.get("own_attention", ()),
+        own_attention=own_attention,
         network=network,
-        token_objective=facts.get("token_objective") or ("clm" if causal else "mlm"),
-        masked_lm=None if shipped else partial(read_masked_lm, name, config, trust_remote_code),
+        token_objective=facts.get("token_objective") or ("clm" if "causal" in own_attention else "mlm"),
+        masked_lm=None if ours else partial(read_masked_lm, name, config, trust_remote_code),
     )
 
 
-def _read_tokenizer(name: str, config: Any, trust_remote_code: bool) -> tuple[Any, SpecialTokens]:
-    from transformers import AutoTokenizer
-
-    with loading(name):
-        tokenizer = AutoTokenizer.from_pretrained(name, config=config, trust_remote_code=trust_remote_code)
-    ids = {role: getattr(tokenizer, f"{role}_token_id") for role in ("pad", "unk", "cls", "sep", "mask")}
-    if absent := [role for role, token in ids.items() if token is None]:
-        raise StudyError(f"'{name}' is not an encoder like BERT: its tokenizer has no {absent[0]} token.")
-    if len(tokenizer) <= len(tokenizer.all_special_ids) or not hasattr(tokenizer, "backend_tokenizer"):
-        raise StudyError(
-            f"'{name}' has no tokenizer.json or vocabulary. Save the tokenizer into the same folder."
-        )
-    if len(tokenizer) > getattr(config, "vocab_size", len(tokenizer)):
-        raise StudyError(f"'{name}' has {len(tokenizer):,} tokens, but embeddings for {config.vocab_size:,}.")
-    return tokenizer, SpecialTokens(**ids)
-
-
-def _read_stock(name: str, config: Any, trust_remote_code: bool) -> Network | StockEncoder:
-    """With those of our heads that the checkpoint holds."""
-    from transformers import AutoModel
-
-    if checkpoint := read_checkpoint(name, config):
-        # Our token head reads the word embeddings, so it cannot stand for one with a table of its own.
-        predicts = "token_head.bias" in checkpoint.weights and getattr(config, "tie_word_embeddings", True)
-        network = Network(checkpoint.shape, "cls" if checkpoint.pair_objective else None, token_head=predicts)
-        network.load_state_dict(checkpoint.weights, strict=False)
-        return network.eval()
-    if getattr(config, "is_encoder_decoder", False):
-        raise StudyError(f"'{name}' is not an encoder like BERT: it has a decoder too.")
-    with loading(name):
-        stock, report = AutoModel.from_pretrained(
-            name, trust_remote_code=trust_remote_code, dtype=torch.float32, output_loading_info=True
-        )
-    refuse_missing(name, [key for key in report["missing_keys"] if "pooler" not in key])
-    return StockEncoder(stock).eval()
-
-
 def _plain(tokenizer: Tokenizer) -> Tokenizer:
+    """The tokenizer, set to neither pad nor truncate."""
     tokenizer.no_padding()
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = True  # a literal "[SEP]" in a text stays text
     return tokenizer
 
 
-class Shipped(NamedTuple):
-    config: Any
-    network: Network
-
-
-def read_config_values(name: str) -> dict[str, Any]:
-    is_path = Path(name).exists() or name.startswith((".", "/", "runs/")) or name.count("/") > 1
-    if is_path and not Path(name, "config.json").is_file():
-        raise StudyError(f"'{name}' is neither a finished run nor a transformers folder with a config.json.")
-
-    from transformers import PreTrainedConfig
-
-    with loading(name):
-        return dict(PreTrainedConfig.get_config_dict(name)[0])
-
-
 def pretraining_facts(name: str, values: dict[str, Any]) -> dict[str, Any]:
-    """Empty unless the model is an export of ours."""
+    """What an export of ours says of its pretraining, given its config.json. Empty for any other model."""
     facts = values.get(FACTS)
     if not isinstance(facts, dict) or not isinstance(facts.get("format_version"), int):
         return {}
     if facts["format_version"] > EXPORT_VERSION:
-        raise StudyError(f"'{name}' was exported by a newer release. Upgrade to open it.")
+        raise NewerFormat(f"'{name}' was exported by a newer release. Upgrade to open it.")
     return facts
 
 
-def read_shipped(name: str, values: dict[str, Any]) -> Shipped | None:
-    """None unless the folder ships our encoder as its model code."""
-    from transformers import PreTrainedConfig
-
-    if values.get("model_type") != MODEL_TYPE or not pretraining_facts(name, values):
-        return None
+def _read_our_encoder(name: str, values: dict[str, Any]) -> Network:
+    """The network of an export that ships our encoder as its model code."""
     with loading(name):
         shape = Shape(**{each.name: values[each.name] for each in dataclasses.fields(Shape)})
-        weights = load_file(_fetch(name, WEIGHTS))
+        weights = load_file(fetch(name, WEIGHTS))
         network = Network(shape, None, token_head="token_head.bias" in weights)
         report = network.load_state_dict(weights, strict=False)
     refuse_missing(name, report.missing_keys)
-    return Shipped(
-        PreTrainedConfig(hidden_size=shape.hidden_size, vocab_size=shape.vocab_size), network.eval()
-    )
+    return network.eval()
 
 
 def _read_pair_weights(name: str) -> dict[str, Tensor]:
-    """`save_pretrained` leaves this file behind, as it should once the encoder has been trained further."""
+    """An export's pair head, if it still has one. `save_pretrained` drops it, as further training should."""
     try:
-        path = _fetch(name, PAIR_HEAD)
+        path = fetch(name, PAIR_HEAD)
     except OSError:
         return {}
     with loading(name):
@@ -271,17 +213,3 @@ def _standard_head(
     with loading(name):
         head.load_state_dict(weights)
     return head.eval()
-
-
-def _fetch(name: str, file: str) -> str:
-    from transformers.utils import cached_file
-
-    path = cached_file(name, file)
-    if path is None:
-        raise FileNotFoundError(f"it has no {file}")
-    return str(path)
-
-
-def load_model(name: str, *, trust_remote_code: bool = False) -> LoadedModel:
-    run = find_run(name)
-    return load_run(run) if run else load_folder_or_hub(name, trust_remote_code)

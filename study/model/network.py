@@ -16,13 +16,14 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
+from analysis import migrations
 from study.config.schema import Config
-from study.errors import StudyError
+from study.errors import NewerFormat, StudyError
 from study.files.atomic import write_bytes, write_json
 from study.files.text import file_digest
+from study.model.cpu_kernels import use_cpu_kernels
 from study.model.encoder import Encoder, Shape
 from study.model.heads import PAIR_HEADS, ClsHead, SegmentsHead, TokenHead
-from study.model.products import use_fast_products
 from study.model.sizes import shape_fields
 from study.rng import stream_seed
 
@@ -33,7 +34,7 @@ OWN_WEIGHTS = "objective.safetensors"
 
 
 class Network(nn.Module):
-    """What the papers' models hold. Any other head belongs to its objective."""
+    """The encoder with the heads that the papers' models hold. Any other head belongs to its objective."""
 
     def __init__(self, shape: Shape, pair_head: str | None, *, token_head: bool = True) -> None:
         super().__init__()
@@ -41,7 +42,7 @@ class Network(nn.Module):
         self.encoder = Encoder(shape)
         self.token_head: Any = TokenHead(shape) if token_head else None
         self.pair_head = PAIR_HEADS[pair_head](shape.hidden_size) if pair_head else None
-        use_fast_products(self)
+        use_cpu_kernels(self)
 
     @property
     def words(self) -> Tensor:
@@ -54,10 +55,10 @@ def shape_of(config: Config, vocab_size: int) -> Shape:
 
 @torch.no_grad()
 def initialise(owner: nn.Module, seed: int, token_counts: np.ndarray) -> None:
-    """Every encoder and standard head in `owner` that is no copy of an initialised one.
+    """Draw the first weights of every encoder and standard head in `owner` that has none yet.
 
     Each tensor has a stream named after it, so arms with one seed start equal wherever they can. Any other
-    module keeps the start that it gave itself.
+    module keeps the start that it gave itself, and so does a copy of an initialised one.
     """
     classic = next(each for each in owner.modules() if isinstance(each, Encoder)).shape.classic
     fresh = [module for module in owner.modules() if not hasattr(module, "is_initialised")]
@@ -88,6 +89,7 @@ def initialise(owner: nn.Module, seed: int, token_counts: np.ndarray) -> None:
 
 
 def log_frequencies(token_counts: np.ndarray) -> np.ndarray:
+    """The log-probabilities of a unigram model with add-one smoothing."""
     return np.log((token_counts + 1.0) / (token_counts + 1.0).sum())
 
 
@@ -120,6 +122,7 @@ def save_network(
     facts: dict[str, Any],
     own: Mapping[str, Tensor] | None = None,
 ) -> None:
+    """Write a model folder. `facts` join its description, and `own` are the objective's own weights."""
     for path in sorted(tokenizer_folder.iterdir()):
         write_bytes(folder / "tokenizer" / path.name, path.read_bytes())
     write_bytes(folder / "weights.safetensors", weights := as_safetensors(network.state_dict()))
@@ -137,16 +140,14 @@ def save_network(
 
 
 def load_network(folder: Path) -> tuple[Network, dict[str, Any]]:
+    """The network in a model folder, in evaluation mode, and its description."""
     try:
-        description = json.loads((folder / DESCRIPTION).read_bytes())
+        description = migrations.network(json.loads((folder / DESCRIPTION).read_bytes()))
         if description["format_version"] > MODEL_VERSION:
-            raise StudyError(f"{folder} was written by a newer release. Upgrade to open it.")
-        network = Network(
-            Shape(**description["shape"]),
-            description["pair_head"],
-            token_head=description.get("token_head", True),
-        )
-        if description.get("weights_sha256") not in (None, file_digest(folder / "weights.safetensors")):
+            raise NewerFormat(f"{folder} was written by a newer release. Upgrade to open it.")
+        shape = Shape(**description["shape"])
+        network = Network(shape, description["pair_head"], token_head=description["token_head"])
+        if description["weights_sha256"] not in (None, file_digest(folder / "weights.safetensors")):
             raise ValueError("its weights are not those that were saved")
         network.load_state_dict(load_file(folder / "weights.safetensors"))
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:

@@ -1,4 +1,7 @@
-"""Lays examples out for the encoder: rows sorted by length into a few blocks, so that padding stays small."""
+"""Packs examples into the encoder's tensors: rows sorted by length into a few blocks, to keep padding small.
+
+A slot is a place in those tensors. It holds a token, padding, or a query of permutation LM's second stream.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -10,8 +13,8 @@ from torch import Tensor
 from study.corpus.store import SpecialTokens
 from study.formats.examples import Examples
 from study.formats.views import View, places_within
+from study.model import cpu_kernels
 from study.model.encoder import Block, Encoder
-from study.model.products import ONEDNN_IS_FASTER, ROW_MULTIPLE
 
 # One more block costs about as much as this many slots, in calls to the attention kernel.
 CPU_BLOCK_COST = 40
@@ -21,13 +24,15 @@ _NEVER_SEEN = 2**30
 
 @dataclass
 class Packed:
-    """Tensors over slots (tokens, padding and the query stream), and the slots that the heads read."""
+    """The encoder's input, as [slots] tensors, and the slots that the heads read."""
 
     ids: Tensor
     types: Tensor
     positions: Tensor
-    ranks: Tensor  # a slot is seen by those that reach its rank
-    reach: Tensor | None  # None: every token sees its whole row
+    # The attention mask, in short: a slot may attend to those of its row whose key rank is at most its query
+    # rank. Without query ranks, every token sees its whole row.
+    key_ranks: Tensor
+    query_ranks: Tensor | None
     sizes: list[tuple[int, int, int]]  # rows, slots in a row, and keys in a row, for each block
     segments: Tensor  # 2 * row + token type for text; 2 * rows for any other slot
     first_slots: Tensor  # [rows]
@@ -42,17 +47,18 @@ class Packed:
         return apply_to_collection(self, Tensor, Tensor.to, device, non_blocking=True)
 
     def blocks(self) -> list[Block]:
-        """Each block's row length, and who may attend to whom."""
+        """Each block's row length and attention mask."""
         blocks, start = [], 0
         for rows, length, keys in self.sizes:
-            part = slice(start, start + rows * length)
-            reach = 0 if self.reach is None else self.reach[part].view(rows, length, 1)
-            blocks.append(Block(length, self.ranks[part].view(rows, 1, length)[:, :, :keys] <= reach))
-            start = part.stop
+            slots = slice(start, start + rows * length)
+            key_ranks = self.key_ranks[slots].view(rows, 1, length)[:, :, :keys]
+            query_ranks = 0 if self.query_ranks is None else self.query_ranks[slots].view(rows, length, 1)
+            blocks.append(Block(length, key_ranks <= query_ranks))
+            start = slots.stop
         return blocks
 
     def through(self, encoder: Encoder, wanted: Tensor | None = None) -> Tensor:
-        """The state of every slot, or of those that are `wanted`."""
+        """Run `encoder`: [slots, width] states, or [wanted, width] for the slots that are `wanted`."""
         return encoder.encode(self.ids, self.types, self.positions, self.blocks(), wanted)
 
     def segment_means(self, states: Tensor) -> Tensor:
@@ -66,23 +72,26 @@ class Packed:
 
 
 @dataclass
-class Batch:
-    """One device's part of a step, for one pass of accumulation."""
+class MicroBatch:
+    """The rows of a step that one device takes in one forward and backward pass."""
 
     step: int
-    part: int
-    parts: int
+    index: int  # among the step's micro-batches, on all devices
+    count: int  # of those
     packed: Packed
     groups: Tensor  # one-hot [rows, groups]: the fixed parts of a step, for whatever works across rows
     totals: dict[str, int]  # over the whole step, so that the loss does not depend on how it is shared
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> "MicroBatch":
         if device.type == "cpu":
             return self
         return replace(self, packed=self.packed.to(device), groups=self.groups.to(device))
 
-    def pin_memory(self) -> "Batch":
+    def pin_memory(self) -> "MicroBatch":
         return apply_to_collection(self, Tensor, Tensor.pin_memory)
+
+
+Batch = MicroBatch  # FORWARD
 
 
 def pack(
@@ -93,7 +102,10 @@ def pack(
     *,
     apart: bool = False,
 ) -> Packed:
-    """With `apart`, each segment is laid out as a row of its own, and its positions start at 0."""
+    """Lay out `examples` as `view` shows them.
+
+    With `apart`, each segment is laid out as a row of its own, and its positions start at 0.
+    """
     tokens = examples.tokens
     line, positions, lengths = tokens.row, tokens.positions, tokens.lengths
     if apart:
@@ -121,8 +133,8 @@ def pack(
         ids=spread(special.pad, view.input_ids, special.mask),
         types=spread(0, tokens.types, tokens.types[queried]),
         positions=spread(0, positions, positions[queried]),
-        ranks=spread(_NEVER_SEEN, 0 if ranks is None else ranks, _NEVER_SEEN, np.int32),
-        reach=None if ranks is None else spread(0, ranks, ranks[queried] - 1, np.int32),
+        key_ranks=spread(_NEVER_SEEN, 0 if ranks is None else ranks, _NEVER_SEEN, np.int32),
+        query_ranks=None if ranks is None else spread(0, ranks, ranks[queried] - 1, np.int32),
         sizes=sizes,
         segments=spread(outside, np.where(tokens.is_text, 2 * tokens.row + tokens.types, outside), outside),
         first_slots=torch.from_numpy(slots[tokens.row_starts]),
@@ -148,8 +160,9 @@ def _lay_out(
         first_slots[rows], widths[rows] = start + length * np.arange(len(rows)), width
         sizes.append((len(rows), length, width))
         start += len(rows) * length
-    through_onednn = ONEDNN_IS_FASTER and block_cost == CPU_BLOCK_COST
-    if through_onednn and start > 32 * ROW_MULTIPLE and (filler := -start % ROW_MULTIPLE):
+    through_onednn = cpu_kernels.ONEDNN_IS_FASTER and block_cost == CPU_BLOCK_COST
+    multiple = cpu_kernels.ROW_MULTIPLE
+    if through_onednn and start > 32 * multiple and (filler := -start % multiple):
         sizes.append((filler, 1, 1))  # rounding up once here saves every layer a copy
     return sizes, first_slots, widths
 

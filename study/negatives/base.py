@@ -4,7 +4,6 @@ A negative works on sentence numbers. A holds the sentences from `first` up to `
 `cut`. The format fills the false B from the sentence that is drawn, by the same rule as a true one.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -32,9 +31,10 @@ class Negative(Component):
     column: ClassVar[str] = ""  # its name in `study probe`, if not its own
     swaps: ClassVar[bool] = False  # the false pair is B and then A, and nothing is drawn
     depends_on_size: ClassVar[bool] = False  # harder among more documents, so shortcuts train on as few
-    limits_boundaries: ClassVar[bool] = False  # `usable` leaves some out, and so every arm of a sweep must
+    limits_boundaries: ClassVar[bool] = (
+        False  # every arm keeps to those it can use. A plugin's `usable` says so
+    )
     boundaries: ClassVar[str] = ""  # in this package, the name of those that `usable` keeps
-    as_first_released: ClassVar[Mapping[str, Any]] = {}  # own settings that repeat a run of no named method
     training_only: ClassVar[tuple[str, ...]] = ()  # own settings that change no held-out pair
     gap = 0  # tokens that a B from earlier in A's document must stay clear of A
 
@@ -51,7 +51,7 @@ class Negative(Component):
 
     @cached_property
     def starts_before(self) -> np.ndarray:
-        """[documents + 1]"""
+        """[documents + 1]: how many of `starts` come before each document."""
         return search(self.starts, self.split.document_starts)
 
     @cached_property
@@ -78,7 +78,7 @@ class Negative(Component):
         return search(self.split.document_starts, sentences, "right") - 1
 
     def start_in(self, documents: np.ndarray, where: np.ndarray) -> np.ndarray:
-        """One of each document's starts, chosen by a number from 0 up to 1."""
+        """Pick one of each document's starts, by a number from 0 up to 1."""
         return self.starts[
             self.starts_before[documents] + (where * self.start_counts[documents]).astype(np.int64)
         ]
@@ -87,29 +87,21 @@ class Negative(Component):
         if not len(self.starts) or self.document_of(self.starts[0]) == self.document_of(self.starts[-1]):
             raise StudyError(f"input.negatives={self.name} needs at least two documents to draw pairs from.")
 
-    @classmethod
-    def is_limited(cls) -> bool:
-        return cls.usable is not Negative.usable
-
     def checked_draw(
         self, first: np.ndarray, cut: np.ndarray, rng: np.random.Generator, tries: int
     ) -> np.ndarray:
-        drawn = np.asarray(self.draw(first, cut, rng, tries))
-        problem = ""
+        """`draw` as [rows, tries], or an error that says what is wrong with its result."""
+        drawn, said = np.asarray(self.draw(first, cut, rng, tries)), f"the negative {self.name} drew"
         if drawn.dtype.kind not in "iu" or drawn.ndim not in (1, 2) or len(drawn) != len(cut):
-            problem = (
-                f"{drawn.dtype} of shape {drawn.shape}, not sentence numbers of shape {(len(cut), tries)}"
+            raise StudyError(
+                f"{said} {drawn.dtype} of shape {drawn.shape}, "
+                f"not sentence numbers of shape {(len(cut), tries)}."
             )
-        elif (drawn := drawn.reshape(len(cut), -1)).min() < 0 or drawn.max() >= self.split.document_starts[
-            -1
-        ]:
-            problem = "a sentence outside the split. Its `usable` can leave such boundaries out"
-        elif self._is_own(drawn, first, cut):
-            problem = (
-                "the true B, or a sentence of A, as a false B. Its `usable` can leave such boundaries out"
-            )
-        if problem:
-            raise StudyError(f"the negative {self.name} drew {problem}.")
+        drawn, advice = drawn.reshape(len(cut), -1), "Its `usable` can leave such boundaries out."
+        if drawn.min() < 0 or drawn.max() >= self.split.document_starts[-1]:
+            raise StudyError(f"{said} a sentence outside the split. {advice}")
+        if self._is_own(drawn, first, cut):
+            raise StudyError(f"{said} the true B, or a sentence of A, as a false B. {advice}")
         return drawn
 
     def _is_own(self, drawn: np.ndarray, first: np.ndarray, cut: np.ndarray) -> bool:

@@ -32,7 +32,6 @@ class SimilarDocument(Negative):
     depends_on_size = True
     place = 2
     training_only = ("search",)
-    as_first_released = {"search": "exact"}
 
     class Settings:
         search: str = setting(
@@ -44,7 +43,7 @@ class SimilarDocument(Negative):
 
     @classmethod
     def recorded_on(cls, corpus: Corpus, settings: Any) -> dict[str, Any]:
-        """The method that `search` comes to stands for it, so that equal runs have one name."""
+        """Record the method that `search` comes to in its place, so that equal runs have one name."""
         summary = getattr(corpus, "summary", None)  # published records know their corpus by its digests alone
         is_exact = (
             settings.search == "exact" or not summary or summary["kept"]["train"]["documents"] <= EXACT_UP_TO

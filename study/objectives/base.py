@@ -18,11 +18,11 @@ from study.errors import StudyError
 from study.formats.batches import step_count
 from study.formats.examples import Examples
 from study.formats.views import View
+from study.model import sizes
+from study.model.cpu_kernels import summed_token_loss
 from study.model.network import Network
-from study.model.optimizer import Optimizer, schedule
-from study.model.packed import Batch, Packed
-from study.model.products import summed_loss
-from study.model.sizes import training_flops
+from study.model.optimizer import scheduled_optimizer
+from study.model.packed import MicroBatch, Packed
 from study.objectives.losses import Encoded, Loss
 from study.objectives.pair import PairSetup
 from study.rng import stream_seed
@@ -32,9 +32,8 @@ class Objective(registry.Component, lightning.LightningModule):
     predicts_tokens: ClassVar[bool] = True  # if not, the encoder gets no token head and no cloze loss
     causal: ClassVar[bool] = False  # it ends up seeing only the left, so its cloze loss does not compare
     ignores: ClassVar[tuple[str, ...]] = ()  # settings, or sections of them, that change nothing for it
-    own_losses: bool = (
-        False  # it has more than the token head's loss. A trial step finds this out of a plugin
-    )
+    # It needs more than the token head's loss on the targets. For a plugin, a trial step finds this out.
+    own_losses: bool = False
 
     # What it costs. A share is a number, or the name of one of its own settings.
     two_streams: ClassVar[bool] = False  # each target takes a query slot
@@ -47,6 +46,7 @@ class Objective(registry.Component, lightning.LightningModule):
         self._configure(config)
         setup = PairSetup.of(config)
         self.pair = setup.build(network.encoder.shape.hidden_size, network.pair_head) if setup else None
+        self.resumed_from_step = 0
 
     def targets(self, examples: Examples) -> np.ndarray:
         """For each token, whether it is predicted. `view` finds the answer in `examples.is_target`."""
@@ -61,69 +61,68 @@ class Objective(registry.Component, lightning.LightningModule):
         return np.zeros_like(examples.is_target)
 
     def losses(self, encoded: Encoded) -> dict[str, Loss]:
-        network = self.network
-        total = summed_loss(network.token_head, encoded.at_targets, network.words, encoded.packed.target_ids)
+        """Its losses on one micro-batch, by the names of their curves."""
+        head, words = self.network.token_head, self.network.words
+        total = summed_token_loss(head, encoded.for_token_head, words, encoded.packed.target_ids)
         return {"token_loss": Loss(total, "predicted_tokens")}
 
     def token_logits(self, packed: Packed) -> Tensor:
         """[targets, vocabulary]: how it scores a hidden token, for the cloze loss."""
         return self.network.token_head(self(packed, packed.target_slots), self.network.words)
 
-    def predicted_share(self) -> float:
-        """Of the tokens, for the plan's FLOPs."""
-        return self.config.masking.rate
-
-    def flops(self, shape: Mapping[str, Any], counts: Mapping[str, float]) -> int:
-        return training_flops(
-            shape, counts, two_streams=counts["queries"] > 0, whole_rows=self._reads_whole_rows
-        )
-
-    @classmethod
-    def without_weights(cls, config: Config) -> Self:
-        """Enough of an objective to plan it, and to show its samples."""
-        sketch = cls.__new__(cls)
-        sketch._configure(config)
-        return sketch
-
     def forward(self, packed: Packed, wanted: Tensor | None = None) -> Tensor:
         return packed.through(self.network.encoder, wanted)
 
-    def on_train_batch_start(self, batch: Batch, index: int) -> None:
-        """Seeding every pass is what lets dropout, and any other draw from torch, resume exactly."""
-        seed = stream_seed(self.config.seed, f"dropout/{batch.part}", batch.step)
+    def on_train_batch_start(self, batch: MicroBatch, index: int) -> None:
+        """Seed torch for this micro-batch, so that dropout and any other draw resume exactly."""
+        seed = stream_seed(self.config.seed, f"dropout/{batch.index}", batch.step)
         (torch.default_generator if self.device.type == "cpu" else torch).manual_seed(seed)
-        self.optimizer.scale_rates(schedule(batch.step, step_count(self.config), self.config.train))
 
-    def training_step(self, batch: Batch, index: int) -> dict[str, Any]:
-        """`sums` holds this part's total of each loss, and `names` what each is called and is a mean over."""
-        encoded = Encoded(self, batch.packed, batch.groups, targets_only=not self._reads_whole_rows)
+    def training_step(self, batch: MicroBatch, index: int) -> dict[str, Any]:
+        """Run the encoder on one micro-batch, and weigh the token and pair losses into `loss`.
+
+        For the curves, `sums` holds each loss's total, and `names` what it is called and is a mean over.
+        """
+        targets_only = self.pair is None and not self.own_losses
+        encoded = Encoded(self, batch.packed, batch.groups, targets_only=targets_only)
         losses = [(name, loss, 1.0) for name, loss in self.losses(encoded).items()]
+        is_standard = [name for name, _, _ in losses] == ["token_loss"] and not encoded.needed_more
         if self.pair is not None:
             weight = self.config.objective.pair_weight
             losses += [(name, loss, weight) for name, loss in self.pair.losses(encoded).items()]
         trained = [(weight * each.weight, each) for _, each, weight in losses if each.weight]
         loss = sum(weight * each.total / max(batch.totals[each.per], 1) for weight, each in trained)
         return {
-            "loss": loss * batch.parts,  # Lightning averages over accumulation and devices
+            "loss": loss * batch.count,  # Lightning averages over micro-batches, and these must add up
             "sums": torch.stack([each.total.detach().float() for _, each, _ in losses]),
             "names": [(name, each.per) for name, each, _ in losses],
+            "own_losses": not is_standard,
         }
 
-    def validation_step(self, batch: Batch, index: int) -> None:
-        """The token objective's own losses. training/evaluation.py scores the cloze set and the pairs."""
+    def validation_step(self, batch: MicroBatch, index: int) -> None:
+        """Log the token objective's own losses. training/evaluation.py scores the cloze set and the pairs."""
         for name, each in self.losses(Encoded(self, batch.packed)).items():
             count = max(batch.totals[each.per], 1)
-            self.log(name, each.total * batch.parts / count, batch_size=count)
+            self.log(name, each.total * batch.count / count, batch_size=count)
 
-    def configure_optimizers(self) -> Optimizer:
-        self.optimizer = Optimizer(self, self.config.train)
-        return self.optimizer
+    def configure_optimizers(self) -> Any:
+        return scheduled_optimizer(self, self.config.train, step_count(self.config), self.resumed_from_step)
+
+    def predicted_share(self) -> float:
+        """The share of the tokens that it predicts, for the plan's FLOPs."""
+        return sizes.predicted_share(self.config)
+
+    def flops(self, shape: Mapping[str, Any], counts: Mapping[str, float]) -> int:
+        """The FLOPs of training it on these counts of tokens, targets and queries."""
+        return sizes.objective_flops(self.config, shape, counts, own_losses=self.own_losses)
+
+    @classmethod
+    def without_weights(cls, config: Config) -> Self:
+        """Enough of an objective to count its FLOPs, and to choose and show its targets."""
+        sketch = cls.__new__(cls)
+        sketch._configure(config)
+        return sketch
 
     def _configure(self, config: Config) -> None:
         self.config = config
         self.settings = registry.get(registry.TOKEN, config.objective.token).settings(config.components)
-
-    @property
-    def _reads_whole_rows(self) -> bool:
-        """If not, the last block runs on the targets alone."""
-        return self.config.objective.pair != "none" or type(self).losses is not Objective.losses

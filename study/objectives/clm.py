@@ -24,8 +24,5 @@ class CausalLM(Objective):
     def view(self, examples: Examples) -> View:
         return causal_view(examples)
 
-    def predicted_share(self) -> float:
-        return 1.0
-
 
 OBJECTIVE = CausalLM

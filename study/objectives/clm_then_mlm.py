@@ -26,9 +26,6 @@ class CausalThenMasked(Objective):
     def view(self, examples: Examples) -> View:
         return causal_view(examples) if self._is_causal(examples) else masked_view(examples)
 
-    def predicted_share(self) -> float:
-        return self.settings.causal_share + (1 - self.settings.causal_share) * self.config.masking.rate
-
     def _is_causal(self, examples: Examples) -> bool:
         return examples.progress < self.settings.causal_share
 

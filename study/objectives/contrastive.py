@@ -23,7 +23,7 @@ class Maps(nn.Module):
         self.register_buffer("threshold", torch.zeros(()))
 
     def forward(self, means: Tensor) -> tuple[Tensor, ...]:
-        """Unit vectors for the As and for the Bs."""
+        """[rows, 2, width] segment means to [rows, width] unit vectors for the As and for the Bs."""
         return functional.normalize(torch.einsum("rsi,soi->sro", means, self.maps).float(), dim=2).unbind()
 
 
@@ -55,7 +55,7 @@ class Contrastive(PairObjective):
         }
 
     def calibrate(self, first: Tensor, means: Tensor, labels: Tensor) -> None:
-        """The threshold that best parts true pairs from the same As with other rows' Bs."""
+        """Set the threshold that best parts true pairs from the same As with other rows' Bs."""
         a, b = self.head(means)
         cosines, order = torch.cat([(a * b.roll(1, 0)).sum(1), (a * b).sum(1)]).sort()
         gained = torch.where(order < len(a), 1, -1).cumsum(0)  # by calling all up to here false

@@ -25,7 +25,10 @@ class Loss:
 
 
 class Encoded:
-    """The encoder runs once, when its states are first asked for."""
+    """The encoder's states for one micro-batch. The encoder runs once, when they are first asked for.
+
+    With `targets_only`, `for_token_head` runs the last feed-forward block on the targets alone, to save time.
+    """
 
     def __init__(
         self,
@@ -53,8 +56,17 @@ class Encoded:
     @cached_property
     def at_targets(self) -> Tensor:
         """[targets, width]"""
-        slots = self.packed.target_slots
-        return self._encode(self.packed, slots) if self._targets_only else self.states.index_select(0, slots)
+        return self.states.index_select(0, self.packed.target_slots)
+
+    @cached_property
+    def for_token_head(self) -> Tensor:
+        """`at_targets`, by the shortest way."""
+        return self._encode(self.packed, self.packed.target_slots) if self._targets_only else self.at_targets
+
+    @property
+    def needed_more(self) -> bool:
+        """Whether `targets_only` was wrong, since the losses were not taken from `for_token_head` alone."""
+        return self._targets_only and ("states" in vars(self) or "for_token_head" not in vars(self))
 
     @cached_property
     def first(self) -> Tensor:

@@ -6,7 +6,7 @@ is trained on a [MASK] that no task will show it.
 """
 
 from study.formats.examples import Examples
-from study.formats.views import View
+from study.formats.views import View, masked_view
 from study.objectives.base import Objective
 
 
@@ -15,7 +15,7 @@ class MaskedLM(Objective):
     place = 1
 
     def view(self, examples: Examples) -> View:
-        return View(input_ids=examples.masked_ids)
+        return masked_view(examples)
 
 
 OBJECTIVE = MaskedLM

@@ -1,7 +1,6 @@
 """BERT's next-sentence prediction: does B follow A, or does it come from another document?
 
-Two documents seldom share a topic, so the topic alone answers. `input.negatives` can give it a harder false
-B.
+Two documents seldom share a topic, so the topic alone answers. `input.negatives` can give it a harder B.
 """
 
 from study.objectives.pair import PairObjective

@@ -33,7 +33,7 @@ class PairSetup:
         return PairSetup(entry.name, config.model.pair_head, config.input.kinds, own) if entry else None
 
     def build(self, width: int, head: nn.Module | None = None) -> "PairObjective":
-        """NSP and SOP are given their `head`, which belongs to the network, as in the papers' models."""
+        """Make the objective. NSP and SOP are given the network's `head`, as in the papers' models."""
         built = registry.get(registry.PAIR, self.name).load()(width, self)
         if head is not None:
             built.head = head
@@ -44,7 +44,7 @@ class PairObjective(registry.Component, nn.Module):
     negatives: ClassVar[tuple[str, ...] | None] = None  # one for each false class; None takes input.negatives
     apart: ClassVar[bool] = False  # A and B must not attend to each other
     across_rows: ClassVar[bool] = False  # its loss compares the rows of each of `encoded.groups`
-    has_own_head: ClassVar[bool] = False  # `model.pair_head` does not apply to it
+    has_own_head: ClassVar[bool] = False  # `model.pair_head` does not apply. A plugin's `make_head` says so
     plain: ClassVar[bool] = False  # NSP and SOP alone, which records tell apart by their negatives
     classes = 0  # 0 is one more than its negatives; a format with labels of its own needs their number
 
@@ -55,9 +55,11 @@ class PairObjective(registry.Component, nn.Module):
         self.head = self.make_head(width)
 
     def make_head(self, width: int) -> nn.Module:
+        """The module that is trained and saved as `self.head`."""
         return PAIR_HEADS[self.setup.head](width, self.classes)
 
     def losses(self, encoded: Encoded) -> dict[str, Loss]:
+        """Its losses on one micro-batch, by the names of their curves."""
         logits = self.head(encoded.first, encoded.means, encoded.groups)
         return {
             "pair_loss": Loss(functional.cross_entropy(logits, encoded.labels, reduction="sum"), "rows"),
@@ -65,7 +67,7 @@ class PairObjective(registry.Component, nn.Module):
         }
 
     def calibrate(self, first: Tensor, means: Tensor, labels: Tensor) -> None:
-        """After training, on unmasked training pairs: set whatever lets it judge each pair alone."""
+        """Set whatever lets it judge each pair alone, from unmasked training pairs at the end of the run."""
         if isinstance(self.head, SegmentsHead):
             self.head.calibrate(means)
 
@@ -75,25 +77,17 @@ class PairObjective(registry.Component, nn.Module):
         A class that it trained on is set against the true one alone. Otherwise a head that knew only the
         topic would lose points on it, by guessing between its other classes.
         """
-        if not self.has_standard_head():
-            return None
-        return self._log_odds(first, means, kind) > 0
+        return None if self.has_own_head else self._log_odds(first, means, kind) > 0
 
     def log_odds_false(self, first: Tensor, means: Tensor, kind: str) -> Tensor | None:
-        """How sure `calls_false` is, for the probe's log-loss. None if its answers have no probability."""
-        answers_so = self.has_standard_head() and type(self).calls_false is PairObjective.calls_false
-        return self._log_odds(first, means, kind) if answers_so else None
+        """[rows]: how sure `calls_false` is, for the log-loss. None unless its answers are the head's."""
+        if self.has_own_head or not isinstance(self.head, tuple(PAIR_HEADS.values())):
+            return None
+        odds, answers = self._log_odds(first, means, kind), self.calls_false(first, means, kind)
+        return odds if answers is not None and bool((answers == (odds > 0)).all()) else None
 
     def _log_odds(self, first: Tensor, means: Tensor, kind: str) -> Tensor:
         logits = self.head(first, means).double()
         if kind in self.setup.negatives and self.classes == 1 + len(self.setup.negatives):
             return logits[:, 1 + self.setup.negatives.index(kind)] - logits[:, 0]
         return logits[:, 1:].logsumexp(1) - math.log(logits.shape[1] - 1) - logits[:, 0]
-
-    @classmethod
-    def has_standard_head(cls) -> bool:
-        return cls.make_head is PairObjective.make_head
-
-    @classmethod
-    def works_in_groups(cls, head: str) -> bool:
-        return cls.across_rows or (cls.has_standard_head() and head == "segments")

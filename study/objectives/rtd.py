@@ -5,9 +5,6 @@ says of every token whether it was replaced. A draw that equals the original cou
 shares the encoder's embeddings, learns from its own loss alone, and is no part of the model that is scored.
 """
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import torch
 from torch import nn
@@ -20,7 +17,7 @@ from study.formats.views import View
 from study.model.encoder import Encoder, Shape
 from study.model.heads import TokenHead
 from study.model.network import Network
-from study.model.sizes import training_flops
+from study.model.sizes import narrowed
 from study.objectives.base import Objective
 from study.objectives.losses import Encoded, Loss
 
@@ -54,7 +51,7 @@ class ReplacedTokenDetection(Objective):
 
     def __init__(self, network: Network, config: Config) -> None:
         super().__init__(network, config)
-        shape = Shape(**self._generator_shape(vars(network.encoder.shape)))
+        shape = Shape(**narrowed(vars(network.encoder.shape), self.settings.generator_width))
         self.generator, self.generator_head = Encoder(shape), TokenHead(shape)
         for name in ("words", "types", "positions", "norm"):
             setattr(self.generator.embeddings, name, getattr(network.encoder.embeddings, name))
@@ -72,41 +69,20 @@ class ReplacedTokenDetection(Objective):
     def losses(self, encoded: Encoded) -> dict[str, Loss]:
         packed = encoded.packed
         logits = self.generator_head(packed.through(self.generator, packed.target_slots), self.network.words)
-        with torch.no_grad():
+        with torch.no_grad():  # sample by the inverse of the distribution function
             drawn = torch.searchsorted(logits.softmax(1).cumsum(1), packed.extra["lots"][:, None])[:, 0]
             drawn = drawn.clamp(max=logits.shape[1] - 1)
             replaced = torch.zeros_like(packed.ids, dtype=torch.bool)
             replaced[packed.target_slots] = drawn != packed.target_ids
             replaced = replaced[packed.token_slots]
         encoded.show(packed.ids.index_put((packed.target_slots,), drawn))
-        doubts = self.detector(encoded.states).index_select(0, packed.token_slots)[:, 0].float()
+        scores = self.detector(encoded.states).index_select(0, packed.token_slots)[:, 0].float()
         generation = functional.cross_entropy(logits, packed.target_ids, reduction="sum")
-        detection = functional.binary_cross_entropy_with_logits(doubts, replaced.float(), reduction="sum")
+        detection = functional.binary_cross_entropy_with_logits(scores, replaced.float(), reduction="sum")
         return {
             "generator_loss": Loss(generation, "predicted_tokens"),
             "detection_loss": Loss(detection, "tokens", self.settings.detection_weight),
-            "detection_accuracy": Loss(((doubts > 0) == replaced).sum(), "tokens", weight=0),
-        }
-
-    def flops(self, shape: Mapping[str, Any], counts: Mapping[str, float]) -> int:
-        encoder = training_flops(shape, {**counts, "predicted_tokens": 0}, two_streams=False, whole_rows=True)
-        generator = training_flops(self._generator_shape(shape), counts, two_streams=False, whole_rows=False)
-        return (
-            encoder
-            + generator
-            + round(6 * counts["tokens"] * shape["hidden_size"] * (shape["hidden_size"] + 1))
-        )
-
-    def _generator_shape(self, shape: Mapping[str, Any]) -> dict[str, Any]:
-        """As deep as the encoder, with fewer heads as far as they go, each of an even width."""
-        share = self.settings.generator_width
-        heads = max(1, round(share * shape["heads"]))
-        width = 2 * heads * max(1, round(share * shape["hidden_size"] / (2 * heads)))
-        return {
-            **shape,
-            "hidden_size": width,
-            "heads": heads,
-            "ffn_size": shape["ffn_size"] * width // shape["hidden_size"],
+            "detection_accuracy": Loss(((scores > 0) == replaced).sum(), "tokens", weight=0),
         }
 
 

@@ -14,22 +14,26 @@ from study.corpus.store import Corpus
 from study.formats.batches import Batches
 from study.formats.examples import Examples
 from study.formats.rows import Rows, documents_at
-from study.formats.views import View, visibility
+from study.formats.views import View, attention_masks, masked_view, permuted_view
 from study.negatives.base import Negative
 
 if TYPE_CHECKING:
     from study.objectives.base import Objective
 
+# These objectives only apply a view to the masked examples, so they can be shown without importing torch.
+PLAIN_VIEWS = {"mlm": masked_view, "plm": permuted_view}
 _GRID_ROWS = 12
 
 
-def samples(batches: Batches, objective: "Objective") -> Iterator[dict[str, Any]]:
-    """The rows of the run's steps, from its first."""
+def samples(batches: Batches, objective: "Objective | None" = None) -> Iterator[dict[str, Any]]:
+    """The rows of the run's steps, from its first. Those in `PLAIN_VIEWS` need no `objective`."""
+    view_of = PLAIN_VIEWS[batches.config.objective.token] if objective is None else objective.view
     for step in itertools.count():
         rows = batches.rows(step)
         examples = batches.examples(step, rows)
-        examples = dataclasses.replace(examples, is_target=objective.targets(examples))
-        view = objective.view(examples)
+        if objective is not None:
+            examples = dataclasses.replace(examples, is_target=objective.targets(examples))
+        view = view_of(examples)
         for row in range(len(rows)):
             yield _sample(batches.config, batches.corpus, rows, examples, view, row)
 
@@ -64,6 +68,7 @@ def _sample(
 
 
 def describe(sample: dict[str, Any], corpus: Corpus) -> str:
+    """One sample in words: its segments, its input with the targets marked, and any attention mask."""
     label, pieces = sample["pair_label"], corpus.pieces(sample["input_ids"])
     if label is None:
         meaning = "no pair label"
@@ -96,7 +101,7 @@ def _who_sees_whom(sample: dict[str, Any], pieces: list[str]) -> list[str]:
     ranks = np.array(sample["ranks"])
     ranked = np.flatnonzero(ranks)
     chosen = np.concatenate([np.flatnonzero(ranks == 0)[:1], ranked[:_GRID_ROWS]])
-    query, content = visibility(ranks[chosen])
+    query, content = attention_masks(ranks[chosen])
     targets = {position for position, _ in sample["targets"]}
     columns = "".join(f"{position if ranks[position] else 'ctx':>4}" for position in chosen)
     lines = [

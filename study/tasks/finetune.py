@@ -65,7 +65,7 @@ def _dev_answers(fitted: "Fitted") -> list[str]:
 
 
 def _dev_scores(data: TaskData, fitted: "Fitted") -> MetricScores:
-    """A task that abstains is scored at the validation slice's threshold, and again at BERT's 0."""
+    """One repeat's scores. A task that abstains is scored at the validated threshold, and at BERT's 0."""
     task, examples = data.task, data.dev.examples
     scores = score_answers(task, examples, _dev_answers(fitted))
     if task.abstains and fitted.guesses:
@@ -77,7 +77,7 @@ def _dev_scores(data: TaskData, fitted: "Fitted") -> MetricScores:
 
 
 def _without_text(task: Task, answer: str) -> float | list[int] | None:
-    """Records are shared, and a data set's text may not be."""
+    """An answer as a number or as offsets. Records are shared, and a data set's text may not be."""
     if isinstance(answer, Excerpt):
         return list(answer.offsets) if answer else None
     value = task.answer_value(answer)

@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-import pytorch_lightning as pl
+import pytorch_lightning as lightning
 import torch
 from torch import nn
 from torch.utils.data import DataLoader
@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader
 from study.config.finetune import FinetuneSettings
 from study.config.schema import Config, RuntimeSettings
 from study.model.loading import LoadedModel
+from study.model.optimizer import scheduled_optimizer
 from study.rng import stream, stream_seed
 from study.tasks.base import Guess
 from study.tasks.catalog import check_length, recipe_for
@@ -26,7 +27,14 @@ from study.tasks.heads import TaskModel, collate, item_lengths, log_losses, pred
 from study.tasks.rows import Item, Layout
 from study.tasks.scoring import answers_at, best_threshold, primary_score
 from study.tasks.splits import TaskData
-from study.training.trainer import make_trainer, pick_device, tune_process
+from study.training.trainer import (
+    Diverged,
+    StopOnDivergence,
+    check_loss,
+    make_trainer,
+    pick_device,
+    tune_process,
+)
 
 # LayerNorm keeps many a wrecked run finite, so a mean loss this many times the first one also counts.
 _DIVERGED_ABOVE = 5.0
@@ -34,7 +42,9 @@ _DIVERGED_ABOVE = 5.0
 log = logging.getLogger(__name__)
 
 
-class Finetuning(pl.LightningModule):
+class Finetuning(lightning.LightningModule):
+    """One repeat's training. A step's number of micro-batches varies, so it drives the optimizer itself."""
+
     def __init__(
         self,
         model: TaskModel,
@@ -55,7 +65,6 @@ class Finetuning(pl.LightningModule):
             math.ceil(self.steps * number / recipe.validations) for number in range(1, recipe.validations + 1)
         }
         self.curve: list[dict[str, float]] = []
-        self.diverged = False
         self.best_score, self.best_weights = -math.inf, self._copy_of_weights()
         self._losses: list[float] = []
         self._tokens = 0
@@ -65,48 +74,36 @@ class Finetuning(pl.LightningModule):
         batches: Any = list(itertools.islice(drawn, self.steps))
         return DataLoader(batches, batch_size=None, collate_fn=_Step)
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        weights = list(self.model.parameters())
-        groups = [
-            {"params": [each for each in weights if each.ndim > 1], "weight_decay": self.recipe.weight_decay},
-            {"params": [each for each in weights if each.ndim <= 1], "weight_decay": 0.0},
-        ]
-        return torch.optim.AdamW(groups, lr=self.recipe.learning_rate, eps=1e-6, fused=True)
+    def configure_optimizers(self) -> Any:
+        return scheduled_optimizer(self.model, self.recipe, self.steps)
 
-    def training_step(self, batch: "_Step", index: int) -> None:
+    def training_step(self, batch: "_Step", index: int) -> dict[str, torch.Tensor]:
         optimizer: Any = self.optimizers()
+        scheduler: Any = self.lr_schedulers()
         optimizer.zero_grad()
-        size = math.ceil(len(batch.items) / passes_for(batch.items, self.runtime))
-        parts = [batch.items[start : start + size] for start in range(0, len(batch.items), size)]
-        self._losses.append(sum(self._backward(part, len(part) / len(batch.items)) for part in parts))
-        if not math.isfinite(self._losses[-1]):
-            self.diverged = True
-            return
-        if self.recipe.clip:
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip)
-        for group in optimizer.param_groups:
-            group["lr"] = self.recipe.learning_rate * rate_share(index, self.steps, self.recipe.warmup)
+        size = math.ceil(len(batch.items) / micro_batches_for(batch.items, self.runtime))
+        micro_batches = [batch.items[start : start + size] for start in range(0, len(batch.items), size)]
+        self._losses.append(sum(self._backward(each, len(each) / len(batch.items)) for each in micro_batches))
         optimizer.step()
+        scheduler.step()
+        return {"loss": torch.tensor(self._losses[-1])}
 
     def _backward(self, items: Sequence[Item], share: float) -> float:
+        """Add the gradient of a micro-batch, which is `share` of its step, and return its weighted loss."""
         batch = collate(items, self.pad, self.device)
         loss = self.model.head.loss(self.model(batch), batch.targets) * share
         self.manual_backward(loss)
         self._tokens += sum(len(row.ids) for item in items for row in item.rows)
         return loss.item()
 
-    def on_train_batch_start(self, batch: Any, index: int) -> int | None:
-        return -1 if self.diverged else None  # -1 ends the epoch, and there is only one
-
     def on_train_batch_end(self, outputs: Any, batch: Any, index: int) -> None:
-        if self.diverged or index + 1 not in self.validated_after:
+        """Validate when that is due, and keep the weights if they are the best so far."""
+        if index + 1 not in self.validated_after:
             return
         loss = fmean(self._losses[int(self.curve[-1]["step"]) if self.curve else 0 :])
-        finite = all(weights.isfinite().all() for weights in self.model.parameters())
         first = max(self._losses[0], getattr(self.model.head, "untrained_loss", 0.0))
-        if not finite or loss > _DIVERGED_ABOVE * first:
-            self.diverged = True
-            return
+        finite = all(weights.isfinite().all() for weights in self.model.parameters())
+        check_loss(loss if finite else math.nan, f"by step {index + 1}", limit=_DIVERGED_ABOVE * first)
         score = self.validate(self.model)
         self.curve.append(
             {"step": index + 1, "tokens": self._tokens, "loss": loss, "validation_score": score}
@@ -125,18 +122,18 @@ class _Step:
         self.items = items
 
 
-def passes_for(items: Sequence[Item], runtime: RuntimeSettings) -> int:
-    """By this batch's own padded size, since a derived `runtime.accumulate` is about pretraining's steps."""
+def micro_batches_for(items: Sequence[Item], runtime: RuntimeSettings) -> int:
+    """How many micro-batches a step takes, by its padded size.
+
+    A `runtime.accumulate` that was derived from `runtime.tokens_per_pass` is about pretraining's steps.
+    """
     if not runtime.tokens_per_pass:
         return runtime.accumulate
     padded = int(item_lengths(items).max()) * max(len(item.rows) for item in items)
     return math.ceil(len(items) / max(1, runtime.tokens_per_pass // padded))
 
 
-def rate_share(step: int, steps: int, warmup: float) -> float:
-    """A linear rise and a linear fall, in which no step is wasted at a rate of 0."""
-    rising = round(warmup * steps)
-    return (step + 1) / rising if step < rising else (steps - step) / (steps - rising)
+passes_for = micro_batches_for  # FORWARD
 
 
 @dataclass(frozen=True)
@@ -157,6 +154,8 @@ class Fitted:
 
 
 class Finetuner:
+    """Fine-tunes copies of one pretrained encoder on one task, a repeat at a time."""
+
     def __init__(
         self,
         pretrained: LoadedModel,
@@ -174,6 +173,7 @@ class Finetuner:
         self._validations: list[Validation] = []
 
     def fit(self, repeat: int, score_dev: bool) -> Fitted:
+        """Train one repeat, go back to its best weights and, with `score_dev`, predict the reported split."""
         device, earlier = pick_device(self.config), len(self._validations)
         # Layers and dropout draw from torch's global generator, so it is seeded here and put back after.
         # Arms with one seed share the head's first weights and the order of the batches.
@@ -181,18 +181,26 @@ class Finetuner:
             torch.manual_seed(stream_seed(self.config.seed, "finetune/head", repeat))
             module = self._module(repeat)
             torch.manual_seed(stream_seed(self.config.seed, "finetune/dropout", repeat))
-            make_trainer(self.config, single_device=True, max_epochs=1).fit(module)
+            diverged = self._train(module)
         module.model.load_state_dict(module.best_weights)
         model = module.model.to(device)
         seen = self._validations[earlier:] or [self._validate(model)]
         best = max(reversed(seen), key=lambda validation: validation.score)
-        if module.diverged:
-            log.warning(f"{self.data.task.name}: fine-tuning diverged. Try a lower finetune.learning_rate.")
         guesses, losses = None, None
         if score_dev:
             guesses, logits = self._guess(model, "dev")
             losses = log_losses(model.head, self._items("dev"), logits, len(guesses))
-        return Fitted(best, guesses, losses, module.curve, module.diverged)
+        return Fitted(best, guesses, losses, module.curve, diverged)
+
+    def _train(self, module: Finetuning) -> bool:
+        """Train the module, and say whether it diverged."""
+        check = StopOnDivergence(range(module.steps), every=1)
+        try:
+            make_trainer(self.config, callbacks=[check], max_epochs=1).fit(module)
+        except Diverged:
+            log.warning(f"{self.data.task.name}: fine-tuning diverged. Try a lower finetune.learning_rate.")
+            return True
+        return False
 
     def _module(self, repeat: int) -> Finetuning:
         head = self.data.task.head(self.pretrained.hidden_size, self.recipe)

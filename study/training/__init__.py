@@ -1,1 +1,1 @@
-"""The pretraining loop: optimizer, checkpoints and held-out evaluation."""
+"""Pretraining: its data, loop, checkpoints, devices and held-out scores. Start with pretrain.py."""

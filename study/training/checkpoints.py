@@ -1,26 +1,44 @@
-"""Checkpoints that are written atomically, checked when read, and loaded without executing anything.
+"""What a pretraining leaves on disk as it goes. Commands that never train read these, so torch comes late.
 
-A file is the SHA-256 of its content followed by that content. The last two are kept.
+- A checkpoint is what it resumes from. The file is the SHA-256 of its content followed by that content. It is
+  written atomically and loaded without executing anything, and the last two are kept.
+- The heartbeat says how far it is. It lies among the checkpoints, and need not survive a crash.
+- A snapshot holds its weights at a share of its steps, for `probe.at`. Snapshots are scored afterwards, so no
+  measure can change the run.
 """
 
+import contextlib
 import hashlib
 import io
+import json
 import logging
 import pickle
+import shutil
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from study.errors import StudyError
-from study.files.atomic import write_bytes
+from analysis import migrations
+from analysis.records import FORMAT_VERSION, parse, read_json
+from study.config.schema import Config
+from study.errors import NewerFormat, StudyError
+from study.files.atomic import PARTIAL_SUFFIX, write_bytes
+from study.formats.batches import step_count
+from study.records import Step, has_weights
 
 CHECKPOINT_VERSION = 1
+CHECKPOINTS = "checkpoints"
+HEARTBEAT_FILE = "progress.json"
+SNAPSHOTS = "snapshots"
 _DIGEST_SIZE = 32
+
 log = logging.getLogger(__name__)
 
 
 def save_checkpoint(folder: Path, state: dict[str, Any]) -> None:
+    import torch
+
     buffer = io.BytesIO()
     torch.save({"format_version": CHECKPOINT_VERSION, **state}, buffer)
     content = buffer.getvalue()
@@ -31,18 +49,21 @@ def save_checkpoint(folder: Path, state: dict[str, Any]) -> None:
 
 
 def latest_checkpoint(folder: Path) -> dict[str, Any] | None:
+    """The state in the last checkpoint that is whole."""
     for path in sorted(folder.glob("step-*.ckpt"), reverse=True):
-        state = _read(path)
+        state = _read_checkpoint(path)
         if state is None:
             log.warning("%s is damaged; falling back to the checkpoint before it, or to the start.", path)
         elif state["format_version"] > CHECKPOINT_VERSION:
-            raise StudyError(f"{path} was written by a newer release. Upgrade to resume it.")
+            raise NewerFormat(f"{path} was written by a newer release. Upgrade to resume it.")
         else:
-            return state
+            return migrations.checkpoint(state)
     return None
 
 
-def _read(path: Path) -> dict[str, Any] | None:
+def _read_checkpoint(path: Path) -> dict[str, Any] | None:
+    import torch
+
     stored = path.read_bytes()
     content = stored[_DIGEST_SIZE:]
     if hashlib.sha256(content).digest() != stored[:_DIGEST_SIZE]:
@@ -51,3 +72,65 @@ def _read(path: Path) -> dict[str, Any] | None:
         return dict(torch.load(io.BytesIO(content), map_location="cpu", weights_only=True))
     except (pickle.UnpicklingError, RuntimeError):
         return None
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    step: int
+    steps: int
+    seconds: float  # spent on these steps, over all attempts
+    losses: dict[str, float]  # each one's mean since the curve's last point
+    curve: list[dict[str, int | float]]
+
+
+def write_heartbeat(checkpoints: Path, heartbeat: Heartbeat) -> None:
+    scratch = checkpoints / f".{HEARTBEAT_FILE}{PARTIAL_SUFFIX}"
+    with contextlib.suppress(OSError):  # a view is not worth a run; a full disk fails the next checkpoint
+        checkpoints.mkdir(parents=True, exist_ok=True)
+        scratch.write_text(json.dumps({"format_version": FORMAT_VERSION, **vars(heartbeat)}))
+        scratch.replace(checkpoints / HEARTBEAT_FILE)
+
+
+def read_heartbeat(checkpoints: Path) -> Heartbeat | None:
+    path = checkpoints / HEARTBEAT_FILE
+    try:
+        heartbeat: Heartbeat = parse(Heartbeat, read_json(path), path, "progress file")
+    except (OSError, StudyError):
+        return None
+    return heartbeat
+
+
+def step_at(config: Config, share: str) -> int:
+    """The optimizer step after which the snapshot at this share of the run is taken."""
+    return round(float(share) * step_count(config))
+
+
+def share_of(stage: Step) -> str:
+    """The share of the run whose snapshot a stage scores. Empty if it scores the finished run."""
+    return str(stage.settings.get("probe.at", ""))
+
+
+def weights_for(stage: Step) -> Path:
+    """The folder whose model/ a probe or a task reads."""
+    return stage.path.parent / SNAPSHOTS / share if (share := share_of(stage)) else stage.path.parent
+
+
+def start_over_if_past(shares: Collection[str], config: Config, run: Path) -> None:
+    """Remove the checkpoints of a run that was interrupted beyond a share for which it has no snapshot."""
+    lacking = [share for share in shares if not has_weights(run / SNAPSHOTS / share)]
+    if not (lacking or (run / SNAPSHOTS).exists()):
+        return
+    reached = (latest_checkpoint(run / CHECKPOINTS) or {}).get("step", 0)
+    if passed := [share for share in lacking if step_at(config, share) <= reached]:
+        log.info("%s is past probe.at=%s, so it starts over.", run, passed[0])
+        shutil.rmtree(run / CHECKPOINTS)
+    if passed or not reached:  # on a GPU, a second attempt does not repeat the first bit for bit
+        shutil.rmtree(run / SNAPSHOTS, ignore_errors=True)
+
+
+def discard_snapshots(run: Path, shares: Iterable[str]) -> None:
+    """Remove the snapshots at these shares. Others stay, since an interrupted sweep may still need them."""
+    for share in shares:
+        shutil.rmtree(run / SNAPSHOTS / share, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        (run / SNAPSHOTS).rmdir()

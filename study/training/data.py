@@ -1,73 +1,98 @@
-"""An input format as a LightningDataModule, which serves a run's steps to one device.
-
-A format's own class is NumPy alone, since importing Lightning takes six seconds and `study samples` and
-`study audit` do without it. It joins this class when training starts, and so may override any of its hooks.
-"""
+"""Serves a run's steps to one device: rows, then examples and their targets, then packed micro-batches."""
 
 import dataclasses
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import pytorch_lightning as lightning
 import torch
+from pytorch_lightning.core.hooks import DataHooks
 from torch import distributed
 from torch.utils.data import DataLoader, Dataset
 
 from study import registry
 from study.corpus.indexes import search
-from study.corpus.store import Corpus
+from study.errors import StudyError
 from study.formats.batches import Batches, step_count
 from study.formats.examples import Examples
-from study.formats.rows import Rows, make_format
-from study.model.packed import CPU_BLOCK_COST, GPU_BLOCK_COST, Batch, pack
+from study.formats.rows import Rows
+from study.model.packed import CPU_BLOCK_COST, GPU_BLOCK_COST, MicroBatch, pack
 from study.objectives.base import Objective
 from study.training.ranks import PATIENCE, ignore_stop_signals
 
-OWN_TARGETS = "own_predicted_tokens"
+OWN_TARGETS = "own_predicted_tokens"  # in a step's totals, until the ranks have added theirs up
 
 
-class Parts(Dataset[Batch]):
-    """One device's parts of the numbered `steps`, each as the objective wants it."""
+class MicroBatches(Dataset[MicroBatch]):
+    """One device's micro-batches for the numbered `steps`, `runtime.accumulate` of them to a step."""
 
     def __init__(self, objective: Objective, batches: Batches, steps: range | None = None) -> None:
         self.objective, self.batches, self.config = objective, batches, batches.config
         self.steps = range(step_count(self.config)) if steps is None else steps
         self.rank, self.world_size, self.block_cost = 0, 1, CPU_BLOCK_COST
-        self.sums_over_ranks = False  # whether someone completes `totals` from each rank's OWN_TARGETS
-        self._share = lru_cache(maxsize=1)(self._build_share)
+        self._token = registry.get(registry.TOKEN, self.config.objective.token)
+        self._examples = lru_cache(maxsize=1)(self._build_examples)
 
     def __len__(self) -> int:
         return len(self.steps) * self.config.runtime.accumulate
 
-    def __getitem__(self, index: int) -> Batch:
+    def __getitem__(self, index: int) -> MicroBatch:
         accumulate = self.config.runtime.accumulate
-        step = self.steps.start + index // accumulate
-        part, parts = index % accumulate * self.world_size + self.rank, accumulate * self.world_size
-        examples, totals, sets = self._share(step, self.rank, self.world_size)
-        return self.batch(examples, totals, step, part, parts, sets)
+        step, place = self.steps.start + index // accumulate, index % accumulate * self.world_size + self.rank
+        examples, totals, sets = self._examples(step, self.rank, self.world_size)
+        return self.micro_batch(examples, totals, step, place, accumulate * self.world_size, sets)
 
-    def batch(
+    def _build_examples(
+        self, step: int, rank: int, ranks: int
+    ) -> tuple[Examples, dict[str, int], np.ndarray]:
+        """A rank's examples for a step, the whole step's counts, and the set that each example's row is in.
+
+        Every rank draws the step's rows, which is quick, and builds tokens and masks for its own alone. A
+        plugin's choice of targets may depend on the other rows, so for a plugin it builds them all.
+        """
+        rows = self.batches.rows(step)
+        sets = self._sets(len(rows), rows.labels)
+        if ranks == 1 or self._token.is_plugin:
+            examples = self.with_targets(self.batches.examples(step, rows))
+            return examples, self.count(rows, examples), sets
+        mine = sets % ranks == rank
+        examples = self.with_targets(self.batches.examples(step, rows.select(mine), np.flatnonzero(mine)))
+        totals = self.count(rows, examples)
+        # The loss is a mean over all the step's targets. Their number follows from the rows, or is added up.
+        known = None if self._token.declared.dense_share else self.batches.masked_count(rows)
+        if known is None:
+            totals[OWN_TARGETS] = totals.pop("predicted_tokens")
+        else:
+            totals["predicted_tokens"] = known
+        return examples, totals, sets[mine]
+
+    def with_targets(self, examples: Examples) -> Examples:
+        """The examples, with the targets that the objective chooses."""
+        return dataclasses.replace(examples, is_target=self.objective.targets(examples))
+
+    def micro_batch(
         self,
         examples: Examples,
         totals: dict[str, int],
         step: int = 0,
-        part: int = 0,
-        parts: int = 1,
+        index: int = 0,
+        count: int = 1,
         sets: np.ndarray | None = None,
-    ) -> Batch:
-        """`sets` places each row in its step, if `examples` are only some of the step's."""
+    ) -> MicroBatch:
+        """Pack the rows of micro-batch `index` of `count`. Give `sets` for only part of a step."""
         sets = self._sets(len(examples.tokens.lengths), examples.labels) if sets is None else sets
-        mine = sets % parts == part
+        mine = sets % count == index
         if not mine.all():
             examples = examples.select(mine)
         view, apart = self.objective.view(examples), self.config.input.segments == "apart"
         packed = pack(examples, view, self.batches.corpus.special, self.block_cost, apart=apart)
         group_count = self.config.train.pair_groups
         groups = np.eye(group_count, dtype=np.float32)[sets[mine] % group_count]
-        return Batch(step, part, parts, packed, torch.from_numpy(groups), totals)
+        return MicroBatch(step, index, count, packed, torch.from_numpy(groups), totals)
 
     def count(self, rows: Rows, examples: Examples) -> dict[str, int]:
+        """A step's totals: what its losses are means over, and what the run's record reports."""
         documents = search(self._document_offsets, rows.starts, "right")
         crossings = (np.diff(documents) != 0) & (np.diff(rows.row) == 0)
         return {
@@ -86,50 +111,36 @@ class Parts(Dataset[Batch]):
         return split.sentence_starts[split.document_starts]
 
     def _sets(self, count: int, labels: np.ndarray | None) -> np.ndarray:
-        """Rows go out in sets of one of each class, so that every group and part holds every label."""
+        """Number the rows in sets of one of each class, so that every group and micro-batch has them all."""
         return np.arange(count) // (1 if labels is None else self.batches.classes)
 
-    def _build_share(self, step: int, rank: int, ranks: int) -> tuple[Examples, dict[str, int], np.ndarray]:
-        """Every rank draws the step's spans, which is quick. Tokens and masks it builds for its own alone.
 
-        The loss is a mean over all the step's targets. Their number follows from the spans, or else the ranks
-        add it up.
-        """
-        rows, chooser = self.batches.rows(step), type(self.objective).targets
-        sets = self._sets(len(rows), rows.labels)
-        known = self.batches.masked_count(rows) if ranks > 1 and chooser is Objective.targets else None
-        # A plugin's choice of targets may depend on the other rows.
-        summed = known is None and self.sums_over_ranks and chooser.__module__.startswith("study.")
-        if summed or known is not None:
-            mine = sets % ranks == rank
-            examples, sets = self.batches.share(step, rows.select(mine), np.flatnonzero(mine)), sets[mine]
-        else:
-            examples = self.batches.examples(step, rows)
-        examples = dataclasses.replace(examples, is_target=self.objective.targets(examples))
-        totals = self.count(rows, examples)
-        if known is not None:
-            totals["predicted_tokens"] = known
-        elif summed:
-            totals[OWN_TARGETS] = totals.pop("predicted_tokens")
-        return examples, totals, sets
+Parts = MicroBatches  # FORWARD
 
 
-class FormatDataModule(lightning.LightningDataModule):
-    parts: Parts
-    _targets: tuple[int, int] = (-1, 0)  # the last step whose targets were added up, and their number
-    _on_cpu: Any = None
+class PretrainingData(lightning.LightningDataModule):
+    """Hands Lightning the micro-batches of this process's rank, built in a worker where that pays."""
 
-    def train_dataloader(self) -> DataLoader[Batch]:
+    def __init__(self, objective: Objective, batches: Batches, steps: range | None = None) -> None:
+        super().__init__()
+        if hooks := [name for name in vars(DataHooks) if name[0] != "_" and hasattr(batches.format, name)]:
+            raise StudyError(
+                f"the format {batches.config.input.format} defines Lightning's hook `{hooks[0]}`, which is "
+                "never called on a format. Do that work in its `__init__` or `rows`, or in an objective."
+            )
+        self.micro_batches = MicroBatches(objective, batches, steps)
+        self._targets = -1, 0  # the last step whose targets were added up, and their number
+        self._on_cpu: Any = None
+
+    def train_dataloader(self) -> DataLoader[MicroBatch]:
         assert self.trainer
-        parts, on_gpu = self.parts, self.trainer.strategy.root_device.type == "cuda"
-        parts.rank, parts.world_size = self.trainer.global_rank, self.trainer.world_size
-        hook = type(self).on_before_batch_transfer  # a format may override it
-        parts.sums_over_ranks = parts.world_size > 1 and hook is FormatDataModule.on_before_batch_transfer
-        parts.block_cost = GPU_BLOCK_COST if on_gpu else CPU_BLOCK_COST
-        if not is_worth_a_worker(parts.config.train.tokens_per_step, on_gpu):
-            return DataLoader(parts, batch_size=None, collate_fn=_unchanged)
+        data, on_gpu = self.micro_batches, self.trainer.strategy.root_device.type == "cuda"
+        data.rank, data.world_size = self.trainer.global_rank, self.trainer.world_size
+        data.block_cost = GPU_BLOCK_COST if on_gpu else CPU_BLOCK_COST
+        if not is_worth_a_worker(data.config.train.tokens_per_step, on_gpu):
+            return DataLoader(data, batch_size=None, collate_fn=_unchanged)
         return DataLoader(
-            parts,
+            data,
             batch_size=None,
             collate_fn=_unchanged,
             num_workers=1,
@@ -138,10 +149,11 @@ class FormatDataModule(lightning.LightningDataModule):
             worker_init_fn=lambda worker: ignore_stop_signals(),
         )
 
-    def val_dataloader(self) -> DataLoader[Batch]:
+    def val_dataloader(self) -> DataLoader[MicroBatch]:
         return self.train_dataloader()
 
-    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+    def on_before_batch_transfer(self, batch: MicroBatch, dataloader_idx: int) -> MicroBatch:
+        """Add up the ranks' targets, where a rank knows only its own."""
         if OWN_TARGETS not in batch.totals:
             return batch
         totals = dict(batch.totals)
@@ -153,29 +165,15 @@ class FormatDataModule(lightning.LightningDataModule):
             self._targets = batch.step, int(count)
         return dataclasses.replace(batch, totals=totals | {"predicted_tokens": self._targets[1]})
 
-    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+    def transfer_batch_to_device(
+        self, batch: MicroBatch, device: torch.device, dataloader_idx: int
+    ) -> MicroBatch:
         return batch.to(device)
 
 
 def is_worth_a_worker(tokens_per_step: int, on_gpu: bool) -> bool:
-    """A smaller step is built in less time than it takes to pass it between processes."""
+    """Whether to build steps in another process. A small one is built in less time than it takes to send."""
     return on_gpu and tokens_per_step >= 32_768
-
-
-def data_module(
-    objective: Objective, corpus: Corpus, steps: range | None = None, split: str = "train"
-) -> Any:
-    config = objective.config
-    kind = _as_data_module(registry.get(registry.FORMAT, config.input.format).load())
-    module: Any = make_format(config, corpus.split(split), config.seed, kind)
-    FormatDataModule.__init__(module)
-    module.parts = Parts(objective, Batches(config, corpus, rows=module), steps)
-    return module
-
-
-@cache
-def _as_data_module(kind: type) -> type:
-    return type(f"{kind.__name__}DataModule", (kind, FormatDataModule), {})
 
 
 def _unchanged(batch: Any) -> Any:

@@ -1,6 +1,6 @@
 """Which device a process uses. A GPU is chosen only once a real training step has worked on it.
 
-`torch.cuda.is_available()` is true of a card that this torch has no kernels for, and false, with no more than
+`torch.cuda.is_available()` is true of a GPU that this torch has no kernels for, and false, with no more than
 a warning, under a driver that is too old. Commands that never train import this file, so it imports torch
 where that is needed.
 """
@@ -26,7 +26,7 @@ _own_index = 0
 
 
 @dataclass(frozen=True)
-class CardTrial:
+class GpuTrial:
     """How a training step went on one GPU."""
 
     card: str = ""  # its name, if torch can see it
@@ -36,7 +36,7 @@ class CardTrial:
     has_bf16: bool = False
 
 
-def listed_cards() -> list[str]:
+def listed_gpus() -> list[str]:
     """This machine's GPUs as `CUDA_VISIBLE_DEVICES` names them, whether or not torch can use them."""
     if (visible := os.environ.get(VISIBLE)) is not None:
         return [name for name in visible.replace(" ", "").split(",") if name not in ("", "-1")]
@@ -46,7 +46,7 @@ def listed_cards() -> list[str]:
 
 
 def ask_driver(fact: str) -> list[str]:
-    """One of nvidia-smi's facts, for each card."""
+    """One of nvidia-smi's facts, for each GPU."""
     if not shutil.which("nvidia-smi"):
         return []
     command = ["nvidia-smi", f"--query-gpu={fact}", "--format=csv,noheader"]
@@ -55,29 +55,29 @@ def ask_driver(fact: str) -> list[str]:
 
 
 @cache
-def try_gpu(index: int) -> CardTrial:
-    """This makes the card the process's own, before anything can open a context on another."""
+def try_gpu(index: int) -> GpuTrial:
+    """Take a training step on a GPU. This makes it the process's own, before a context opens on another."""
     import torch
 
     if torch.version.cuda is None and torch.version.hip is None:
-        return CardTrial(fault=f"torch {torch.__version__} is built without CUDA")
+        return GpuTrial(fault=f"torch {torch.__version__} is built without CUDA")
     name, capability, memory = "", "", 0.0
     try:
         torch.cuda.init()  # unlike is_available, this says what is wrong
         if index >= (found := torch.cuda.device_count()):
-            return CardTrial(f"GPU {index}", f"torch finds only {found}")
+            return GpuTrial(f"GPU {index}", f"torch finds only {found}")
         facts = torch.cuda.get_device_properties(index)
         name, capability, memory = facts.name, f"{facts.major}.{facts.minor}", facts.total_memory / 2**30
         torch.cuda.set_device(index)
         has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
         take_a_step(f"cuda:{index}", bf16=has_bf16)
     except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
-        return CardTrial(name, first_sentence(error), capability, memory)
-    return CardTrial(name, "", capability, memory, has_bf16)
+        return GpuTrial(name, first_sentence(error), capability, memory)
+    return GpuTrial(name, "", capability, memory, has_bf16)
 
 
 def take_a_step(device: str, *, bf16: bool) -> None:
-    """A tiny encoder's, through the kernels that a run needs. It leaves the random streams as they were."""
+    """Train a tiny encoder for one step, through the kernels that a run needs. It leaves the RNG alone."""
     import torch
 
     from study.model.encoder import Encoder, Shape
@@ -100,21 +100,21 @@ def first_sentence(error: Exception) -> str:
 
 
 def use_gpu(index: int) -> None:
-    """For a rank of several, before anything asks for its device."""
+    """Name the GPU of this rank, before anything asks for its device."""
     global _own_index
     _own_index = index
 
 
-def chosen_gpu(accelerator: str) -> CardTrial | None:
-    """None is the CPU."""
+def chosen_gpu(accelerator: str) -> GpuTrial | None:
+    """The GPU that this process trains on, given `runtime.accelerator`, or None for the CPU."""
     if accelerator == "auto":
         accelerator = os.environ.get(LAUNCHERS_CHOICE, accelerator)
     return _choose(accelerator, _own_index)
 
 
 @cache
-def _choose(accelerator: str, index: int) -> CardTrial | None:
-    """Cached, so that a process says it once."""
+def _choose(accelerator: str, index: int) -> GpuTrial | None:
+    """Try the GPU and log the choice, once in each process."""
     if accelerator == "cpu":
         log.info("Using the CPU.")
         return None
@@ -124,12 +124,16 @@ def _choose(accelerator: str, index: int) -> CardTrial | None:
         return trial
     if accelerator == "cuda":
         raise StudyError(f"a GPU is asked for, but {cannot_use(trial)} {ADVICE}")
-    if trial.card or listed_cards():
+    if trial.card or listed_gpus():
         log.warning("Using the CPU, since %s %s", cannot_use(trial), ADVICE)
     else:
         log.info("Using the CPU: this machine shows no GPU.")
     return None
 
 
-def cannot_use(trial: CardTrial) -> str:
+def cannot_use(trial: GpuTrial) -> str:
     return f"{trial.card or 'the GPU'} cannot be used: {trial.fault}."
+
+
+CardTrial = GpuTrial  # FORWARD
+listed_cards = listed_gpus  # FORWARD

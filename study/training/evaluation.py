@@ -1,5 +1,10 @@
-"""Held-out scores of a network in training: the common cloze set, and its own pair task."""
+"""Held-out scores of a network in training: its own losses, and the cloze loss.
 
+The cloze loss is a held-out MLM loss with one hidden token in each row, on the same rows for every arm.
+"""
+
+import logging
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -9,7 +14,8 @@ from torch.nn import functional
 
 from analysis.records import Measure
 from study.corpus.store import Corpus
-from study.formats.batches import Batches
+from study.errors import StudyError
+from study.formats.batches import Batches, step_count
 from study.formats.examples import Examples, assemble
 from study.formats.rows import Rows, documents_at, documents_of
 from study.formats.views import causal_view, masked_view
@@ -17,7 +23,10 @@ from study.model.packed import pack
 from study.objectives.base import Objective
 from study.objectives.losses import Encoded
 from study.records import digest
-from study.rng import stream
+from study.rng import stream, stream_seed
+from study.training.data import PretrainingData
+from study.training.trainer import Diverged as Diverged  # noqa: F401  # FORWARD
+from study.training.trainer import check_loss, make_trainer, pick_device
 
 # One segment of this length is within what every format has trained on at length 128, so it favours none.
 CLOZE_TOKENS = 62
@@ -26,9 +35,37 @@ CALIBRATION_PAIRS = 1000
 NO_TOKEN_HEAD = "its encoder has no token head"
 LEFT_ALONE = "it sees only the text to the left of a hidden token"
 
+log = logging.getLogger(__name__)
 
-class Diverged(Exception):
-    """The loss is no longer a number."""
+
+def validate(objective: Objective, corpus: Corpus) -> dict[str, float]:
+    """Scores on the validation split, after calibrating the pair objective."""
+    config = objective.config
+    scores: dict[str, float] = {}
+    if objective.pair is not None:
+        calibrate_pair_objective(objective, Batches(config, corpus))
+    try:
+        if objective.pair is not None:
+            scores |= pair_scores(objective, Batches(config, corpus, "validation"))
+        if objective.own_losses or not objective.predicts_tokens:
+            scores |= _own_losses(objective, Batches(config, corpus, "validation"))
+    except StudyError as error:  # the few validation documents may all be too short for this kind of pair
+        log.warning("No validation pairs: %s", error)
+    if objective.predicts_tokens:
+        scores["token_loss"] = cloze_loss(objective, corpus, "validation", config.train.cloze_rows // 2).value
+    check_loss(sum(scores.values()), "on the validation split")
+    return scores
+
+
+def _own_losses(objective: Objective, batches: Batches) -> dict[str, float]:
+    """The token objective's losses on about as many tokens as the cloze set's, drawn as at the run's end."""
+    config, end = objective.config, step_count(objective.config)
+    steps = math.ceil(config.train.cloze_rows * CLOZE_TOKENS / 2 / config.train.tokens_per_step)
+    data = PretrainingData(objective, batches, range(end, end + steps))
+    torch.manual_seed(stream_seed(config.seed, "validation"))
+    (means,) = make_trainer(config, inference_mode=False).validate(objective, datamodule=data, verbose=False)
+    objective.to(pick_device(config)).eval()
+    return {name: as_reported(name, mean) for name, mean in means.items()}
 
 
 def cloze_rows(corpus: Corpus, split_name: str, count: int, max_length: int) -> tuple[Rows, np.ndarray]:
@@ -46,7 +83,7 @@ def cloze_rows(corpus: Corpus, split_name: str, count: int, max_length: int) -> 
 def cloze_examples(
     corpus: Corpus, split_name: str, rows: Rows, positions: np.ndarray, progress: float = 1.0
 ) -> Examples:
-    """The target comes last in the order, so permutation LM sees all the text that masked LM does."""
+    """The rows with their targets hidden. Each is last in the order, so permutation LM sees all the rest."""
     tokens, mask = assemble(rows, corpus.split(split_name).tokens, corpus.special), corpus.special.mask
     is_target = tokens.positions == positions[tokens.row]
     hidden = np.where(is_target, mask, tokens.ids)
@@ -57,6 +94,7 @@ def cloze_examples(
 def cloze_loss(
     objective: Objective, corpus: Corpus, split_name: str, count: int, progress: float = 1.0
 ) -> Measure:
+    """The loss of each of `count` cloze rows, under the view that the objective has at `progress`."""
     rows, positions = cloze_rows(corpus, split_name, count, objective.config.input.max_length)
     losses = []
     for start in range(0, count, CLOZE_ROWS_AT_ONCE):
@@ -65,16 +103,16 @@ def cloze_loss(
         packed = pack(examples, objective.view(examples), corpus.special).to(objective.device)
         logits = objective.token_logits(packed)
         losses += functional.cross_entropy(logits, packed.target_ids, reduction="none").tolist()
-    if not np.isfinite(losses).all():
-        raise Diverged(f"the {split_name} loss became NaN or infinite")
+    check_loss(sum(losses), f"on the {split_name} split")
     which = digest([corpus.digest, rows.starts.tolist(), rows.stops.tolist(), positions.tolist()])
     documents = documents_at(corpus.split(split_name), rows.starts)
-    return Measure(losses, documents, which, split_name, "nats", basis=LEFT_ALONE * objective.causal)
+    basis = LEFT_ALONE if objective.causal else ""
+    return Measure(losses, documents, which, split_name, "nats", basis=basis)
 
 
 @torch.no_grad()
 def calibrate_pair_objective(objective: Objective, training: Batches) -> None:
-    """On training pairs as evaluation presents them: unmasked, and with the final weights."""
+    """Calibrate it on training pairs as evaluation presents them: unmasked, and with the final weights."""
     assert objective.pair is not None
     count = min(CALIBRATION_PAIRS, objective.config.train.cloze_rows)
     states = ((each.first, each.means, each.labels) for each in _unmasked_pairs(objective, training, count))
@@ -83,6 +121,7 @@ def calibrate_pair_objective(objective: Objective, training: Batches) -> None:
 
 @torch.no_grad()
 def pair_scores(objective: Objective, batches: Batches) -> dict[str, float]:
+    """The means of the pair objective's losses on unmasked pairs."""
     assert objective.pair is not None
     sums, counts = defaultdict[str, float](float), Counter[str]()
     for encoded in _unmasked_pairs(objective, batches, objective.config.train.cloze_rows):
@@ -94,6 +133,7 @@ def pair_scores(objective: Objective, batches: Batches) -> dict[str, float]:
 
 
 def as_reported(name: str, mean: float) -> float:
+    """A loss's mean, or an accuracy's as a percentage."""
     return 100 * mean if name.endswith("_accuracy") else mean
 
 

@@ -4,6 +4,7 @@ The server reports its children's ends. If it died they would all seem dead, and
 saved. It still leaves with the last process that uses it.
 """
 
+import gc
 import os
 import signal
 
@@ -17,3 +18,4 @@ def _restore_in_a_child() -> None:
 
 
 os.register_at_fork(after_in_child=_restore_in_a_child)
+gc.freeze()  # a collection in a worker would otherwise copy every page that the imports filled

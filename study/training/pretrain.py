@@ -1,9 +1,21 @@
-"""One pretraining, from its first weights or last checkpoint to its model folder and held-out scores."""
+"""One pretraining, from its first weights or last checkpoint to its model folder and held-out scores.
+
+`fit` hands the parts to Lightning, which then takes each step in this order:
+
+1. `Batches.rows` (formats/batches.py) picks the step's units, from the seed and the step alone. The input
+   format (formats/rows.py) makes a row of each, as spans of the corpus.
+2. `Batches.examples` reads their tokens and draws their masks (formats/examples.py).
+3. `MicroBatches` (training/data.py) lets the objective choose its targets, and deals the rows out to devices
+   and micro-batches. The objective's view (formats/views.py) gives the input ids and the attention mask, and
+   `pack` (model/packed.py) makes tensors of them.
+4. `Objective.training_step` (objectives/base.py) runs the encoder (model/encoder.py), and adds up the token
+   and pair losses. Lightning takes the gradient, over all micro-batches.
+5. `Optimizer.step` (model/optimizer.py) clips it and moves the weights, at the schedule's rate.
+6. `Progress` (training/progress.py) adds to the curves and writes checkpoints.
+"""
 
 import dataclasses
 import logging
-import math
-import shutil
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
@@ -13,13 +25,15 @@ import torch
 
 from analysis.records import read_json
 from study import registry
-from study.config.passes import how_to_shrink_a_pass, tokens_in_a_pass
-from study.config.rules import is_plain, pair_objective
+from study.config.micro_batches import micro_batch_tokens, out_of_memory_advice
+from study.config.rules import pair_objective
 from study.config.schema import Config
 from study.corpus.store import Corpus
 from study.errors import StudyError
 from study.files.text import file_digest
-from study.formats.batches import Batches, step_count
+from study.formats.batches import Batches
+from study.model.cpu_kernels import use_cpu_kernels
+from study.model.huggingface import Checkpoint, read_checkpoint, read_config, trained_on
 from study.model.network import (
     DESCRIPTION,
     Network,
@@ -29,67 +43,52 @@ from study.model.network import (
     save_network,
     shape_of,
 )
-from study.model.products import use_fast_products
-from study.model.stock import Checkpoint, read_checkpoint, read_stock_config, trained_on
 from study.objectives.base import Objective
-from study.records import StepResult, find_run, has_weights
+from study.records import StepResult, find_run
 from study.rng import stream_seed
-from study.training.checkpoints import latest_checkpoint
-from study.training.data import data_module
+from study.training.checkpoints import CHECKPOINTS, SNAPSHOTS, start_over_if_past, step_at
+from study.training.checks import check_classes, check_for_leaks, has_own_losses
+from study.training.data import PretrainingData
 from study.training.devices import chosen_gpu
-from study.training.divergence import StopOnNan
-from study.training.evaluation import (
-    CLOZE_TOKENS,
-    Diverged,
-    as_reported,
-    calibrate_pair_objective,
-    cloze_loss,
-    pair_scores,
-)
-from study.training.leaks import check_for_leaks
+from study.training.evaluation import NO_TOKEN_HEAD, cloze_loss, validate
 from study.training.progress import OnPoint, Progress
 from study.training.ranks import joined
-from study.training.snapshots import SNAPSHOTS, step_at
-from study.training.trainer import compile_blocks, make_trainer, pick_device, pick_precision, tune_process
+from study.training.trainer import (
+    StopOnDivergence,
+    compile_blocks,
+    make_trainer,
+    pick_device,
+    pick_precision,
+    tune_process,
+)
+
+STEPS_BETWEEN_CHECKS = 10  # for divergence. The curve's points may be 20,000 steps apart
 
 log = logging.getLogger(__name__)
 
 
-def build_objective(config: Config, corpus: Corpus) -> Objective:
-    start = _starting_point(config, corpus) if config.model.init else None
-    shape = (
-        dataclasses.replace(start.shape, dropout=config.model.dropout)
-        if start
-        else shape_of(config, corpus.vocab_size)
-    )
-    kind, pair = registry.get(registry.TOKEN, config.objective.token).load(), pair_objective(config)
-    pair_head = config.model.pair_head if pair and is_plain(pair) else None
-    network = Network(shape, pair_head, token_head=kind.predicts_tokens)
-    initialise(network, config.seed, corpus.token_counts)
-    if start:  # its own pair head would favour the arm that it was trained for
-        kept = {key: tensor for key, tensor in start.weights.items() if not key.startswith("pair_head.")}
-        network.load_state_dict(kept, strict=False)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(stream_seed(config.seed, "weights"))
-        objective: Objective = kind(network, config)
-    initialise(objective, config.seed, corpus.token_counts)
-    use_fast_products(objective)
-    return objective
+def pretrain(
+    config: Config,
+    corpus: Corpus,
+    folder: Path,
+    on_point: OnPoint = lambda point: None,
+    shares: Collection[str] = (),
+) -> StepResult:
+    """Train, score and save one run in `folder`, leaving a snapshot of the weights at each of `shares`.
 
-
-def check_objective(config: Config, corpus: Corpus) -> None:
-    """Refuses one whose classes are not its rows', or that leaks."""
-    objective, batches = build_objective(config, corpus), Batches(config, corpus)
-    if objective.pair is not None:
-        labels = [batches.rows(step).labels for step in range(objective.pair.classes + 4)]
-        found = sorted({label for each in labels if each is not None for label in each.tolist()})
-        if found != list(range(objective.pair.classes)):
-            raise StudyError(
-                f"objective.pair={config.objective.pair} has {objective.pair.classes} classes, but the rows "
-                f"of input.format={config.input.format} have the labels {found}. A format takes them from "
-                "`draw.labels`, or else a pair objective of your own sets `classes`."
-            )
-    check_for_leaks(objective, corpus)
+    One process evaluates, so each example counts once however many devices trained.
+    """
+    start_over_if_past(shares, config, folder)
+    objective, progress = fit(config, corpus, folder, on_point, shares)
+    validation = validate(objective, corpus)
+    details = _details(objective, corpus, progress) | {"validation": validation}
+    measures = {}
+    if objective.predicts_tokens:
+        measures["token_loss"] = cloze_loss(objective, corpus, "test", config.train.cloze_rows)
+    else:
+        details["absent"] = {"token_loss": NO_TOKEN_HEAD}
+    save_model(objective, corpus, folder)
+    return StepResult(measures, details, progress.curves)
 
 
 def fit(
@@ -101,7 +100,7 @@ def fit(
     *,
     checked: bool = False,
 ) -> tuple[Objective, Progress]:
-    """The part of a pretraining that all its processes take part in. Only rank 0 has `on_point`.
+    """Take the steps that the run still lacks. Every rank runs this, and only rank 0 has `on_point`.
 
     An objective that is `checked` already skips the check for leaks.
     """
@@ -113,18 +112,21 @@ def fit(
             if step_at(config, share) == step:
                 save_model(objective, corpus, folder / SNAPSHOTS / share)
 
-    progress = Progress(objective, corpus, folder / "checkpoints", on_point, save_snapshots)
-    if progress.step < progress.steps:
-        if on_point:
-            _warn_of_a_large_pass(config)
-            if not (progress.step or checked):
-                check_objective(config, corpus)
-        data = data_module(objective, corpus, range(progress.step, progress.steps))
+    progress = Progress(objective, corpus, folder / CHECKPOINTS, on_point, save_snapshots)
+    steps = range(progress.step, progress.steps)
+    if steps and on_point:
+        _warn_of_a_large_micro_batch(config)
+        if not (progress.step or checked):
+            check_objective(config, corpus)
+    if registry.get(registry.TOKEN, config.objective.token).is_plugin and not objective.own_losses:
+        objective.own_losses = has_own_losses(build_objective(config, corpus), Batches(config, corpus))
+    if steps:
+        data = PretrainingData(objective, Batches(config, corpus), steps)
         with joined(config, progress.step, partial(fit, config, corpus, folder, None)) as ddp:
             compile_blocks(objective.network.encoder, config)  # only now has each rank chosen its GPU
             trainer = make_trainer(
                 config,
-                callbacks=[StopOnNan(config), progress],
+                callbacks=[StopOnDivergence(steps, STEPS_BETWEEN_CHECKS), progress],
                 max_epochs=1,
                 limit_val_batches=0,
                 accumulate_grad_batches=config.runtime.accumulate,
@@ -135,101 +137,69 @@ def fit(
     return objective.to(pick_device(config)).eval(), progress
 
 
-def pretrain(
-    config: Config,
-    corpus: Corpus,
-    folder: Path,
-    on_point: OnPoint = lambda point: None,
-    shares: Collection[str] = (),
-) -> StepResult:
-    """One process evaluates, so each example counts once however many devices trained.
-
-    At each of `shares` of the run it leaves a snapshot of the weights.
-    """
-    _start_over_if_past(shares, config, folder)
-    objective, progress = fit(config, corpus, folder, on_point, shares)
-    validation = validate(objective, corpus)
-    details = _details(objective, corpus, progress) | {"validation": validation}
-    measures = {}
-    if objective.predicts_tokens:
-        measures["token_loss"] = cloze_loss(objective, corpus, "test", config.train.cloze_rows)
+def build_objective(config: Config, corpus: Corpus) -> Objective:
+    """The run's Lightning module at its first weights, drawn from its seed or taken from `model.init`."""
+    start = _starting_point(config, corpus) if config.model.init else None
+    if start:
+        shape = dataclasses.replace(start.shape, dropout=config.model.dropout)
     else:
-        details["absent"] = {"token_loss": "its encoder has no token head"}
-    save_model(objective, corpus, folder)
-    return StepResult(measures, details, progress.curves)
+        shape = shape_of(config, corpus.vocab_size)
+    kind, pair = registry.get(registry.TOKEN, config.objective.token).load(), pair_objective(config)
+    pair_head = config.model.pair_head if pair and pair.plain else None
+    network = Network(shape, pair_head, token_head=kind.predicts_tokens)
+    initialise(network, config.seed, corpus.token_counts)
+    if start:  # its own pair head would favour the arm that it was trained for
+        kept = {key: tensor for key, tensor in start.weights.items() if not key.startswith("pair_head.")}
+        network.load_state_dict(kept, strict=False)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(stream_seed(config.seed, "weights"))
+        objective: Objective = kind(network, config)
+    initialise(objective, config.seed, corpus.token_counts)
+    use_cpu_kernels(objective)
+    return objective
 
 
-def validate(objective: Objective, corpus: Corpus) -> dict[str, float]:
-    """Scores on the validation split, after calibrating the pair objective."""
-    config = objective.config
-    scores: dict[str, float] = {}
-    if objective.pair is not None:
-        calibrate_pair_objective(objective, Batches(config, corpus))
-    try:
-        if objective.pair is not None:
-            scores |= pair_scores(objective, Batches(config, corpus, "validation"))
-        if type(objective).losses is not Objective.losses:
-            scores |= _own_losses(objective, corpus)
-    except StudyError as error:  # the few validation documents may all be too short for this kind of pair
-        log.warning("No validation pairs: %s", error)
-    if objective.predicts_tokens:
-        scores["token_loss"] = cloze_loss(objective, corpus, "validation", config.train.cloze_rows // 2).value
-    if not math.isfinite(sum(scores.values())):
-        raise Diverged("the validation loss is NaN or infinite")
-    return scores
+def check_objective(config: Config, corpus: Corpus) -> None:
+    """Refuse an objective whose classes are not its rows', or that leaks."""
+    objective, batches = build_objective(config, corpus), Batches(config, corpus)
+    check_classes(objective, batches)
+    check_for_leaks(objective, batches)
 
 
 def save_model(objective: Objective, corpus: Corpus, folder: Path) -> None:
-    config, network = objective.config, objective.network
-    beside_the_network = objective.pair is not None and network.pair_head is None
+    """Write `folder`/model, with all that a probe needs to rebuild the heads."""
+    config, network, pair = objective.config, objective.network, objective.pair
+    attention = {"causal": objective.causal, "apart": config.input.segments == "apart"}
     facts = {
         "trained_length": config.input.max_length,
         "special": dataclasses.asdict(corpus.special),
         "trained_on": _describe(config, corpus),
-        "pair_setup": dataclasses.asdict(objective.pair.setup)
-        if objective.pair and beside_the_network
-        else None,
-        "own_attention": ["causal"] * objective.causal + ["apart"] * (config.input.segments == "apart"),
+        "pair_setup": dataclasses.asdict(pair.setup) if pair and network.pair_head is None else None,
+        "own_attention": [name for name, applies in attention.items() if applies],
     }
     save_network(network, folder / "model", corpus.tokenizer_folder, facts, own_weights(objective, network))
 
 
-def _warn_of_a_large_pass(config: Config) -> None:
-    if (
-        config.runtime.tokens_per_pass
-        and (tokens := tokens_in_a_pass(config)) > config.runtime.tokens_per_pass
-    ):
-        log.warning(
-            "A pass holds %s tokens, above runtime.tokens_per_pass. %s",
-            f"{tokens:,}",
-            how_to_shrink_a_pass(config),
-        )
-
-
-def _start_over_if_past(shares: Collection[str], config: Config, folder: Path) -> None:
-    """A share may be asked for only after the run was interrupted beyond it."""
-    lacking = [share for share in shares if not has_weights(folder / SNAPSHOTS / share)]
-    if not (lacking or (folder / SNAPSHOTS).exists()):
-        return
-    reached = (latest_checkpoint(folder / "checkpoints") or {}).get("step", 0)
-    if passed := [share for share in lacking if step_at(config, share) <= reached]:
-        log.info("%s is past probe.at=%s, so it starts over.", folder, passed[0])
-        shutil.rmtree(folder / "checkpoints")
-    if passed or not reached:  # on a GPU, a second attempt does not repeat the first bit for bit
-        shutil.rmtree(folder / SNAPSHOTS, ignore_errors=True)
+def _warn_of_a_large_micro_batch(config: Config) -> None:
+    tokens, limit = micro_batch_tokens(config), config.runtime.tokens_per_pass
+    if limit and tokens > limit:
+        advice = out_of_memory_advice(config)
+        log.warning("A pass holds %s tokens, above runtime.tokens_per_pass. %s", f"{tokens:,}", advice)
 
 
 def _starting_point(config: Config, corpus: Corpus) -> Checkpoint:
+    """The weights that `model.init` names, once they are seen to suit the corpus and the rows."""
     name = config.model.init
     if run := find_run(name):
         network, _ = load_network(run / "model")
-        if file_digest(run / "model" / "tokenizer" / "tokenizer.json") != file_digest(
-            corpus.tokenizer_folder / "tokenizer.json"
-        ):
+        its_own, ours = (
+            each / "tokenizer.json" for each in (run / "model" / "tokenizer", corpus.tokenizer_folder)
+        )
+        if file_digest(its_own) != file_digest(ours):
             raise StudyError(f"model.init: {run} was trained with another tokenizer than corpus.tokenizer.")
         start: Checkpoint | None = Checkpoint(network.encoder.shape, network.state_dict(), None)
     else:
-        start = read_checkpoint(name, read_stock_config(name))
+        start = read_checkpoint(name, read_config(name))
     if start is None:
         raise StudyError(
             f"model.init: '{name}' is neither a run of ours, nor a BERT or an ALBERT checkpoint."
@@ -246,23 +216,13 @@ def _starting_point(config: Config, corpus: Corpus) -> Checkpoint:
     return start
 
 
-def _own_losses(objective: Objective, corpus: Corpus) -> dict[str, float]:
-    """On about as many tokens as the cloze set holds, drawn as for the end of the run."""
-    config, end = objective.config, step_count(objective.config)
-    steps = math.ceil(config.train.cloze_rows * CLOZE_TOKENS / 2 / config.train.tokens_per_step)
-    data = data_module(objective, corpus, range(end, end + steps), "validation")
-    torch.manual_seed(stream_seed(config.seed, "validation"))
-    (means,) = make_trainer(config, inference_mode=False).validate(objective, datamodule=data, verbose=False)
-    objective.to(pick_device(config)).eval()
-    return {name: as_reported(name, mean) for name, mean in means.items()}
-
-
 def _describe(config: Config, corpus: Corpus) -> str:
+    """How the run was trained, in words."""
     start = f"{_earlier_training(config.model.init)}; then " if config.model.init else ""
     if not config.train.tokens:
         return f"{start}no pretraining"
     token, pair = registry.get(registry.TOKEN, config.objective.token), pair_objective(config)
-    negatives = f" ({config.input.negatives})" * bool(pair and pair.declared.negatives is None)
+    negatives = f" ({config.input.negatives})" if pair and pair.declared.negatives is None else ""
     return (
         f"{start}{token.title} with {pair.title if pair else 'no pair loss'}{negatives}, on "
         f"{config.train.tokens:,} tokens of {corpus.name} as {config.input.format}"
@@ -275,6 +235,7 @@ def _earlier_training(init: str) -> str:
 
 
 def _details(objective: Objective, corpus: Corpus, progress: Progress) -> dict[str, Any]:
+    """What the run's record says beside its scores: its counts, its cost and its device."""
     config, totals, encoder = objective.config, progress.totals, objective.network.encoder
     rows, tokens, init = max(totals["rows"], 1), totals["tokens"], config.model.init
     name = Path(find_run(init) or init).name if find_run(init) or Path(init).is_dir() else init

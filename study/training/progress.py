@@ -16,17 +16,17 @@ import torch
 from study.corpus.store import Corpus
 from study.formats.batches import step_count
 from study.model.network import own_weights
-from study.model.packed import Batch
+from study.model.optimizer import schedule
+from study.model.packed import MicroBatch
 from study.objectives.base import Objective
-from study.training.checkpoints import latest_checkpoint, save_checkpoint
-from study.training.evaluation import Diverged, as_reported, cloze_loss
-from study.training.pulse import SECONDS_BETWEEN_PULSES, Pulse, write_pulse
+from study.training.checkpoints import Heartbeat, latest_checkpoint, save_checkpoint, write_heartbeat
+from study.training.evaluation import as_reported, cloze_loss
+from study.training.trainer import check_loss
 
+SECONDS_BETWEEN_HEARTBEATS = 2.0
 CURVE_POINTS = 50
 POINTS_BETWEEN_VALIDATIONS = 10
 VALIDATION_ROWS = 500
-# What unnamed sums are: those of a version 1 checkpoint, or of a plugin that wrote its whole step for it.
-_FIRST_NAMES = [("token_loss", "predicted_tokens"), ("pair_loss", "rows"), ("pair_accuracy", "rows")]
 
 OnPoint = Callable[[dict[str, float]], None]
 
@@ -37,6 +37,8 @@ def is_validated(step: int, steps: int) -> bool:
 
 
 class Progress(lightning.Callback):
+    """Making one puts the weights of the last checkpoint in `folder`, if there is any, into the objective."""
+
     def __init__(
         self,
         objective: Objective,
@@ -48,26 +50,20 @@ class Progress(lightning.Callback):
         self.objective, self.corpus, self.folder, self.on_point = objective, corpus, folder, on_point
         self._after_step = after_step
         self.config, self.steps = objective.config, step_count(objective.config)
-        self._resumed = saved = latest_checkpoint(folder) or {}
-        if saved:
-            objective.network.load_state_dict(saved["network"])
-            objective.load_state_dict(saved.get("objective", {}), strict=False)
-        self.step: int = saved.get("step", 0)
-        self.seconds: float = saved.get("seconds", 0.0)
-        self.curves: list[dict[str, float]] = saved.get("curves", [])
-        self.totals = Counter[str](saved.get("totals"))
+        self.step, self.seconds = 0, 0.0
+        self.curves: list[dict[str, float]] = []
+        self.totals = Counter[str]()
         # Since the last point: each loss's sum, and the count that it is a mean over.
-        self._sums: dict[str, torch.Tensor] = saved.get("sums", {})
-        self._counts = Counter[str](saved.get("counts"))
-        self._unnamed = _FIRST_NAMES[: 1 if objective.pair is None else 3]
-        if "window" in saved:
-            self._sums = {name: saved["sums"][at] for at, (name, _) in enumerate(self._unnamed)}
-            self._counts.update({name: saved["window"].get(per, 0) for name, per in self._unnamed})
+        self._sums: dict[str, torch.Tensor] = {}
+        self._counts = Counter[str]()
+        self._optimizer_state: dict[str, Any] | None = None
         self._stop_signal = 0
+        if saved := latest_checkpoint(folder):
+            self._restore(saved)
 
     @contextmanager
     def stopping_at_a_checkpoint(self) -> Iterator[None]:
-        """Ctrl-C and SIGTERM let the step finish, save it, and then exit with the signal's status."""
+        """Within this, Ctrl-C and SIGTERM let the step finish, save it, and exit with the signal's status."""
         main = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
         before = [signal.signal(number, self._ask_to_stop) for number in numbers]
@@ -80,47 +76,43 @@ class Progress(lightning.Callback):
             raise SystemExit(128 + self._stop_signal)
 
     def on_train_start(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
-        if self._resumed:
-            self.objective.optimizer.load_state_dict(self._resumed["optimizer"])
-            self._resumed = {}
+        if self._optimizer_state:
+            trainer.optimizers[0].load_state_dict(self._optimizer_state)
+            self._optimizer_state = None
         self._sums = {name: total.to(module.device) for name, total in self._sums.items()}
         self._clock = self._saved_at = time.monotonic()
-        self._tell(trainer)
+        self._beat(trainer)
 
     def on_train_batch_end(
-        self,
-        trainer: lightning.Trainer,
-        module: lightning.LightningModule,
-        outputs: Any,
-        batch: Batch,
-        index: int,
+        self, trainer: lightning.Trainer, module: Any, outputs: Any, batch: MicroBatch, index: int
     ) -> None:
-        names = outputs.get("names", self._unnamed)
-        for (name, _), total in zip(
-            names, trainer.strategy.reduce(outputs["sums"], reduce_op="sum"), strict=False
-        ):
+        sums = trainer.strategy.reduce(outputs["sums"], reduce_op="sum")
+        for (name, _), total in zip(outputs["names"], sums, strict=False):
             self._sums[name] = self._sums[name] + total if name in self._sums else total
         slots = sum(rows * keys for rows, _, keys in batch.packed.sizes)
         self.totals.update(
             slots=slots, padding=slots - batch.packed.token_count, queries=len(batch.packed.ids) - slots
         )
-        if (index + 1) % self.config.runtime.accumulate:
-            return
-        self.step = batch.step + 1
-        self.totals.update(batch.totals)
-        self._counts.update({name: batch.totals[per] for name, per in names})
+        if (index + 1) % self.config.runtime.accumulate == 0:
+            self.step = batch.step + 1
+            self.totals.update(batch.totals)
+            self._counts.update({name: batch.totals[per] for name, per in outputs["names"]})
+            self._end_step(trainer)
+
+    def _end_step(self, trainer: lightning.Trainer) -> None:
+        """After an optimizer step: a curve's point, a checkpoint, a heartbeat and a stop, if they are due."""
         now = time.monotonic()
         self.seconds += now - self._clock
-        if self.step * CURVE_POINTS // self.steps > batch.step * CURVE_POINTS // self.steps:
+        if self.step * CURVE_POINTS // self.steps > (self.step - 1) * CURVE_POINTS // self.steps:
             self._add_point(trainer)
         self._after_step(self.step)  # before this step's checkpoint, so that resuming cannot skip it
         due = now - self._saved_at >= self.config.runtime.checkpoint_seconds
         # A signal to any rank stops them all at the same step.
         stopping = trainer.strategy.reduce_boolean_decision(bool(self._stop_signal), all=False)
         if trainer.is_global_zero and (due or stopping):
-            self._save()
-        if stopping or self.step == self.steps or now - self._told_at >= SECONDS_BETWEEN_PULSES:
-            self._tell(trainer)
+            self._save(trainer)
+        if stopping or self.step == self.steps or now - self._beat_at >= SECONDS_BETWEEN_HEARTBEATS:
+            self._beat(trainer)
         if stopping:
             raise SystemExit(128 + (self._stop_signal or signal.SIGTERM))
         self._clock = time.monotonic()
@@ -129,23 +121,23 @@ class Progress(lightning.Callback):
         self._stop_signal = number
 
     def _means(self) -> dict[str, float]:
-        """Since the last point. Reading them waits for the device, so it is not done at every step."""
+        """Each loss's mean since the last point. This waits for the device, so few steps ask for it."""
         return {
             name: as_reported(name, each.item() / max(self._counts[name], 1))
             for name, each in self._sums.items()
         }
 
-    def _tell(self, trainer: lightning.Trainer) -> None:
-        self._told_at = time.monotonic()
+    def _beat(self, trainer: lightning.Trainer) -> None:
+        self._beat_at = time.monotonic()
         if trainer.is_global_zero:
             losses = {name: round(mean, 4) for name, mean in self._means().items() if math.isfinite(mean)}
-            write_pulse(self.folder, Pulse(self.step, self.steps, self.seconds, losses, self.curves))
+            write_heartbeat(self.folder, Heartbeat(self.step, self.steps, self.seconds, losses, self.curves))
 
     def _add_point(self, trainer: lightning.Trainer) -> None:
-        """A loss is its mean since the last point. Of what goes to `self.log`, the latest counts."""
+        """Add a point to the curve: each loss's mean since the last, and the latest of what is logged."""
         means = self._means()
-        if not math.isfinite(sum(means.values())):
-            raise Diverged(f"the loss became NaN or infinite by step {self.step} of {self.steps}")
+        check_loss(sum(means.values()), f"by step {self.step} of {self.steps}")
+        rate = self.config.train.learning_rate * schedule(self.step - 1, self.steps, self.config.train)
         logged = {name: float(value) for name, value in trainer.callback_metrics.items() if value.isfinite()}
         point = {
             **{
@@ -154,7 +146,7 @@ class Progress(lightning.Callback):
             },
             "step": self.step,
             "tokens": self.totals["tokens"],
-            "learning_rate": float(f"{self.objective.optimizer.param_groups[0]['lr']:.4g}"),
+            "learning_rate": float(f"{rate:.4g}"),
         }
         self._sums, self._counts = {}, Counter()
         self.curves.append(point)
@@ -171,7 +163,7 @@ class Progress(lightning.Callback):
         self.objective.train()
         return round(loss, 4)
 
-    def _save(self) -> None:
+    def _save(self, trainer: lightning.Trainer) -> None:
         state = {
             "step": self.step,
             "seconds": self.seconds,
@@ -181,7 +173,19 @@ class Progress(lightning.Callback):
             "sums": self._sums,
             "network": self.objective.network.state_dict(),
             "objective": own_weights(self.objective, self.objective.network),
-            "optimizer": self.objective.optimizer.state_dict(),
+            "optimizer": trainer.optimizers[0].state_dict(),
         }
         save_checkpoint(self.folder, state)
         self._saved_at = time.monotonic()
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        self.step, self.seconds, self.curves = saved["step"], saved["seconds"], saved["curves"]
+        self.totals, self._counts, self._sums = (
+            Counter(saved["totals"]),
+            Counter(saved["counts"]),
+            saved["sums"],
+        )
+        self.objective.network.load_state_dict(saved["network"])
+        self.objective.load_state_dict(saved["objective"], strict=False)
+        self.objective.resumed_from_step = self.step
+        self._optimizer_state = saved["optimizer"]

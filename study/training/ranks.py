@@ -57,7 +57,7 @@ def only_rank_zero(config: Config) -> Iterator[None]:
     if place and place.rank:
         _follow(config, place)
         sys.exit(0)
-    with _met(config, place, _listen(place)) if place else nullcontext():
+    with _process_group(config, place, _listen(place)) if place else nullcontext():
         yield
 
 
@@ -94,7 +94,7 @@ def joined(config: Config, step: int, peers_run: Callable[[], object]) -> Iterat
 
 
 def launched_place(runtime: RuntimeSettings) -> Place | None:
-    """None unless torchrun or srun started this process as one of several for a run."""
+    """This process's place, if torchrun or srun started it as one of several for a run."""
     wanted, address = runtime.devices * runtime.nodes, os.environ.get("MASTER_ADDR")
     if "RANK" in os.environ and (size := _number("WORLD_SIZE", 1)) > 1:
         rank, port = _number("RANK"), _number("MASTER_PORT")
@@ -120,17 +120,18 @@ def launched_place(runtime: RuntimeSettings) -> Place | None:
 
 
 def ignore_stop_signals() -> None:
-    """They may go to a whole job, and rank 0 needs its peers and loaders to finish the step that it saves."""
+    """Ignore Ctrl-C and SIGTERM. A whole job may get them, and rank 0 needs the others for its last step."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
 
 
 def _follow(config: Config, place: Place) -> None:
+    """As a rank other than 0, take part in each pretraining that rank 0 hands out, until it leaves."""
     from torch import distributed
 
-    from study.training.evaluation import Diverged
+    from study.training.trainer import Diverged
 
-    with _met(config, place):
+    with _process_group(config, place):
         ignore_stop_signals()
         while True:
             work: list[Any] = [None]
@@ -143,8 +144,8 @@ def _follow(config: Config, place: Place) -> None:
 
 
 @contextmanager
-def _met(config: Config, place: Place, listener: socket.socket | None = None) -> Iterator[None]:
-    """Lightning finds the process group made. Its own would meet too late, and listen on every interface."""
+def _process_group(config: Config, place: Place, listener: socket.socket | None = None) -> Iterator[None]:
+    """Make the process group. Lightning's own would meet too late, and listen on every interface."""
     from torch import distributed
 
     global _lobby
@@ -170,7 +171,7 @@ def _met(config: Config, place: Place, listener: socket.socket | None = None) ->
 
 
 def _all_on_gpus(runtime: RuntimeSettings, rank: int, store: Any) -> bool:
-    """Each rank tries its own card. Ranks that chose differently would wait for one another in vain."""
+    """Have each rank try its own GPU, and refuse a mixture, whose ranks would wait for ever."""
     use_gpu(rank % runtime.devices)
     try:
         outcome = "cuda" if chosen_gpu(runtime.accelerator) else "cpu"
@@ -191,7 +192,7 @@ def _all_on_gpus(runtime: RuntimeSettings, rank: int, store: Any) -> bool:
 
 @contextmanager
 def _own_peers(config: Config) -> Iterator[None]:
-    """Lightning's launchers would rerun a sweep's whole command, or take rank 0 out of this process."""
+    """Start the other ranks. Lightning's launchers would rerun the command, or fork rank 0 too."""
     check_one_node(config.runtime)
     listener, context = socket.create_server((LOOPBACK, 0)), multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["study.training.pretrain", "torch._dynamo", FORK_SERVER])
@@ -202,7 +203,7 @@ def _own_peers(config: Config) -> Iterator[None]:
         for peer in peers:
             peer.start()
         _exit_with([peer.sentinel for peer in peers], unless=over)
-        with _met(config, places[0], listener):
+        with _process_group(config, places[0], listener):
             yield
     finally:
         over.set()
@@ -226,7 +227,7 @@ def _peer(config: Config, place: Place, environment: dict[str, str]) -> None:
 
 
 def _exit_with(sentinels: Sequence[int], unless: threading.Event | None = None) -> None:
-    """From a thread, since a process that waits to meet another, or waits in NCCL, misses its death."""
+    """Exit when one of these processes does. A thread watches, since a rank that waits would miss it."""
 
     def watch() -> None:
         wait(sentinels)
@@ -239,12 +240,13 @@ def _exit_with(sentinels: Sequence[int], unless: threading.Event | None = None) 
 
 @contextmanager
 def _noticing_deaths() -> Iterator[None]:
+    """Turn a broken connection into `PeerLost`."""
     from torch.distributed import DistError
 
     try:
         yield
     except RuntimeError as error:
-        if isinstance(error, DistError) or "gloo" in str(error):
+        if isinstance(error, DistError) or "gloo" in str(error):  # Gloo's errors have no type of their own
             raise PeerLost(f"another process of this run was lost ({str(error)[:200]})") from error
         raise
 
@@ -261,6 +263,7 @@ def _is_loopback(address: str) -> bool:
 
 @contextmanager
 def setting_variables(**values: object) -> Iterator[None]:
+    """Set these environment variables for the length of the block."""
     before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update({name: str(value) for name, value in values.items()})
     try:

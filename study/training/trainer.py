@@ -1,8 +1,12 @@
-"""The device, the precision, and a Lightning trainer that leaves logging, checkpoints and signals to us."""
+"""The Lightning trainer of pretraining and fine-tuning: its device, precision and check for divergence.
+
+It leaves logging, checkpoints and signals to us, since those must resume exactly.
+"""
 
 import ctypes
 import importlib
 import logging
+import math
 import sys
 import warnings
 from typing import Any
@@ -21,6 +25,36 @@ log = logging.getLogger(__name__)
 _compiled_for: tuple[Shape, str] | None = None
 
 
+class Diverged(Exception):
+    """The loss is no longer a number, or has grown past all use."""
+
+
+def check_loss(loss: float, when: str, limit: float = math.inf) -> None:
+    """Raise `Diverged` unless the loss is finite and within `limit`. `when` ends the message."""
+    if not math.isfinite(loss):
+        raise Diverged(f"the loss became NaN or infinite {when}")
+    if loss > limit:
+        raise Diverged(f"the loss rose to {loss:.3g} {when}")
+
+
+class StopOnDivergence(lightning.Callback):
+    """Checks the training loss at `every` so many steps. Each check makes the host wait for the GPU."""
+
+    def __init__(self, steps: range, every: int) -> None:
+        self.steps, self.every = steps, every
+        self._total: torch.Tensor | float = 0.0
+
+    def on_train_batch_end(
+        self, trainer: lightning.Trainer, module: Any, outputs: Any, batch: Any, index: int
+    ) -> None:
+        self._total = total = self._total + outputs["loss"].detach()
+        taken, midway = divmod(index + 1, trainer.accumulate_grad_batches)
+        if not midway and (step := self.steps.start + taken) % self.every == 0:
+            self._total = 0.0
+            of_all_ranks = trainer.strategy.reduce(total, reduce_op="sum")  # so that they stop together
+            check_loss(float(of_all_ranks), f"by step {step} of {self.steps.stop}")
+
+
 def pick_device(config: Config) -> torch.device:
     return torch.device("cuda" if chosen_gpu(config.runtime.accelerator) else "cpu")
 
@@ -33,6 +67,7 @@ def pick_precision(config: Config) -> str:
 
 
 def tune_process(threads: int) -> None:
+    """Set this process up for quick arithmetic on `threads` threads."""
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # far attention weights underflow, and denormal arithmetic is slow
     keep_freed_memory()
@@ -66,7 +101,7 @@ def will_compile(config: Config) -> bool:
 
 
 def _forget_other_shapes(shape: Shape, precision: str) -> None:
-    """torch keeps eight versions of a function and then stops compiling it. A search's trials need more."""
+    """Drop the code compiled for another shape. torch stops at eight versions, and a search needs more."""
     global _compiled_for
     if _compiled_for not in (None, (shape, precision)):
         torch.compiler.reset()
@@ -74,7 +109,7 @@ def _forget_other_shapes(shape: Shape, precision: str) -> None:
 
 
 def _can_compile(device: torch.device) -> bool:
-    """Tried beforehand, since a backward pass compiles late, where torch no longer falls back."""
+    """Try torch.compile on a toy. A real backward pass compiles late, where torch no longer falls back."""
     sample = torch.ones(8, device=device, requires_grad=True)
     try:
         torch.compile(lambda values: values.sin().sum())(sample).backward()
@@ -85,6 +120,7 @@ def _can_compile(device: torch.device) -> bool:
 
 
 def make_trainer(config: Config, *, single_device: bool = True, **arguments: Any) -> lightning.Trainer:
+    """A quiet trainer on the run's device and precision. `arguments` are Lightning's."""
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module=r"pytorch_lightning\..*|lightning_fabric\..*")

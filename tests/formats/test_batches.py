@@ -3,7 +3,7 @@ import pytest
 
 from study import registry
 from study.formats.batches import Batches
-from study.training.data import data_module
+from study.training.data import MicroBatches
 from study.training.pretrain import build_objective
 from tests.tiny import run_json
 
@@ -66,7 +66,8 @@ def test_static_masks_return_with_their_text(schedule, copies, patterns, tiny_co
 
 def test_little_is_spent_on_padding(tiny_config, tiny_corpus):
     settings = {"input.format": "sentence-pair", "input.max_length": 128, "train.tokens_per_step": 3000}
-    packed = data_module(build_objective(tiny_config(settings), tiny_corpus), tiny_corpus).parts[0].packed
+    config = tiny_config(settings)
+    packed = MicroBatches(build_objective(config, tiny_corpus), Batches(config, tiny_corpus))[0].packed
     assert packed.token_count > 0.9 * len(packed.ids)
 
 

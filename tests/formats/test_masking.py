@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from study.formats.examples import assemble
-from study.formats.masking import choose_targets, hide
+from study.formats.examples import assemble, choose_targets, hide
 from study.formats.rows import pair_rows
 from study.rng import uniform
 from tests.tiny import SPECIAL

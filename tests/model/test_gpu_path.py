@@ -8,11 +8,11 @@ import transformers
 from torch.nn import functional
 
 from study.bench.peers import PeerStep
+from study.formats.batches import Batches
 from study.model.encoder import Attention, Embeddings, FeedForward
-from study.model.loading import StockEncoder
+from study.model.huggingface import HuggingFaceEncoder, HuggingFaceMaskedLM
 from study.model.packed import GPU_BLOCK_COST
-from study.model.stock import StockMaskedLM
-from study.training.data import data_module
+from study.training.data import MicroBatches
 from study.training.pretrain import build_objective
 
 
@@ -32,7 +32,7 @@ def test_under_bf16_the_residual_stream_stays_in_fp32(settings, tiny_config, tin
             found = seen["qkv" if name.endswith("qkv") else "stream"]
             module.register_forward_hook(lambda _, __, output, found=found: found.add(output.dtype))
     with torch.autocast("cpu", torch.bfloat16):
-        objective.training_step(data_module(objective, tiny_corpus).parts[0], 0)
+        objective.training_step(MicroBatches(objective, Batches(objective.config, tiny_corpus))[0], 0)
     assert seen == {"stream": {torch.float32}, "qkv": {torch.bfloat16}}
 
 
@@ -53,11 +53,11 @@ def attention_calls(monkeypatch):
 
 def test_no_shape_of_a_run_meets_the_kernel_that_plans_for_each(attention_calls, tiny_config, tiny_corpus):
     objective = build_objective(tiny_config(), tiny_corpus)
-    parts = data_module(objective, tiny_corpus).parts
-    parts.block_cost = GPU_BLOCK_COST
+    data = MicroBatches(objective, Batches(objective.config, tiny_corpus))
+    data.block_cost = GPU_BLOCK_COST
     with torch.autocast("cpu", torch.bfloat16):
-        for step in range(len(parts)):
-            objective.training_step(parts[step], 0)
+        for step in range(len(data)):
+            objective.training_step(data[step], 0)
     assert len(attention_calls.shapes) > 1 and attention_calls.kernels == {(False, True)}
     assert torch.backends.cuda.cudnn_sdp_enabled(), "the choice must not outlast the call"
 
@@ -69,8 +69,8 @@ def test_nor_does_any_other_use_of_attention(user, attention_calls, tiny_config,
     ours = build_objective(tiny_config({"model.dropout": 0.1}), tiny_corpus).network.encoder
     {
         "fine-tuning": lambda: ours(ids, 0 * ids, ids > 0),
-        "stock states": lambda: StockEncoder(peer.model.bert)(ids, 0 * ids, ids > 0),
-        "stock scores": lambda: StockMaskedLM(peer.model)(ids, torch.tensor([3])),
+        "stock states": lambda: HuggingFaceEncoder(peer.model.bert)(ids, 0 * ids, ids > 0),
+        "stock scores": lambda: HuggingFaceMaskedLM(peer.model)(ids, torch.tensor([3])),
         "peer": lambda: peer(0),
     }[user]()
     assert attention_calls.kernels == {(False, True)}

@@ -11,9 +11,10 @@ import torch
 from torch.nn import functional
 
 from study.corpus.prepare import prepare
+from study.formats.batches import Batches
 from study.model.loading import load_run
 from study.probes.pair_heads import probe
-from study.training.data import data_module
+from study.training.data import MicroBatches
 from study.training.evaluation import cloze_rows
 from study.training.pretrain import build_objective, pretrain
 from tests.synthetic import documents
@@ -128,18 +129,16 @@ def test_the_loss_and_its_gradient_are_the_plain_ones(settings, step, plain, sha
     generator, weights = torch.Generator().manual_seed(0), list(objective.parameters())
     for weight in weights:
         weight.data += 0.1 * torch.randn(weight.shape, generator=generator)
-    parts = data_module(objective, tiny_corpus).parts
-    fast = objective.training_step(parts[step], 0)["loss"]
-    slow = plain(objective, parts.batches.examples(step, parts.batches.rows(step)))
+    data = MicroBatches(objective, Batches(objective.config, tiny_corpus))
+    fast = objective.training_step(data[step], 0)["loss"]
+    slow = plain(objective, data.batches.examples(step, data.batches.rows(step)))
     assert fast.item() == pytest.approx(slow.item(), rel=1e-4)
     for ours, theirs in zip(*(torch.autograd.grad(loss, weights) for loss in (fast, slow)), strict=True):
         torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=2e-3)
 
 
 def test_three_way_rows_are_next_previous_and_another_document(tiny_config, tiny_corpus):
-    batches = data_module(
-        build_objective(tiny_config(LATER["three-way"]), tiny_corpus), tiny_corpus
-    ).parts.batches
+    batches = Batches(tiny_config(LATER["three-way"]), tiny_corpus)
     split, seen = batches.format.split, []
     for rows in map(batches.rows, range(6)):
         first, last = (

@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch.nn import functional
 
+from study.formats.batches import Batches
 from study.model.heads import SegmentsHead
-from study.training.data import data_module
+from study.training.data import MicroBatches
 from study.training.pretrain import build_objective
 
 
@@ -46,7 +47,7 @@ def set_up(tiny_config, tiny_corpus):
         objective, generator = build_objective(config, tiny_corpus), torch.Generator().manual_seed(0)
         for weight in objective.parameters():
             weight.data += 0.1 * torch.randn(weight.shape, generator=generator)
-        return objective, data_module(objective, tiny_corpus).parts
+        return objective, MicroBatches(objective, Batches(objective.config, tiny_corpus))
 
     return build
 

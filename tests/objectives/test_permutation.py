@@ -6,7 +6,7 @@ import torch
 
 from study.formats.batches import Batches
 from study.formats.examples import Examples, Tokens
-from study.formats.views import permuted_view, visibility
+from study.formats.views import attention_masks, permuted_view
 from study.model.packed import pack
 from study.training.pretrain import build_objective
 from tests.tiny import SPECIAL
@@ -29,7 +29,7 @@ def test_order_3_2_4_1_with_every_position_a_target():
     query = [[0, 1, 1, 1], [0, 0, 1, 0], [0, 0, 0, 0], [0, 1, 1, 0]]
     content = [[1, 1, 1, 1], [0, 1, 1, 0], [0, 0, 1, 0], [0, 1, 1, 1]]
     assert masks_given_to_the_encoder(examples) == (query, content)
-    assert [mask.astype(int).tolist() for mask in visibility(permuted_view(examples).ranks)] == [
+    assert [mask.astype(int).tolist() for mask in attention_masks(permuted_view(examples).ranks)] == [
         query,
         content,
     ]

@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 import torch
 
+from study.config.finetune import FinetuneSettings
 from study.config.schema import RuntimeSettings
 from study.errors import StudyError
+from study.model.optimizer import schedule
 from study.tasks.finetune import finetune
-from study.tasks.training import Finetuner, rate_share
+from study.tasks.training import Finetuner
 from tests.tasks import builders
 from tests.tasks.builders import (
     config_for,
@@ -164,5 +166,12 @@ def test_a_plugin_must_be_a_task():
 
 
 def test_the_rate_rises_and_falls_in_straight_lines():
-    assert [rate_share(step, 6, 1 / 3) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
-    assert [rate_share(0, 1, warmup) for warmup in (0, 1)] == [1, 1]
+    assert [schedule(step, 6, FinetuneSettings(warmup=1 / 3)) for step in range(6)] == [
+        0.5,
+        1,
+        1,
+        0.75,
+        0.5,
+        0.25,
+    ]
+    assert [schedule(0, 1, FinetuneSettings(warmup=warmup)) for warmup in (0, 1)] == [1, 1]

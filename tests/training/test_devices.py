@@ -11,10 +11,10 @@ from filelock import FileLock, Timeout
 
 from study.cli.doctor import remedies
 from study.errors import StudyError
-from study.launch import cards, execute
+from study.launch import execute, gpus
 from study.launch.cards import Card, place_workers
 from study.training import devices, ranks
-from study.training.devices import CardTrial, take_a_step
+from study.training.devices import GpuTrial, take_a_step
 from study.training.trainer import pick_device, pick_precision
 from tests.tiny import refusal, run_json
 
@@ -38,7 +38,7 @@ def a_new_process(monkeypatch, caplog):
 
 
 @pytest.fixture
-def two_listed_cards(workspace, monkeypatch):
+def two_listed_gpus(workspace, monkeypatch):
     program = workspace / "nvidia-smi"
     program.write_text("#!/bin/sh\ncase $1 in *driver*) yes 550.54.15;; *) yes A100;; esac | head -n 2\n")
     program.chmod(0o755)
@@ -47,7 +47,7 @@ def two_listed_cards(workspace, monkeypatch):
 
 @pytest.fixture
 def cuda(monkeypatch):
-    """Two cards. `opened` holds each on which a call would have opened a context."""
+    """Two gpus. `opened` holds each on which a call would have opened a context."""
     state = SimpleNamespace(current=0, opened=set(), init=None, step=None, major=9)
 
     def fail_with(message):
@@ -93,7 +93,7 @@ def test_a_working_card_is_chosen_and_named_once(major, precision, cuda, tiny_co
     assert caplog.messages == ["Using GPU 0, Card."]
 
 
-@pytest.mark.usefixtures("two_listed_cards")
+@pytest.mark.usefixtures("two_listed_gpus")
 @pytest.mark.parametrize(("stage", "fault"), [("step", NO_KERNELS), ("init", OLD_DRIVER)])
 def test_a_card_that_fails_is_passed_over_aloud(stage, fault, cuda, tiny_config, caplog, monkeypatch):
     setattr(cuda, stage, fault)
@@ -126,9 +126,9 @@ def test_a_rank_opens_its_own_card_alone(cuda, tiny_config):
 
 
 @without_cuda
-@pytest.mark.usefixtures("two_listed_cards")
+@pytest.mark.usefixtures("two_listed_gpus")
 def test_a_launcher_that_cannot_use_its_cards_says_so_and_takes_every_core(tiny_config, monkeypatch, caplog):
-    monkeypatch.setattr(cards, "cores", lambda: 64)
+    monkeypatch.setattr(gpus, "cores", lambda: 64)
     assert place_workers(tiny_config(AUTO)) == [{"CUDA_VISIBLE_DEVICES": ""}] * 64
     assert "built without CUDA" in caplog.messages[0] and caplog.records[0].levelname == "WARNING"
     assert caplog.messages[1] == "Using the CPU, for up to 64 runs at once."
@@ -149,13 +149,13 @@ def try_a_made_up_card(index):
         try:
             _held[0].acquire(blocking=False)
         except Timeout:
-            return CardTrial("Card", "CUDA error: CUDA-capable device(s) is/are busy or unavailable")
-    return CardTrial("Card", NO_KERNELS * (name == "old"))
+            return GpuTrial("Card", "CUDA error: CUDA-capable device(s) is/are busy or unavailable")
+    return GpuTrial("Card", NO_KERNELS * (name == "old"))
 
 
 def test_workers_keep_off_failed_cards_and_do_not_crowd_an_exclusive_one(tiny_config, monkeypatch, caplog):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "old,exclusive,crashing,shared")
-    monkeypatch.setattr(cards, "try_gpu", try_a_made_up_card)
+    monkeypatch.setattr(gpus, "try_gpu", try_a_made_up_card)
     places = place_workers(tiny_config(AUTO), workers=6)
     assert [place["CUDA_VISIBLE_DEVICES"] for place in places] == ["exclusive", "shared", "shared", "shared"]
     assert all(place[devices.LAUNCHERS_CHOICE] == "cuda" for place in places)
@@ -167,9 +167,9 @@ def test_workers_keep_off_failed_cards_and_do_not_crowd_an_exclusive_one(tiny_co
 
 
 def test_too_few_working_cards_are_refused(tiny_config):
-    found = [Card("0", CardTrial("Card"), shares=True), Card("1", CardTrial("Old", NO_KERNELS), shares=False)]
+    found = [Card("0", GpuTrial("Card"), shares=True), Card("1", GpuTrial("Old", NO_KERNELS), shares=False)]
     with pytest.raises(StudyError, match="there are 1. Old cannot be used"):
-        cards.place_on(found, tiny_config(AUTO | {"runtime.devices": 2, "train.pair_groups": 2}))
+        gpus.place_on(found, tiny_config(AUTO | {"runtime.devices": 2, "train.pair_groups": 2}))
 
 
 def test_the_doctor_on_a_cpu(capsys, monkeypatch):
@@ -183,7 +183,7 @@ def test_the_doctor_on_a_cpu(capsys, monkeypatch):
 
 
 @without_cuda
-@pytest.mark.usefixtures("two_listed_cards")
+@pytest.mark.usefixtures("two_listed_gpus")
 def test_the_doctor_names_the_fault_and_its_remedy(capsys):
     found = run_json(capsys, "doctor")
     assert (found["device"], found["driver"], len(found["gpus"])) == ("cpu", "550.54.15", 2)
@@ -202,7 +202,7 @@ def test_the_doctor_names_the_fault_and_its_remedy(capsys):
     ],
 )
 def test_remedies(capability, build, driver, words):
-    card = Card("0", CardTrial("Card", "some fault", capability), shares=False)
+    card = Card("0", GpuTrial("Card", "some fault", capability), shares=False)
     assert words in remedies([card], "2.13.0+cu130", build, driver)[0]
 
 

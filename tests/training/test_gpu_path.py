@@ -13,9 +13,9 @@ from study.model.encoder import Encoder, Shape
 from study.model.packed import GPU_BLOCK_COST
 from study.objectives.base import Objective
 from study.training import trainer
-from study.training.data import Parts
-from study.training.evaluation import Diverged
+from study.training.data import MicroBatches
 from study.training.pretrain import build_objective, fit
+from study.training.trainer import Diverged
 
 ARMS = [
     *({"objective.token": name} for name in registry.built_in(registry.TOKEN)),
@@ -27,9 +27,9 @@ ARMS = [
 def step_on_another_device(config, corpus, monkeypatch, spoil=lambda batch: None):
     """Fake tensors on the meta device refuse to meet one that was left on the CPU."""
     objective, device = build_objective(config, corpus), torch.device("meta")
-    parts = Parts(objective, Batches(config, corpus))
-    parts.block_cost = GPU_BLOCK_COST
-    batch = parts[0].to(device)
+    data = MicroBatches(objective, Batches(config, corpus))
+    data.block_cost = GPU_BLOCK_COST
+    batch = data[0].to(device)
     spoil(batch)
     objective.to(device)
     monkeypatch.setattr(torch, "autocast", lambda *arguments, **options: contextlib.nullcontext())

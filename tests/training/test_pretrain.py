@@ -12,8 +12,9 @@ import torch
 from study.model.network import Network
 from study.model.optimizer import Optimizer, orthogonalise, schedule
 from study.training.checkpoints import latest_checkpoint
-from study.training.evaluation import Diverged, cloze_rows
+from study.training.evaluation import cloze_rows
 from study.training.pretrain import build_objective, pretrain
+from study.training.trainer import Diverged
 
 
 def weights_in(folder):
@@ -124,7 +125,6 @@ def test_our_muon_follows_torchs(tiny_config, tiny_corpus):
     theirs, start = copy.deepcopy(ours), copy.deepcopy(ours)
     names = [f"encoder.feed_forwards.0.{name}.weight" for name in ("up", "down")]
     optimizer = Optimizer(ours, config.train)
-    optimizer.scale_rates(1.0)
     reference = torch.optim.Muon(map(theirs.get_parameter, names), lr=0.01, weight_decay=0.01)
     generator = torch.Generator().manual_seed(0)
     for _ in range(3):

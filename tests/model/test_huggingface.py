@@ -12,8 +12,8 @@ from transformers import (
 )
 
 from study.model.encoder import Encoder
+from study.model.huggingface import encoder_weights, read_checkpoint, shape_from_config
 from study.model.network import Network
-from study.model.stock import encoder_weights, read_checkpoint, shape_from_stock
 from tests.probes.builders import jolt, padded_inputs
 
 SIZES = {
@@ -43,7 +43,7 @@ def count(module):
 @torch.no_grad()
 def test_the_encoder_gives_the_stock_outputs(model_class, options):
     stock = jolt(model_class(model_class.config_class(**SIZES, **options), add_pooling_layer=False))
-    ours = Encoder(shape_from_stock(stock.config)).eval()
+    ours = Encoder(shape_from_config(stock.config)).eval()
     ours.load_state_dict(encoder_weights(stock.config.model_type, 3, stock.state_dict()))
     inputs = padded_inputs()
     real = inputs["attention_mask"].bool()
@@ -73,7 +73,7 @@ def test_both_heads_give_the_stock_logits(model_class, objective):
 )
 def test_base_shapes_have_the_released_parameter_counts(config, with_pooler):
     with torch.device("meta"):
-        assert count(Encoder(shape_from_stock(config))) + 768 * 769 == with_pooler
+        assert count(Encoder(shape_from_config(config))) + 768 * 769 == with_pooler
 
 
 @pytest.mark.parametrize(
@@ -87,4 +87,4 @@ def test_base_shapes_have_the_released_parameter_counts(config, with_pooler):
     ],
 )
 def test_a_shape_that_we_cannot_hold_is_not_approximated(config):
-    assert shape_from_stock(config) is None
+    assert shape_from_config(config) is None

@@ -1,8 +1,9 @@
-"""Before an objective trains: does a prediction depend on the token that it predicts?
+"""Trial steps before an objective trains. They disturb its weights, so give them a spare one.
 
-The test changes a target's true token and nothing that the objective may show, and runs the objective again.
-Whatever the encoder or the token head then computes for that target must be the same. It looks at what is
-computed and not at the view, so it also finds a token that gets through by attention or by another route.
+The main check is for leaks: does a prediction depend on the token that it predicts? It changes a target's
+true token and nothing that the objective may show, and runs the objective again. Whatever the encoder or the
+token head then computes for that target must be the same. It looks at what is computed and not at the view,
+so it also finds a token that gets through by attention or by another route.
 """
 
 import contextlib
@@ -17,61 +18,94 @@ import torch
 from torch import Tensor
 
 from study import registry
-from study.corpus.store import Corpus
 from study.errors import StudyError
-from study.formats.batches import Batches, step_count
+from study.formats.batches import Batches
 from study.formats.examples import Examples
-from study.model.packed import Batch
+from study.model.packed import MicroBatch
 from study.objectives.base import Objective
 from study.rng import stream
-from study.training.data import Parts
+from study.training.data import MicroBatches
 from study.training.evaluation import cloze_examples, cloze_rows
 
 TOKENS_AT_ONCE = 2048
-STAGES = 3  # the first, the middle and the last step, since an objective may change as it goes
-PASSES = 3  # at each stage. A pass tries one target of each row, as targets may depend on one another
+ROUNDS = 3  # at each trial step. A round tries one target of each row, as targets may depend on one another
 _ROUNDING = 1e-6
 
 Observe = Callable[[Examples], Tensor]  # [targets, anything]
 
 
-def check_for_leaks(objective: Objective, corpus: Corpus) -> None:
-    """This disturbs the objective's weights, so give it one that will not be trained."""
-    config, parts = objective.config, Parts(objective, Batches(objective.config, corpus))
-    with _own_random_numbers(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "You are trying to `self.log")  # there is no trainer yet
+def check_classes(objective: Objective, batches: Batches) -> None:
+    """Refuse a pair objective whose classes are not the labels of its rows."""
+    if objective.pair is None:
+        return
+    config, classes = objective.config, objective.pair.classes
+    labels = [batches.rows(step).labels for step in range(classes + 4)]
+    found = sorted({label for each in labels if each is not None for label in each.tolist()})
+    if found != list(range(classes)):
+        raise StudyError(
+            f"objective.pair={config.objective.pair} has {classes} classes, but the rows "
+            f"of input.format={config.input.format} have the labels {found}. A format takes them from "
+            "`draw.labels`, or else a pair objective of your own sets `classes`."
+        )
+
+
+def has_own_losses(objective: Objective, batches: Batches) -> bool:
+    """Whether any of its trial steps needs more than the token head's loss on the targets."""
+    data = MicroBatches(objective, batches)
+
+    def output(step: int) -> Any:
+        _, examples, totals = _first_rows(data, step)
+        return objective.training_step(data.micro_batch(examples, totals, step).to(objective.device), 0)
+
+    with _on_trial():
+        return any(output(step).get("own_losses", True) for step in _trial_steps(data))
+
+
+def check_for_leaks(objective: Objective, batches: Batches) -> None:
+    """Refuse an objective whose predictions depend on their answers, in training or on the cloze set."""
+    data, corpus = MicroBatches(objective, batches), batches.corpus
+    with _on_trial():
         for weight in objective.parameters():
             if not weight.any():  # a gate that starts shut would hide whatever it later lets through
                 weight.data.normal_(std=0.02)
-        for step in np.unique(np.linspace(0, step_count(config) - 1, STAGES).astype(int)).tolist():
-            _check_training(objective.train(), parts, step)
+        for step in _trial_steps(data):
+            _check_training(objective.train(), data, step)
         if objective.predicts_tokens:
-            rows, positions = cloze_rows(corpus, "validation", 8, config.input.max_length)
+            rows, positions = cloze_rows(corpus, "validation", 8, objective.config.input.max_length)
             examples = cloze_examples(corpus, "validation", rows, positions)
 
             def observe(shown: Examples) -> Tensor:
-                return objective.token_logits(parts.batch(shown, {}).to(objective.device).packed).detach()
+                return objective.token_logits(
+                    data.micro_batch(shown, {}).to(objective.device).packed
+                ).detach()
 
-            _check_targets(objective.eval(), parts, examples, examples.is_target, observe, "on the cloze set")
+            _check_targets(objective.eval(), examples, examples.is_target, observe, "on the cloze set")
 
 
-def _check_training(objective: Objective, parts: Parts, step: int) -> None:
-    rows = parts.batches.rows(step)
+def _trial_steps(data: MicroBatches) -> list[int]:
+    """The first, the middle and the last step, since an objective may change as it goes."""
+    return np.unique(np.linspace(0, len(data.steps) - 1, 3).astype(int)).tolist()
+
+
+def _first_rows(data: MicroBatches, step: int) -> tuple[np.ndarray, Examples, dict[str, int]]:
+    """For the start of a step: the tokens that masking hid, the objective's examples, and their counts."""
+    rows = data.batches.rows(step)
     rows = rows.select((np.cumsum(rows.lengths) <= TOKENS_AT_ONCE) | (np.arange(len(rows)) < 4))
-    masked = parts.batches.examples(step, rows)
-    examples = dataclasses.replace(masked, is_target=objective.targets(masked))
-    totals = parts.count(rows, examples)
+    masked = data.batches.examples(step, rows)
+    examples = data.with_targets(masked)
+    return masked.is_target, examples, data.count(rows, examples)
 
-    def observe(shown: Examples) -> Tensor:
-        return _predictions(objective, parts.batch(shown, totals, step).to(objective.device))[0]
 
-    _check_targets(objective, parts, examples, masked.is_target, observe, "in training")
+def _check_training(objective: Objective, data: MicroBatches, step: int) -> None:
+    hidden, examples, totals = _first_rows(data, step)
+
+    def predictions(shown: Examples) -> tuple[Tensor, Tensor]:
+        return _predictions(objective, data.micro_batch(shown, totals, step).to(objective.device))
+
+    _check_targets(objective, examples, hidden, lambda shown: predictions(shown)[0], "in training")
     if objective.pair is not None and examples.labels is not None:
         rotated = dataclasses.replace(examples, labels=(examples.labels + 1) % objective.pair.classes)
-        first, again, other = (
-            _predictions(objective, parts.batch(each, totals, step).to(objective.device))[1]
-            for each in (examples, examples, rotated)
-        )
+        first, again, other = (predictions(each)[1] for each in (examples, examples, rotated))
         if not _moved(first, again).any() and _moved(first, other).any():
             raise StudyError(
                 f"objective.token={objective.config.objective.token} with objective.pair="
@@ -80,15 +114,17 @@ def _check_training(objective: Objective, parts: Parts, step: int) -> None:
 
 
 def _check_targets(
-    objective: Objective, parts: Parts, examples: Examples, hidden: np.ndarray, observe: Observe, when: str
+    objective: Objective, examples: Examples, hidden: np.ndarray, observe: Observe, when: str
 ) -> None:
-    """`hidden` are the tokens for which `masked_ids` stands in. Elsewhere it holds the token itself."""
+    """Refuse the objective if changing a target's token moves what `observe` gives for that target.
+
+    `hidden` are the tokens for which `masked_ids` stands in. Elsewhere it holds the token itself.
+    """
     tokens, rng = examples.tokens, stream(0, "leaks")
     declared = objective.shown(examples) & objective.training
     eligible = np.flatnonzero(examples.is_target & tokens.is_text & ~declared)
-    others = (tokens.ids + 1 + rng.integers(len(objective.network.words) - 1, size=len(tokens.ids))) % len(
-        objective.network.words
-    )
+    vocabulary = len(objective.network.words)
+    others = (tokens.ids + 1 + rng.integers(vocabulary - 1, size=len(tokens.ids))) % vocabulary
 
     def changed(places: np.ndarray) -> Examples:
         ids = tokens.ids.copy()
@@ -107,16 +143,16 @@ def _check_targets(
     follows = (
         _seeded(objective.view, changed(eligible)).input_ids != _seeded(objective.view, examples).input_ids
     )
-    for _ in range(PASSES):
+    for _ in range(ROUNDS):
         order = eligible[np.argsort(rng.random(len(eligible)) - follows[eligible])]
         tried = order[np.unique(tokens.row[order], return_index=True)[1]]
+        found = leaking(tried) if len(tried) else tried
         # Alone once more, in case it was another row's change that moved it.
-        if len(found := leaking(tried) if len(tried) else tried) and any(
-            len(leaking(at[None])) for at in found[:3]
-        ):
+        if any(len(leaking(at[None])) for at in found[:3]):
             entry = registry.get(registry.TOKEN, objective.config.objective.token)
+            place = f"{entry.path}: " if entry.is_plugin else ""
             raise StudyError(
-                f"{f'{entry.path}: ' * entry.is_plugin}the objective {entry.name} leaks: {when}, its "
+                f"{place}the objective {entry.name} leaks: {when}, its "
                 f"prediction of a token depends on that very token, for {len(found)} of the {len(tried)} "
                 "targets tried. " + _advice(objective)
             )
@@ -130,7 +166,7 @@ def _advice(objective: Objective) -> str:
     return "If it cannot score a token without seeing it, set `predicts_tokens = False`."
 
 
-def _predictions(objective: Objective, batch: Batch) -> tuple[Tensor, Tensor]:
+def _predictions(objective: Objective, batch: MicroBatch) -> tuple[Tensor, Tensor]:
     """What a training step computes with a gradient: for each target, and in all of its heads and passes.
 
     A pass without a gradient is a teacher's, which may see what it likes.
@@ -161,23 +197,23 @@ def _predictions(objective: Objective, batch: Batch) -> tuple[Tensor, Tensor]:
         stack.callback(delattr, encoder, "encode")
         encoder.encode = watched  # type: ignore[method-assign]
         _check_losses(objective, _seeded(lambda each: objective.training_step(each, 0), batch))
-    return torch.cat(by_target, 1).detach(), torch.cat(
-        [*everything, *map(torch.flatten, by_target)]
-    ).detach()[None]
+    everything += map(torch.flatten, by_target)
+    return torch.cat(by_target, 1).detach(), torch.cat(everything).detach()[None]
 
 
 def _check_losses(objective: Objective, output: Any) -> None:
     name = objective.config.objective.token
-    if not isinstance(output, dict) or "sums" not in output:
+    if not isinstance(output, dict) or not {"sums", "names"} <= output.keys():
         raise StudyError(
             f"the objective {name} must return its losses from `losses`, not from `training_step`."
         )
-    names = [each for each, _ in output.get("names", ())]
+    names = [each for each, _ in output["names"]]
     if repeated := [each for each in names if names.count(each) > 1 or each in ("step", "tokens")]:
         raise StudyError(f"the objective {name}: the name '{repeated[0]}' is taken. Give that loss another.")
 
 
 def _moved(before: Tensor, after: Tensor) -> np.ndarray:
+    """For each row, whether it changed by more than rounding."""
     if before.shape != after.shape:
         return np.ones(len(before), bool)
     return ((before - after).abs().amax(1) > _ROUNDING * before.abs().amax(1).clamp(min=1)).cpu().numpy()
@@ -190,10 +226,12 @@ def _seeded(function: Callable[[Any], Any], argument: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _own_random_numbers() -> Iterator[None]:
+def _on_trial() -> Iterator[None]:
+    """Run an objective without a trainer, and leave every global random stream as it was."""
     states = np.random.get_state(), random.getstate()
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "You are trying to `self.log")
             torch.manual_seed(0)
             yield
     finally:
