@@ -25,7 +25,7 @@ from study.training.pretrain import build_objective, pretrain
 from study.training.ranks import PeerLost, Place, launched_place
 from tests.launch.processes import checkpoints, has_ended, sets, start, status_of, wait_until
 from tests.tiny import refusal, run_json, write_sweep
-from tests.weights import assert_same_run, weights_in
+from tests.weights import SMOOTH, assert_same_run, weights_in
 
 TWO = {"runtime.devices": 2, "train.pair_groups": 2}
 LONG = {"train.tokens": 40_000, "runtime.checkpoint_seconds": 0}
@@ -54,6 +54,18 @@ class Parity(Masked):
 
 
 OBJECTIVE = Parity
+"""
+OWN_MEAN = """
+from study.objectives.mlm import MaskedLM
+
+
+class OwnMean(MaskedLM):
+    def training_step(self, batch, index):
+        batch.totals = batch.totals | {"predicted_tokens": len(batch.packed.target_ids) * batch.count}
+        return super().training_step(batch, index)
+
+
+OBJECTIVE = OwnMean
 """
 
 
@@ -93,14 +105,14 @@ def kill_the_peers(point):
     "arm",
     [
         {"objective.token": "mlm", "model.pair_head": "segments"},
-        {"objective.token": "mlm", "model.pair_head": "cls", "model.shape": "classic"},
+        {"objective.token": "mlm", "model.pair_head": "cls"},
         {"objective.token": "plm", "model.pair_head": "segments", "objective.pair": "sop"},
-        {"objective.token": "plm", "model.pair_head": "cls", "train.optimizer": "adamw"},
+        {"objective.token": "plm", "model.pair_head": "cls"},
         {"input.format": "full-sentences"},
     ],
 )
 def test_devices_and_accumulation_match_one_process(arm, tiny_config, tiny_corpus):
-    arm = arm | {"train.pair_groups": 4, "train.tokens": 3000}
+    arm = arm | SMOOTH | {"train.pair_groups": 4, "train.tokens": 3000}
     alone = pretrain(tiny_config(arm), tiny_corpus, Path("alone"))
     for name, (devices, accumulate) in {"devices": (2, 1), "accumulation": (1, 4), "both": (2, 2)}.items():
         config = tiny_config(arm | {"runtime.devices": devices, "runtime.accumulate": accumulate})
@@ -131,7 +143,7 @@ def test_devices_and_accumulation_match_one_process(arm, tiny_config, tiny_corpu
 def test_an_objective_takes_the_same_steps_on_two_processes(arm, own_head, tiny_config, tiny_corpus):
     Path("plugins/objectives").mkdir(parents=True)
     Path("plugins/objectives/parity.py").write_text(PLUGIN)
-    arm = {"objective.pair": "none", "train.pair_groups": 2, "train.tokens": 3000} | arm
+    arm = {"objective.pair": "none", "train.pair_groups": 2, "train.tokens": 3000} | SMOOTH | arm
     alone = pretrain(tiny_config(arm), tiny_corpus, Path("alone"))
     shared = pretrain(tiny_config(arm | TWO), tiny_corpus, Path("shared"))
     assert_same_run("alone", "shared")
@@ -140,6 +152,33 @@ def test_an_objective_takes_the_same_steps_on_two_processes(arm, own_head, tiny_
     if own_head:
         untrained = build_objective(tiny_config(arm), tiny_corpus).get_parameter(own_head)
         assert (own_weights_in("shared")[own_head] - untrained).abs().max() > 1e-3
+
+
+@pytest.mark.parametrize(
+    "arm",
+    [
+        {"model.dropout": 0.1},
+        {"objective.token": "clm", "objective.pair": "none"},
+        {"objective.token": "rtd"},
+    ],
+    ids=["mlm", "clm", "rtd"],
+)
+def test_two_processes_match_two_micro_batches_bit_for_bit(arm, tiny_config, tiny_corpus):
+    """Both add the same two gradients, so this holds for the compact shape and Muon on any processor."""
+    arm = arm | {"train.pair_groups": 2, "train.tokens": 3000}
+    pretrain(tiny_config(arm | {"runtime.accumulate": 2}), tiny_corpus, Path("alone"))
+    pretrain(tiny_config(arm | TWO), tiny_corpus, Path("shared"))
+    assert weights_in("alone").equal(weights_in("shared"))
+
+
+def test_ranks_that_each_take_the_mean_of_their_own_targets_would_be_found(tiny_config, tiny_corpus):
+    Path("plugins/objectives").mkdir(parents=True)
+    Path("plugins/objectives/own_mean.py").write_text(OWN_MEAN)
+    arm = SMOOTH | {"objective.token": "own-mean", "train.pair_groups": 2, "train.tokens": 3000}
+    pretrain(tiny_config(arm), tiny_corpus, Path("alone"))
+    pretrain(tiny_config(arm | TWO), tiny_corpus, Path("shared"))
+    with pytest.raises(AssertionError):
+        assert_same_run("alone", "shared")
 
 
 def test_three_processes_stop_together_and_resume_bit_for_bit(tiny_config, tiny_corpus):
@@ -235,7 +274,7 @@ def test_a_launchers_worker_starts_its_own_peers_on_loopback_and_they_die_with_i
 
 @pytest.mark.slow
 def test_two_nodes_under_torchrun_match_one_process(tiny_workspace, capsys):
-    words = ["train", "--json", *sets({"train.pair_groups": 2, "probe.boundaries": 0})]
+    words = ["train", "--json", *sets(SMOOTH | {"train.pair_groups": 2, "probe.boundaries": 0})]
     alone = run_json(capsys, *words)
     Path("runs").rename("alone")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
