@@ -63,7 +63,7 @@ def prepare(settings: CorpusSettings, root: Path = CORPORA, *, verify: bool = Fa
 
 
 def find_prepared(settings: CorpusSettings, root: Path = CORPORA) -> Corpus | None:
-    """The store if it is there, without building anything. A source that does not exist is an error."""
+    """The store if it is there, without building or confirming it. A missing source is an error."""
     source = locate(settings.source)
     if not any(root.glob(f"{_label(source)}-*")):
         return None
@@ -127,6 +127,9 @@ def _built(source: CorpusSource, settings: CorpusSettings, folder: Path) -> Iter
         write_store(source, settings, scratch)
         if _folder(source, settings, folder.parent) != folder:
             raise StudyError(f"{source.given} changed while it was being read. Run the command again.")
+        for path in visible_files(scratch):
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
         yield scratch
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -134,9 +137,6 @@ def _built(source: CorpusSource, settings: CorpusSettings, folder: Path) -> Iter
 
 def _install(fresh: Path, folder: Path) -> Corpus:
     """Move a new store into place, and say what was assumed in reading it."""
-    for path in visible_files(fresh):
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
     corpus = Corpus(fresh.rename(folder))
     if corpus.generated:
         log.info(GENERATED)

@@ -174,20 +174,21 @@ def _json_rows(
 
 
 def read_json_values(path: Path, encoding: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value with its place. JSON Lines is streamed; an array is read whole, and gives its items."""
+    """Each value with its place; an outermost array gives its items. Only JSON Lines is streamed."""
     whole = _SPANS_LINES.match(read_start(path, encoding))
-    line, items = 1, itertools.count(1)
+    line, in_array = 0, False
     for text in [read_text(path, encoding)] if whole else read_lines(path, encoding):
-        counted = end = 0
+        line, start, end = line + 1, 0, 0
         while found := _NEXT_VALUE.search(text, end):
-            line, counted = line + text.count("\n", counted, found.start()), found.start()
-            with _json_errors(path, line, counted):
-                value, end = _DECODER.raw_decode(text, counted)
-            if isinstance(value, list):
-                yield from ((f"{path}, item {next(items)}", item) for item in value)
-            else:
-                yield f"{path}, line {line}", value
-        line += 1
+            line, start = line + text.count("\n", start, found.start()), found.start()
+            if found[0] == ("]" if in_array else "["):
+                in_array, end = not in_array, found.end()
+                continue
+            with _json_errors(path, line, start):
+                value, end = _DECODER.raw_decode(text, start)
+            yield f"{path}, line {line}", value
+    if in_array:
+        raise StudyError(f"{path}, line {line}: not valid JSON: the array is never closed, so it is cut off.")
 
 
 def read_json_file(path: Path, encoding: str = "") -> Any:
@@ -206,14 +207,14 @@ def _json_errors(path: Path, line: int = 1, start: int = 0) -> Iterator[None]:
         end = len(error.doc.rstrip())
         line += error.doc.count("\n", start, min(error.pos, end))
         if error.pos >= end:
-            raise StudyError(f"{path}, line {line}: not valid JSON: it is cut off or never closed.") from None
+            raise StudyError(f"{path}, line {line}: not valid JSON: it is cut off.") from None
         raise StudyError(
             f"{path}, line {line}, column {error.colno}: not valid JSON: {error.msg.removesuffix(' at')}."
         ) from None
     except RecursionError:
         raise StudyError(f"{path}, line {line}: not valid JSON: it is nested too deeply.") from None
     except ValueError as error:
-        raise StudyError(f"{path}, line {line}: not valid JSON: {error}.") from None
+        raise StudyError(f"{path}, line {line}: not valid JSON: from here on, {error}.") from None
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

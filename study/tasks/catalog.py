@@ -132,7 +132,8 @@ def _in_data_folder(given: str, task: Task, split: str) -> Source:
 
 def recipe_for(config: Config, name: str) -> FinetuneSettings:
     """The task's recipe: `config.finetune` with nothing left unset."""
-    values = config.recipes["*"] | ({} if _is_displaced(config, name) else config.recipes.get(name, {}))
+    particular = {} if _is_displaced(config, name) else config.recipes.get(name, {})
+    values = {**config.recipes["*"], **particular}
     values["max_length"] = min(values["max_length"], config.input.max_length)
     layers = {"finetune": config.finetune, f"tasks.{name}": config.tasks.get(name, TaskSettings())}
     for field in dataclasses.fields(RecipeSettings):

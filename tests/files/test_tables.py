@@ -55,7 +55,8 @@ def test_places_count_lines_not_rows():
 @pytest.mark.parametrize(
     ("write", "place"),
     [
-        (lambda rows: json.dumps(rows, indent=1), "item 3"),
+        (lambda rows: json.dumps(rows, indent=1), "line 20"),
+        (lambda rows: json.dumps(rows)[:-1] + ",]", "line 1"),
         (lambda rows: "\n\n".join(map(json.dumps, rows)), "line 5"),
         (lambda rows: ",\n".join(map(json.dumps, rows)), "line 3"),
         (lambda rows: "".join(map(json.dumps, rows)), "line 1"),
@@ -131,7 +132,7 @@ def test_one_wanted_column(content):
         ("a.csv", "\n\n", "empty"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}\n', "line 2: no column 'label'"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b', "line 2.*not valid JSON"),
-        ("a.json", '[\n{"text": "a", "label": 1}\n{"text": "b"}]', "line 3, column 1: not valid JSON"),
+        ("a.json", '[\n{"text": "a", "label": 1},\n{text: "b"}]', "line 3, column 2: not valid JSON"),
         ("a.jsonl", '{"text": "a", "label": 1, "label": 0}\n', "line 1.*'label' is given twice"),
         ("a.json", '[{"text": "a", "label": 1},\n', "never closed"),
         ("a.json", "[" * 5000, "nested too deeply"),

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer, models
 
-from study.config.finetune import TaskSettings
+from study.config.finetune import FinetuneSettings, TaskSettings
 from study.tasks.base import Example
-from study.tasks.heads import SpanHead, collate, shuffled_batches
+from study.tasks.heads import Head, RegressionHead, SpanHead, collate, log_losses, shuffled_batches
 from study.tasks.race import Race
 from study.tasks.rows import Item, Layout, Row
 from tests.tasks.builders import CLS, SEP, layout, words
@@ -63,3 +63,17 @@ def test_the_span_loss_ignores_padding():
     mask = torch.arange(9)[None] < 5
     start, end = head.linear(states[0, :5]).log_softmax(0).T
     assert torch.allclose(head.loss(head(states, mask), targets), -(start[1] + end[2]) / 2)
+
+
+def test_a_log_loss_goes_by_what_a_head_predicts_and_not_by_how_it_is_trained():
+    class Smoothed(Head):
+        def loss(self, logits, targets):
+            return super().loss(logits / 2, targets)
+
+    def losses(head, target=(1,), logits=(0.0, 0.0, 0.0, 0.0)):
+        return log_losses(head, [Item(0, (), target)], [np.array(logits)], 1)
+
+    assert losses(Head()) == losses(Smoothed()) == pytest.approx([np.log(4)])
+    assert losses(RegressionHead(4, 4, FinetuneSettings())) is None
+    assert losses(Smoothed(), target=(0, 1, 1, 0)) is None
+    assert losses(Smoothed(), target=(0,), logits=(0.3,)) is None
