@@ -171,7 +171,9 @@ def scores_kept(metrics):
 
 
 @needs_git
-def test_a_workspace_of_the_first_release_runs_as_it_is_and_is_shared_once_upgraded(first_release, capsys):
+def test_a_workspace_of_the_first_release_runs_as_it_is_and_is_shared_once_upgraded(
+    first_release, capsys, monkeypatch
+):
     """With its plugins and its searches."""
     folder, clone = first_release, first_release.with_name("clone")
     edit("params.yaml", '"pairs",\n  "order"', '"order",\n  "pairs"')
@@ -193,6 +195,9 @@ def test_a_workspace_of_the_first_release_runs_as_it_is_and_is_shared_once_upgra
     commit(folder)
     dvc_here(folder, "push")
     git(folder, "clone", "--quiet", folder, clone)
+    # A co-author's process would know nothing of the helper that a plugin imported from the other folder.
+    monkeypatch.delitem(sys.modules, "_helper")
+    monkeypatch.setattr(sys, "path", [each for each in sys.path if not Path(each).is_relative_to(folder)])
     dvc_here(clone, "pull")
     dvc_here(clone, "repro", "--force", "sweeps")
     assert work_done(folder) == before and work_done(clone) == {}

@@ -71,17 +71,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 @contextlib.contextmanager
 def in_workspace(arguments: argparse.Namespace) -> Iterator[None]:
     """From a folder inside a workspace, work in the workspace, as git does. Paths keep their meaning."""
-    here = Path.cwd()
-
-    def holds(folder: Path, names: Sequence[str]) -> bool:
-        return any((folder / name).exists() for name in names)
-
-    above = [up for up in here.parents if holds(up, [PARAMS_FILE.name]) and holds(up, _OF_A_WORKSPACE)]
-    if (
-        arguments.command in ("init", "compare")
-        or holds(here, [PARAMS_FILE.name, *_OF_A_WORKSPACE])
-        or not above
-    ):
+    root = None if arguments.command in ("init", "compare") else _workspace_above()
+    if root is None:
         yield
         return
 
@@ -89,17 +80,28 @@ def in_workspace(arguments: argparse.Namespace) -> Iterator[None]:
         if isinstance(given, list):
             return list(map(moved, given))
         if isinstance(given, Path):
-            return Path(os.path.relpath(here / given.expanduser(), above[0]))
-        if not isinstance(given, str):
-            return given
-        key, equals, value = (
-            given.partition("=") if given in getattr(arguments, "set", ()) else ("", "", given)
-        )
-        return key + equals + (str(moved(Path(value))) if value and glob.glob(value) else value)  # noqa: PTH207
+            return Path(os.path.relpath(given.expanduser(), root))
+        if isinstance(given, str) and glob.glob(given):  # noqa: PTH207
+            return str(moved(Path(given)))
+        return given
 
-    vars(arguments).update(
-        {name: moved(given) for name, given in vars(arguments).items() if name != "command"}
-    )
-    logging.getLogger(__name__).info("Working in the workspace above, %s.", above[0])
-    with contextlib.chdir(above[0]):
+    for name, given in vars(arguments).items():
+        if name == "set":
+            parts = (each.partition("=") for each in given)
+            arguments.set = [key + equals + moved(value) for key, equals, value in parts]
+        elif name != "command":
+            setattr(arguments, name, moved(given))
+    logging.getLogger(__name__).info("Working in the workspace above, %s.", root)
+    with contextlib.chdir(root):
         yield
+
+
+def _workspace_above() -> Path | None:
+    """The nearest workspace that holds the current folder, unless that is one itself."""
+
+    def has_work(folder: Path) -> bool:
+        return any((folder / name).exists() for name in _OF_A_WORKSPACE)
+
+    if PARAMS_FILE.exists() or has_work(Path()):
+        return None
+    return next((up for up in Path.cwd().parents if (up / PARAMS_FILE).exists() and has_work(up)), None)

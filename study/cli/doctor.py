@@ -18,10 +18,6 @@ LEAST_DRIVER = {"12": 525, "13": 580}  # by CUDA's major version, from NVIDIA's 
 TURING, BLACKWELL = 7.5, 10.0
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_settings(parser)
-
-
 def run(arguments: argparse.Namespace) -> Output:
     config = config_from(arguments)
     gpus = try_gpus(visible_gpus(config))
@@ -97,11 +93,11 @@ def _describe(found: dict[str, Any]) -> str:
     if found["driver"]:
         rows.insert(0, ("Driver", found["driver"]))
     if found["ok"]:
-        passes = "one pass" if found["passes"] == 1 else f"{found['passes']} passes"
+        batches = "one micro-batch" if found["passes"] == 1 else f"{found['passes']} micro-batches"
         rows += [
             ("Trains on", found["summary"]),
             ("Precision", f"{found['precision']}, {'compiled' if found['compile'] else 'not compiled'}"),
-            ("A step", f"{passes} of {found['tokens_in_a_pass']:,} tokens on each device"),
+            ("A step", f"{batches} of {found['tokens_in_a_pass']:,} tokens on each device"),
         ]
     build = f"built for CUDA {found['cuda']}" if found["cuda"] else "built without CUDA"
     verdict = "A trial step worked." if found["ok"] else f"It cannot train as set: {found['problem']}"
@@ -117,4 +113,4 @@ def _state(gpu: dict[str, Any]) -> str:
     return ", ".join([*facts, "works" if gpu["shares"] else "works, for one process at a time"])
 
 
-DOCTOR = Command("study doctor --set scale=base --set runtime.accelerator=cuda", add_arguments, run)
+DOCTOR = Command("study doctor --set scale=base --set runtime.accelerator=cuda", add_settings, run)
