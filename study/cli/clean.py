@@ -12,7 +12,7 @@ from study.cli.common import Command, Output, table
 from study.files.atomic import PARTIAL_SUFFIX, Busy, locked
 from study.launch.state import State, brief_record, run_states
 from study.records import PRETRAIN_RECORD, RUNS
-from study.training.snapshots import SNAPSHOTS
+from study.training.checkpoints import CHECKPOINTS, SNAPSHOTS
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ def removable() -> Iterator[Removable]:
             continue
         leftovers = list(run.folder.rglob(f".*{PARTIAL_SUFFIX}"))
         if (pretraining := brief_record(run.folder / PRETRAIN_RECORD)) and pretraining.status == "complete":
-            leftovers += run.folder.glob("checkpoints")
+            leftovers += run.folder.glob(CHECKPOINTS)
         yield from (Removable(path, "leftover", run.folder) for path in leftovers if _is_inside(path))
         if run.state in (State.DONE, State.STALE):
             yield from (

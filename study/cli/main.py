@@ -32,12 +32,12 @@ COMMANDS = {
     "status": ("status", "Show the state, step and loss of each run"),
     "clean": ("clean", "List what can be removed to free space, and remove it on request"),
     "dashboard": ("dashboard", "Watch the runs in a browser, or save the W&B workspace"),
-    "sync": ("sync", "Upload offline runs to W&B"),
+    "sync": ("share", "Upload offline runs to W&B"),
     "compare": ("compare", "Run the study's statistics on any file of scores"),
     "report": ("report", "Write tables, figures and the page from run records"),
-    "publish": ("publish", "Copy the records, without weights or text, to a folder that can be shared"),
+    "publish": ("share", "Copy the records, without weights or text, to a folder that can be shared"),
     "dvc": ("workspace", "Steps of the DVC pipeline, and weights for its remote"),
-    "export": ("export", "Write a folder that transformers loads"),
+    "export": ("share", "Write a folder that transformers loads"),
     "bench": ("bench", "Measure speed and memory beside the peers"),
 }
 QUIET_LIBRARIES = {

@@ -98,7 +98,7 @@ def _train(jobs: list[Job], shown: PlannedRun) -> Output:
 def _execute(jobs: list[Job]) -> bool:
     """Carry out the jobs. Returns False if one diverged."""
     from study.launch.execute import execute
-    from study.training.evaluation import Diverged
+    from study.training.trainer import Diverged
 
     progress = LaunchProgress(jobs)
     for job in jobs:

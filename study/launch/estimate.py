@@ -25,7 +25,7 @@ from study.config.schema import CLOZE_PROBE, PAIR_PROBE, Config
 from study.errors import StudyError
 from study.launch.state import RunState, State, brief_record, kind_and_name, scored_in
 from study.model.sizes import planned_flops
-from study.probes.earlier import CLOZE
+from study.probes.during_training import CLOZE
 from study.records import PRETRAIN_RECORD, RUNS
 from study.runs import CONFIG_FILE, Job
 

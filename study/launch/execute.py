@@ -17,21 +17,20 @@ from study.corpus.prepare import prepare
 from study.errors import NewerFormat, StudyError
 from study.files.atomic import locked, write_json
 from study.launch.state import AGAIN
-from study.model.loading import LoadedModel, load_run
+from study.model.loading import load_run
 from study.model.network import DESCRIPTION
-from study.probes.at_a_snapshot import score_snapshot
 from study.probes.base import make_probe
+from study.probes.during_training import score_snapshot
 from study.probes.shortcuts import shortcuts
 from study.records import Step, StepResult, has_weights
 from study.runs import Job, PlannedRun, save_config
 from study.tasks.finetune import finetune
-from study.tracking.wandb.live import open_view
+from study.tracking.wandb.sync import open_view
+from study.training.checkpoints import CHECKPOINTS, SNAPSHOTS, discard_snapshots, share_of, weights_for
 from study.training.devices import first_sentence
-from study.training.evaluation import Diverged
 from study.training.pretrain import pretrain
 from study.training.progress import OnPoint
-from study.training.snapshots import SNAPSHOTS, discard_snapshots, share_of, weights_for
-from study.training.trainer import tune_process
+from study.training.trainer import Diverged, tune_process
 
 LOSS_TOLERANCE = 0.01  # nats, between a record and the same run pretrained again
 
@@ -61,6 +60,7 @@ def execute(job: Job, *, wait: bool = True, on_tokens: Callable[[float], None] =
 def _carry_out(
     run: PlannedRun, step: Step, shares: set[str], on_point: OnPoint, on_tokens: Callable[[float], None]
 ) -> None:
+    """Make one missing record. `shares` are the points of the run at which probes want its weights."""
     try:
         if step.kind == "shortcuts":  # every run on a corpus shares them
             with locked(step.path.parent):
@@ -69,7 +69,7 @@ def _carry_out(
         elif step.kind == "pretrain":
             corpus = prepare(run.config.corpus)
             _record(step, lambda: pretrain(run.config, corpus, run.folder, on_point, shares))
-            shutil.rmtree(run.folder / "checkpoints", ignore_errors=True)
+            shutil.rmtree(run.folder / CHECKPOINTS, ignore_errors=True)
         else:
             # Its curve is in W&B already, so only the launcher hears of it.
             _restore_weights(run, weights_for(step), shares, lambda point: on_tokens(point["tokens"]))
@@ -83,7 +83,7 @@ def _carry_out(
     except Exception as error:
         step.record_failure(registry.blame(error) or f"{type(error).__name__}: {error}")
         if isinstance(error, Diverged):  # resuming from them would only diverge again
-            shutil.rmtree(run.folder / "checkpoints", ignore_errors=True)
+            shutil.rmtree(run.folder / CHECKPOINTS, ignore_errors=True)
         raise
 
 
@@ -95,18 +95,18 @@ def _record(step: Step, work: Callable[[], StepResult]) -> None:
 
 
 def _evaluate(run: PlannedRun, step: Step) -> StepResult:
-    result = score_snapshot(run.config, step) if share_of(step) else _score(load_run(run.folder), run, step)
-    again = read_json(weights_for(step) / "model" / DESCRIPTION).get("pretrained_again")
-    return (
-        dataclasses.replace(result, details=result.details | {"pretrained_again": again}) if again else result
-    )
-
-
-def _score(model: LoadedModel, run: PlannedRun, step: Step) -> StepResult:
-    if step.kind == "probe":
+    """Run a probe or a task. Its result says so if the weights were pretrained again."""
+    if share_of(step):
+        result = score_snapshot(run.config, step)
+    elif step.kind == "probe":
         name = PAIR_PROBE if step is run.probe else step.name
-        return make_probe(name, run.config, prepare(run.config.corpus)).run(model)
-    return finetune(model, run.config, step.name)
+        model = load_run(run.folder)
+        result = make_probe(name, run.config, prepare(run.config.corpus)).run(model)
+    else:
+        result = finetune(load_run(run.folder), run.config, step.name)
+    if again := read_json(weights_for(step) / "model" / DESCRIPTION).get("pretrained_again"):
+        return dataclasses.replace(result, details=result.details | {"pretrained_again": again})
+    return result
 
 
 def _restore_weights(run: PlannedRun, wanted: Path, shares: set[str], on_point: OnPoint) -> None:
@@ -145,7 +145,7 @@ def _restore_weights(run: PlannedRun, wanted: Path, shares: set[str], on_point: 
 
 
 def _final_loss(pretraining: Record | StepResult) -> float:
-    """The cloze loss, or for an objective without one, the sum of its validation losses."""
+    """The held-out MLM loss, or for an objective without one, the sum of its validation losses."""
     if cloze := pretraining.measures.get("token_loss"):
         return round(cloze.value, 4)
     validation = pretraining.details.get("validation", {})

@@ -18,9 +18,9 @@ from study.training.devices import (
     ADVICE,
     LAUNCHERS_CHOICE,
     VISIBLE,
-    CardTrial,
+    GpuTrial,
     cannot_use,
-    listed_cards,
+    listed_gpus,
     try_gpu,
 )
 
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Gpu:
     name: str  # for CUDA_VISIBLE_DEVICES
-    trial: CardTrial
+    trial: GpuTrial
     shares: bool  # a second process could use it at the same time, which exclusive mode forbids
 
 
@@ -61,7 +61,7 @@ def place_workers(config: Config, workers: int | None = None) -> list[Environmen
 
 def visible_gpus(config: Config) -> list[str]:
     """The names of the GPUs that a run may ask for. They are not tried, which is enough for a plan."""
-    return [] if config.runtime.accelerator == "cpu" else listed_cards()
+    return [] if config.runtime.accelerator == "cpu" else listed_gpus()
 
 
 def place_on(gpus: Sequence[Gpu], config: Config, workers: int | None = None) -> Placement:
@@ -120,21 +120,21 @@ def try_gpus(names: Sequence[str]) -> list[Gpu]:
     return [Gpu(name, first[name], name in second and not second[name].fault) for name in names]
 
 
-def _trials(pool: WorkerPool, names: Sequence[str]) -> dict[str, CardTrial]:
+def _trials(pool: WorkerPool, names: Sequence[str]) -> dict[str, GpuTrial]:
     workers = {name: pool.start(partial(_try_and_hold, try_gpu), {VISIBLE: name}) for name in names}
     return {name: _outcome(worker) for name, worker in workers.items()}
 
 
-def _try_and_hold(attempt: Callable[[int], CardTrial], send: Send) -> None:
+def _try_and_hold(attempt: Callable[[int], GpuTrial], send: Send) -> None:
     send(attempt(0))
     threading.Event().wait()
 
 
-def _outcome(worker: Worker) -> CardTrial:
+def _outcome(worker: Worker) -> GpuTrial:
     try:
         if worker.messages.poll(SECONDS_FOR_A_TRIAL):
-            trial: CardTrial = worker.messages.recv()
+            trial: GpuTrial = worker.messages.recv()
             return trial
-        return CardTrial(fault=f"a trial step did not end in {SECONDS_FOR_A_TRIAL} s")
+        return GpuTrial(fault=f"a trial step did not end in {SECONDS_FOR_A_TRIAL} s")
     except EOFError:
-        return CardTrial(fault="a trial step crashed its process")
+        return GpuTrial(fault="a trial step crashed its process")

@@ -35,7 +35,7 @@ class ModelProbes:
 
     def untrained(self, probe: str = PAIR_PROBE) -> Step:
         def work() -> StepResult:
-            from study.probes.frozen import untrained
+            from study.probes.pair_heads import untrained
 
             return self._probe(untrained(self._model), probe)
 

@@ -22,7 +22,7 @@ from study.files.atomic import is_locked
 from study.records import PRETRAIN_RECORD, RUNS
 from study.runs import CONFIG_FILE, current_code
 from study.tracking.wandb.content import pretraining_points
-from study.training.pulse import read_pulse
+from study.training.checkpoints import CHECKPOINTS, read_heartbeat
 
 AGAIN = "again"  # in a run's folder: where it is pretrained again for weights that it has lost
 
@@ -183,7 +183,7 @@ def _progress(folder: Path, pretraining: Record | None) -> PretrainingProgress:
 
 
 def _heartbeat(folder: Path) -> PretrainingProgress | None:
-    beat = read_pulse(folder / "checkpoints")
+    beat = read_heartbeat(folder / CHECKPOINTS)
     return PretrainingProgress(beat.step, beat.steps, beat.curve, beat.losses, beat.seconds) if beat else None
 
 

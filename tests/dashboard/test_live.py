@@ -24,7 +24,7 @@ from pathlib import Path
 from study.objectives.mlm import OBJECTIVE as Masked
 from study.training import progress
 
-progress.SECONDS_BETWEEN_PULSES = 0
+progress.SECONDS_BETWEEN_HEARTBEATS = 0
 
 
 class Gated(Masked):

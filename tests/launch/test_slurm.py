@@ -12,7 +12,7 @@ import pytest
 
 from tests.launch.processes import checkpoints, sets, start, status_of, wait_until
 from tests.tiny import refusal, run_json, write_sweep
-from tests.weights import assert_same_run
+from tests.weights import SMOOTH, assert_same_run
 
 pytestmark = pytest.mark.usefixtures("tiny_workspace")
 CONFIGURATION = Path("/etc/slurm/slurm.conf")
@@ -127,7 +127,7 @@ def is_training(folder, starts):
 @pytest.mark.slow
 def test_one_run_spans_the_tasks_of_a_job_and_a_second_launch_only_follows_it(slurm, capsys):
     sweep = write_sweep(Path("rates.yaml"), train__learning_rate=[0.003, 0.001])
-    settings = sets(QUICK | {"train.pair_groups": 2})
+    settings = sets(QUICK | SMOOTH | {"train.pair_groups": 2})
     folder = run_here_except(capsys, sweep, *settings, left=0.003)
     words = ("sweep", sweep, *ON_SLURM, *settings, "--set", "runtime.devices=2")
     run_json(capsys, *words, "--set", "slurm.wait=false")
@@ -139,7 +139,7 @@ def test_one_run_spans_the_tasks_of_a_job_and_a_second_launch_only_follows_it(sl
 
 
 def test_srun_spreads_a_run_over_its_tasks(slurm, capsys):
-    words = ("train", *sets(QUICK | {"train.pair_groups": 2}))
+    words = ("train", *sets(QUICK | SMOOTH | {"train.pair_groups": 2}))
     folder = Path(run_json(capsys, *words)["run_dir"])
     folder.rename("reference")
     command = [

@@ -19,7 +19,7 @@ from study.launch.manifest import write_manifest
 from study.launch.state import live_states
 from study.launch.sweeps import jobs_of, load_sweep
 from study.training import progress
-from study.training.evaluation import Diverged
+from study.training.trainer import Diverged
 from tests.analysis.synthetic import edit
 from tests.tiny import refusal, run_json, write_sweep
 
@@ -28,7 +28,7 @@ pytestmark = pytest.mark.usefixtures("tiny_workspace")
 
 @pytest.fixture(autouse=True)
 def every_step_is_told(monkeypatch):
-    monkeypatch.setattr(progress, "SECONDS_BETWEEN_PULSES", 0)
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_HEARTBEATS", 0)
     monkeypatch.setenv("WANDB_MODE", "disabled")
 
 
