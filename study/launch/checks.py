@@ -5,6 +5,7 @@ import itertools
 import logging
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -117,7 +118,7 @@ def without_verdict(sweep: PlannedSweep) -> list[dict[str, str]]:
     found = []
     for arm in sweep.arms[1:]:
         by_reason: dict[str, list[str]] = {}
-        for measure, reason in _foreseen(sweep, arm):
+        for measure, reason in _obstacles(sweep, arm):
             by_reason.setdefault(reason, []).append(measure)
         found += [
             {"arm": arm.name, "measures": " and ".join(measures), "reason": reason}
@@ -126,59 +127,64 @@ def without_verdict(sweep: PlannedSweep) -> list[dict[str, str]]:
     return found
 
 
-def _foreseen(sweep: PlannedSweep, arm: PlannedArm) -> Iterator[tuple[str, str]]:
-    """Each measure, in words, with the obstacle that the report will find between an arm and the control."""
-    control, own = (_facts_by_measure(sweep, each) for each in (sweep.arms[0], arm))
+class _Foreseen(NamedTuple):
+    """Some measures that share their obstacles."""
+
+    words: str
+    part_of: str = ""  # the words of others, whose obstacle covers these
+    advice: str = ""  # for arms whose examples differ
+
+
+def _obstacles(sweep: PlannedSweep, arm: PlannedArm) -> Iterator[tuple[str, str]]:
+    """In words, each measure with the obstacle that the report will find between an arm and the control."""
+    control, own = _facts_by_measure(sweep, sweep.arms[0]), _facts_by_measure(sweep, arm)
     named: set[str] = set()
-    for (measure, part_of, advice), facts in own.items():
-        theirs = control.get((measure, part_of, advice))
-        if not theirs or part_of in named or (facts.absent and theirs.absent and measure == _OWN_HEAD):
+    for measure in (each for each in own if each in control):
+        sides = [control[measure], own[measure]]
+        if measure.part_of in named or (measure.words == _OWN_HEAD and all(side.absent for side in sides)):
             continue
-        if found := obstacle([theirs, facts]):
-            named.add(measure)
-            advised = advice and found.reason is Reason.DIFFERENT_EXAMPLES
-            yield measure, f"{found.cause}. {advice}" if advised else found.cause
+        if found := obstacle(sides):
+            named.add(measure.words)
+            advised = measure.advice and found.reason is Reason.DIFFERENT_EXAMPLES
+            yield measure.words, f"{found.cause}. {measure.advice}" if advised else found.cause
 
 
-def _facts_by_measure(sweep: PlannedSweep, arm: PlannedArm) -> dict[tuple[str, str, str], Facts]:
-    """What an arm's records will say of each measure that needs no fine-tuning.
-
-    A key holds the measure in words, the one that covers it, and how to make its examples the same.
-    """
+def _facts_by_measure(sweep: PlannedSweep, arm: PlannedArm) -> dict[_Foreseen, Facts]:
+    """What an arm's records will say of each measure that is taken without fine-tuning."""
     config, settings = arm.config(), arm.facts().settings
     probe, token = config.probe, registry.get(registry.TOKEN, config.objective.token)
-    weights = repr({key: value for key, value in settings.items() if not key.startswith(_FINE_TUNING)})
+    source = repr({key: value for key, value in settings.items() if not key.startswith(_FINE_TUNING)})
     own_text = (config.corpus, config.input.max_length)
     text = probe.source or own_text
     advice = "" if probe.source else "Set probe.source to score them all on one held-out text"
+    bases = [_CAUSAL if token.declared.causal else ""]
 
-    def frozen(examples: Hashable) -> Facts:
-        return Facts(token.name, source=weights, examples={0: examples})
+    def scored_on(examples: Hashable) -> Facts:
+        return Facts(token.name, source=source, examples={0: examples})
 
     def by_token_head(examples: Hashable, bases: Sequence[str] = ()) -> Facts:
-        absent = Obstacle(Reason.DOES_NOT_APPLY, f"{token.name} has no token head")
-        return replace(
-            frozen(examples), bases=bases, absent=None if token.declared.predicts_tokens else absent
-        )
+        if token.declared.predicts_tokens:
+            return replace(scored_on(examples), bases=bases)
+        return Facts(token.name, absent=Obstacle(Reason.DOES_NOT_APPLY, f"{token.name} has no token head"))
 
-    cloze, bases = TOKEN_LOSS.title.lower(), [_CAUSAL if token.declared.causal else ""]
-    probes = "pair probes" if MINIMAL_PAIRS in probe.also else "probes"
+    cloze, probes = TOKEN_LOSS.title.lower(), "pair probes" if MINIMAL_PAIRS in probe.also else "probes"
     plugins = [name for name in probe.also if registry.get(registry.PROBE, name).is_plugin]
-    found = {(cloze, "", advice): by_token_head((text, config.train.cloze_rows), bases)}
+    found = {_Foreseen(cloze, advice=advice): by_token_head((text, config.train.cloze_rows), bases)}
     if probe.source and sweep.primary == TOKEN_LOSS.name:
         metric = f"As the `metric`, name probe/{COMMON_CLOZE.name}"
-        found[f"the {cloze} on its own text", cloze, metric] = frozen(own_text)
+        found[_Foreseen(f"the {cloze} on its own text", cloze, metric)] = scored_on(own_text)
     if probe.boundaries or plugins:
-        found[probes, "", advice] = frozen(text)
+        found[_Foreseen(probes, advice=advice)] = scored_on(text)
     for name in plugins:
         unshared = "A plugin is given each arm's own corpus and length, and not probe.source"
-        found[f"the probe {name}", probes, unshared] = frozen(own_text)
+        found[_Foreseen(f"the probe {name}", probes, unshared)] = scored_on(own_text)
     if MINIMAL_PAIRS in probe.also:
-        found["minimal pairs", "", ""] = by_token_head(MINIMAL_PAIRS)
-        found["the minimal pairs' margin", "minimal pairs", ""] = by_token_head(MINIMAL_PAIRS, bases)
+        found[_Foreseen("minimal pairs")] = by_token_head(MINIMAL_PAIRS)
+        found[_Foreseen("the minimal pairs' margin", "minimal pairs")] = by_token_head(MINIMAL_PAIRS, bases)
     if probe.boundaries and is_paired(config.input.format):
         headless = Obstacle(Reason.NO_PAIR_HEAD, "an arm without a pair loss has none")
-        found[_OWN_HEAD, probes, ""] = Facts(token.name, absent=None if pair_objective(config) else headless)
+        found[_Foreseen(_OWN_HEAD, probes)] = Facts("", absent=None if pair_objective(config) else headless)
     for key in sorted(key for key in sweep.changed_settings if key.startswith(_CHANGE_THE_PROBES)):
-        found[f"the probes that {key} changes", "", ""] = frozen(settings.get(key))
+        changed = _Foreseen("the probes that it changes", advice=f"{key} changes what is scored")
+        found[changed] = scored_on(settings.get(key))
     return found

@@ -124,13 +124,16 @@ def earlier_manifest(sweep: PlannedSweep) -> Sweep | None:
 
 def _differs_in_name_alone(sweep: PlannedSweep, other: Sweep) -> bool:
     """Whether another manifest asks the same question of the same records, unlike an edited copy."""
-    listed = [seed for seed in other.planned_seeds if seed not in other.joined_seeds]
-    ours = [arm.levels.keys() for arm in sweep.arms], sweep.primary, _margins(sweep), {*sweep.listed_seeds}
-    theirs = [arm.levels.keys() for arm in other.arms], _primary_of(other), other.margins, {*listed}
-    return ours == theirs and all(
-        _recorded_run(planned.run(run.seed)).paths == run.paths
-        for planned, recorded in zip(sweep.arms, other.arms, strict=True)
-        for run in recorded.runs
+    return (
+        {*sweep.listed_seeds} == {*other.planned_seeds} - {*other.joined_seeds}
+        and [arm.name for arm in sweep.arms] == [arm.name for arm in other.arms]
+        and (sweep.primary, _margins(sweep)) == (_primary_of(other), other.margins)
+        and bool(sweep.variant_of) == bool(other.variant_of)
+        and all(
+            _recorded_run(planned.run(run.seed)).paths == run.paths
+            for planned, recorded in zip(sweep.arms, other.arms, strict=True)
+            for run in recorded.runs
+        )
     )
 
 

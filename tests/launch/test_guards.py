@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from analysis.comparability import Reason, obstacle, recorded
+from analysis.measures import TOKEN_LOSS
+from analysis.sweeps import read_manifest
 from study.cli.main import main
 from study.launch.sweeps import load_sweep
 from tests.synthetic import documents, write_corpus
@@ -109,7 +112,7 @@ def test_records_that_contradict_their_arm_are_refused_and_the_other_sweeps_repo
     def swap(content):
         first, second = content["arms"]
         first["runs"], second["runs"] = second["runs"], first["runs"]
-        for arm in content["arms"] * as_version_1:
+        for arm in content["arms"] if as_version_1 else ():
             del arm["recorded"]
 
     Path("manifests/sound.json").write_text(json.dumps(manifest() | {"name": "sound"}))
@@ -359,3 +362,22 @@ def test_running_text_trains_packed_rows_and_no_pair_loss(capsys):
         capsys, "train", "--set", "corpus.source=running.txt", "--set", "input.format=full-sentences"
     )["metrics"]
     assert "marks no documents" in refusal(capsys, "train", "--set", "corpus.source=running.txt")
+
+
+@pytest.mark.parametrize(
+    ("factor", "reason"),
+    [
+        ({"objective__token": ["mlm", "clm"]}, Reason.DIFFERENT_BASES),
+        ({"objective__token": ["mlm", "rtd"]}, Reason.DOES_NOT_APPLY),
+        ({"input__max_length": [48, 32]}, Reason.DIFFERENT_EXAMPLES),
+        ({"masking__rate": [0.15, 0.3]}, None),
+    ],
+)
+def test_the_records_meet_the_obstacle_that_the_plan_foresaw(factor, reason, capsys):
+    sweep = write_sweep(Path("new.yaml"), **factor, seed=[0], objective__pair="none")
+    foreseen = run_json(capsys, "plan", sweep)["without_verdict"]
+    run_json(capsys, "sweep", sweep)
+    found = obstacle(recorded(TOKEN_LOSS, read_manifest(Path("manifests/new.json")).arms))
+    assert (found and found.reason) is reason
+    assert [each["measures"] for each in foreseen] == (["cloze loss"] if found else [])
+    assert all(found.label in each["reason"] for each in foreseen)
