@@ -8,17 +8,18 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, StringConstraints, with_config
 
+from analysis.arms import Arm
 from analysis.errors import StudyError
 from analysis.records import parse
-from analysis.sweeps import Arm, Sweep
-from analysis.titles import level_name
+from analysis.sweeps import Sweep
+from analysis.words import level_name
 
 FILE = Path("notes/report.yaml")
 MOST_HEADLINES = 5
 
 
 def _as_typed(given: Any) -> Any:
-    """YAML reads an arm named 32 or true as a number or a truth value."""
+    """Turns back into text a name that YAML read as a number or a truth value, such as 32 or true."""
     return level_name("", given) if isinstance(given, int | float) else given
 
 
@@ -39,10 +40,8 @@ class Choices:
             raise ValueError(
                 f"lead names {len(self.lead)} sweeps, and the first screen holds {MOST_HEADLINES}"
             )
-        groups = {f"arms.{sweep}": titles for sweep, titles in self.arms.items()} | {
-            "measures": self.measures
-        }
-        for place, titles in groups.items():
+        groups = {f"arms.{sweep}": titles for sweep, titles in self.arms.items()}
+        for place, titles in (groups | {"measures": self.measures}).items():
             if len(set(titles.values())) < len(titles):
                 raise ValueError(f"{place} gives one title twice")
 
@@ -59,19 +58,17 @@ def read_choices(root: Path, read_yaml: Callable[[Path], Mapping[Any, Any]]) -> 
 
 
 def with_titles(sweep: Sweep, choices: Choices) -> Sweep:
+    """The sweep with the authors' titles on its arms. Two arms of one title also show their names."""
     given = choices.arms.get(sweep.name) or choices.arms.get(sweep.variant_of or "", {})
 
+    def chosen(name: str) -> str:
+        return next((title for typed, title in given.items() if _is_named(name, typed)), "")
+
     def titled(arm: Arm) -> Arm:
-        whole = next((title for name, title in given.items() if _is_named(arm.name, name)), "")
-        levels = {
-            factor: next(
-                (title for name, title in given.items() if _is_named(level_name("", level), name)), ""
-            )
-            or arm.level_titles[factor]
-            for factor, level in arm.levels.items()
-            if factor in arm.level_titles
-        }
-        return replace(arm, given_title=whole, level_titles=levels, measure_titles=choices.measures)
+        levels = {f: chosen(level_name("", arm.levels[f])) or title for f, title in arm.level_titles.items()}
+        return replace(
+            arm, given_title=chosen(arm.name), level_titles=levels, measure_titles=choices.measures
+        )
 
     arms = [titled(arm) for arm in sweep.arms]
     titles = Counter(arm.title for arm in arms)
@@ -87,7 +84,7 @@ def _is_named(name: str, typed: str) -> bool:
 
 
 def unused_titles(choices: Choices, sweeps: Sequence[Sweep]) -> Iterator[str]:
-    """No error, since what they name may have yet to run."""
+    """Names the titles that nothing takes. They are no error, since what they name may have yet to run."""
     known = {sweep.name: sweep for sweep in sweeps}
     for name in dict.fromkeys([*choices.lead, *choices.arms]):
         if name not in known:
@@ -104,5 +101,5 @@ def unused_titles(choices: Choices, sweeps: Sequence[Sweep]) -> Iterator[str]:
 
 
 def names_nothing(what: str, known: Sequence[str]) -> str:
-    others = f" It has: {'; '.join(known)}." * bool(known)
+    others = f" It has: {'; '.join(known)}." if known else ""
     return f"{FILE.as_posix()} names {what}, which the report lacks.{others}"

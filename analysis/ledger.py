@@ -1,57 +1,137 @@
-"""A contrast gets one verdict, wherever it is shown and whichever way round.
+"""The ledger gives a contrast one verdict, wherever it is shown and whichever way round.
 
-Its family for Holm's correction, its floor and its margin are those of the first sweep that holds it. The
-contrasts that belong to no sweep, such as RoBERTa's two steps at once, form one family. One on which a sweep
-decides when to stop is that sweep's, and carries its bound everywhere.
+A contrast is tested within its family, under Holm's correction, unless `apply_rules` withholds the test.
+Where several sweeps hold it, one owns it, and the owner's family, margin and floor give the verdict for all.
+The contrasts that no sweep holds, such as RoBERTa's two changes at once, are one family.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
-from analysis.contrasts import Contrast, judged
-from analysis.stats.verdicts import BETTER, NO_VERDICT, WORSE
+from analysis import stages
+from analysis.contrasts import Contrast
+from analysis.stats.verdicts import BETTER, NO_VERDICT, WORSE, Cause, Question, Verdict, judge
+from analysis.sweeps import Sweep
 
 _OPPOSITE = {BETTER: WORSE, WORSE: BETTER}
 
 
+def apply_rules(row: Contrast, sweep: Sweep | None, uninformative: Mapping[str, Verdict]) -> None:
+    """Puts a contrast under its sweep's sequential bound, and withholds its test where a rule says."""
+    stage = stages.bounding_stage(sweep, row.metric) if sweep else None
+    if stage and row.estimate:
+        row.estimate = replace(row.estimate, error_share=stage.error_share)
+    if row.withheld:
+        return
+    if row.obstacle or row.estimate is None:
+        row.withheld = Verdict(NO_VERDICT, Cause.OBSTACLE, {"obstacle": row.obstacle})
+    elif stage and row.estimate.seeds < stage.seeds:  # the bound allows no look inside a stage
+        row.withheld = Verdict(NO_VERDICT, Cause.STAGE_UNFINISHED, {"stage": stage.number})
+    elif row.estimate.seeds > 1:
+        row.withheld = uninformative.get(row.metric.undated_name)
+
+
+@dataclass(frozen=True)
+class Family:
+    """Contrasts of one sweep that are corrected together."""
+
+    sweep: Sweep
+    rows: list[Contrast]
+    is_primary: bool
+
+    def precedence(self, row: Contrast) -> tuple[Any, ...]:
+        """Sorts the holders of a contrast, its owner first. No name enters it.
+
+        A sweep that decides on it when to stop comes first, since a test without its bound would be wrong.
+        Then come those that named its measure as primary beforehand, and among equals the first registered.
+        """
+        return not row.is_sequential, not self.is_primary, self.sweep.registered
+
+
+def planned_primary(sweep: Sweep) -> str | None:
+    """The name of the primary measure, if that was named before its scores could be seen."""
+    return sweep.primary.measure if sweep.primary and not sweep.primary.named_late else None
+
+
+def families(
+    sweep: Sweep, tables: Iterable[Sequence[Contrast]], uninformative: Mapping[str, Verdict]
+) -> list[Family]:
+    """Makes each table a family, and its rows on a primary measure that was named beforehand another."""
+    primary, found = planned_primary(sweep), list[Family]()
+    for table in tables:
+        split = {is_primary: Family(sweep, [], is_primary) for is_primary in (True, False)}
+        for row in table:
+            apply_rules(row, sweep, uninformative)
+            split[row.metric.undated_name == primary].rows.append(row)
+        found += split.values()
+    return found
+
+
 class Ledger:
-    def __init__(self) -> None:
+    """Writes verdicts into contrasts. Once a contrast has one here, it keeps it."""
+
+    def __init__(self, judged: Iterable[Contrast] = ()) -> None:
         self._settled: dict[Hashable, Contrast] = {}
-        self._in_no_sweep: dict[Hashable, Contrast] = {}
-
-    def in_sweep(
-        self, sweep: str, family: Sequence[Contrast], uninformative: Mapping[str, str] | None = None
-    ) -> list[Contrast]:
-        """One family with its verdicts. A contrast that an earlier sweep holds keeps the one that it has."""
-        return [self._enter(replace(row, home=sweep)) for row in judged(family, uninformative)]
-
-    def take_sequential(self, other: "Ledger") -> None:
-        """Those of its contrasts that are under a bound, whose verdicts then stand in every sweep."""
-        for row in other._settled.values():
-            if row.is_sequential:
-                self._enter(row)
-
-    def across_sweeps(self, rows: Sequence[Contrast]) -> list[Contrast]:
-        """Any contrasts with their verdicts. Those in no sweep are final once `close` has seen them all."""
-        for row in rows:
-            if row.estimate and not self._known(row) and row.mirror not in self._in_no_sweep:
-                self._in_no_sweep.setdefault(row.key, row)
-        return [self._known(row) or row for row in judged(rows)]
-
-    def close(self) -> None:
-        for row in judged(list(self._in_no_sweep.values())):
+        for row in judged:
             self._enter(row)
 
-    def _enter(self, row: Contrast) -> Contrast:
-        if row.word == NO_VERDICT:
-            return row
-        return self._known(row) or self._settled.setdefault(row.key, row)
+    def judge_in_sweeps(self, held: Sequence[Family]) -> None:
+        """Tests each family, and then gives every contrast the verdict of its owner."""
+        for family in held:
+            _test(family.rows)
+        claims = [(family, row) for family in held for row in family.rows]
+        for family, row in sorted(claims, key=lambda claim: claim[0].precedence(claim[1])):
+            row.owner = family.sweep.name
+            if row.outcome is not NO_VERDICT:
+                self._adopt(row)
+                self._enter(row)
 
-    def _known(self, row: Contrast) -> Contrast | None:
-        first = self._settled.get(row.key) or self._settled.get(row.mirror)
-        if first is None or first.verdict is None:
-            return None
-        word = first.word if row.key == first.key else _OPPOSITE.get(first.word, first.word)
-        if row.estimate and first.estimate:
-            row = replace(row, estimate=replace(row.estimate, error_share=first.estimate.error_share))
-        return replace(row, verdict=replace(first.verdict, word=word), margin=first.margin, home=first.home)
+    def judge_across_sweeps(self, rows: Sequence[Contrast]) -> None:
+        """Tests those that no sweep holds as one family, and gives the rest their owners' verdicts."""
+        new: dict[Hashable, Contrast] = {}
+        for row in rows:
+            if not self._entry(row) and row.mirror not in new:
+                new.setdefault(row.key, row)
+        _test(list(new.values()))
+        for row in new.values():
+            self._enter(row)
+        self.judge_exploratory([row for row in rows if new.get(row.key) is not row])
+
+    def judge_exploratory(self, rows: Sequence[Contrast]) -> None:
+        """Tests these as one family and records nothing. One that the ledger has keeps its verdict."""
+        _test(rows)
+        for row in rows:
+            self._adopt(row)
+
+    def _entry(self, row: Contrast) -> Contrast | None:
+        return self._settled.get(row.key) or self._settled.get(row.mirror)
+
+    def _enter(self, row: Contrast) -> None:
+        if row.outcome is not NO_VERDICT and not self._entry(row):
+            self._settled[row.key] = row
+
+    def _adopt(self, row: Contrast) -> None:
+        """Gives a contrast the verdict, margin and bound of its entry, if it has one."""
+        if (entry := self._entry(row)) is None:
+            return
+        outcome = entry.outcome if row.key == entry.key else _OPPOSITE.get(entry.outcome, entry.outcome)
+        row.verdict, row.margin, row.owner = (
+            replace(entry.verdict, outcome=outcome),
+            entry.margin,
+            entry.owner,
+        )
+        if row.estimate and entry.estimate:
+            row.estimate = replace(row.estimate, error_share=entry.estimate.error_share)
+
+
+def _test(family: Sequence[Contrast]) -> None:
+    for row, verdict in zip(family, judge([_question(row) for row in family]), strict=True):
+        row.verdict = verdict
+
+
+def _question(row: Contrast) -> Question | Verdict:
+    if row.withheld:
+        return row.withheld
+    assert row.estimate and not row.obstacle, "apply_rules comes first"
+    return Question(row.estimate, row.margin, row.metric.higher_is_better)

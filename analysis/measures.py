@@ -1,14 +1,22 @@
-"""Which measures some arms have, how they are grouped into tables, and what they are called."""
+"""Which measures some arms have, how they are grouped into tables, and what they are called.
 
+A record's `Measure` holds one run's scores. A `Metric` says what those scores are, for all runs alike.
+"""
+
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 
-from analysis.moments import undated
-from analysis.sweeps import Arm
+from analysis.arms import Arm
+from analysis.records import Measure
+from analysis.sweeps import Sweep
+from analysis.words import capitalised
 
 NSP, ORDER = "random-document", "swapped"
 # The kinds of negative that the papers' tables have, by their short names there. Any other brings its own.
 KINDS = {NSP: "NSP", "similar-document": "similar document", "same-document": "same document", ORDER: "order"}
+# The pair probe scores the head from pretraining, and a linear probe that is fitted to the frozen encoder.
 HEADS = {"own": "own head", "refit": "refitted head"}
 CONTINUOUS = {"own": "own-log-loss", "refit": "refit-margin"}  # recorded beside each head's accuracy
 SHORTCUTS = {
@@ -18,15 +26,14 @@ SHORTCUTS = {
     "bag-of-words": "bag of words",
     "openings": "opening words",
 }
-TRIVIAL = "trivial answer"
 GROUPS = {
-    "loss": "cloze loss",
+    "loss": "cloze loss",  # the held-out MLM loss
     "own": "own pair head",
     "refit": "refitted pair head",
     "probes": "other probes",
     "tasks": "tasks",
 }
-_METRICS = {
+_TITLES = {
     "f1": "F1",
     "exact": "exact match",
     "f1-answerable": "F1 on answerable questions",
@@ -34,10 +41,11 @@ _METRICS = {
     "f1-unanswerable": "F1 on unanswerable questions",
     "f1-at-zero": "F1 at a threshold of zero",
 }
+_SHARE_OF_A_STEP = re.compile(r"-at-(0\.\d+)$")
 
 
 @dataclass(frozen=True)
-class Spec:
+class Metric:
     name: str
     title: str = field(compare=False)
     group: str  # a key of GROUPS
@@ -45,22 +53,36 @@ class Spec:
     unit: str = "points"
     higher_is_better: bool = True
     own_margin: float | None = None
-    kind: str = ""  # a pair probe's kind of negative, and what to call it
-    kind_title: str = ""
-    floor: str = TRIVIAL  # what scores its `trivial`
+    kind: str = ""  # a pair probe's kind of negative
+    baseline: str = ""  # what scores its `trivial`, in words, if that is more than a constant answer
     wording: str = field(default="", compare=False)  # inside a sentence, where the title would not do
+
+    @classmethod
+    def of(cls, measure: Measure, name: str, title: str, group: str, step: str) -> "Metric":
+        """Describes a recorded measure."""
+        higher = measure.unit == "points" if measure.higher_is_better is None else measure.higher_is_better
+        return cls(name, title, group, step, measure.unit, higher, measure.margin, baseline=measure.floor)
 
     @property
     def phrase(self) -> str:
         return self.wording or self.title
 
+    @property
+    def direction(self) -> str:
+        return f"{'higher' if self.higher_is_better else 'lower'} is better"
+
+    @property
+    def undated_name(self) -> str:
+        """The name of the same measure at the end of the run."""
+        return self.name.partition("@")[0]
+
     def margin(self, of_sweep: Mapping[str, float]) -> float:
-        """Without one for its unit, nothing is equivalent but what is equal."""
+        """Its own margin of equivalence, or the sweep's for its unit, or else zero."""
         return of_sweep.get(self.unit, 0.0) if self.own_margin is None else self.own_margin
 
 
-TOKEN_LOSS = Spec("token_loss", "Cloze loss", "loss", "pretrain", "nats", False, wording="cloze loss")
-COMMON_CLOZE = Spec(
+TOKEN_LOSS = Metric("token_loss", "Cloze loss", "loss", "pretrain", "nats", False, wording="cloze loss")
+COMMON_CLOZE = Metric(
     "common-cloze/bits-per-byte",
     "Cloze loss on common text",
     "loss",
@@ -71,23 +93,92 @@ COMMON_CLOZE = Spec(
 )
 
 
-def probe_spec(head: str, kind: str, kind_title: str = "") -> Spec:
+def reported_metrics(arms: Sequence[Arm], primary: str = "") -> list[Metric]:
+    """The cloze loss, the pair probes that bear on these arms, other probes, and each task's main metric."""
+    recorded, kinds = measure_names(arms), probed_kinds(arms)
+    wanted = {NSP, ORDER, *(kinds.keys() - KINDS.keys()), *(kind for arm in arms for kind in arm.negatives)}
+    pairs = [
+        pair_metric(head, kind, title)
+        for head in HEADS
+        for kind, title in kinds.items()
+        if kind in wanted or primary in (f"{head}/{kind}", f"{CONTINUOUS[head]}/{kind}")
+    ]
+    probes = _recorded_metrics(arms, "probe", every_metric=True)
+    common = [metric for metric in probes if metric.step == COMMON_CLOZE.step]
+    metrics = [replace(COMMON_CLOZE, own_margin=metric.own_margin) for metric in common]
+    alike = len({each.examples for arm in arms for each in arm.scores(TOKEN_LOSS.name).values()}) < 2
+    if alike or not common or primary == TOKEN_LOSS.name:
+        metrics.insert(0, TOKEN_LOSS)
+    metrics += [metric for metric in pairs if metric.name in recorded]
+    if any(record.settings.get("probe.continuous") for arm in arms for record in arm.records("probe")):
+        metrics += continuous_metrics(arms, pairs)
+    metrics += [metric for metric in probes if metric not in common]
+    main = {primary, *(metric.name for metric in task_metrics(arms))}
+    metrics += [metric for metric in task_metrics(arms, every_metric=True) if metric.name in main]
+    return titled(metrics, arms)
+
+
+def metrics_of(sweep: Sweep) -> list[Metric]:
+    return reported_metrics(sweep.arms, sweep.primary.measure if sweep.primary else "")
+
+
+def pair_metric(head: str, kind: str, kind_title: str = "") -> Metric:
+    """One head's accuracy against one kind of negative."""
     kind_title = KINDS.get(kind) or kind_title or kind
-    return Spec(
-        f"{head}/{kind}",
-        capitalised(f"{kind_title}, {HEADS[head]}"),
-        head,
-        "probe",
-        kind=kind,
-        kind_title=kind_title,
-        wording=f"{'refitted ' * (head == 'refit')}{kind_title.replace(' ', '-')} accuracy",
-    )
+    accuracy = f"{kind_title.replace(' ', '-')} accuracy"
+    wording = f"refitted {accuracy}" if head == "refit" else accuracy
+    title = capitalised(f"{kind_title}, {HEADS[head]}")
+    return Metric(f"{head}/{kind}", title, head, "probe", kind=kind, wording=wording)
 
 
-def titled(specs: Sequence[Spec], arms: Sequence[Arm]) -> list[Spec]:
-    """Under the titles that the authors chose."""
+def continuous_metrics(arms: Sequence[Arm], pairs: Sequence[Metric]) -> list[Metric]:
+    """The log-loss or margin that is recorded beside each of these pair accuracies."""
+    found = []
+    for metric in pairs:
+        name = f"{CONTINUOUS[metric.group]}/{metric.kind}"
+        if measure := next((each for arm in arms for each in arm.scores(name).values()), None):
+            higher = bool(measure.higher_is_better)
+            title = f"{metric.title} {'margin' if higher else 'log-loss'}"
+            found.append(Metric(name, title, "probes", "probe", measure.unit, higher, measure.margin))
+    return found
+
+
+def task_metrics(arms: Sequence[Arm], *, every_metric: bool = False) -> list[Metric]:
+    return _recorded_metrics(arms, "task", every_metric)
+
+
+def _recorded_metrics(arms: Sequence[Arm], kind: str, every_metric: bool) -> list[Metric]:
+    """Those of the tasks or the added probes. A step with no record yet is listed, to show as missing."""
+    steps = (step for arm in arms for run in arm.runs for step in run.steps if step.startswith(f"{kind} "))
+    metrics = []
+    for step in dict.fromkeys(step for step in steps if step == undated(step)):
+        owner, group = step.removeprefix(f"{kind} "), f"{kind}s"
+        records = [record for arm in arms for record in arm.records(step)]
+        record = next((record for record in records if record.measures), None)
+        if record is None:
+            absent = [name for each in records for name in each.details.get("absent", ())]
+            metrics += [Metric(name, name, group, step) for name in dict.fromkeys(absent or [owner])]
+            continue
+        names = sorted(record.measures, key=lambda name: name != record.details.get("primary"))
+        for name in names if every_metric else names[:1]:
+            own, measure = name.partition("/")[2], record.measures[name]
+            title = measure.title or f"{record.details.get('title') or owner} {_TITLES.get(own, own)}"
+            metrics.append(Metric.of(measure, name, title, group, step))
+    return titled(metrics, arms)
+
+
+def titled(metrics: Sequence[Metric], arms: Sequence[Arm]) -> list[Metric]:
+    """The same metrics under the titles that the authors chose."""
     given = arms[0].measure_titles if arms else {}
-    return [replace(s, title=given[s.name], wording="") if s.name in given else s for s in specs]
+    return [replace(m, title=given[m.name], wording="") if m.name in given else m for m in metrics]
+
+
+def foremost(metrics: Sequence[Metric], primary: Metric | None) -> list[Metric]:
+    """Sorts the primary measure first, then the others of its group, and refitted heads last."""
+    group, kind = (primary.group, primary.kind) if primary else ("", "")
+    return sorted(
+        metrics, key=lambda m: (m != primary, m.group != group, m.group == "refit", m.kind not in ("", kind))
+    )
 
 
 def probed_kinds(arms: Sequence[Arm]) -> dict[str, str]:
@@ -96,77 +187,35 @@ def probed_kinds(arms: Sequence[Arm]) -> dict[str, str]:
     return KINDS | {kind: title for each in probed for kind, title in each.items() if kind not in KINDS}
 
 
-def headline(arms: Sequence[Arm], primary: str = "") -> list[Spec]:
-    """The cloze loss, the pair probes that bear on these arms, other probes, and each task's main metric."""
-    recorded, kinds = measure_names(arms), probed_kinds(arms)
-    wanted = {NSP, ORDER, *(kinds.keys() - KINDS.keys()), *(kind for arm in arms for kind in arm.negatives)}
-    pairs = [probe_spec(head, kind, title) for head in HEADS for kind, title in kinds.items()]
-    pairs = [
-        spec
-        for spec in pairs
-        if spec.kind in wanted or primary in (spec.name, f"{CONTINUOUS[spec.group]}/{spec.kind}")
-    ]
-    main = {primary, *(spec.name for spec in task_specs(arms))}
-    tasks = [spec for spec in task_specs(arms, every_metric=True) if spec.name in main]
-    others = _specs(arms, "probe")
-    common = [spec for spec in others if spec.step == COMMON_CLOZE.step]
-    alike = len({each.examples for arm in arms for each in arm.scores(TOKEN_LOSS.name).values()}) < 2
-    asked = any(record.settings.get("probe.continuous") for arm in arms for record in arm.records("probe"))
-    specs = [
-        *[TOKEN_LOSS] * (alike or not common or primary == TOKEN_LOSS.name),
-        *(replace(COMMON_CLOZE, own_margin=spec.own_margin) for spec in common),
-        *(spec for spec in pairs if spec.name in recorded),
-        *continuous_specs(arms, pairs if asked else []),
-        *(spec for spec in others if spec not in common),
-        *tasks,
-    ]
-    return titled(specs, arms)
-
-
-def continuous_specs(arms: Sequence[Arm], pairs: Sequence[Spec]) -> list[Spec]:
-    """The pair probes' continuous scores are always recorded, and listed where `probe.continuous` asks."""
-    found = []
-    for spec in pairs:
-        name = f"{CONTINUOUS[spec.group]}/{spec.kind}"
-        if measure := next((each for arm in arms for each in arm.scores(name).values()), None):
-            higher = bool(measure.higher_is_better)
-            title = f"{spec.title} {'margin' if higher else 'log-loss'}"
-            found.append(Spec(name, title, "probes", "probe", measure.unit, higher, measure.margin))
-    return found
-
-
-def capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
 def measure_names(arms: Sequence[Arm]) -> list[str]:
     return list(dict.fromkeys(name for arm in arms for run in arm.runs for name in run.measures))
 
 
-def task_specs(arms: Sequence[Arm], *, every_metric: bool = False) -> list[Spec]:
-    return _specs(arms, "task", every_metric)
+def mean_detail(arm: Arm, name: str) -> float | None:
+    """The mean over an arm's pretrainings of a recorded fact, such as the tokens consumed."""
+    values = [record.details.get(name) for record in arm.records("pretrain")]
+    known = [value for value in values if isinstance(value, int | float)]
+    return fmean(known) if known else None
 
 
-def _specs(arms: Sequence[Arm], kind: str, every_metric: bool = True) -> list[Spec]:
-    """A step that was asked for and has no record yet is listed too, so that it shows as missing."""
-    steps = (step for arm in arms for run in arm.runs for step in run.steps if step.startswith(f"{kind} "))
-    specs = []
-    for step in dict.fromkeys(step for step in steps if step == undated(step)):
-        owner, group = step.removeprefix(f"{kind} "), f"{kind}s"
-        record = next((record for arm in arms for record in arm.records(step) if record.measures), None)
-        if record is None:
-            absent = [
-                name for arm in arms for each in arm.records(step) for name in each.details.get("absent", ())
-            ]
-            specs += [Spec(name, name, group, step) for name in dict.fromkeys(absent or [owner])]
-            continue
-        names = sorted(record.measures, key=lambda name: name != record.details.get("primary"))
-        for name in names if every_metric else names[:1]:
-            metric, measure = name.partition("/")[2], record.measures[name]
-            title = measure.title or f"{record.details.get('title') or owner} {_METRICS.get(metric, metric)}"
-            higher = (
-                measure.unit == "points" if measure.higher_is_better is None else measure.higher_is_better
-            )
-            floor = measure.floor or TRIVIAL
-            specs.append(Spec(name, title, group, step, measure.unit, higher, measure.margin, floor=floor))
-    return titled(specs, arms)
+# The names of a step and a measure that `probe.at` took before the end of a run.
+
+
+def step_name_at(probe: str, share: str) -> str:
+    return f"{probe}-at-{share}"
+
+
+def measure_name_at(measure: str, share: str) -> str:
+    return f"{measure}@{share}"
+
+
+def share_in(step: str) -> str:
+    """The share of the run at which a step was taken, or nothing for one at the end."""
+    return found[1] if (found := _SHARE_OF_A_STEP.search(step)) else ""
+
+
+def undated(step: str) -> str:
+    return _SHARE_OF_A_STEP.sub("", step)
+
+
+Spec = Metric  # FORWARD

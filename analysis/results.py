@@ -1,203 +1,218 @@
-"""Everything that is concluded from one sweep, before it is drawn, and what more seeds could detect."""
+"""From a sweep's records to its verdicts. All of this is finished before a table or figure is drawn.
+
+`judge_sweeps` shows the order. The contrasts come from `analysis.contrasts` and `analysis.floors`, and
+`analysis.ledger` gives them their verdicts.
+"""
 
 import contextlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from analysis import caveats
+from analysis.caveats import Caveat
 from analysis.choices import Choices, with_titles
-from analysis.contrasts import (
-    Contrast,
-    difference,
-    effects,
-    mean_of,
-    over_shortcut,
-    task_floors,
-    uninformative_tasks,
-)
+from analysis.contrasts import Contrast, difference, effects, interventions, mean_of
 from analysis.errors import StudyError
+from analysis.floors import over_floors, uninformative_measures
 from analysis.guard import check_sweep
-from analysis.ladders import Ladder, ladder_of
-from analysis.ledger import Ledger
-from analysis.manifests import SweepManifest, sweep_manifests
-from analysis.measures import GROUPS, HEADS, TRIVIAL, Spec, headline
-from analysis.stages import Standing, bounded, standing_of
+from analysis.ladders import Course, Ladder, ladder_of, timeline_of, timeline_tables
+from analysis.ledger import Ledger, families, planned_primary
+from analysis.measures import GROUPS, Metric, metrics_of
+from analysis.stages import Standing, standing_of
 from analysis.stats.crossed import Estimate
-from analysis.stats.verdicts import BETTER
-from analysis.sweeps import Study, Sweep, load_sweep, place_in_report
-from analysis.timeline import Course, timeline_of
+from analysis.stats.verdicts import Verdict
+from analysis.sweeps import Study, Sweep, load_sweep, read_sweeps
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, kw_only=True)
 class Results:
-    """The dictionaries map a group of measures to one table, which is a family for Holm's correction."""
+    """All that is concluded from one sweep."""
 
     sweep: Sweep
-    confounds: list[str]
-    specs: list[Spec]
-    differences: dict[str, list[Contrast]]
-    effects: dict[str, list[Contrast]]
-    floors: dict[str, list[Contrast]]
-    uninformative: dict[str, str]
-    ledger: Ledger
+    confounds: list[str]  # what the guard found, if that was allowed
+    metrics: list[Metric]
+    floors: list[Contrast]  # each arm less its floor
+    differences: list[Contrast]  # each arm less the control
+    effects: list[Contrast]  # of a factorial
     ladder: Ladder | None
     timeline: list[Course]
+    interventions: list[Contrast]
+    uninformative: dict[str, Verdict] = field(default_factory=dict)  # by measure
+
+    def tables(self) -> list[list[Contrast]]:
+        """Its contrasts but the floors, as they are corrected together.
+
+        One that stands in several tables has the verdict of the first, so a ladder's own come first.
+        """
+        return [
+            *(self.ladder.tables() if self.ladder else ()),
+            *by_group(self.differences).values(),
+            *by_group(self.effects).values(),
+            *timeline_tables(self.timeline),
+            self.interventions,
+        ]
 
     @property
-    def comparisons(self) -> list[Contrast]:
-        return [row for table in self.differences.values() for row in table]
+    def contrasts(self) -> list[Contrast]:
+        return [*self.floors, *(row for table in self.tables() for row in table)]
 
     @property
-    def primary(self) -> Spec | None:
-        return next(
-            (spec for spec in self.specs if self.sweep.primary and spec.name == self.sweep.primary.measure),
-            None,
-        )
+    def primary(self) -> Metric | None:
+        named = self.sweep.primary
+        return next((metric for metric in self.metrics if named and metric.name == named.measure), None)
 
-    @property
-    def on_primary(self) -> list[Contrast]:
-        """The contrasts that answer the sweep's question. In a factorial those are its effects."""
-        tables = (self.effects or self.differences).values()
-        return [row for table in tables for row in table if row.spec == self.primary]
-
-    def against_controls(self, spec: Spec | None) -> list[Contrast]:
-        """Each arm less the control, which on a ladder is that of its own rung."""
+    def against_controls(self, metric: Metric | None) -> list[Contrast]:
+        """Each arm less the control on one measure. On a ladder, that is the control of its own rung."""
+        rows = self.differences
         if self.ladder:
-            return [
-                row for climb in self.ladder.climbs if climb.spec == spec for row in climb.effects.values()
-            ]
-        return [row for row in self.comparisons if row.spec == spec]
+            rows = [row for climb in self.ladder.climbs for row in climb.effects.values()]
+        return [row for row in rows if row.metric == metric]
 
-    def none_beats_the_floor(self, spec: Spec | None) -> bool:
-        tested = [row for table in self.floors.values() for row in table if row.spec == spec]
-        return bool(tested) and all(row.word != BETTER for row in tested)
-
-    @property
+    @cached_property
     def standing(self) -> Standing | None:
-        """Where a sweep in stages stopped."""
-        return standing_of(self.sweep, self.on_primary)
+        """Where a sweep in stages stands. A factorial waits for its effects."""
+        primary = self.primary
+        return standing_of(self.sweep, [r for r in self.effects or self.differences if r.metric == primary])
+
+    @cached_property
+    def caveats(self) -> list[Caveat]:
+        return [*caveats.of_confounds(self.confounds), *caveats.of_sweep(self.sweep)]
+
+    def flat_rows(self) -> list[dict[str, Any]]:
+        """`measure, arm, mean, difference, low, high, verdict` for every measure and arm."""
+        compared, rows = {(row.metric, row.arm): row for row in self.differences}, []
+        for metric in self.metrics:
+            for arm in self.sweep.arms:
+                row = compared.get((metric, arm))
+                found = row.estimate if row else None
+                low, high = found.interval if found and found.seeds > 1 else (None, None)
+                rows.append(
+                    {"measure": metric.name, "arm": arm.name, "mean": mean_of(arm.scores(metric.name))}
+                    | {"difference": found.mean if found else None, "low": low, "high": high}
+                    | {"verdict": row.outcome.value if row else "control"}
+                )
+        return rows
 
 
-def analyse(sweep: Sweep, allow_confounded: bool = False, ledger: Ledger | None = None) -> Results:
-    """Sweeps that share a `ledger` must come in the report's order."""
-    confounds, ledger = check_sweep(sweep, allow_confounded), ledger or Ledger()
-    specs = headline(sweep.arms, sweep.primary.measure if sweep.primary else "")
-    alone = sweep.primary.measure if sweep.primary and not sweep.primary.named_late else ""
-    groups = {group: [spec for spec in specs if spec.group == group] for group in GROUPS}
-    uninformative: dict[str, str] = {}
+def by_group(rows: Iterable[Contrast]) -> dict[str, list[Contrast]]:
+    """Sorts contrasts into a table for each group of measures that has any."""
+    tables: dict[str, list[Contrast]] = {group: [] for group in GROUPS}
+    for row in rows:
+        tables[row.metric.group].append(row)
+    return {group: table for group, table in tables.items() if table}
 
-    def settled(rows: list[Contrast]) -> list[Contrast]:
-        """A primary measure that was named beforehand is a family of its own, and comes first."""
-        rows = [bounded(sweep, row) for row in rows]
-        families = ([row for row in rows if (row.spec.name == alone) == first] for first in (True, False))
-        return [row for family in families for row in ledger.in_sweep(sweep.name, family, uninformative)]
 
-    floors = {head: settled(_probe_floors(sweep, groups[head])) for head in HEADS}
-    floors |= {
-        group: settled(task_floors(specs, sweep.arms, sweep.margins, group)) for group in ("probes", "tasks")
-    }
-    uninformative |= uninformative_tasks(floors["tasks"])
-    uninformative |= uninformative_tasks([row for row in floors["probes"] if row.spec.floor != TRIVIAL])
-    ladder = ladder_of(sweep, specs, settled)  # first, so that its own families give its verdicts
-    differences, factorial = {}, {}
-    for group, members in groups.items():
-        rows = [difference(s, arm, sweep.control, sweep.margins) for s in members for arm in sweep.arms[1:]]
-        differences[group] = settled(rows)
-        if sweep.factorial:
-            factorial[group] = settled([row for s in members for row in effects(sweep, s)])
-    tables = (
-        {group: rows for group, rows in kind.items() if rows} for kind in (differences, factorial, floors)
+def judge_sweeps(checked: Mapping[Sweep, list[str]]) -> list[Results]:
+    """Judges sweeps together. Each comes with the confounds that `check_sweep` allowed it."""
+    results, ledger = [_estimated(sweep, confounds) for sweep, confounds in checked.items()], Ledger()
+    # The floors come first, since they decide which tasks can tell anything.
+    ledger.judge_in_sweeps(
+        [f for each in results for f in families(each.sweep, by_group(each.floors).values(), {})]
     )
-    along = ladder, timeline_of(sweep, specs, settled)
-    return Results(
-        sweep, confounds, specs, next(tables), next(tables), next(tables), uninformative, ledger, *along
+    for each in results:
+        each.uninformative = uninformative_measures(each.floors)
+    ledger.judge_in_sweeps(
+        [f for each in results for f in families(each.sweep, each.tables(), each.uninformative)]
     )
-
-
-def analyse_study(study: Study, allow_confounded: bool = False) -> list[Results]:
-    """A sweep that the guard refuses joins `study.refused`, and leaves the others reported."""
-    ledger, results = _ledger_for(study.sweeps, allow_confounded), []
-    for sweep in study.sweeps:
-        try:
-            results.append(analyse(sweep, allow_confounded, ledger))
-        except StudyError as error:
-            study.refused[sweep.name] = str(error)
     return results
 
 
-def _ledger_for(sweeps: Sequence[Sweep], allow_confounded: bool = False) -> Ledger:
-    """It starts with what is under a bound, which another sweep with the same runs must not judge without."""
-    ledger = Ledger()
-    for sweep in (each for each in sweeps if each.stages):
+def _estimated(sweep: Sweep, confounds: list[str]) -> Results:
+    """Every contrast of a sweep, with its estimate and as yet no verdict."""
+    metrics = metrics_of(sweep)
+    groups, planned = list(GROUPS), planned_primary(sweep)
+    in_order = sorted(metrics, key=lambda metric: (groups.index(metric.group), metric.name != planned))
+    return Results(
+        sweep=sweep,
+        confounds=confounds,
+        metrics=metrics,
+        floors=over_floors(in_order, sweep.arms, sweep.margins),
+        differences=[
+            difference(m, arm, sweep.control, sweep.margins) for m in in_order for arm in sweep.arms[1:]
+        ],
+        effects=[row for metric in in_order for row in effects(sweep, metric)] if sweep.factorial else [],
+        ladder=ladder_of(sweep, metrics),
+        timeline=timeline_of(sweep, metrics),
+        interventions=interventions(sweep, metrics),
+    )
+
+
+def judge_study(study: Study, allow_confounded: bool = False) -> list[Results]:
+    """Judges every sweep. One that the guard refuses joins `study.refused`, and the others are judged."""
+    checked = {}
+    for sweep in study.sweeps:
+        try:
+            checked[sweep] = check_sweep(sweep, allow_confounded)
+        except StudyError as error:
+            study.refused[sweep.name] = str(error)
+    return judge_sweeps(checked)
+
+
+def judge_alone(sweep: Sweep, allow_confounded: bool = False) -> Results:
+    """Judges a sweep as if there were no other."""
+    return judge_sweeps({sweep: check_sweep(sweep, allow_confounded)})[0]
+
+
+def judge_as_reported(sweep: Sweep, choices: Choices | None = None) -> Results:
+    """Judges one sweep as the report does, with those of its folder that could own one of its verdicts."""
+    own = with_titles(sweep, choices or Choices())
+    checked = {own: check_sweep(own, False)}
+    others = read_sweeps(sweep.store.root, skip_damaged=True, store=sweep.store)
+    for other in _linked_by_runs(own, [other for other in others if other.name != own.name]):
         with contextlib.suppress(StudyError):
-            ledger.take_sequential(analyse(sweep, allow_confounded).ledger)
-    return ledger
+            checked[other] = check_sweep(other, False)
+    return judge_sweeps(checked)[0]
 
 
-def standing_in(root: Path, manifest: SweepManifest) -> Standing | None:
-    """A confound is left to the report, which refuses it however many seeds there are."""
-    return analyse(load_sweep(root, manifest), allow_confounded=True).standing
+def _linked_by_runs(sweep: Sweep, others: Sequence[Sweep]) -> list[Sweep]:
+    """Those that share a pretraining with a sweep or with one that does: an owner's floor has an owner."""
+    folders = {each: {run.folder for arm in each.arms for run in arm.runs} for each in (sweep, *others)}
+    linked = [sweep]
+    for reached in linked:
+        linked += [other for other in others if other not in linked and folders[other] & folders[reached]]
+    return linked[1:]
 
 
-def _probe_floors(sweep: Sweep, specs: list[Spec]) -> list[Contrast]:
-    found = (over_shortcut(spec, arm, sweep.margins) for spec in specs for arm in sweep.arms)
-    return [row for row in found if row]
+def standing_now(sweep: Sweep) -> Standing | None:
+    """Where a sweep in stages stands. A confound is left to the report, which refuses it at any stage."""
+    return judge_alone(sweep, allow_confounded=True).standing
 
 
-def comparison_rows(root: Path, manifest: SweepManifest) -> list[dict[str, Any]]:
-    """`measure, arm, mean, difference, low, high, verdict` for every arm, as the report has them."""
-    return flat_rows(analyse_as_reported(root, manifest))
-
-
-def analyse_as_reported(root: Path, manifest: SweepManifest, choices: Choices | None = None) -> Results:
-    """One sweep, with the verdicts that it takes from those before it in the report."""
-    own = with_titles(load_sweep(root, manifest), choices or Choices())
-    folders = {run.folder for run in manifest.runs}
-    sweeps = [own]
-    for other in sweep_manifests(root, skip_damaged=True):
-        counts = other.stages or place_in_report(other) < place_in_report(own)
-        if counts and other.name != own.name and folders & {run.folder for run in other.runs}:
-            with contextlib.suppress(StudyError):
-                sweeps.append(load_sweep(root, other))
-    sweeps.sort(key=place_in_report)
-    ledger = _ledger_for(sweeps)
-    for earlier in sweeps[: sweeps.index(own)]:
-        with contextlib.suppress(StudyError):
-            analyse(earlier, ledger=ledger)
-    return analyse(own, ledger=ledger)
-
-
-def flat_rows(results: Results) -> list[dict[str, Any]]:
-    compared = {(row.spec, row.arm): row for row in results.comparisons}
-    return [
-        {"measure": spec.name, "arm": arm.name, "mean": mean_of(arm.scores(spec.name))}
-        | _comparison(compared.get((spec, arm)))
-        for spec in results.specs
-        for arm in results.sweep.arms
-    ]
-
-
-def _comparison(row: Contrast | None) -> dict[str, Any]:
-    found = row.estimate if row else None
-    low, high = found.interval if found and found.seeds > 1 else (None, None)
-    verdict = row.word if row else "control"
-    return {"difference": found.mean if found else None, "low": low, "high": high, "verdict": verdict}
-
-
-def smallest_detectable(root: Path, manifest: SweepManifest, seeds: int) -> dict[str, float]:
+def detectable_differences(sweep: Sweep, seeds: int) -> dict[str, float]:
     """By measure, the smallest difference from the control that `seeds` seeds find with 80% power.
 
     It needs the control and one other arm on two seeds. The noise is averaged over the arms that have them.
     """
-    sweep = load_sweep(root, manifest)
     found = {}
-    for spec in headline(sweep.arms, sweep.primary.measure if sweep.primary else "") if seeds > 1 else []:
-        estimates = (difference(spec, arm, sweep.control, sweep.margins).estimate for arm in sweep.arms[1:])
+    for metric in metrics_of(sweep) if seeds > 1 else []:
+        estimates = (difference(metric, arm, sweep.control, sweep.margins).estimate for arm in sweep.arms[1:])
         if usable := [estimate for estimate in estimates if estimate and estimate.seeds > 1]:
             seed_variance = fmean(estimate.seed_variance for estimate in usable)
             example_variance = fmean(estimate.example_variance for estimate in usable)
             pooled = Estimate(0, seeds, usable[0].clusters, seed_variance, example_variance)
-            found[spec.name] = pooled.detectable()
+            found[metric.name] = pooled.detectable()
     return found
+
+
+analyse = judge_alone  # FORWARD
+analyse_study = judge_study  # FORWARD
+
+
+def standing_in(root: Path, manifest: Sweep) -> Standing | None:  # FORWARD
+    return standing_now(load_sweep(root, manifest))
+
+
+def comparison_rows(root: Path, manifest: Sweep) -> list[dict[str, Any]]:  # FORWARD
+    return judge_as_reported(load_sweep(root, manifest)).flat_rows()
+
+
+def analyse_as_reported(root: Path, manifest: Sweep, choices: Choices | None = None) -> Results:  # FORWARD
+    return judge_as_reported(load_sweep(root, manifest), choices)
+
+
+def smallest_detectable(root: Path, manifest: Sweep, seeds: int) -> dict[str, float]:  # FORWARD
+    return detectable_differences(load_sweep(root, manifest), seeds)

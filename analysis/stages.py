@@ -1,21 +1,83 @@
-"""A sweep that runs in stages: the bound on its primary measure, and where it stands."""
+"""A sweep that runs in stages, under a group-sequential bound: when to look, at what level, and when to stop.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+The looks' error rates add up to the whole 5%, so the bound holds however the looks are correlated. That
+matters here, where they share their examples and have few degrees of freedom.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
 
 from analysis.contrasts import Contrast
+from analysis.measures import Metric
 from analysis.stats.crossed import ALPHA
-from analysis.stats.sequential import error_shares, is_settled
-from analysis.stats.verdicts import NO_VERDICT, SETTLED, Verdict
+from analysis.stats.verdicts import NO_VERDICT, SETTLED, Outcome
 from analysis.sweeps import Sweep
+from analysis.words import listed
 
-UNFINISHED, OPEN = "unfinished", "open"  # its stage has runs to finish, or the next is due
-ANSWERED, EXHAUSTED, UNDECIDABLE = "settled", "exhausted", "undecidable"  # it has ended
+FIRST_STAGE = 3  # two seeds can agree by chance
+FEWEST_SEEDS = 5  # for two stages
+
+
+def stage_sizes(seeds: int) -> list[int]:
+    """The seeds run by the end of each stage. Each has about half as many again, and at least two more."""
+    sizes = [FIRST_STAGE]
+    while (following := max(sizes[-1] + 2, sizes[-1] * 3 // 2)) <= seeds - 2:
+        sizes.append(following)
+    return [*sizes, seeds]
+
+
+def error_shares(sizes: Sequence[int]) -> list[float]:
+    """Each stage's share of the error rate. By n of N seeds (n / N)² is spent, most of it late."""
+    return [(size**2 - before**2) / sizes[-1] ** 2 for before, size in itertools.pairwise([0, *sizes])]
+
+
+def is_settled(outcomes: Iterable[Outcome]) -> bool:
+    """Whether to stop. A comparison that can get no verdict, as for lack of a pair head, holds nothing up."""
+    judged = [outcome for outcome in outcomes if outcome is not NO_VERDICT]
+    return bool(judged) and all(outcome in SETTLED for outcome in judged)
+
+
+@dataclass(frozen=True)
+class Stage:
+    number: int  # from 1
+    error_share: float
+    seeds: int  # how many a look needs
+    not_begun: list[int]  # its seeds that the sweep does not list, as when single runs went ahead of it
+
+
+def present_stage(sweep: Sweep) -> Stage:
+    assert sweep.stages
+    index = sweep.stages.holding(sweep.seeds)
+    lacking = [
+        seed for seed in sweep.stages.seeds_of(index) if seed not in (*sweep.seeds, *sweep.dropped_seeds)
+    ]
+    return Stage(index + 1, error_shares(sweep.stages.sizes)[index], len(sweep.seeds) + len(lacking), lacking)
+
+
+def bounding_stage(sweep: Sweep, metric: Metric) -> Stage | None:
+    """The present stage, if the sweep has stages and decides on this measure, or once did."""
+    deciding = [each.measure for each in (sweep.stages, sweep.primary) if each]
+    return present_stage(sweep) if sweep.stages and metric.name in deciding else None
+
+
+class StageState(StrEnum):
+    UNFINISHED = "unfinished"  # the stage has runs to finish
+    OPEN = "open"  # the next stage is due
+    SETTLED = "settled"
+    EXHAUSTED = "exhausted"
+    UNDECIDABLE = "undecidable"
+
+
+OPEN = StageState.OPEN  # FORWARD
 
 
 @dataclass(frozen=True)
 class Standing:
-    state: str
+    """Where a sweep in stages is, or where it stopped."""
+
+    state: StageState
     stage: int  # from 1
     stages: list[int]  # the seeds run by the end of each
     level: float  # the error rate that this stage may spend
@@ -23,7 +85,7 @@ class Standing:
 
     @property
     def has_ended(self) -> bool:
-        return self.state not in (UNFINISHED, OPEN)
+        return self.state not in (StageState.UNFINISHED, StageState.OPEN)
 
     @property
     def sentence(self) -> str:
@@ -31,53 +93,46 @@ class Standing:
         where += f", with {self.stages[self.stage - 1]} of {self.stages[-1]} seeds"
         return f"It {'stopped after' if self.has_ended else 'is at'} {where}: {self.reason}."
 
-
-def bounded(sweep: Sweep, row: Contrast) -> Contrast:
-    """A contrast on the primary measure gets its stage's share of the error rate, and no look in between."""
-    named = [each.measure for each in (sweep.stages, sweep.primary) if each]
-    if not (sweep.stages and row.estimate and row.spec.name in named):
-        return row
-    stage = sweep.stages.holding(sweep.seeds)
-    found = replace(row.estimate, error_share=error_shares(sweep.stages.sizes)[stage])
-    if row.verdict is None and (found.seeds < len(sweep.seeds) or _not_begun(sweep)):
-        return replace(row, estimate=found, verdict=Verdict(NO_VERDICT, f"stage {stage + 1} is unfinished"))
-    return replace(row, estimate=found)
+    @property
+    def explanation(self) -> str:
+        """The sentence, with what the bound does to the report's intervals."""
+        said = (
+            f"The sweep runs until it is settled, and looks after {listed(self.stages)} seeds. "
+            f"{self.sentence} Differences on the primary measure are judged at {100 * self.level:.3g}%, this "
+            "stage's share of the 5%, and their intervals are wider to match. The other measures' are not."
+        )
+        if self.state is StageState.SETTLED and self.stage < len(self.stages):
+            said += " So few seeds can hide a second kind of run, which the bound does not allow for."
+        return said
 
 
 def standing_of(sweep: Sweep, rows: Sequence[Contrast]) -> Standing | None:
-    """`rows` are the judged contrasts on the primary measure that the sweep's headline gives."""
+    """Where a sweep stands, given its judged contrasts on the primary measure. None if it has no stages."""
     if sweep.stages is None:
         return None
-    stage, sizes = sweep.stages.holding(sweep.seeds), sweep.stages.sizes
-    state, reason = _state(sweep, rows, is_last=stage == len(sizes) - 1)
-    return Standing(state, stage + 1, sizes, ALPHA * error_shares(sizes)[stage], reason)
+    stage, sizes = present_stage(sweep), sweep.stages.sizes
+    state, reason = _state(sweep, stage, rows, is_last=stage.number == len(sizes))
+    return Standing(state, stage.number, sizes, ALPHA * stage.error_share, reason)
 
 
-def _state(sweep: Sweep, rows: Sequence[Contrast], is_last: bool) -> tuple[str, str]:
+def _state(sweep: Sweep, stage: Stage, rows: Sequence[Contrast], is_last: bool) -> tuple[StageState, str]:
     runs = [run for arm in sweep.arms for each in filter(None, (arm, arm.untrained)) for run in each.runs]
     statuses = {run.status(step) for run in runs for step in run.steps}
     if "failed" in statuses:
-        return UNFINISHED, "a run failed, so it goes no further until that run succeeds"
-    if seeds := _not_begun(sweep):
-        return UNFINISHED, f"it lacks seed {', '.join(map(str, seeds))}"
+        return StageState.UNFINISHED, "a run failed, so it goes no further until that run succeeds"
+    if stage.not_begun:
+        return StageState.UNFINISHED, f"it lacks seed {', '.join(map(str, stage.not_begun))}"
     if "missing" in statuses:
-        return UNFINISHED, "some of the stage's runs have yet to finish"
+        return StageState.UNFINISHED, "some of the stage's runs have yet to finish"
     if sweep.primary is None:
-        return UNDECIDABLE, "the sweep no longer names a primary measure"
-    if is_settled(row.word for row in rows):
-        lacking = any(row.word == NO_VERDICT for row in rows)
-        return ANSWERED, f"every comparison on the primary measure{' that can be' * lacking} is settled"
-    if not (left := [row for row in rows if row.word not in (*SETTLED, NO_VERDICT)]):
-        why = "; ".join(dict.fromkeys(row.verdict.reason for row in rows if row.verdict))
-        return UNDECIDABLE, f"the primary measure can get no verdict ({why or 'no run has a score on it'})"
-    still = "; ".join(f"{row.title} is still {row.word}" for row in left)
+        return StageState.UNDECIDABLE, "the sweep no longer names a primary measure"
+    if is_settled(row.outcome for row in rows):
+        which = " that can be" if any(row.outcome is NO_VERDICT for row in rows) else ""
+        return StageState.SETTLED, f"every comparison on the primary measure{which} is settled"
+    if not (left := [row for row in rows if row.outcome not in (*SETTLED, NO_VERDICT)]):
+        why = "; ".join(dict.fromkeys(row.verdict.reason for row in rows)) or "no run has a score on it"
+        return StageState.UNDECIDABLE, f"the primary measure can get no verdict ({why})"
+    still = "; ".join(f"{row.title} is still {row.outcome}" for row in left)
     if is_last:
-        return EXHAUSTED, f"the listed seeds ran out, and on the primary measure {still}"
-    return OPEN, f"on the primary measure {still}, so the next stage is due"
-
-
-def _not_begun(sweep: Sweep) -> list[int]:
-    """Seeds of the present stage that the sweep does not list, as when single runs went ahead of it."""
-    assert sweep.stages
-    wanted = sweep.stages.seeds_of(sweep.stages.holding(sweep.seeds))
-    return [seed for seed in wanted if seed not in (*sweep.seeds, *sweep.dropped_seeds)]
+        return StageState.EXHAUSTED, f"the listed seeds ran out, and on the primary measure {still}"
+    return StageState.OPEN, f"on the primary measure {still}, so the next stage is due"

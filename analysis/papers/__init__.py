@@ -1,1 +1,1 @@
-"""The papers' claims and tables, drawn only where some arms match theirs."""
+"""The papers' figures and claims, and what our runs make of them. The report draws them."""

@@ -1,9 +1,18 @@
-"""The papers' own figures, from published.csv. They are always shown as published, never as ours."""
+"""What the papers print and claim, and their arms as our settings.
+
+Their figures are in published.csv, and are always shown as published, never as ours.
+"""
 
 import csv
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from analysis.floors import CHANCE
+from analysis.measures import NSP, ORDER
+from analysis.stats.verdicts import BETTER, EQUIVALENT, WORSE, Outcome
 
 PAPERS = {
     "BERT": "Devlin et al. (2019), BERT: Pre-training of Deep Bidirectional Transformers for Language "
@@ -46,3 +55,104 @@ def _figures() -> dict[tuple[str, int, str, str], float]:
         (row["paper"], int(row["table"]), row["arm"], row["measure"]): float(row["value"])
         for row in csv.DictReader(text.splitlines())
     }
+
+
+Wanted = Mapping[str, Any]  # an arm: by setting, its value or a test of it
+MLM_SEGMENTS: dict[str, Any] = {"objective.token": "mlm", "input.format": "segment-pair"}
+WITH_NSP = MLM_SEGMENTS | {"objective.pair_loss": True, "input.negatives": NSP}
+WITH_SOP = WITH_NSP | {"input.negatives": ORDER}
+NO_PAIR_LOSS = WITH_NSP | {"objective.pair_loss": False}
+SENTENCE_PAIR = WITH_NSP | {"input.format": "sentence-pair"}
+FULL_SENTENCES = {"objective.token": "mlm", "input.format": "full-sentences", "objective.pair_loss": False}
+DOC_SENTENCES = FULL_SENTENCES | {"input.format": "doc-sentences"}
+MASKED = {"objective.token": "mlm", "objective.pair_loss": False}
+PERMUTED = MASKED | {"objective.token": "plm"}
+CAUSAL = MASKED | {"objective.token": "clm"}
+DETECTING = MASKED | {"objective.token": "rtd"}
+MASKED_WITH_NSP = MASKED | {"objective.pair_loss": True, "input.negatives": NSP}
+PERMUTED_WITH_NSP = MASKED_WITH_NSP | {"objective.token": "plm"}
+_FULL_WIDTH = {"model.sharing": "none", "model.embedding_size": 0}
+_SINGLE_TOKENS = {"masking.unit": "token"}
+
+
+@dataclass(frozen=True)
+class Claim:
+    source: PaperTable
+    says: str
+    agrees: tuple[Outcome, ...]  # the verdicts that bear it out
+    ours: tuple[Wanted, ...]  # the arm and its control; for a probe, the arm alone
+    theirs: tuple[str, ...]  # the same, by their names in published.csv
+    compared: str
+    probe: str = ""  # a kind of negative; otherwise the claim is about tasks
+    leaves_out: tuple[str, ...] = ()  # tasks that the claim does not cover
+    unlike: str = ""  # how the paper's arms may differ from ours
+
+    def published(self) -> dict[str, float]:
+        """The published gap on each of its measures; for a probe, the gap over chance."""
+        gaps = {}
+        for measure in [f"own/{self.probe}"] if self.probe else [*TASKS, GLUE_AVERAGE]:
+            arm, control = [*(self.source.figure(name, measure) for name in self.theirs), CHANCE][:2]
+            if arm is not None and control is not None and measure not in self.leaves_out:
+                gaps[measure] = round(arm - control, 2)
+        return gaps
+
+    def counterpart(self, measure: str) -> str:
+        """The published measure that one of ours is set beside: itself, an average that holds it, or none."""
+        fitting = [measure, GLUE_AVERAGE] if measure in GLUE_TASKS else [measure]
+        return next((name for name in fitting if name in self.published()), "")
+
+
+def _sharing(mode: str) -> tuple[Wanted, Wanted]:
+    """A shared arm and its control at full width, since with narrow embeddings ALBERT prints other gaps."""
+    return _FULL_WIDTH | {"model.sharing": mode}, _FULL_WIDTH
+
+
+# fmt: off
+CLAIMS = (
+    Claim(PaperTable("BERT", 5), "NSP helps downstream tasks.", (BETTER,),
+          (WITH_NSP, NO_PAIR_LOSS), ("bert-base", "no-nsp"), "NSP minus no pair loss",
+          unlike="BERT does not say whether its arm without NSP kept the pairs, as ours does"),
+    Claim(PaperTable("RoBERTa", 2), "Dropping NSP does no harm.", (BETTER, EQUIVALENT),
+          (FULL_SENTENCES, WITH_NSP), ("full-sentences", "segment-pair-nsp"),
+          "Full-sentences without NSP minus segment-pair with NSP: two changes at once, as in the paper"),
+    Claim(PaperTable("RoBERTa", 2), "Pairs of single sentences hurt.", (WORSE,),
+          (SENTENCE_PAIR, WITH_NSP), ("sentence-pair-nsp", "segment-pair-nsp"),
+          "Sentence-pair minus segment-pair"),
+    Claim(PaperTable("RoBERTa", 2), "Rows from one document do slightly better.", (BETTER,),
+          (DOC_SENTENCES, FULL_SENTENCES), ("doc-sentences", "full-sentences"),
+          "Doc-sentences minus full-sentences"),
+    Claim(PaperTable("RoBERTa", 1), "Dynamic masking matches or beats static.", (BETTER, EQUIVALENT),
+          ({"masking.schedule": "dynamic"}, {"masking.schedule": "static"}), ("dynamic", "static"),
+          "Dynamic minus static", unlike="RoBERTa's static arm has ten masks for each text (masking.copies)"),
+    Claim(PaperTable("ALBERT", 5), "NSP does not teach order.", (WORSE, EQUIVALENT),
+          (WITH_NSP,), ("nsp",), "NSP arm minus chance", probe=ORDER),
+    Claim(PaperTable("ALBERT", 5), "SOP teaches order.", (BETTER,),
+          (WITH_SOP,), ("sop",), "SOP arm minus chance", probe=ORDER),
+    Claim(PaperTable("ALBERT", 5), "SOP solves NSP in part.", (BETTER,),
+          (WITH_SOP,), ("sop",), "SOP arm minus chance", probe=NSP),
+    Claim(PaperTable("ALBERT", 5), "SOP beats NSP on tasks with several sentences.", (BETTER,),
+          (WITH_SOP, WITH_NSP), ("sop", "nsp"), "SOP minus NSP",
+          leaves_out=("sst2/accuracy",)),
+    Claim(PaperTable("ALBERT", 4), "Sharing all layers costs accuracy.", (WORSE,),
+          _sharing("all"), ("all-shared-e768", "not-shared-e768"), "All shared minus none"),
+    Claim(PaperTable("ALBERT", 4), "Sharing the feed-forward blocks alone costs accuracy.", (WORSE,),
+          _sharing("ffn"), ("shared-ffn-e768", "not-shared-e768"), "FFN shared minus none"),
+    Claim(PaperTable("ALBERT", 3), "Without sharing, smaller embeddings cost a little.", (WORSE,),
+          ({**_FULL_WIDTH, "model.embedding_size": bool}, _FULL_WIDTH),
+          ("not-shared-e128", "not-shared-e768"), "Factorized minus full width",
+          unlike="ALBERT's are a sixth of its width"),
+    Claim(PaperTable("XLNet", 6), "Permutation LM beats masked LM.", (BETTER,),
+          (PERMUTED | _SINGLE_TOKENS, MASKED | _SINGLE_TOKENS),
+          ("k6-no-span-prediction", "dae-transformer-xl"),
+          "Permutation minus masked LM, both on single tokens"),
+    Claim(PaperTable("XLNet", 6), "NSP does not help permutation LM.", (WORSE, EQUIVALENT),
+          (PERMUTED_WITH_NSP, PERMUTED), ("k6-with-nsp", "xlnet-base-k6"),
+          "NSP minus no pair loss"),
+    Claim(PaperTable("BERT", 5), "Masked LM beats left-to-right LM.", (BETTER,),
+          (MASKED, CAUSAL), ("no-nsp", "left-to-right-no-nsp"), "Masked minus causal LM",
+          unlike="BERT's arm also attends only to the left in fine-tuning, where ours attends both ways"),
+    Claim(PaperTable("ELECTRA", 1), "Replaced-token detection beats masked LM.", (BETTER,),
+          (DETECTING, MASKED), ("electra-base", "bert-base"), "Detection minus masked LM",
+          unlike="ELECTRA's arms have equal FLOPs, and ours equal tokens"),
+)
+# fmt: on

@@ -1,1 +1,1 @@
-"""The report: tables, figures and findings, and the forms in which they are written."""
+"""The report: judged results as tables, figures and sentences, and the forms in which they are written."""

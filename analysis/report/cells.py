@@ -1,16 +1,33 @@
-"""The cells of a table: scores, differences and verdicts, each with what it opens."""
+"""What tables are made of: cells for scores, differences and verdicts, and the notes that go under them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from statistics import fmean
 
-from analysis.contrasts import Contrast, absence, combine, mean_of
-from analysis.measures import Spec
-from analysis.report import behind
-from analysis.report.document import NOT_RUN, Behind, Cell, slug
-from analysis.report.numbers import bounds, interval, number
+from analysis.arms import Arm, Scores
+from analysis.caveats import provisional
+from analysis.comparability import Reason, absence
+from analysis.contrasts import Contrast, combine, mean_of
+from analysis.measures import Metric, mean_detail
+from analysis.report import drilldown
+from analysis.report.document import Cell, DrillDown, slug
+from analysis.results import Results
 from analysis.stats.crossed import Estimate
-from analysis.sweeps import Arm, Scores
+from analysis.stats.verdicts import Verdict
+from analysis.words import bounds, counted, interval, joined, number
+
+INTERVALS = "Brackets hold 95% intervals over seeds and examples."
+CORRECTED = "The 95% intervals are uncorrected; verdicts are corrected by Holm's method within a family."
+COMPARISON = ["Paired seeds", "Difference", "Verdict"]  # the columns of `comparison`
+TRAINING_FACTS = {  # by a pretraining's detail: its title and format
+    "tokens": ("Tokens", ",.0f"),
+    "predicted_tokens": ("Predicted", ",.0f"),
+    "flops": ("FLOPs", ".2e"),
+    "parameters": ("Parameters", ",.0f"),
+    "tokens_per_row": ("Tokens per row", ".1f"),
+    "padding_share": ("Padding", ".1%"),
+    "cross_document_share": ("Rows that cross documents", ".1%"),
+    "false_pair_share": ("False pairs", ".1%"),
+}
 
 
 def runs_link(arm: Arm) -> str:
@@ -23,13 +40,13 @@ def label(text: str, detail: str = "", arm: Arm | None = None) -> Cell:
 
 
 def titled_label(name: str, title: str, detail: str = "", arm: Arm | None = None) -> Cell:
-    """Readers see the title. Files for programs keep the name, and add the title."""
+    """A label that shows readers the title. Files for programs keep the name, and add the title."""
     cell = label(title, detail, arm)
     return replace(cell, data=(cell.data or {}) | {"": name, "title": title})
 
 
 def arm_label(arm: Arm, detail: str = "", name: str = "") -> Cell:
-    """`name` stands in for its own, as for a control that several arms share."""
+    """An arm's label, or `name` in its place, as for a control that several arms share."""
     return titled_label(name or arm.name, arm.title if name in ("", arm.name) else name, detail, arm)
 
 
@@ -41,94 +58,120 @@ def blank(why: str = "") -> Cell:
     return Cell(why, data={"": None, "note": why} if why else {"": None}, tone="absent")
 
 
+NOT_RUN = replace(blank("not run"), is_unrun=True)
+REFUSED = blank("refused")
+
+
+def absent_cell(arm: Arm, metric: Metric) -> Cell:
+    """Says why an arm has no score."""
+    why = absence(arm, metric)
+    return NOT_RUN if why.reason is Reason.NOT_RUN else blank(why.label)
+
+
+def count_cell(count: int, opens: DrillDown | None = None) -> Cell:
+    return Cell(f"{count:,}", data={"": count}, tone="number", drill_down=opens)
+
+
 def value_cell(
-    value: float | None, unit: str = "points", opens: Behind | None = None, detail: str = ""
+    value: float | None, unit: str = "points", opens: DrillDown | None = None, detail: str = ""
 ) -> Cell:
     if value is None:
         return blank()
     data = {"": value, "note": detail} if detail else {"": value}
-    return Cell(number(value, unit), detail, data, tone="number", behind=opens)
-
-
-def mean_cell(arm: Arm, spec: Spec) -> Cell:
-    return value_cell(mean_of(arm.scores(spec.name)), spec.unit, behind.scores(spec, [arm]))
+    return Cell(number(value, unit), detail, data, tone="number", drill_down=opens)
 
 
 def published_cell(value: float | None) -> Cell:
-    """To as many decimals as the paper printed."""
+    """A paper's figure, to as many decimals as it printed."""
     return blank() if value is None else Cell(str(value), data={"": value}, tone="published")
 
 
-def estimate_cell(
-    found: Estimate, unit: str, opens: Behind | None, *, signed: bool = False, fixed: bool = False
-) -> Cell:
-    """`fixed` is for one given model or shortcut, whose interval need cover the examples alone."""
-    text = number(found.mean, unit, signed=signed)
-    if found.seeds == 1 and not (fixed and found.clusters > 1):
-        return Cell(text, "", {"": found.mean}, tone="number", behind=opens)
-    data = dict(zip(("", "low", "high"), (found.mean, *bounds(found, unit, signed=signed)), strict=True))
-    return Cell(text, interval(found, unit, signed=signed), data, tone="number", behind=opens)
+def floor_cell(arm: Arm, metric: Metric, title: str, value: float | None) -> Cell:
+    """A floor that is the same for every seed."""
+    return (
+        blank()
+        if value is None
+        else value_cell(value, metric.unit, drilldown.of_floor(arm, metric, title, value))
+    )
 
 
-def scores_cell(scores: Scores, unit: str, opens: Behind | None, *, fixed: bool = False) -> Cell:
-    if found := combine([(1, scores)]):
-        return estimate_cell(found, unit, opens, fixed=fixed)
+def scores_cell(scores: Scores, unit: str, opens: DrillDown, *, one_model: bool = False) -> Cell:
+    """A mean with its interval. That of `one_model` covers the examples alone, and needs one seed."""
+    found = combine([(1, scores)])
+    if found and (found.seeds > 1 or (one_model and found.clusters > 1)):
+        return _interval_cell(found, unit, opens, signed=False)
     return value_cell(mean_of(scores), unit, opens)
 
 
-def score_cell(arm: Arm | None, spec: Spec, opens: Behind | None = None) -> Cell:
+def score_cell(arm: Arm | None, metric: Metric, opens: DrillDown | None = None) -> Cell:
     if arm is None:
-        return blank(NOT_RUN)
-    if scores := arm.scores(spec.name):
-        return scores_cell(scores, spec.unit, opens or behind.scores(spec, [arm]))
-    return blank(absence(arm, spec).partition(":")[0])
+        return NOT_RUN
+    if scores := arm.scores(metric.name):
+        return scores_cell(scores, metric.unit, opens or drilldown.of_scores(metric, [arm]))
+    return absent_cell(arm, metric)
 
 
-def difference_cell(row: Contrast | None) -> Cell:
-    if row is None or row.estimate is None:
+def difference_cell(row: Contrast) -> Cell:
+    found, unit = row.estimate, row.metric.unit
+    if found is None:
         return blank()
-    return estimate_cell(row.estimate, row.spec.unit, behind.contrast(row), signed=True)
+    opens = drilldown.of_contrast(row)
+    if found.seeds == 1:
+        return replace(value_cell(found.mean, unit, opens), text=number(found.mean, unit, signed=True))
+    return _interval_cell(found, unit, opens, signed=True)
 
 
-def verdict_cell(row: Contrast | None, absent: str = NOT_RUN) -> Cell:
-    if row is None or row.verdict is None:
-        return blank(absent)
-    verdict = row.verdict
-    reason = "; ".join(filter(None, [behind.provisional(row), verdict.reason]))
-    data = {"": verdict.word, "reason": reason, "corrected p": verdict.p}
-    return Cell(verdict.word, reason, data, tone=verdict.word.replace(" ", "-"))
+def _interval_cell(found: Estimate, unit: str, opens: DrillDown, *, signed: bool) -> Cell:
+    low, high = ends = bounds(found, unit, signed=signed)
+    text, detail = number(found.mean, unit, signed=signed), interval(found, unit, signed=signed)
+    data = {"": found.mean, "low": low, "high": high}
+    return Cell(text, detail, data, tone="number", drill_down=opens, is_cut=ends != found.interval)
 
 
-def count_cell(count: int, opens: Behind | None = None) -> Cell:
-    return Cell(f"{count:,}", data={"": count}, tone="number", behind=opens)
+def verdict_cell(row: Contrast) -> Cell:
+    word, reason = row.outcome.value, joined(provisional(row), row.verdict.reason)
+    data = {"": word, "reason": reason, "corrected p": row.verdict.p}
+    return Cell(word, reason, data, tone=word.replace(" ", "-"))
 
 
-def mean_detail(arm: Arm, name: str) -> float | None:
-    values = [record.details.get(name) for record in arm.records("pretrain")]
-    known = [value for value in values if isinstance(value, int | float)]
-    return fmean(known) if known else None
-
-
-TRAINING_FACTS = {
-    "tokens": ("Tokens", ",.0f"),
-    "predicted_tokens": ("Predicted", ",.0f"),
-    "flops": ("FLOPs", ".2e"),
-    "parameters": ("Parameters", ",.0f"),
-    "tokens_per_row": ("Tokens per row", ".1f"),
-    "padding_share": ("Padding", ".1%"),
-    "cross_document_share": ("Rows that cross documents", ".1%"),
-    "false_pair_share": ("False pairs", ".1%"),
-}
+def comparison(row: Contrast) -> list[Cell]:
+    """The last cells of a contrast's row, under the columns `COMPARISON`."""
+    difference = difference_cell(row)
+    seeds = count_cell(row.estimate.seeds, difference.drill_down) if row.estimate else blank()
+    return [seeds, difference, verdict_cell(row)]
 
 
 def fact_cells(arm: Arm | None, names: Sequence[str]) -> list[Cell]:
-    return [_fact_cell(arm, name) if arm else blank() for name in names]
+    """The means over an arm's seeds of some `TRAINING_FACTS`."""
+    found = []
+    for name in names:
+        if arm is None or (value := mean_detail(arm, name)) is None:
+            found.append(blank())
+            continue
+        title, form = TRAINING_FACTS[name]
+        opens = drilldown.of_fact(arm, name, title, form)
+        found.append(Cell(format(value, form), data={"": value}, tone="number", drill_down=opens))
+    return found
 
 
-def _fact_cell(arm: Arm, name: str) -> Cell:
-    value, (title, form) = mean_detail(arm, name), TRAINING_FACTS[name]
-    if value is None:
-        return blank()
-    return Cell(
-        format(value, form), data={"": value}, tone="number", behind=behind.fact(arm, name, title, form)
-    )
+def opened(results: Results, arm: Arm, metric: Metric) -> DrillDown:
+    """What an arm's score opens: its comparison with the control, or for the control every arm."""
+    row = next((row for row in results.against_controls(metric) if row.arm is arm), None)
+    if row and row.estimate:
+        return drilldown.of_contrast(row)
+    return drilldown.of_scores(metric, results.sweep.arms if arm is results.sweep.control else [arm])
+
+
+def task_notes(
+    metrics: Sequence[Metric], arms: Sequence[Arm], uninformative: Mapping[str, Verdict]
+) -> list[str]:
+    """Says what each task was scored on, and which measures are uninformative."""
+    notes = []
+    for metric in metrics:
+        scored = (found for arm in arms for found in arm.scores(metric.name).values())
+        if metric.group == "tasks" and (first := next(scored, None)):
+            notes.append(f"{metric.title}: {first.split}, {counted(first.size, 'example')}.")
+        if metric.name in uninformative:
+            subject = "It" if metric.group == "tasks" else metric.title
+            notes.append(f"{subject} is uninformative: {uninformative[metric.name].reason}.")
+    return notes

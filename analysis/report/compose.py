@@ -1,4 +1,4 @@
-"""From a folder of records to the report's views.
+"""From a folder of records to the report's views: first everything is judged, and then it is drawn.
 
 Views are plain data. The page, the live page, Markdown and LaTeX are forms of them.
 """
@@ -7,23 +7,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from analysis.caveats import Caveat, Concern, size_of
 from analysis.choices import MOST_HEADLINES, Choices, names_nothing, unused_titles, with_titles
 from analysis.errors import StudyError
-from analysis.papers import tables as paper_tables
-from analysis.papers.claims import weigh_claims
-from analysis.papers.lineup import Pool
-from analysis.papers.probes import probe_matrix
+from analysis.papers.evidence import Ablation, Papers, judge_papers
 from analysis.papers.published import PAPERS
-from analysis.papers.views import paper_views
-from analysis.report import findings, ladders
-from analysis.report.cautions import TWO_KINDS, confound_warnings, other_differences, size_of, sweep_cautions
-from analysis.report.document import Figure, Report, Section, Table
+from analysis.report import answers, claims, ladders, probes
+from analysis.report.document import Block, Figure, Finding, Report, Section, Table
+from analysis.report.document import as_chosen as as_chosen  # noqa: F401  # FORWARD
 from analysis.report.notes import note_sections
-from analysis.report.numbers import counted, listed
+from analysis.report.papers import formats_view, objectives_view, parameters_view
 from analysis.report.sweep_view import sweep_view
-from analysis.results import Results, analyse_study
-from analysis.stats.seeds import TWO_KINDS_MISLEAD
-from analysis.sweeps import Study
+from analysis.results import Results, judge_study
+from analysis.sweeps import Released, Study
+from analysis.words import counted
 
 QUESTION = "What does a pretraining objective really teach?"
 METHOD = [
@@ -31,8 +28,8 @@ METHOD = [
     "examples of one document as one cluster. Verdicts are corrected by Holm's method within a family, so an "
     "interval may exclude zero while its verdict stays unresolved.",
     "A family is one table of a sweep, and a primary measure that was named before the runs is a family of "
-    "its own. A comparison has one verdict wherever it is shown: that of the first sweep that holds it. "
-    "Those that no sweep holds form one family.",
+    "its own. A comparison has one verdict wherever it is shown: that of the sweep that registered it "
+    "first, as a primary measure before a secondary. Those that no sweep holds form one family.",
     "A comparison is equivalent if it lies within the margin, otherwise better or worse if it differs from "
     "zero, and otherwise unresolved. Unresolved does not mean equal. A task on which no arm beats its floor "
     "is uninformative. One seed or a failed run gives no verdict; a diverged fine-tuning keeps its score.",
@@ -50,49 +47,71 @@ def compose(
     allow_confounded: bool = False,
     outdated: Mapping[str, str] | None = None,
 ) -> tuple[Report, list[Results]]:
-    """`outdated` says, by sweep, how the workspace has changed since its runs. `read_text` reads notes."""
+    """Judges a study and draws its report.
+
+    `read_text` reads the notes. `outdated` says, by sweep, how the workspace has changed since its runs.
+    """
     study = replace(study, sweeps=[with_titles(sweep, choices) for sweep in study.sweeps])
-    results = analyse_study(study, allow_confounded)
+    results = judge_study(study, allow_confounded)
     if study.refused and not (results or study.released):
         raise StudyError("\n".join(study.refused.values()))
-    pool, notes = Pool(results, allow_confounded), note_sections(study.store.root, read_text)
-    by_name = {found.sweep.name: found for found in results}
-    sweeps = [(found, by_name.get(found.sweep.variant_of or "")) for found in results]
-    for ask in (probe_matrix, weigh_claims, paper_tables.format_tables, paper_tables.objective_tables):
-        ask(pool)  # the ledger must hear every contrast that is in no sweep before it judges any
-    pool.ledger.close()
-    matrix, evidence = probe_matrix(pool), weigh_claims(pool)
-    views = {found.sweep.name: sweep_view(found, shared, study.store) for found, shared in sweeps}
-    papers, unshown = paper_views(pool, matrix, evidence, study.released)
-    found = [*findings.cue_finding(matrix), findings.claims_finding(evidence)]
-    found += [f for pair in sweeps for f in (findings.sweep_finding(*pair), *ladders.findings(pair[0]))]
-    found += [findings.note_finding(section) for section in notes if section.paragraphs]
+    papers = judge_papers(results, allow_confounded)
+    report = _draw(study, results, papers, note_sections(study.store.root, read_text), choices)
+    unused = [*unused_titles(choices, study.sweeps), *_unused_columns(choices, report)]
+    return replace(report, caveats=list(_caveats(study, results, outdated or {}, unused))), results
+
+
+def _draw(
+    study: Study, results: Sequence[Results], papers: Papers, notes: Sequence[Section], choices: Choices
+) -> Report:
+    by_name, views = {found.sweep.name: found for found in results}, {}
+    findings = [*probes.cue_findings(papers.matrix), claims.claims_finding(papers.evidence)]
+    for name, found in by_name.items():
+        shared = by_name.get(found.sweep.variant_of or "")
+        views[name] = sweep_view(found, shared)
+        findings += [answers.sweep_finding(found, shared), *ladders.findings(found)]
+    findings += [Finding(f"From the authors: {n.title}", n.paragraphs[:1]) for n in notes if n.paragraphs]
+    paper_views, unshown = _paper_views(papers, study.released)
     leading = [views[name] for name in choices.lead if name in views] or _leading(results, views)
-    drawn = (block for view in leading for block in view.blocks if isinstance(block, Figure))
-    report = Report(
-        choices.question or QUESTION,
-        _scope(results),
-        found,
-        [],
-        [*views.values(), *papers, *notes, Section("method", "Method", METHOD, group="Reference")],
-        study.refused,
+    figures = (block for view in leading for block in view.blocks if isinstance(block, Figure))
+    return Report(
+        title=choices.question or QUESTION,
+        scope=_scope(results),
+        findings=findings,
+        sections=[
+            *views.values(),
+            *paper_views,
+            *notes,
+            Section("method", "Method", METHOD, group="Reference"),
+        ],
+        refused=study.refused,
         leading=leading,
-        figure=next((figure for figure in drawn if figure.name.endswith("_primary")), None),
+        figure=next((figure for figure in figures if figure.name.endswith("_primary")), None),
         unshown=unshown,
     )
-    warnings = [f"Refused, and left out: {' '.join(why.split())}" for why in study.refused.values()]
-    warnings += [
-        f"The records of {name} are not of the present data or settings: {why}."
-        for name, why in (outdated or {}).items()
-    ]
-    unused = [*unused_titles(choices, study.sweeps), *_unused_columns(choices, report)]
-    cautions = [*warnings, *unused, *_cautions(results)]
-    notices = [*unused, *_cautions(results, brief=True)]
-    return replace(report, cautions=cautions, warnings=warnings, notices=notices), results
+
+
+def _paper_views(papers: Papers, released: Sequence[Released]) -> tuple[list[Section], list[Block]]:
+    """The views that some arms match, and the blocks of the others, whose files are written all the same."""
+
+    def varies(ablation: Ablation, setting: str) -> bool:
+        return len({arm.settings.get(setting) for arm in ablation.matched.found}) > 1
+
+    probed = [arm for arm in papers.matrix.matched.found if arm.records("probe")]
+    is_matched = {
+        claims.claims_view(papers.evidence): any(item.contrast for item in papers.evidence),
+        probes.cues_view(papers.matrix): len(probed) > 1,
+        probes.released_view(released): bool(released),
+        formats_view(papers.formats): varies(papers.formats, "input.format"),
+        objectives_view(papers.objectives): varies(papers.objectives, "objective.token"),
+        parameters_view(papers.parameters): any(len(each.found) > 1 for each in papers.parameters.values()),
+    }
+    shown = [replace(view, group="The papers") for view, matched in is_matched.items() if matched]
+    return shown, [block for view, matched in is_matched.items() if not matched for block in view.blocks]
 
 
 def _leading(results: Sequence[Results], views: Mapping[str, Section]) -> list[Section]:
-    """Each factor once before any comes twice. Then what is settled, and real text before generated."""
+    """Picks the first screen: each factor once, the settled first, and real text before generated."""
 
     def rank(found: Results) -> tuple[bool, bool]:
         answer = views[found.sweep.name].answer
@@ -105,37 +124,29 @@ def _leading(results: Sequence[Results], views: Mapping[str, Section]) -> list[S
 
 
 def _scope(results: Sequence[Results]) -> str:
-    sweeps = [found.sweep for found in results]
-    if not sweeps:
+    if not results:
         return "No sweep has been run."
-    runs = {run.folder for s in sweeps for arm in s.arms for run in arm.runs if "pretrain" in run.records}
-    size = f" ({' '.join(size_of(*sweeps))})" * bool(size_of(*sweeps))
-    return (
-        f"{counted(len(runs), 'pretraining run')}{size} in {counted(len(sweeps), 'sweep')}. "
-        "Brackets hold 95% intervals."
+    arms = [arm for found in results for arm in found.sweep.arms]
+    runs = counted(
+        len({run.folder for arm in arms for run in arm.runs if "pretrain" in run.records}), "pretraining run"
     )
+    if size := size_of(arms):
+        runs += f" ({size})"
+    return f"{runs} in {counted(len(results), 'sweep')}. Brackets hold 95% intervals."
 
 
-def _cautions(results: Sequence[Results], *, brief: bool = False) -> list[str]:
-    """Sweeps share runs and seeds, so each caution is given once, with the sweeps that it touches."""
-    where: dict[str, list[str]] = {}
+def _caveats(
+    study: Study, results: Sequence[Results], outdated: Mapping[str, str], unused: Sequence[str]
+) -> Iterator[Caveat]:
+    for why in study.refused.values():
+        yield Caveat(Concern.LEFT_OUT, f"Refused, and left out: {' '.join(why.split())}")
+    for name, why in outdated.items():
+        yield Caveat(
+            Concern.OUTDATED, f"The records of {name} are not of the present data or settings: {why}."
+        )
+    yield from (Caveat(Concern.UNUSED_CHOICE, text) for text in unused)
     for found in results:
-        also = other_differences(found.sweep.arms) * brief  # the findings in full have these themselves
-        for caution in [*confound_warnings(found.confounds), *also, *sweep_cautions(found.sweep)]:
-            short = brief and caution.startswith(TWO_KINDS)
-            where.setdefault(f"{TWO_KINDS}. {TWO_KINDS_MISLEAD}" if short else caution, []).append(
-                found.sweep.name
-            )
-    return [f"{caution} (In {listed(names)}.)" for caution, names in where.items()]
-
-
-def as_chosen(table: Table, choices: Choices) -> Table:
-    """With the columns that the authors chose, after the first, which names the rows."""
-    places = {title.casefold(): at for at, title in enumerate(table.columns)}
-    chosen = [
-        places[name.casefold()] for name in choices.columns.get(table.name, ()) if name.casefold() in places
-    ]
-    return table.only(list(dict.fromkeys([0, *chosen]))) if chosen else table
+        yield from (replace(caveat, sweep=found.sweep.name) for caveat in found.caveats)
 
 
 def _unused_columns(choices: Choices, report: Report) -> Iterator[str]:

@@ -1,61 +1,60 @@
-"""A sweep's tables for looking things up: every seed, task metric, cost and setting."""
+"""A sweep's tables for looking things up: every seed, task metric, cost, setting and run."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from statistics import fmean
 
-from analysis.contrasts import absence, mean_of
-from analysis.measures import Spec, task_specs
-from analysis.report import behind, cells
-from analysis.report.common_text import floor_cell
-from analysis.report.document import Cell, Table
-from analysis.report.numbers import counted
-from analysis.report.table_parts import INTERVALS, opened
+import numpy as np
+
+from analysis import measures
+from analysis.arms import Arm, Run, distinct_untrained
+from analysis.comparability import differences, show
+from analysis.contrasts import mean_of
+from analysis.floors import trivial_name
+from analysis.measures import HEADS, TOKEN_LOSS, Metric, task_metrics
+from analysis.report import cells, drilldown
+from analysis.report.document import Cell, DrillDown, Table
 from analysis.results import Results
-from analysis.sweeps import Arm, Sweep, distinct_untrained
+from analysis.stats.seeds import spread_and_noise
+from analysis.sweeps import Sweep
+from analysis.words import counted
 
 
 def seeds_table(results: Results) -> Table:
     rows = [row for arm in results.sweep.arms for row in _seed_rows(arm, results)]
-    return Table(
-        "seeds",
-        "Every seed",
-        ["Arm", "Seed", *(spec.title for spec in results.specs)],
-        rows,
-        folded=True,
-        grouped=1,
-    )
+    return Table("seeds", "Every seed", ["Arm", "Seed", *(m.title for m in results.metrics)], rows, grouped=1)
 
 
 def _seed_rows(arm: Arm, results: Results) -> Iterator[list[Cell]]:
-    opens = {spec: opened(results, arm, spec) for spec in results.specs}
+    metrics, label = results.metrics, cells.arm_label(arm)
+    opens = {metric: cells.opened(results, arm, metric) for metric in metrics}
+
+    def score(run: Run, metric: Metric) -> Cell:
+        if metric.name not in run.measures:
+            return cells.absent_cell(replace(arm, runs=[run]), metric)
+        detail = "diverged" if run.status(metric.step) == "diverged" else ""
+        return cells.value_cell(run.measures[metric.name].value, metric.unit, opens[metric], detail)
+
     for run in arm.runs:
-        seed = Cell(str(run.seed), "added late" * (run.seed in results.sweep.late_seeds), {"": run.seed})
-        scores = [
-            cells.value_cell(
-                run.measures[s.name].value, s.unit, opens[s], "diverged" * (run.status(s.step) == "diverged")
-            )
-            if s.name in run.measures
-            else cells.blank(absence(replace(arm, runs=[run]), s).partition(":")[0])
-            for s in results.specs
-        ]
-        yield [cells.arm_label(arm), seed, *scores]
-    means = [
-        cells.value_cell(mean_of(arm.scores(spec.name)), spec.unit, opens[spec]) for spec in results.specs
+        yield [label, _seed_cell(run, results.sweep), *(score(run, metric) for metric in metrics)]
+    yield [
+        label,
+        Cell("mean"),
+        *(cells.value_cell(mean_of(arm.scores(m.name)), m.unit, opens[m]) for m in metrics),
     ]
-    yield [cells.arm_label(arm), Cell("mean"), *means]
+
+
+def _seed_cell(run: Run, sweep: Sweep) -> Cell:
+    return Cell(str(run.seed), "added late" if run.seed in sweep.late_seeds else "", {"": run.seed})
 
 
 def tasks_table(sweep: Sweep) -> Table:
     rows = [
-        [
-            cells.label(spec.title),
-            cells.arm_label(arm, name=name),
-            cells.score_cell(arm, spec),
-            *_task_facts(spec, arm),
-        ]
-        for spec in task_specs(sweep.arms, every_metric=True)
+        [cells.label(metric.title), cells.arm_label(arm, name=name), *_task_cells(metric, arm)]
+        for metric in task_metrics(sweep.arms, every_metric=True)
         for name, arm in [(arm.name, arm) for arm in sweep.arms] + distinct_untrained(sweep.arms)
-        if arm.scores(spec.name)
+        if arm.scores(metric.name)
     ]
     columns = [
         "Metric",
@@ -67,47 +66,153 @@ def tasks_table(sweep: Sweep) -> Table:
         "Diverged runs",
         "Diverged repeats",
     ]
-    return Table("tasks", "Every task metric", columns, rows, context=[INTERVALS], folded=True, grouped=1)
+    return Table("tasks", "Every task metric", columns, rows, context=[cells.INTERVALS], grouped=1)
 
 
-def _task_facts(spec: Spec, arm: Arm) -> list[Cell]:
-    first, details = next(iter(arm.scores(spec.name).values())), arm.records(spec.step)[0].details
-    size, opens = details.get("train_size"), behind.scores(spec, [arm])
+def _task_cells(metric: Metric, arm: Arm) -> list[Cell]:
+    first, records = next(iter(arm.scores(metric.name).values())), arm.records(metric.step)
+    size, opens = records[0].details.get("train_size"), drilldown.of_scores(metric, [arm])
     return [
-        floor_cell(arm, spec, spec.floor, first.trivial),
-        cells.label(first.split, counted(first.scores.size, "example")),
-        cells.label(str(details.get("train_split") or ""), counted(size, "example") if size else ""),
-        cells.count_cell(arm.count(spec.step, "diverged"), opens),
-        cells.count_cell(
-            sum(record.details.get("diverged_repeats") or 0 for record in arm.records(spec.step)), opens
-        ),
+        cells.score_cell(arm, metric),
+        cells.floor_cell(arm, metric, trivial_name(metric), first.trivial),
+        cells.label(first.split, counted(first.size, "example")),
+        cells.label(records[0].details.get("train_split") or "", counted(size, "example") if size else ""),
+        cells.count_cell(arm.count(metric.step, "diverged"), opens),
+        cells.count_cell(sum(record.details.get("diverged_repeats") or 0 for record in records), opens),
     ]
 
 
 def training_table(sweep: Sweep) -> Table:
     facts = cells.TRAINING_FACTS
     rows = [[cells.arm_label(arm), *cells.fact_cells(arm, list(facts))] for arm in sweep.arms]
-    columns = ["Arm", *(title for title, _ in facts.values())]
     note = "Means over seeds. Tokens leave out padding; parameters are the encoder's."
-    return Table("training", "What each arm consumed", columns, rows, [note], folded=True)
+    return Table("training", "What each arm consumed", ["Arm", *(t for t, _ in facts.values())], rows, [note])
 
 
 def settings_table(sweep: Sweep) -> Table:
-    """Those in which the arms differ come first."""
-
-    def said(values: list[str]) -> str:
-        each = (f"{arm.title}: {value}" for arm, value in zip(sweep.arms, values, strict=True))
-        return "; ".join(each) if len(set(values)) > 1 else values[0]
-
-    found = sorted(behind.every_setting(sweep.arms).items(), key=lambda item: len(set(item[1])) == 1)
-    rows = [
-        [
-            cells.label(step, "differs by arm" * (len(set(values)) > 1)),
-            Cell(key, tone="code"),
-            cells.label(said(values)),
-        ]
-        for (step, key), values in found
-    ]
+    """Every recorded setting, those in which the arms differ first."""
+    differing, alike = [], []
+    for (step, key), values in drilldown.every_setting(sweep.arms).items():
+        if len(set(values)) == 1:
+            alike.append([cells.label(step), Cell(key, tone="code"), cells.label(values[0])])
+        else:
+            said = "; ".join(f"{arm.title}: {value}" for arm, value in zip(sweep.arms, values, strict=True))
+            differing.append([cells.label(step, "differs by arm"), Cell(key, tone="code"), cells.label(said)])
     return Table(
-        "settings", "Every setting, as recorded", ["Step", "Setting", "Value"], rows, folded=True, grouped=1
+        "settings", "Every setting, as recorded", ["Step", "Setting", "Value"], differing + alike, grouped=1
     )
+
+
+def tuned_settings_table(sweep: Sweep) -> Table:
+    rows = [
+        [cells.arm_label(arm), cells.label(key), cells.label(show(value))]
+        + [
+            cells.label("at the edge" if key in arm.tuning.at_edge else ""),
+            cells.label(str(arm.tuning.trials)),
+        ]
+        for arm in sweep.arms
+        if arm.tuning
+        for key, value in sorted(arm.tuning.settings.items())
+    ]
+    columns = ["Arm", "Setting", "Best value", "Range", "Trials"]
+    return Table("tuned-settings", "What the search chose", columns, rows, grouped=1)
+
+
+def runs_table(sweep: Sweep) -> Table:
+    rows = []
+    for title, arm in [(arm.name, arm) for arm in sweep.arms] + distinct_untrained(sweep.arms):
+        name = cells.arm_label(arm, _changed_settings(arm, sweep.control), title)
+        name = replace(name, link="", anchor=cells.runs_link(arm).removeprefix("#"))
+        for run in arm.runs:
+            rows.append(
+                [name, _seed_cell(run, sweep), Cell(run.folder, tone="code"), _status(run), _wandb(run)]
+            )
+            name = replace(name, anchor="")
+    note = "Under an arm's name stands how its recorded settings differ from the control's."
+    columns = ["Arm", "Seed", "Records", "Status", "W&B"]
+    return Table("runs", f"Runs of {sweep.name}", columns, rows, [note], grouped=1)
+
+
+def _changed_settings(arm: Arm, control: Arm) -> str:
+    if arm is control:
+        return "the control"
+    changes = {}
+    for step in dict.fromkeys(step for run in arm.runs for step in run.records):
+        if theirs := control.records(step):
+            before, after = theirs[0].settings, arm.records(step)[0].settings
+            for key in differences(before, after):
+                changes[key] = f"{key}: {show(before[key])} → {show(after[key])}"
+    return "; ".join(changes.values())
+
+
+def _status(run: Run) -> Cell:
+    if "pretrain" not in run.records:
+        record = run.steps["pretrain"]
+        error = record.details.get("error", "") if record else ""
+        return replace(cells.label(run.status("pretrain"), error[:300]), tone="worse")
+    odd = [f"{step} {run.status(step)}" for step in run.steps if run.status(step) != "complete"]
+    return cells.label(", ".join(odd) or "complete", "made by older code" if run.stale else "")
+
+
+def _wandb(run: Run) -> Cell:
+    identifier, url = run.store.wandb(run.folder)
+    if not url:
+        return cells.label(identifier, "offline" if identifier else "")
+    return Cell(identifier or "open", data={"": identifier, "url": url}, link=url)
+
+
+def spread_table(sweep: Sweep) -> Table:
+    """Which measures are worth their cost: each one's spread between arms over its noise between seeds."""
+    rows = [row for metric in _every_metric(sweep.arms) if (row := _spread_row(metric, sweep.arms))]
+    columns = ["Measure", "Unit", "Arms", "Seeds", "Spread", "Noise", "Spread over noise", "Seconds a run"]
+    notes = [
+        "Spread is the standard deviation of the arms' means, and noise that of one arm's seeds. Arms that "
+        "do not differ give a ratio of about 1 over the root of the number of seeds. It is rough with few "
+        "seeds, leaves out the noise of the examples, and is no verdict.",
+        "Seconds are those of the whole probe or fine-tuning, which gives all its measures at once.",
+    ]
+    return Table("spread", "Spread between arms over noise between seeds", columns, rows, notes)
+
+
+def _every_metric(arms: list[Arm]) -> list[Metric]:
+    """The reported measures and those that other tables leave out, a continuous one after its accuracy."""
+    reported, kinds = measures.reported_metrics(arms, TOKEN_LOSS.name), measures.probed_kinds(arms)
+    pairs = [measures.pair_metric(head, kind, title) for head in HEADS for kind, title in kinds.items()]
+    metrics = [metric for metric in reported if metric.group == "loss"]
+    metrics += [each for metric in pairs for each in (metric, *measures.continuous_metrics(arms, [metric]))]
+    metrics += [metric for metric in reported if metric.group == "probes" and metric.step != "probe"]
+    return measures.titled([*metrics, *task_metrics(arms, every_metric=True)], arms)
+
+
+def _spread_row(metric: Metric, every_arm: list[Arm]) -> list[Cell]:
+    """Compares the most arms that were scored alike. A gap to any other would be no effect of the factor."""
+    alike: dict[object, list[Arm]] = defaultdict(list)
+    for arm in every_arm:
+        if scores := arm.scores(metric.name):
+            alike[frozenset((each.examples, each.basis) for each in scores.values())].append(arm)
+    arms = max(alike.values(), key=len, default=[])
+    by_arm = [arm.scores(metric.name) for arm in arms]
+    if len(arms) < 2 or len(seeds := sorted(set.intersection(*map(set, by_arm)))) < 2:
+        return []
+    spread, noise = spread_and_noise(np.array([[each[seed].value for seed in seeds] for each in by_arm]))
+    opens = drilldown.of_scores(metric, arms)
+    return [
+        cells.label(metric.title),
+        cells.label(metric.unit),
+        *(cells.count_cell(len(each), opens) for each in (arms, seeds)),
+        *(_two_digits(value, opens) for value in (spread, noise)),
+        _two_digits(spread / noise, opens) if noise else cells.blank("the seeds agree"),
+        _cost(metric, arms, opens),
+    ]
+
+
+def _cost(metric: Metric, arms: list[Arm], opens: DrillDown) -> Cell:
+    if metric.step == "pretrain":
+        return cells.blank("part of pretraining")
+    seconds = [each.provenance.seconds for arm in arms for each in arm.records(metric.step)]
+    return _two_digits(fmean(filter(None, seconds)), opens) if any(seconds) else cells.blank()
+
+
+def _two_digits(value: float, opens: DrillDown) -> Cell:
+    text = np.format_float_positional(round(value, 9), 2, fractional=False, trim="-")
+    return Cell(text, data={"": value}, tone="number", drill_down=opens)

@@ -2,24 +2,26 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from analysis.sweeps import Arm
+from analysis.arms import Arm
+from analysis.caveats import Caveat, Concern, texts
+from analysis.choices import Choices
+from analysis.words import CUT, listed
 
 LETTERS_IN_A_LINE = 28
-NOT_RUN = "not run"
-CUT = "†"
 CUT_NOTE = (
     f"{CUT} The interval runs past the end of its scale, and is cut there: its few seeds disagree widely."
 )
+_BEFORE_ANY_FINDING = (Concern.LEFT_OUT, Concern.OUTDATED)
 Chart = dict[str, Any]  # a Vega-Lite specification
 
 
 @dataclass(frozen=True, eq=False)
-class Behind:
+class DrillDown:
     """What a number opens: a row for each seed, and the arms whose settings and records go with it."""
 
     title: str
@@ -32,7 +34,7 @@ class Behind:
 
     @cached_property
     def name(self) -> str:
-        """It holds no score, so a link to it outlives another seed."""
+        """Its anchor in the page. No score enters it, so a link outlives another seed."""
         named = repr([self.title, self.measure, self.columns, [arm.key for arm in self.arms] or self.said])
         return f"number_{hashlib.sha256(named.encode()).hexdigest()[:10]}"
 
@@ -45,12 +47,14 @@ class Cell:
     link: str = ""  # "#anchor", or a W&B address
     anchor: str = ""
     tone: str = ""  # a class of the page's style sheet
-    behind: Behind | None = None
+    drill_down: DrillDown | None = None
+    is_cut: bool = False  # its interval is, at the end of the scale
+    is_unrun: bool = False  # it says only that the run is lacking
     share: float | None = None  # of a run, drawn as a bar
 
     @property
     def is_prose(self) -> bool:
-        """Long enough that it should wrap."""
+        """Whether it is long enough to wrap."""
         return (
             self.tone not in ("number", "code") and max(len(self.text), len(self.detail)) > LETTERS_IN_A_LINE
         )
@@ -61,29 +65,35 @@ class Cell:
         return self.detail if not self.detail or self.detail.startswith("[") else f"({self.detail})"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Table:
     name: str
     title: str
     columns: list[str]
     rows: list[list[Cell]]
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    context: list[str] = field(default_factory=list)  # notes that only a table on its own needs
+    notes: list[str] = field(default_factory=list)  # on how to read it
+    context: list[str] = field(default_factory=list)  # more of those, which only a table on its own needs
+    caveats: list[Caveat] = field(default_factory=list)  # those of its numbers
     folded: bool = False  # closed when the page opens
     grouped: int = 0  # in this many first columns, a value that repeats is printed once
 
     def __post_init__(self) -> None:
-        cut = any(f"]{CUT}" in cell.text + cell.detail for row in self.rows for cell in row)
-        if cut and CUT_NOTE not in self.notes:
-            vars(self)["notes"] = [*self.notes, CUT_NOTE]
+        if CUT_NOTE not in self.notes and any(cell.is_cut for row in self.rows for cell in row):
+            self.notes = [*self.notes, CUT_NOTE]
+
+    @property
+    def warnings(self) -> list[str]:
+        """The caveats that stand above it in every form."""
+        return texts(self.caveats, Concern.CONFOUNDED)
 
     @property
     def footnotes(self) -> list[str]:
         """All that must stand under the table when it is on its own."""
-        return [*self.notes, *self.context]
+        lesser = [caveat.text for caveat in self.caveats if caveat.concern is not Concern.CONFOUNDED]
+        return [*self.notes, *self.context, *lesser]
 
     def shown_rows(self) -> list[list[Cell]]:
+        """Its rows, with a blank for each value that repeats in the grouped columns."""
         shown = [list(row) for row in self.rows]
         for above, row, target in zip(self.rows, self.rows[1:], shown[1:], strict=False):
             for column in range(self.grouped):
@@ -106,10 +116,10 @@ class Table:
         )
 
     def as_far_as_run(self) -> "Table":
-        """Without the rows and columns that have nothing of ours to show but that they were not run."""
+        """The table without the rows and columns that have nothing of ours to show, since it was not run."""
 
         def is_unrun(cells: Sequence[Cell]) -> bool:
-            return any(c.text == NOT_RUN for c in cells) and not any(c.tone == "number" for c in cells)
+            return any(c.is_unrun for c in cells) and not any(c.tone == "number" for c in cells)
 
         left = replace(self, rows=[row for row in self.rows if not is_unrun(row)])
         columns = range(len(self.columns))
@@ -123,8 +133,12 @@ class Figure:
     title: str
     caption: str
     chart: Chart
-    warnings: list[str] = field(default_factory=list)
+    caveats: list[Caveat] = field(default_factory=list)
     folded: bool = False
+
+    @property
+    def warnings(self) -> list[str]:
+        return texts(self.caveats, Concern.CONFOUNDED)
 
 
 @dataclass(frozen=True)
@@ -142,12 +156,16 @@ Block = Table | Figure | Prose
 class Answer:
     """What one sweep finds, in one sentence, with what a reader must set it against."""
 
-    section: str
     question: str
     sentence: str
     floor: str
-    limit: str
+    caveats: list[Caveat]  # the gravest first
+    extent: str  # the seeds, size and text of the runs
     is_settled: bool
+
+    @property
+    def limit(self) -> str:
+        return "; ".join([*(caveat.text for caveat in self.caveats[:1]), self.extent]) + "."
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,38 +179,48 @@ class Section:
     group: str = ""  # its heading in the navigation
     label: str = ""  # its name there, if not its title
     answer: Answer | None = None
-    opens: Mapping[str, Behind] = field(default_factory=dict)  # by the words in which a sentence gives it
+    opens: Mapping[str, DrillDown] = field(default_factory=dict)  # by the words in which a sentence gives it
 
 
 @dataclass(frozen=True)
 class Finding:
     title: str
     sentences: list[str]
-    section: str
 
 
 @dataclass(frozen=True)
 class Report:
     title: str
-    scope: str
-    findings: list[Finding]
-    cautions: list[str]
-    sections: list[Section]
+    scope: str = ""
+    findings: list[Finding] = field(default_factory=list)
+    caveats: list[Caveat] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
     refused: dict[str, str] = field(default_factory=dict)  # by sweep, why it is left out
-    warnings: list[str] = field(default_factory=list)  # the cautions that stand before any finding
-    notices: list[str] = field(default_factory=list)  # the other cautions, in brief
     leading: list[Section] = field(default_factory=list)  # the sweeps on the first screen
     figure: Figure | None = None  # the main one, from one of the sections
     unshown: list[Block] = field(default_factory=list)  # the papers' tables whose arms have not run
 
-    @property
-    def read_with_care(self) -> list[str]:
-        return self.notices
-
     @classmethod
     def refusing(cls, title: str, why: str) -> "Report":
         """A report that says only why there is none."""
-        return cls(title, "", [], [], [], warnings=[why])
+        return cls(title, caveats=[Caveat(Concern.LEFT_OUT, why)])
+
+    @property
+    def warnings(self) -> list[str]:
+        """The caveats that stand before any finding."""
+        return texts(self.caveats, *_BEFORE_ANY_FINDING)
+
+    @property
+    def read_with_care(self) -> list[str]:
+        """The other caveats, in brief."""
+        return _once_each(
+            (c.brief or c.text, c.sweep) for c in self.caveats if c.concern not in _BEFORE_ANY_FINDING
+        )
+
+    @property
+    def cautions(self) -> list[str]:
+        """For `--json`: every caveat in full, but for those that its findings hold."""
+        return _once_each((c.text, c.sweep) for c in self.caveats if c.concern is not Concern.ALSO_DIFFERS)
 
     @property
     def blocks(self) -> list[Table | Figure]:
@@ -200,8 +228,27 @@ class Report:
         return [block for block in every if not isinstance(block, Prose)]
 
 
+def _once_each(said: Iterable[tuple[str, str]]) -> list[str]:
+    """Gives each text once, with the sweeps that it is said of, since sweeps share runs and seeds."""
+    where: dict[str, list[str]] = {}
+    for text, sweep in said:
+        where.setdefault(text, []).append(sweep)
+    return [f"{text} (In {listed(names)}.)" if any(names) else text for text, names in where.items()]
+
+
+def as_chosen(table: Table, choices: Choices) -> Table:
+    """The table with the columns that the authors chose, after the first, which names the rows."""
+    places = {title.casefold(): at for at, title in enumerate(table.columns)}
+    names = map(str.casefold, choices.columns.get(table.name, ()))
+    chosen = [places[name] for name in names if name in places]
+    return table.only(list(dict.fromkeys([0, *chosen]))) if chosen else table
+
+
 def slug(name: str) -> str:
-    """Safe as a file name, an anchor and a LaTeX label, and different for different names."""
+    """Makes a name safe as a file name, an anchor and a LaTeX label. Different names stay different."""
     plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60]
     digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:6]
     return plain if plain == name else f"{plain or 'x'}-{digest}"
+
+
+Behind = DrillDown  # FORWARD

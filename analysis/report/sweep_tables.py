@@ -1,128 +1,65 @@
-"""The tables that every sweep gets, whatever its factor, and among them those that compare its arms."""
+"""A sweep's tables of scores and verdicts. Each may come out empty, and is then left out of the report."""
 
 import itertools
 from collections.abc import Iterator, Sequence
+from enum import StrEnum
 
-from analysis.contrasts import Contrast, absence
-from analysis.doses import named_floor
-from analysis.measures import GROUPS, HEADS, Spec
-from analysis.report import cells
-from analysis.report.common_text import floor_cell, floor_rows
-from analysis.report.detail_tables import seeds_table, settings_table, tasks_table, training_table
+from analysis.arms import Arm, distinct_untrained
+from analysis.comparability import Reason, absence
+from analysis.contrasts import Contrast, mean_of
+from analysis.floors import FloorKind, best_floor, none_beats_its_floor, reference_scores
+from analysis.measures import GROUPS, HEADS, Metric
+from analysis.report import cells, drilldown
+from analysis.report.cells import COMPARISON, CORRECTED, INTERVALS, comparison, opened, task_notes
 from analysis.report.document import Cell, Table
-from analysis.report.interventions import interventions_table
-from analysis.report.numbers import listed
-from analysis.report.spread import spread_table
-from analysis.report.table_parts import (
-    CORRECTED,
-    INTERVALS,
-    OUTCOME,
-    bound_note,
-    is_long,
-    of_sweep,
-    opened,
-    outcome,
-    task_notes,
-)
-from analysis.report.tuned import shared_and_tuned_table, tuned_settings_table
 from analysis.results import Results
-from analysis.sweeps import Arm, distinct_untrained
+from analysis.stats.verdicts import SETTLED
+from analysis.words import listed
 
 
-def sweep_tables(results: Results, shared: Results | None) -> list[Table]:
-    """`shared` is the same sweep under shared settings, if this one is tuned."""
-    sweep = results.sweep
-    tables = [
-        _primary(results),
-        _scores(results),
-        *(_differences(results, group, rows) for group, rows in results.differences.items()),
-        *(_effects(group, rows) for group, rows in results.effects.items()),
-        *([shared_and_tuned_table(shared, results)] if shared else []),
-        tuned_settings_table(sweep),
-        *(_floors(group, rows) for group, rows in results.floors.items()),
-        interventions_table(results),
-        spread_table(sweep),
-        seeds_table(results),
-        tasks_table(sweep),
-        training_table(sweep),
-        settings_table(sweep),
-    ]
-    return [of_sweep(table, results) for table in tables if table.rows]
-
-
-def _primary(results: Results) -> Table:
-    sweep, spec = results.sweep, results.primary
-    if spec is None:
-        return Table("primary", "", [], [])
-    compared = {row.arm: row for row in results.against_controls(spec)}
-    rows = [
-        [
-            cells.arm_label(arm, "control" * (arm not in compared)),
-            cells.score_cell(arm, spec, opened(results, arm, spec)),
-            floor_cell(arm, spec, *named_floor(spec, arm) or ("", None)),
-            *(
-                outcome(compared[arm])[1:]
-                if arm.scores(spec.name) and arm in compared
-                else [cells.blank()] * 2
-            ),
-        ]
-        for arm in sweep.arms
-    ]
-    better = "higher" if spec.higher_is_better else "lower"
-    notes = [f"In {spec.unit}; {better} is better. {INTERVALS}", *bound_note(list(compared.values()))]
-    if results.none_beats_the_floor(spec) and spec.name not in results.uninformative:  # which says it too
+def primary_table(results: Results, metric: Metric) -> Table:
+    sweep, compared = results.sweep, {row.arm: row for row in results.against_controls(metric)}
+    rows = []
+    for arm in sweep.arms:
+        label = cells.arm_label(arm, "" if arm in compared else "control")
+        score = cells.score_cell(arm, metric, opened(results, arm, metric))
+        is_compared = arm in compared and arm.scores(metric.name)
+        verdict = comparison(compared[arm])[1:] if is_compared else [cells.blank(), cells.blank()]
+        rows.append([label, score, _best_floor_cell(arm, metric), *verdict])
+    notes = [f"In {metric.unit}; {metric.direction}. {INTERVALS}", *_bound_notes(list(compared.values()))]
+    if none_beats_its_floor(results.floors, metric) and metric.name not in results.uninformative:
         notes.append("No arm is shown to beat the floor, the best score without pretraining.")
-    notes += ["Each difference is from the control of the same rung."] * bool(results.ladder)
-    columns = ["Arm", spec.title, "Floor", "Difference", "Verdict"]
-    context = [CORRECTED, *task_notes([spec], sweep.arms, results.uninformative)]
-    return Table("primary", f"The primary measure: {spec.phrase}", columns, rows, notes, context=context)
+    if results.ladder:
+        notes.append("Each difference is from the control of the same rung.")
+    columns = ["Arm", metric.title, "Floor", "Difference", "Verdict"]
+    context = [CORRECTED, *task_notes([metric], sweep.arms, results.uninformative)]
+    return Table("primary", f"The primary measure: {metric.phrase}", columns, rows, notes, context)
 
 
-def _scores(results: Results) -> Table:
-    sweep, specs = results.sweep, results.specs
-    named = [(arm.name, arm) for arm in sweep.arms] + distinct_untrained(sweep.arms)
+def _best_floor_cell(arm: Arm, metric: Metric) -> Cell:
+    if (floor := best_floor(metric, arm)) is None:
+        return cells.blank()
+    if floor.kind is FloorKind.UNTRAINED and arm.untrained:
+        return cells.value_cell(floor.value, metric.unit, drilldown.of_scores(metric, [arm.untrained]))
+    return cells.floor_cell(arm, metric, floor.title, floor.value)
+
+
+def scores_table(results: Results) -> Table:
+    sweep, metrics = results.sweep, results.metrics
     rows = [
-        [cells.arm_label(arm, "control" * (arm is sweep.control), name), _seed_count(arm)]
-        + [cells.score_cell(arm, spec, opened(results, arm, spec)) for spec in specs]
-        for name, arm in named
+        [cells.arm_label(arm, "control" if arm is sweep.control else "", name), _seed_count(arm)]
+        + [cells.score_cell(arm, metric, opened(results, arm, metric)) for metric in metrics]
+        for name, arm in [(arm.name, arm) for arm in sweep.arms] + distinct_untrained(sweep.arms)
     ]
-    rows += floor_rows(sweep.arms, specs)
+    rows += _floor_rows(sweep.arms, metrics)
     notes = [
-        f"{'; '.join(_units(specs))}; the rest run from 0 to 100.",
+        f"{'; '.join(_units(metrics))}; the rest run from 0 to 100.",
         INTERVALS,
         *unlike_measures(results),
-        *task_notes(specs, sweep.arms, results.uninformative),
     ]
-    return Table(
-        "scores",
-        "Mean scores and their floors",
-        ["Arm", "Seeds", *(spec.title for spec in specs)],
-        rows,
-        notes,
-    )
-
-
-def _units(specs: Sequence[Spec]) -> Iterator[str]:
-    alike: dict[tuple[str, bool], list[str]] = {}
-    for spec in specs:
-        if spec.unit != "points" or not spec.higher_is_better:
-            alike.setdefault((spec.unit, spec.higher_is_better), []).append(spec.title)
-    for (unit, higher), titles in alike.items():
-        verb, better = "are" if titles[1:] else "is", "higher" if higher else "lower"
-        yield f"{listed(titles)} {verb} in {unit}, and {better} is better"
-
-
-def unlike_measures(results: Results) -> list[str]:
-    """Why a measure is absent for an arm, or does not compare with the others'."""
-    found = []
-    for spec, arm in itertools.product(results.specs, results.sweep.arms):
-        bases = {each.basis for other in results.sweep.arms for each in other.scores(spec.name).values()}
-        own = {measure.basis for measure in arm.scores(spec.name).values()} - {""}
-        if own and len(bases) > 1:
-            found.append(f"{spec.title} gets no verdict for {arm.title}: {min(own)}.")
-        elif why := absence(arm, spec).partition(": ")[2]:
-            found.append(f"{spec.title} does not apply to {arm.title}: {why}.")
-    return found
+    notes += task_notes(metrics, sweep.arms, results.uninformative)
+    columns = ["Arm", "Seeds", *(metric.title for metric in metrics)]
+    return Table("scores", "Mean scores and their floors", columns, rows, notes)
 
 
 def _seed_count(arm: Arm) -> Cell:
@@ -132,73 +69,149 @@ def _seed_count(arm: Arm) -> Cell:
     return Cell(str(done), detail, {"": done, **lost}, cells.runs_link(arm), tone="number")
 
 
-def _differences(results: Results, group: str, contrasts: Sequence[Contrast]) -> Table:
-    rows = [
-        [_measure_label(results, row.spec), cells.contrast_label(row), *outcome(row)] for row in contrasts
-    ]
-    homes = list(dict.fromkeys(row.home for row in contrasts if row.home not in ("", results.sweep.name)))
-    notes = (
-        [f"Comparisons that {listed(homes)} also holds keep the verdict that they have there."]
-        if homes
-        else []
-    )
-    notes += bound_note(contrasts)
-    title = f"Differences from {results.sweep.control.title}: {GROUPS[group]}"
-    context = [CORRECTED, *task_notes(list(dict.fromkeys(r.spec for r in contrasts)), results.sweep.arms)]
-    columns = ["Measure", "Arm", *OUTCOME]
+def _floor_rows(arms: Sequence[Arm], metrics: Sequence[Metric]) -> Iterator[list[Cell]]:
+    """One row for a floor that the arms share. Where it differs, each arm's is named as its own."""
+    for title, by_arm in reference_scores(arms, metrics).items():
+        columns = [[v for v in column if v is not None] for column in zip(*by_arm.values(), strict=True)]
+        if all(max(column) - min(column) < 1e-9 for column in columns if column):
+            lines = [(title, arms[0], tuple(column[0] if column else None for column in columns))]
+        else:
+            lines = [(f"{title}, for {arm.title}", arm, values) for arm, values in by_arm.items()]
+        for name, arm, values in lines:
+            if any(value is not None for value in values):
+                floors = (cells.floor_cell(arm, m, title, v) for m, v in zip(metrics, values, strict=True))
+                yield [cells.label(name), cells.blank(), *floors]
+
+
+def _units(metrics: Sequence[Metric]) -> Iterator[str]:
+    alike: dict[tuple[str, str], list[str]] = {}
+    for metric in metrics:
+        if metric.unit != "points" or not metric.higher_is_better:
+            alike.setdefault((metric.unit, metric.direction), []).append(metric.title)
+    for (unit, direction), titles in alike.items():
+        yield f"{listed(titles)} {'are' if titles[1:] else 'is'} in {unit}, and {direction}"
+
+
+def unlike_measures(results: Results) -> Iterator[str]:
+    """Says why a measure is absent for an arm, or does not compare with the others'."""
+    for metric, arm in itertools.product(results.metrics, results.sweep.arms):
+        bases = {each.basis for other in results.sweep.arms for each in other.scores(metric.name).values()}
+        own = {measure.basis for measure in arm.scores(metric.name).values()} - {""}
+        if own and len(bases) > 1:
+            yield f"{metric.title} gets no verdict for {arm.title}: {min(own)}."
+        elif (why := absence(arm, metric)).reason is Reason.DOES_NOT_APPLY:
+            yield f"{metric.title} does not apply to {arm.title}: {why.detail}."
+
+
+def differences_table(results: Results, group: str, contrasts: Sequence[Contrast]) -> Table:
+    sweep = results.sweep
+    rows = [[_measure_label(results, r.metric), cells.contrast_label(r), *comparison(r)] for r in contrasts]
+    notes = _bound_notes(contrasts)
+    if owners := dict.fromkeys(row.owner for row in contrasts if row.owner != sweep.name):
+        notes.insert(
+            0, f"Comparisons that {listed(owners)} also holds keep the verdict that they have there."
+        )
     return Table(
-        f"differences-{group}", title, columns, rows, notes, context=context, folded=is_long(rows), grouped=1
+        f"differences-{group}",
+        f"Differences from {sweep.control.title}: {GROUPS[group]}",
+        ["Measure", "Arm", *COMPARISON],
+        rows,
+        notes,
+        [CORRECTED, *task_notes(list(dict.fromkeys(row.metric for row in contrasts)), sweep.arms, {})],
+        grouped=1,
     )
 
 
-def _measure_label(results: Results, spec: Spec) -> Cell:
-    named = results.sweep.primary
-    if named is None or spec != results.primary:
-        return cells.label(spec.title, "secondary" * bool(named))
-    return cells.label(spec.title, "primary" + ", named after the runs" * named.named_late)
+def _measure_label(results: Results, metric: Metric) -> Cell:
+    if (named := results.sweep.primary) is None:
+        return cells.label(metric.title)
+    if metric != results.primary:
+        return cells.label(metric.title, "secondary")
+    return cells.label(metric.title, "primary, named after the runs" if named.named_late else "primary")
 
 
-def _effects(group: str, contrasts: Sequence[Contrast]) -> Table:
+def effects_table(group: str, contrasts: Sequence[Contrast]) -> Table:
     rows = [
-        [cells.label(row.spec.title), cells.titled_label(row.label, row.title, row.against), *outcome(row)]
+        [
+            cells.label(row.metric.title),
+            cells.titled_label(row.label, row.title, row.against),
+            *comparison(row),
+        ]
         for row in contrasts
     ]
     note = (
         "A main effect is averaged over the other factor. An interaction is how much one step's "
         "effect changes once the other is taken: better means that the two together do better than their sum."
     )
-    title = f"Main effects and interactions: {GROUPS[group]}"
-    columns = ["Measure", "Effect", *OUTCOME]
+    title, columns = f"Main effects and interactions: {GROUPS[group]}", ["Measure", "Effect", *COMPARISON]
     return Table(
-        f"effects-{group}",
-        title,
-        columns,
-        rows,
-        [note, *bound_note(contrasts)],
-        context=[CORRECTED],
-        grouped=1,
+        f"effects-{group}", title, columns, rows, [note, *_bound_notes(contrasts)], [CORRECTED], grouped=1
     )
 
 
-def _floors(group: str, contrasts: Sequence[Contrast]) -> Table:
+def floors_table(group: str, contrasts: Sequence[Contrast]) -> Table:
     rows = [
-        [
-            cells.label(row.spec.title),
-            cells.contrast_label(row),
-            cells.label(row.against),
-            *outcome(row),
-        ]
+        [cells.label(row.metric.title), cells.contrast_label(row), cells.label(row.against), *comparison(row)]
         for row in contrasts
     ]
     title = f"Over the {'best shortcut' if group in HEADS else 'floor'}: {GROUPS[group]}"
-    columns = ["Measure", "Arm", "Floor", *OUTCOME]
-    return Table(
-        f"floors-{group}",
-        title,
-        columns,
-        rows,
-        bound_note(contrasts),
-        context=[CORRECTED],
-        folded=True,
-        grouped=1,
+    columns = ["Measure", "Arm", "Floor", *COMPARISON]
+    return Table(f"floors-{group}", title, columns, rows, _bound_notes(contrasts), [CORRECTED], grouped=1)
+
+
+def interventions_table(contrasts: Sequence[Contrast]) -> Table:
+    rows = []
+    for row in contrasts:
+        names, opens = (row.label, row.metric.name), drilldown.of_contrast(row)
+        scores = [cells.value_cell(mean_of(row.arm.scores(name)), opens=opens) for name in names]
+        labels = [cells.label(row.metric.title), cells.label(row.against), cells.arm_label(row.arm)]
+        rows.append([*labels, *scores, *comparison(row)])
+    note = (
+        "shuffle-words keeps the topic and removes coherence; hide-shared hides the content words that the "
+        "segments share. A score that falls depended on what was removed."
     )
+    columns = ["Measure", "Intervention", "Arm", "Before", "After", *COMPARISON]
+    return Table("interventions", "Interventions", columns, rows, [note], [CORRECTED], grouped=2)
+
+
+def _bound_notes(contrasts: Sequence[Contrast]) -> list[str]:
+    said = "a sweep looked at it after each stage, so a sequential bound gives the intervals and verdicts."
+    return list(dict.fromkeys(f"{row.metric.title}: {said}" for row in contrasts if row.is_sequential))
+
+
+class UnderTuning(StrEnum):
+    """What becomes of a verdict when each arm is tuned."""
+
+    HOLDS = "holds"
+    CHANGES = "changes"
+    ONLY_SHARED = "only when shared"
+    ONLY_TUNED = "only when tuned"
+    OPEN = "open under both"
+
+
+def under_tuning(shared: Results, tuned: Results) -> Iterator[tuple[Contrast, Contrast, UnderTuning]]:
+    """Each difference under shared and under tuned settings, and what becomes of its verdict."""
+    before = {(row.metric.name, row.label): row for row in shared.differences}
+    for new in tuned.differences:
+        if not ((old := before.get((new.metric.name, new.label))) and old.estimate and new.estimate):
+            continue
+        if old.outcome not in SETTLED:
+            yield old, new, UnderTuning.ONLY_TUNED if new.outcome in SETTLED else UnderTuning.OPEN
+        elif new.outcome not in SETTLED:
+            yield old, new, UnderTuning.ONLY_SHARED
+        else:
+            yield old, new, UnderTuning.HOLDS if old.outcome is new.outcome else UnderTuning.CHANGES
+
+
+def shared_and_tuned_table(shared: Results, tuned: Results) -> Table:
+    rows = [
+        [cells.label(new.metric.title), cells.contrast_label(new)]
+        + [*comparison(old)[1:], *comparison(new)[1:], cells.label(fate.value)]
+        for old, new, fate in under_tuning(shared, tuned)
+    ]
+    columns = ["Measure", "Arm", "Shared settings", "Shared verdict", "Tuned settings", "Tuned verdict"]
+    title, note = (
+        "Under shared and tuned settings",
+        "Each verdict is that of its own sweep's table of differences.",
+    )
+    return Table("shared-and-tuned", title, [*columns, "The verdict"], rows, [note], grouped=1)

@@ -115,13 +115,13 @@ _ANY = re.compile(
 
 
 class TermsMet:
-    """Those that a reader has come to so far."""
+    """The terms that a reader has come to so far."""
 
     def __init__(self) -> None:
         self.met: list[Term] = []
 
     def pieces(self, text: str) -> Iterator[tuple[str, Term | None]]:
-        """The text, cut around each term that is new."""
+        """Cuts a text around each term that is new."""
         start = 0
         for match in _ANY.finditer(text):
             if (term := TERMS[(match.lastindex or 1) - 1]) not in self.met:

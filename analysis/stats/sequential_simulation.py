@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from analysis.stages import error_shares, is_settled, stage_sizes
 from analysis.stats.crossed import Estimate, estimate
-from analysis.stats.sequential import error_shares, is_settled, stage_sizes
 from analysis.stats.simulation import TAKE_OFF_CHANCES, Scenario
-from analysis.stats.verdicts import BETTER, EQUIVALENT, WORSE, Question, judge
+from analysis.stats.verdicts import BETTER, EQUIVALENT, WORSE, Outcome, Question, judge
 
 SEEDS = 10
 MARGIN = 2.0
@@ -29,17 +29,17 @@ class Rates:
     seeds: float  # run, on average
 
 
-def decide(looks: Sequence[Look], shares: Sequence[float]) -> tuple[list[str], int]:
+def decide(looks: Sequence[Look], shares: Sequence[float]) -> tuple[list[Outcome], int]:
     """The verdicts at the look where it stops, and the seeds run by then."""
     for look, share in zip(looks, shares, strict=True):
         questions = [Question(replace(found, error_share=share), MARGIN) for found in look]
-        if is_settled(words := [verdict.word for verdict in judge(questions)]):
+        if is_settled(outcomes := [verdict.outcome for verdict in judge(questions)]):
             break
-    return words, look[0].seeds
+    return outcomes, look[0].seeds
 
 
-def is_false(word: str, gap: float) -> bool:
-    return {BETTER: gap <= 0, WORSE: gap >= 0, EQUIVALENT: abs(gap) >= MARGIN}.get(word, False)
+def is_false(outcome: Outcome, gap: float) -> bool:
+    return {BETTER: gap <= 0, WORSE: gap >= 0, EQUIVALENT: abs(gap) >= MARGIN}.get(outcome, False)
 
 
 def simulate(scenario: Scenario, gaps: Sequence[float], trials: int) -> dict[str, Rates]:
@@ -52,7 +52,9 @@ def simulate(scenario: Scenario, gaps: Sequence[float], trials: int) -> dict[str
     found = {}
     for name, shares in ways.items():
         ends = (decide(looks[-len(shares) :], shares) for looks in studies)
-        rows = [(100 * any(map(is_false, words, gaps)), 100 * is_settled(words), n) for words, n in ends]
+        rows = [
+            (100 * any(map(is_false, outcomes, gaps)), 100 * is_settled(outcomes), n) for outcomes, n in ends
+        ]
         found[name] = Rates(*np.mean(rows, axis=0).tolist())
     return found
 
@@ -70,19 +72,19 @@ def _print_table(labels: str, cases: Sequence[tuple[str, Scenario, Sequence[floa
 def main(trials: int = 2000) -> None:
     cases = {"seeds": ONE_ARM + THREE_ARMS, "both": ONE_ARM + THREE_ARMS}
     cases |= {"examples": ONE_ARM[:2], "residual": ONE_ARM[:3] + THREE_ARMS[1:3]}
-    one_kind = [
+    unimodal = [
         (noise, Scenario(noise, "accuracy, clustered", SEEDS), gaps)
         for noise in cases
         for gaps in cases[noise]
     ]
-    two_kinds = [
+    bimodal = [
         (f"{arm:.0%} and {control:.0%}", Scenario("both", "accuracy", SEEDS, (arm, control)), gaps)
         for arm, control in TAKE_OFF_CHANCES
         for gaps in ((0,), (MARGIN,), (8,))
     ]
-    _print_table("Main noise", one_kind, trials)
+    _print_table("Main noise", unimodal, trials)
     print()
-    _print_table("Take off: arm and control", two_kinds, trials)
+    _print_table("Take off: arm and control", bimodal, trials)
 
 
 if __name__ == "__main__":

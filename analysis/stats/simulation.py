@@ -14,7 +14,7 @@ import numpy as np
 from scipy import optimize, special
 
 from analysis.stats.crossed import Array, estimate
-from analysis.stats.seeds import error_over_examples, falls_into_two_kinds
+from analysis.stats.seeds import error_over_examples, is_bimodal
 
 CONTROL_ABILITY = 0.7
 EXAMPLES = 1000
@@ -92,13 +92,12 @@ class Scenario:
             np.mean((low > 0) | (high < 0))
         )
 
-    def two_kinds_rate(self, trials: int) -> float:
-        """The percentage of studies in which the arm's seeds are said to fall into two kinds."""
+    def bimodal_rate(self, trials: int) -> float:
+        """The percentage of studies in which the arm's seeds are called bimodal."""
         random = np.random.default_rng(0)
         studies = (self.draw_arms(CONTROL_ABILITY, random) for _ in range(trials))
         said = [
-            falls_into_two_kinds(arm.mean(axis=1), error_over_examples(arm, clusters))
-            for arm, _, clusters in studies
+            is_bimodal(arm.mean(axis=1), error_over_examples(arm, clusters)) for arm, _, clusters in studies
         ]
         return 100 * float(np.mean(said))
 
@@ -116,30 +115,30 @@ def _print_table(labels: str, rows: list[tuple[str, Scenario]], trials: int) -> 
         print(f"| {label} | {scenario.seeds} | {null:.1f} | {coverage:.1f} | {power:.0f} |", flush=True)
 
 
-def _print_two_kinds_rates(trials: int) -> None:
+def _print_bimodal_rates(trials: int) -> None:
     print(f"| Main noise | Step | {' | '.join(f'{seeds} seeds' for seeds in SEED_COUNTS)} |")
     print("|---|--:|" + "--:|" * len(SEED_COUNTS))
     for noise, step in [*((noise, 0.0) for noise in NOISE), ("both", TAKE_OFF_STEP), ("both", 1.0)]:
         scenarios = (Scenario(noise, "accuracy", seeds, (0.5, 0.0), step) for seeds in SEED_COUNTS)
         points = Scenario(noise, "accuracy", 1, step=step).expected
-        rates = " | ".join(f"{scenario.two_kinds_rate(trials):.1f}" for scenario in scenarios)
+        rates = " | ".join(f"{scenario.bimodal_rate(trials):.1f}" for scenario in scenarios)
         print(f"| {noise} | {points(CONTROL_ABILITY, 1) - points(CONTROL_ABILITY, 0):.0f} | {rates} |")
 
 
 def main(trials: int = 2000) -> None:
-    one_kind = [
+    unimodal = [
         (f"{noise} | {scores}", Scenario(noise, scores, seeds))
         for noise, scores, seeds in itertools.product(NOISE, SCORES, SEED_COUNTS)
     ]
-    two_kinds = [
+    bimodal = [
         (f"{arm:.0%} | {control:.0%}", Scenario("both", "accuracy", seeds, (arm, control)))
         for (arm, control), seeds in itertools.product(TAKE_OFF_CHANCES, SEED_COUNTS)
     ]
-    _print_table("Main noise | Scores", one_kind, trials)
+    _print_table("Main noise | Scores", unimodal, trials)
     print()
-    _print_table("Arm takes off | Control takes off", two_kinds, trials)
+    _print_table("Arm takes off | Control takes off", bimodal, trials)
     print()
-    _print_two_kinds_rates(trials)
+    _print_bimodal_rates(trials)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,66 @@
-"""From the estimates of one table to its verdicts, corrected by Holm's method."""
+"""From the estimates of one family to its verdicts, corrected by Holm's method."""
 
 import bisect
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum, unique
 
 from analysis.stats.crossed import ALPHA, Estimate
 
-BETTER, WORSE, EQUIVALENT, UNRESOLVED = "better", "worse", "equivalent", "unresolved"
-NO_VERDICT, UNINFORMATIVE = "no verdict", "uninformative"
-SETTLED = (BETTER, WORSE, EQUIVALENT)
 MOST_SEEDS = 1000
+
+
+class Outcome(StrEnum):
+    """Its values are those of the tables' verdict columns."""
+
+    BETTER = "better"
+    WORSE = "worse"
+    EQUIVALENT = "equivalent"
+    UNRESOLVED = "unresolved"
+    UNINFORMATIVE = "uninformative"
+    NO_VERDICT = "no verdict"
+
+
+BETTER, WORSE, EQUIVALENT, UNRESOLVED, UNINFORMATIVE, NO_VERDICT = Outcome
+DIFFERENT = (BETTER, WORSE)
+SETTLED = (BETTER, WORSE, EQUIVALENT)
+
+
+@unique
+class Cause(Enum):
+    """Why a verdict is what it is. The values are the words, which only `Verdict.reason` reads."""
+
+    NONE = ""
+    WITHIN_MARGIN = "within ±{margin:g}"
+    NEEDS_SEEDS = "about {seeds} seeds would settle it"
+    NEEDS_TOO_MANY_SEEDS = f"more than {MOST_SEEDS:,} seeds would be needed"
+    NEEDS_EXAMPLES = "the evaluation set is too small for any number of seeds"
+    ONE_SEED = "one seed"
+    OBSTACLE = "{obstacle}"
+    STAGE_UNFINISHED = "stage {stage} is unfinished"
+    FLOOR_UNBEATEN = "no arm is shown to beat {floor}"
+    SAME_AS_CONTROL = "the control's own scores"
+    SEEDS_TIE = "the seeds tie"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    cause: Cause = Cause.NONE
+    facts: Mapping[str, object] = field(default_factory=dict)  # those that its cause names
+    p: float | None = None  # of no difference, corrected
+    lost_in_correction: bool = False  # it would have been settled as a family of its own
+
+    @property
+    def reason(self) -> str:
+        if isinstance(self.cause, str):  # FORWARD
+            return self.cause
+        said = self.cause.value.format_map(self.facts)
+        return f"settled only before correction; {said}" if self.lost_in_correction else said
+
+    @property
+    def word(self) -> Outcome:  # FORWARD
+        return self.outcome
 
 
 @dataclass(frozen=True)
@@ -21,15 +72,21 @@ class Question:
     higher_is_better: bool = True
 
 
-@dataclass(frozen=True)
-class Verdict:
-    word: str
-    reason: str = ""
-    p: float | None = None  # of no difference, corrected
-
-    @property
-    def outcome(self) -> str:
-        return self.word
+def judge(family: Sequence[Question | Verdict]) -> list[Verdict]:
+    """Gives a verdict for each row. One that already is a verdict stays, and costs the others no power."""
+    asked = {i: row for i, row in enumerate(family) if isinstance(row, Question) and row.estimate.seeds > 1}
+    different = holm([question.estimate.p_different for question in asked.values()])
+    equivalent = holm([question.estimate.p_equivalent(question.margin) for question in asked.values()])
+    verdicts = [row if isinstance(row, Verdict) else Verdict(NO_VERDICT, Cause.ONE_SEED) for row in family]
+    for (index, question), p, p_equivalent in zip(asked.items(), different, equivalent, strict=True):
+        if p_equivalent < ALPHA:
+            verdicts[index] = Verdict(EQUIVALENT, Cause.WITHIN_MARGIN, {"margin": question.margin}, p)
+        elif p < ALPHA:
+            improves = (question.estimate.mean > 0) == question.higher_is_better
+            verdicts[index] = Verdict(BETTER if improves else WORSE, p=p)
+        else:
+            verdicts[index] = _unresolved(question, p, ALPHA / len(asked))
+    return verdicts
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -38,23 +95,6 @@ def holm(p_values: Sequence[float]) -> list[float]:
         running = max(running, min(1.0, (len(p_values) - rank) * p_values[index]))
         adjusted[index] = running
     return adjusted
-
-
-def judge(table: Sequence[Question | Verdict]) -> list[Verdict]:
-    """A verdict for each row. A row that already is one passes through and costs the others no power."""
-    asked = {i: row for i, row in enumerate(table) if isinstance(row, Question) and row.estimate.seeds > 1}
-    different = holm([question.estimate.p_different for question in asked.values()])
-    equivalent = holm([question.estimate.p_equivalent(question.margin) for question in asked.values()])
-    verdicts = [row if isinstance(row, Verdict) else Verdict(NO_VERDICT, "one seed") for row in table]
-    for (index, question), p, p_equivalent in zip(asked.items(), different, equivalent, strict=True):
-        if p_equivalent < ALPHA:
-            verdicts[index] = Verdict(EQUIVALENT, f"within ±{question.margin:g}", p)
-        elif p < ALPHA:
-            improves = (question.estimate.mean > 0) == question.higher_is_better
-            verdicts[index] = Verdict(BETTER if improves else WORSE, "", p)
-        else:
-            verdicts[index] = Verdict(UNRESOLVED, _what_would_settle(question, ALPHA / len(asked)), p)
-    return verdicts
 
 
 def seeds_to_settle(question: Question, alpha: float) -> int | None:
@@ -66,13 +106,13 @@ def seeds_to_settle(question: Question, alpha: float) -> int | None:
     return counts[index] if index < len(counts) else None
 
 
-def _what_would_settle(question: Question, alpha: float) -> str:
+def _unresolved(question: Question, p: float, alpha: float) -> Verdict:
     found = question.estimate
     if seeds := seeds_to_settle(question, alpha):
-        advice = f"about {seeds} seeds would settle it"
+        cause = Cause.NEEDS_SEEDS
     elif found.example_variance > found.seed_variance / MOST_SEEDS:
-        advice = "the evaluation set is too small for any number of seeds"
+        cause = Cause.NEEDS_EXAMPLES
     else:
-        advice = f"more than {MOST_SEEDS:,} seeds would be needed"
+        cause = Cause.NEEDS_TOO_MANY_SEEDS
     lost = min(found.p_different, found.p_equivalent(question.margin)) < ALPHA
-    return f"settled only before correction; {advice}" if lost else advice
+    return Verdict(UNRESOLVED, cause, {"seeds": seeds}, p, lost)

@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> Output:
     lists = [
         (each.question, [each.sentence, f"{each.floor} Limit: {each.limit}".strip()]) for each in answers
     ]
-    lists.append(("Read with care", [*report.warnings, *report.notices]))
+    lists.append(("Read with care", [*report.warnings, *report.read_with_care]))
     parts = ["\n  - ".join([title, *sentences]) for title, sentences in lists if sentences]
     text = "\n\n".join([*parts, f"The report is in {page}."])
     return Output(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from analysis.manifests import parse_manifest
+from analysis.sweeps import parse_manifest
 
 KINDS = ("random-document", "similar-document", "same-document", "swapped")
 BASE = {

@@ -8,18 +8,17 @@ from pathlib import Path
 
 import pytest
 
+from analysis.arms import Factor
 from analysis.choices import Choices, read_choices, with_titles
-from analysis.manifests import Factor
-from analysis.report.answers import answer_of
+from analysis.report.answers import answer_of, further
 from analysis.report.compose import compose
 from analysis.report.document import Table
-from analysis.report.findings import further
 from analysis.report.latex import latex_table
-from analysis.report.sweep_tables import sweep_tables
+from analysis.report.sweep_tables import primary_table
 from analysis.report.terms import glossary
-from analysis.results import analyse
-from analysis.sweeps import load_study, load_sweep
-from analysis.titles import level_title
+from analysis.results import judge_alone
+from analysis.sweeps import load_study
+from analysis.words import level_title
 from study.files.yaml_files import read_yaml
 from tests.analysis.synthetic import Workspace, edit, expected_task, parsed
 from tests.tiny import refusal, run_json
@@ -28,7 +27,7 @@ SST2 = {"primary": {"measure": "sst2/accuracy"}}
 
 
 def answer(manifest):
-    return answer_of(analyse(load_sweep(Path(), parsed(manifest))))
+    return answer_of(judge_alone(parsed(manifest)))
 
 
 def words(manifest):
@@ -103,7 +102,7 @@ def test_a_reason_that_several_arms_share_is_given_once():
 @pytest.mark.parametrize(("setting", "said"), [("objective.pair_loss", True), ("model.sharing", False)])
 def test_a_sweep_of_the_pair_loss_alone_says_how_its_heads_stand_to_the_shortcuts(setting, said):
     values = [False, True] if said else ["none", "all"]
-    results = analyse(load_sweep(Path(), parsed(Workspace().sweep("s", setting, values))))
+    results = judge_alone(parsed(Workspace().sweep("s", setting, values)))
     assert any("the best shortcut" in sentence for sentence in further(results, None)) == said
 
 
@@ -136,7 +135,8 @@ def test_the_limit_says_when_no_arm_beats_its_floor():
 @pytest.mark.parametrize(("measure", "said"), [("refit/random-document", True), ("own/swapped", False)])
 def test_so_does_the_table_that_goes_into_a_paper(measure, said):
     manifest = Workspace().pair_objective(primary={"measure": measure})
-    primary, *_ = sweep_tables(analyse(load_sweep(Path(), parsed(manifest))), None)
+    results = judge_alone(parsed(manifest))
+    primary = primary_table(results, results.primary)
     assert ("No arm is shown to beat the floor" in latex_table(primary)) == said
 
 

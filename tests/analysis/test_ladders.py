@@ -1,4 +1,4 @@
-"""Ladders, doses and timelines, against effects that are planted in made-up records."""
+"""Ladders, numeric factors and timelines, against effects that are planted in made-up records."""
 
 import re
 from pathlib import Path
@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from analysis.doses import dose_lines, time_lines
-from analysis.measures import TOKEN_LOSS, probe_spec
+from analysis.ladders import level_lines, time_lines
+from analysis.measures import TOKEN_LOSS, pair_metric
 from analysis.report import ladders
 from analysis.report.answers import answer_of
 from analysis.report.build import write_report
 from analysis.report.charts.along import scores_along
-from analysis.results import analyse_study
+from analysis.results import judge_study
 from analysis.sweeps import load_study
 from tests.analysis.synthetic import Workspace, digest, edit, generator, measure
 
@@ -55,7 +55,7 @@ def by_size(*effects):
 
 
 def results(root="."):
-    return analyse_study(load_study(Path(root)))
+    return judge_study(load_study(Path(root)))
 
 
 def said(found):
@@ -75,9 +75,14 @@ def test_each_rung_gets_its_effect_and_their_agreement_is_tested(effects, noise,
     Planted(by_size(*effects), noise).ladder(seeds=range(5))
     (found,) = results()
     climb = found.ladder.climbs[0]
-    assert (climb.spec, climb.arm, climb.control, list(climb.effects)) == (TOKEN_LOSS, "sop", "nsp", SIZES)
+    assert (climb.metric, climb.arm, climb.control_title, list(climb.effects)) == (
+        TOKEN_LOSS,
+        "sop",
+        "NSP",
+        SIZES,
+    )
     assert [row.estimate.mean for row in climb.effects.values()] == pytest.approx(effects, abs=3 * noise)
-    assert [row.word for row in climb.effects.values()] == verdicts
+    assert [row.outcome for row in climb.effects.values()] == verdicts
     assert climb.agreement == agreement and words in said(found)
 
 
@@ -107,7 +112,7 @@ def test_an_effect_shown_at_one_rung_alone_is_no_disagreement_and_the_gap_is_a_p
         manifest, {"1000 / nsp": [6] * 3, "1000 / sop": low, "4000 / nsp": [6] * 3, "4000 / sop": high}
     )
     climb = results()[0].ladder.climbs[0]
-    assert {rung: row.word for rung, row in climb.effects.items()} == {
+    assert {rung: row.outcome for rung, row in climb.effects.items()} == {
         "1,000 tokens": "better",
         "4,000 tokens": "unresolved",
     }
@@ -118,13 +123,11 @@ def test_an_effect_shown_at_one_rung_alone_is_no_disagreement_and_the_gap_is_a_p
 
 def test_a_contrast_has_one_verdict_in_every_table_and_sweep():
     space = Planted(by_size(-0.06, -0.1, 0.03), noise=0.02)
-    space.ladder()
-    space.sweep("plain", "objective.pair", PAIRS, {"model.size": "s"}, **PRIMARY)
+    space.ladder(registration=1)
+    space.sweep("plain", "objective.pair", PAIRS, {"model.size": "s"}, registration=2, **PRIMARY)
     ladder, plain = results()
     climb = ladder.ladder.climbs[0]
-    elsewhere = {
-        row.key: row.verdict for row in [*ladder.comparisons, *ladder.effects["loss"], *plain.comparisons]
-    }
+    elsewhere = {row.key: row.verdict for row in [*ladder.differences, *ladder.effects, *plain.differences]}
     shared = [row for row in [*climb.effects.values(), *climb.gaps] if row.key in elsewhere]
     assert len(shared) == 4 and all(row.verdict == elsewhere[row.key] for row in shared)
     assert climb.effects["s"].verdict.p > climb.effects["s"].estimate.p_different
@@ -136,14 +139,14 @@ def test_one_seed_or_a_failed_rung_never_gives_agreement():
     manifest = Planted(by_size(0, 0, 0), noise=0.0005).ladder()
     edit(Path(manifest["arms"][-1]["runs"][0]["pretrain"]), lambda record: record.update(status="failed"))
     climb = results()[0].ladder.climbs[0]
-    assert [gap.word for gap in climb.gaps] == ["equivalent", "no verdict", "no verdict"]
+    assert [gap.outcome for gap in climb.gaps] == ["equivalent", "no verdict", "no verdict"]
     assert climb.agreement == "not settled"
 
 
 def test_a_factorial_without_a_rung_is_no_ladder_and_has_no_axis():
     Workspace(examples=30).sweep("crossed", ["objective.pair", "model.sharing"], [PAIRS, ["none", "all"]])
     (found,) = results()
-    assert found.ladder is None and not ladders.findings(found) and not ladders.blocks(found)
+    assert found.ladder is None and not ladders.findings(found) and not list(ladders.blocks(found))
 
 
 @pytest.mark.parametrize(
@@ -166,8 +169,8 @@ def test_the_timeline_finds_when_an_effect_appears(effects, onset, words):
         planted, abs=0.01
     )
     assert course.onset == onset and words in said(found)
-    assert course.effects[1].verdict == found.differences["loss"][0].verdict
-    assert not [spec for spec in found.specs if spec.group == "probes"]
+    assert course.effects[1].verdict == found.differences[0].verdict
+    assert not [metric for metric in found.metrics if metric.group == "probes"]
     line = time_lines(found.sweep, TOKEN_LOSS)["NSP"]
     assert [each.scores[0].value for each in line] == pytest.approx([5.75, 5.5, 5.25, 5], abs=0.01)
 
@@ -188,15 +191,15 @@ def test_the_timeline_finds_when_an_effect_appears(effects, onset, words):
 def test_a_numeric_factor_is_drawn_in_the_order_of_its_meaning(factor, values, ticks):
     Workspace(examples=30, tasks=()).sweep("dose", factor, values, {"model.hidden_size": 64}, seeds=[0])
     sweep = load_study(Path()).sweeps[0]
-    lines = dose_lines(sweep, sweep.factors[0], TOKEN_LOSS)
+    lines = level_lines(sweep, sweep.factors[0], TOKEN_LOSS)
     assert [[each.tick for each in line] for line in lines.values()] == ([ticks] if ticks else [])
 
 
-def test_the_dose_figure_holds_each_seed_the_mean_its_interval_and_the_floor():
+def test_a_numeric_factors_figure_holds_each_seed_the_mean_its_interval_and_the_floor():
     space = Planted(lambda settings, share: settings["masking.rate"] or 0, noise=0.05)
     space.sweep("dose", "masking.rate", [0.5, 0.1, 0.9], {"objective.pair": "sop"})
-    sweep, topic = load_study(Path()).sweeps[0], probe_spec("own", "random-document")
-    panels = {spec: dose_lines(sweep, sweep.factors[0], spec) for spec in (TOKEN_LOSS, topic)}
+    sweep, topic = load_study(Path()).sweeps[0], pair_metric("own", "random-document")
+    panels = {metric: level_lines(sweep, sweep.factors[0], metric) for metric in (TOKEN_LOSS, topic)}
     loss, pairs = scores_along(panels, "masking.rate")["datasets"].values()
     seeds = np.array([[run.measures["token_loss"].value for run in sweep.arms[at].runs] for at in (1, 0, 2)])
     assert [(point["at"], point["_x"], point["floor"]) for point in loss] == [
@@ -221,7 +224,7 @@ def test_the_report_holds_a_ladders_findings_tables_and_figures():
         b.name for b in report.blocks
     }
     (timeline,) = [each for each in report.blocks if each.name == "ladder_timeline" and hasattr(each, "rows")]
-    assert len({row[4].behind.name for row in timeline.rows}) == len(timeline.rows) == 6
+    assert len({row[4].drill_down.name for row in timeline.rows}) == len(timeline.rows) == 6
     sentence = report.leading[0].answer.sentence
     assert sentence.startswith("Against NSP, cloze loss is better with SOP at size xs (−0.")
     assert "is worse with SOP at size m (+0." in sentence and sentence.endswith("differs from rung to rung.")

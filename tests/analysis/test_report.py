@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from analysis.errors import StudyError
+from analysis.report.build import FILE_LIST, write_files
 from analysis.report.charts.grids import attention_masks
-from analysis.report.output import LEDGER, write_files
 from study.cli.main import main
 from tests.analysis.synthetic import Workspace, edit
 
@@ -139,7 +139,7 @@ def test_a_new_report_removes_its_own_old_files_and_no_others(workspace):
     (workspace / "tables/mine.md").write_bytes(b"mine")
     write_files(workspace, {"report.md": b"2"})
     left = contents(workspace)
-    assert left.pop(LEDGER)
+    assert left.pop(FILE_LIST)
     assert left == {"report.md": b"2", "tables/mine.md": b"mine"}
 
 
@@ -150,9 +150,9 @@ def test_someones_file_is_never_overwritten(workspace):
     assert contents(workspace) == {"index.html": b"my site"}
 
 
-def test_an_edited_ledger_removes_nothing_outside_the_report(workspace):
+def test_an_edited_list_of_files_removes_nothing_outside_the_report(workspace):
     (workspace / "thesis.tex").write_bytes(b"mine")
     write_files(workspace / "out", {"report.md": b"1"})
-    edit(workspace / "out" / LEDGER, lambda ledger: ledger["files"].append("../thesis.tex"))
+    edit(workspace / "out" / FILE_LIST, lambda listing: listing["files"].append("../thesis.tex"))
     write_files(workspace / "out", {"report.md": b"2"})
     assert (workspace / "thesis.tex").exists()

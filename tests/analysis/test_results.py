@@ -8,32 +8,37 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from analysis import caveats
+from analysis.arms import Store
 from analysis.errors import StudyError
-from analysis.papers import layout
-from analysis.papers.claims import CLAIMS, weigh_claims
-from analysis.papers.lineup import Pool
-from analysis.papers.probes import matrix_table, probe_matrix
-from analysis.papers.verdicts import claims_table, verdicts_table
-from analysis.report.answers import answer_of
+from analysis.papers import published
+from analysis.papers.evidence import judge_papers
+from analysis.papers.matching import ArmPool
+from analysis.papers.published import CLAIMS
+from analysis.report.answers import answer_of, sweep_finding
 from analysis.report.build import write_report
-from analysis.report.cautions import scope_of, sweep_cautions
-from analysis.report.findings import claims_finding, sweep_finding
-from analysis.results import analyse, comparison_rows, smallest_detectable
+from analysis.report.claims import claims_finding, claims_table, remarks, verdicts_table
+from analysis.report.probes import matrix_table
+from analysis.results import by_group, detectable_differences, judge_alone, judge_as_reported, judge_study
 from analysis.stats.verdicts import holm
-from analysis.sweeps import load_study, load_sweep
+from analysis.sweeps import load_study
 from tests.analysis.synthetic import KINDS, Workspace, edit, expected_task, parsed
 
 
 def rows(manifest):
-    return {(row["measure"], row["arm"]): row for row in comparison_rows(Path(), parsed(manifest))}
+    return {(row["measure"], row["arm"]): row for row in judge_as_reported(parsed(manifest)).flat_rows()}
 
 
 def cautions(manifest):
-    return " ".join(sweep_cautions(load_sweep(Path(), parsed(manifest))))
+    return " ".join(caveat.text for caveat in caveats.of_sweep(parsed(manifest)))
 
 
 def pool(allow=False):
-    return Pool([analyse(sweep) for sweep in load_study(Path()).sweeps], allow)
+    return ArmPool(judge_study(load_study(Path())), allow)
+
+
+def papers():
+    return judge_papers(judge_study(load_study(Path())))
 
 
 def test_planted_effects_come_back():
@@ -85,7 +90,7 @@ def test_missing_controls_of_different_shapes_are_each_named():
 @pytest.mark.parametrize(("seeds", "warned"), [([0, 1], True), ([0, 1, 2], False)])
 def test_findings_from_two_seeds_say_so(seeds, warned):
     manifest = Workspace().pair_objective(seeds=seeds)
-    claims = " ".join(claims_finding(weigh_claims(pool())).sentences)
+    claims = " ".join(claims_finding(papers().evidence).sentences)
     assert "Borne out" in claims and ("two seeds only)" in claims) == warned
     assert ("Two seeds can agree by chance" in cautions(manifest)) == warned
 
@@ -164,7 +169,7 @@ def test_a_control_that_has_yet_to_run_does_not_make_a_task_count():
 
 def test_tasks_that_are_uninformative_for_one_reason_share_a_sentence():
     manifest = Workspace(tasks=("sst2", "mnli"), task_score=lambda settings: 80).pair_objective()
-    said = sweep_finding(analyse(load_sweep(Path(), parsed(manifest))), None).sentences
+    said = sweep_finding(judge_alone(parsed(manifest)), None).sentences
     assert [sentence for sentence in said if "uninformative:" in sentence] == [
         "SST2 accuracy and MNLI accuracy are uninformative: "
         "no arm is shown to beat the control without pretraining."
@@ -177,19 +182,19 @@ def test_a_factorial_gives_main_effects_and_the_interaction():
         return expected_task(settings) + 16 * both
 
     factors = ["objective.pair", "model.sharing"], [["nsp", "sop"], ["none", "all"]]
-    effects = analyse(load_sweep(Path(), parsed(Workspace(task_score=score).sweep("x", *factors)))).effects
+    effects = by_group(judge_alone(parsed(Workspace(task_score=score).sweep("x", *factors))).effects)
     assert [row.estimate.mean for row in effects["loss"]] == pytest.approx([0, 0.2, 0], abs=0.01)
     assert [row.estimate.mean for row in effects["tasks"]] == pytest.approx([8, 8, 16], abs=3)
-    assert (effects["tasks"][2].against, effects["tasks"][2].word) == ("interaction", "better")
+    assert (effects["tasks"][2].against, effects["tasks"][2].outcome) == ("interaction", "better")
 
 
 def test_more_seeds_detect_smaller_differences():
     space = Workspace()
-    few, many = (smallest_detectable(Path(), parsed(space.pair_objective()), seeds) for seeds in (3, 10))
+    few, many = (detectable_differences(parsed(space.pair_objective()), seeds) for seeds in (3, 10))
     assert {"token_loss", "own/swapped", "sst2/accuracy"} <= few.keys()
     assert all(0 < many[name] < few[name] for name in few)
-    assert smallest_detectable(Path(), parsed(space.pair_objective(seeds=[0])), 5) == {}
-    assert smallest_detectable(Path("nowhere"), parsed(space.pair_objective()), 5) == {}
+    assert detectable_differences(parsed(space.pair_objective(seeds=[0])), 5) == {}
+    assert detectable_differences(parsed(space.pair_objective()).opened(Store(Path("nowhere"))), 5) == {}
 
 
 def test_the_analysis_stands_alone_and_planning_stays_light():
@@ -205,9 +210,9 @@ def test_arms_are_found_by_their_settings_whatever_their_sweeps_are_called():
     space.sweep("a", "objective.pair", ["nsp", "none"], {"model.sharing": "all"})
     space.sweep("b", "objective.pair", ["nsp", "none"])
     space.sweep("c", "input.format", ["segment-pair", "full-sentences"], {"objective.pair": "none"})
-    lineup = pool().line_up([layout.WITH_NSP, layout.FULL_SENTENCES, layout.SENTENCE_PAIR])
-    assert [arm and arm.key for arm in lineup.arms] == ["b/nsp", "c/full-sentences", None]
-    assert not any(lineup.refusals)
+    matched = pool().match([published.WITH_NSP, published.FULL_SENTENCES, published.SENTENCE_PAIR])
+    assert [arm and arm.key for arm in matched.arms] == ["b/nsp", "c/full-sentences", None]
+    assert not any(matched.refusals)
 
 
 def test_a_comparison_across_sweeps_is_guarded_too():
@@ -215,18 +220,18 @@ def test_a_comparison_across_sweeps_is_guarded_too():
     space.pair_objective()
     longer = {"objective.pair": "none", "train.tokens": 9_000_000}
     space.sweep("longer", "input.format", ["full-sentences", "doc-sentences"], longer)
-    places = [layout.WITH_NSP, layout.NO_PAIR_LOSS, layout.FULL_SENTENCES]
-    refused, allowed = pool().line_up(places), pool(allow=True).line_up(places)
+    places = [published.WITH_NSP, published.NO_PAIR_LOSS, published.FULL_SENTENCES]
+    refused, allowed = pool().match(places), pool(allow=True).match(places)
     assert refused.arms[2] is None
     assert "train.tokens differs" in refused.refusals[2]
     assert allowed.arms[2]
-    assert "train.tokens differs" in allowed.warnings[0]
+    assert "train.tokens differs" in allowed.confounds[0]
 
 
 @pytest.mark.parametrize(("bonus", "reading"), [(12, "agrees"), (-12, "disagrees"), (0, "open")])
 def test_a_claim_follows_the_numbers(bonus, reading):
     Workspace(task_score=lambda s: expected_task(s) + bonus * bool(s["objective.pair_loss"])).pair_objective()
-    readings = {item.claim.says: item.reading for item in weigh_claims(pool())}
+    readings = {item.claim.says: item.support for item in papers().evidence}
     assert readings["NSP helps downstream tasks."] == reading
     assert readings["Permutation LM beats masked LM."] == "not tested"
 
@@ -239,7 +244,7 @@ def test_a_claim_is_weighed_under_each_way_of_cutting_pairs():
     space = Workspace(task_score=score)
     for cut in ("between", "ignored"):
         space.sweep(cut, "objective.pair", ["nsp", "none"], {"input.paragraphs": cut})
-    evidence = weigh_claims(pool())
+    evidence = papers().evidence
     found = claims_finding(evidence).sentences
     says = "NSP helps downstream tasks (BERT)."
     assert any(
@@ -251,7 +256,7 @@ def test_a_claim_is_weighed_under_each_way_of_cutting_pairs():
         == f"Not borne out on SST2 accuracy (pairs cut between paragraphs): {says}"
         for each in found
     )
-    assert [item.reading for item in evidence if item.claim.says == "SOP teaches order."] == ["not tested"]
+    assert [item.support for item in evidence if item.claim.says == "SOP teaches order."] == ["not tested"]
 
 
 def test_a_second_corpus_adds_to_the_evidence_for_a_claim_and_is_named():
@@ -262,7 +267,7 @@ def test_a_second_corpus_adds_to_the_evidence_for_a_claim_and_is_named():
     space = Workspace(task_score=score)
     space.sweep("a", "objective.pair", ["nsp", "none"])
     space.sweep("b", "objective.pair", ["nsp", "none"], {"corpus.digest": "wiki"}, corpus="wikipedia")
-    evidence = weigh_claims(pool())
+    evidence = papers().evidence
     found = claims_finding(evidence).sentences
     says = "NSP helps downstream tasks (BERT)."
     assert any(
@@ -279,7 +284,7 @@ def test_a_second_corpus_adds_to_the_evidence_for_a_claim_and_is_named():
 
 def test_a_claim_is_listed_as_not_tested_only_where_no_corpus_tests_it():
     def readings():
-        return [item.reading for item in weigh_claims(pool()) if item.claim.says.startswith("SOP beats NSP")]
+        return [item.support for item in papers().evidence if item.claim.says.startswith("SOP beats NSP")]
 
     arms = ("objective.pair", ["nsp", "sop"])
     Workspace(examples=30).sweep("a", *arms)
@@ -330,8 +335,8 @@ def test_robertas_claim_is_tested_on_robertas_arms_and_a_contrast_has_one_verdic
 
 def test_a_claim_about_a_probe_is_set_against_chance_as_its_paper_does():
     manifest = Workspace().pair_objective()
-    (item,) = [each for each in weigh_claims(pool()) if each.claim.says == "NSP does not teach order."]
-    arm = load_sweep(Path(), parsed(manifest)).control
+    (item,) = [each for each in papers().evidence if each.claim.says == "NSP does not teach order."]
+    arm = parsed(manifest).control
     assert item.published == 2.0
     assert item.contrast.estimate.mean == pytest.approx(
         np.mean([m.value for m in arm.scores("own/swapped").values()]) - 50
@@ -346,28 +351,28 @@ def test_the_later_token_objectives_are_set_beside_bert_and_electra():
 
     space = Workspace(tasks=["sst2", "tickets"], task_score=score)
     space.sweep("token", "objective.token", ["mlm", "clm", "rtd"], {"objective.pair": "none"})
-    evidence = weigh_claims(pool())
+    evidence = papers().evidence
     causal, detecting = (item for item in evidence if item.contrast)
-    assert (causal.reading, causal.published) == ("disagrees", 0.5)  # 92.6 less 92.1
-    assert (detecting.reading, detecting.published) == ("agrees", 2.9)  # 85.1 less 82.2
-    assert detecting.contrast.spec.name == "sst2/accuracy"
-    assert causal.remarks == ["our interval excludes the published +0.5"]
-    assert detecting.remarks == []  # an average is no figure for one task
+    assert (causal.support, causal.published) == ("disagrees", 0.5)  # 92.6 less 92.1
+    assert (detecting.support, detecting.published) == ("agrees", 2.9)  # 85.1 less 82.2
+    assert detecting.contrast.metric.name == "sst2/accuracy"
+    assert remarks(causal) == ["our interval excludes the published +0.5"]
+    assert remarks(detecting) == []  # an average is no figure for one task
     assert [row[-1].detail for row in verdicts_table(evidence).rows] == ["", "GLUE average"]
 
 
 def test_a_task_that_the_paper_did_not_use_tests_no_claim():
     Workspace(tasks=["tickets"]).pair_objective()
-    assert {item.contrast.spec.group for item in weigh_claims(pool()) if item.contrast} == {"own"}
+    assert {item.contrast.metric.group for item in papers().evidence if item.contrast} == {"own"}
 
 
 @pytest.mark.parametrize("late", [False, True])
 def test_a_primary_measure_named_beforehand_is_a_family_of_its_own(late):
     manifest = Workspace().pair_objective()
     primary = {"primary": {"measure": "refit/swapped", "named_late": late}}
-    plain, named = (analyse(load_sweep(Path(), parsed(manifest | extra))) for extra in ({}, primary))
+    plain, named = (judge_alone(parsed(manifest | extra)) for extra in ({}, primary))
     before, after = (
-        [row for row in each.comparisons if row.spec.name == "refit/swapped"] for each in (plain, named)
+        [row for row in each.differences if row.metric.name == "refit/swapped"] for each in (plain, named)
     )
     expected = (
         [row.verdict.p for row in before] if late else holm([row.estimate.p_different for row in after])
@@ -394,33 +399,32 @@ def test_arms_under_different_cuts_are_refused_as_evidence_for_a_claim():
     space = Workspace(examples=30)
     space.sweep("a", "objective.pair", ["nsp"], {"input.paragraphs": "between"})
     space.sweep("b", "objective.pair", ["none"], {"input.paragraphs": "ignored"})
-    [lineup] = pool().line_up_by_text([layout.WITH_NSP, layout.NO_PAIR_LOSS])
-    assert "input.paragraphs differs" in "".join(lineup.refusals)
+    [matched] = pool().match_on_each_text([published.WITH_NSP, published.NO_PAIR_LOSS])
+    assert "input.paragraphs differs" in "".join(matched.refusals)
 
 
 def test_the_matrix_names_its_sweep_and_the_arm_that_it_leaves_out():
     space = Workspace(examples=30)
     space.pair_objective()
-    before = " ".join(matrix_table(probe_matrix(pool()), "refit").notes)
+    before = " ".join(matrix_table(papers().matrix, "refit").notes)
     assert "those of pair-objective." in before and "other settings" not in before
     space.sweep("negatives", "input.negatives", list(KINDS), {"input.boundaries": "distant"})
-    after = " ".join(matrix_table(probe_matrix(pool()), "refit").notes)
+    after = " ".join(matrix_table(papers().matrix, "refit").notes)
     assert "those of negatives." in after and "without a pair loss ran only under other settings" in after
 
 
-def test_the_scope_of_several_sweeps_says_where_they_differ():
-    space = Workspace(examples=30)
-    manifests = [
-        space.sweep("a", "objective.pair", ["nsp", "sop"], {"input.paragraphs": "between"}),
-        space.sweep("b", "objective.pair", ["nsp", "sop"], seeds=[0, 1]),
-    ]
-    shared, *partial = scope_of(*(load_sweep(Path(), parsed(manifest)) for manifest in manifests)).split("; ")
-    assert shared == "demo scale, 1.5M tokens a run, corpus movie-reviews"
-    assert partial == ["pairs cut between paragraphs in a", "3 seeds in a", "2 seeds in b"]
-    manifests += [space.sweep(name, "objective.pair", ["nsp", "sop"]) for name in "cd"]
-    assert "; 3 seeds in all but b;" in scope_of(
-        *(load_sweep(Path(), parsed(manifest)) for manifest in manifests)
+def test_a_sweeps_scope_names_its_budget_text_and_seeds():
+    manifest = Workspace(examples=30).sweep(
+        "a", "objective.pair", ["nsp", "sop"], {"input.paragraphs": "between"}
     )
+    facts = [
+        "demo scale",
+        "1.5M tokens a run",
+        "corpus movie-reviews",
+        "pairs cut between paragraphs",
+        "3 seeds",
+    ]
+    assert caveats.scope_of(parsed(manifest)).split(", ") == facts
 
 
 def test_published_gaps():

@@ -8,13 +8,12 @@ import pytest
 from scipy import stats
 
 from analysis.errors import StudyError
-from analysis.manifests import merged
 from analysis.report.build import write_report
-from analysis.results import analyse_study, comparison_rows, standing_in
-from analysis.stats.sequential import error_shares, stage_sizes
+from analysis.results import judge_as_reported, judge_study, standing_now
+from analysis.stages import error_shares, stage_sizes
 from analysis.stats.sequential_simulation import MARGIN, SEEDS, simulate
 from analysis.stats.simulation import Scenario
-from analysis.sweeps import load_study
+from analysis.sweeps import load_study, merged
 from tests.analysis.synthetic import Workspace, edit, parsed
 
 STAGES = {"measure": "token_loss", "seeds": list(range(10)), "sizes": [3, 5, 7, 10]}
@@ -32,7 +31,7 @@ def with_gaps(gaps, name="rate", **fields):
 
 
 def loss_row(manifest):
-    return comparison_rows(Path(), parsed(manifest))[1]
+    return judge_as_reported(parsed(manifest)).flat_rows()[1]
 
 
 def test_stages_rise_to_the_listed_seeds_and_spend_the_error_rate_once():
@@ -68,7 +67,7 @@ def test_false_equivalence_stays_within_its_half_and_a_large_gap_saves_runs():
 )
 def test_the_interval_is_the_t_interval_at_the_stages_level(gaps, level, state, verdict):
     manifest = with_gaps(gaps, **STAGED)
-    row, standing = loss_row(manifest), standing_in(Path(), parsed(manifest))
+    row, standing = loss_row(manifest), standing_now(parsed(manifest))
     expected = stats.ttest_1samp(gaps, 0).confidence_interval(1 - level)
     assert (row["low"], row["high"]) == pytest.approx(tuple(expected))
     assert (row["verdict"], standing.state, standing.level) == (verdict, state, pytest.approx(level))
@@ -79,10 +78,10 @@ def test_an_earlier_sweep_of_the_same_runs_does_not_judge_them_without_the_bound
     alone = loss_row(plain)
     staged = with_gaps([0.4, 0.5, 0.6], "staged", **STAGED)
     assert alone["verdict"] == "worse" and loss_row(plain) == loss_row(staged)
-    for results in analyse_study(load_study(Path())):
-        (row,) = results.differences["loss"]
-        assert row.word == "unresolved" and row.estimate.interval[0] < 0 < alone["low"]
-        assert all(each.estimate.error_share == 1 for each in results.differences["tasks"])
+    for results in judge_study(load_study(Path())):
+        row, *others = results.differences
+        assert row.outcome == "unresolved" and row.estimate.interval[0] < 0 < alone["low"]
+        assert all(each.estimate.error_share == 1 for each in others if each.estimate)
 
 
 def test_the_measure_that_it_stopped_on_keeps_the_bound():
@@ -92,8 +91,8 @@ def test_the_measure_that_it_stopped_on_keeps_the_bound():
 def test_a_factorial_waits_for_its_interaction():
     factors, levels = ["objective.token", "model.sharing"], [["mlm", "plm"], ["none", "all"]]
     manifest = Workspace(examples=300).sweep("crossed", factors, levels, **STAGED)
-    assert {row["verdict"] for row in comparison_rows(Path(), parsed(manifest))[1:4]} == {"worse"}
-    standing = standing_in(Path(), parsed(manifest))
+    assert {row["verdict"] for row in judge_as_reported(parsed(manifest)).flat_rows()[1:4]} == {"worse"}
+    standing = standing_now(parsed(manifest))
     assert standing.state == "open" and "×" in standing.reason
 
 
@@ -103,10 +102,10 @@ def test_there_is_no_look_inside_a_stage_or_past_a_failed_run():
     manifest = with_gaps(gaps, **STAGED)
     last = Path(manifest["arms"][1]["runs"][-1]["pretrain"])
     edit(last, lambda record: record.update(status="failed"))
-    assert "failed" in standing_in(Path(), parsed(manifest)).reason
+    assert "failed" in standing_now(parsed(manifest)).reason
     last.unlink()
     assert loss_row(manifest)["verdict"] == "no verdict"
-    assert standing_in(Path(), parsed(manifest)).state == "unfinished"
+    assert standing_now(parsed(manifest)).state == "unfinished"
 
 
 def test_every_arm_that_can_be_judged_must_be_settled():
@@ -114,7 +113,7 @@ def test_every_arm_that_can_be_judged_must_be_settled():
 
     def standing(measure, arms):
         fields = {"stages": STAGES, "primary": {"measure": measure}}
-        return standing_in(Path(), parsed(space.sweep("pairs", "objective.pair", arms, **fields)))
+        return standing_now(parsed(space.sweep("pairs", "objective.pair", arms, **fields)))
 
     assert standing("own/swapped", ["nsp", "none", "sop"]).state == "settled"
     assert standing("own/swapped", ["nsp", "none"]).state == "undecidable"

@@ -3,14 +3,13 @@ from statistics import fmean, stdev, variance
 
 import pytest
 
-from analysis.report.spread import COLUMNS, spread_table
-from analysis.sweeps import load_sweep
+from analysis.report.detail_tables import spread_table
 from tests.analysis.synthetic import Workspace, edit, measure, parsed
 
 
 def rows(manifest):
-    table = spread_table(load_sweep(Path(), parsed(manifest)))
-    return {row[0].text: dict(zip(COLUMNS, row, strict=True)) for row in table.rows}
+    table = spread_table(parsed(manifest))
+    return {row[0].text: dict(zip(table.columns, row, strict=True)) for row in table.rows}
 
 
 def test_log_loss_stands_beside_accuracy_with_its_spread_noise_and_cost():

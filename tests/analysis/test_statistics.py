@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 from analysis.stats.crossed import Estimate, estimate
-from analysis.stats.seeds import error_over_examples, falls_into_two_kinds, two_kinds_caution
+from analysis.stats.seeds import bimodal_caution, error_over_examples, is_bimodal
 from analysis.stats.simulation import NOISE, SCORES, SEED_COUNTS, Scenario
-from analysis.stats.verdicts import Question, Verdict, holm, judge, seeds_to_settle
+from analysis.stats.verdicts import NO_VERDICT, Question, Verdict, holm, judge, seeds_to_settle
 
 
 def known(mean, error, seeds=5):
@@ -101,14 +101,14 @@ def test_holm_on_a_worked_example():
     ],
 )
 def test_verdicts(question, word):
-    assert judge([question])[0].word == word
+    assert judge([question])[0].outcome == word
 
 
 def test_a_table_corrects_for_its_questions_and_not_for_its_withheld_rows():
     marginal, null = Question(known(3, 1), 0.1), Question(known(0, 1), 0.1)
-    assert judge([marginal, Verdict("no verdict")])[0].word == "better"
+    assert judge([marginal, Verdict(NO_VERDICT)])[0].outcome == "better"
     corrected = judge([marginal, null])[0]
-    assert corrected.word == "unresolved"
+    assert corrected.outcome == "unresolved"
     assert corrected.reason.startswith("settled only before correction")
 
 
@@ -135,13 +135,11 @@ def test_no_number_of_seeds_makes_up_for_few_examples():
     ],
 )
 def test_two_kinds_of_seed(means, error, expected):
-    assert falls_into_two_kinds(means, error) is expected
+    assert is_bimodal(means, error) is expected
 
 
 def test_the_caution_says_where_each_kind_lies():
-    assert "nsp fall into two kinds: 2 near 11.6 and 1 near 34.5" in two_kinds_caution(
-        "nsp", [12, 34.5, 11.2]
-    )
+    assert "nsp fall into two kinds: 2 near 11.6 and 1 near 34.5" in bimodal_caution("nsp", [12, 34.5, 11.2])
 
 
 def test_the_error_over_examples_ignores_how_far_apart_the_seeds_are():
@@ -150,5 +148,5 @@ def test_the_error_over_examples_ignores_how_far_apart_the_seeds_are():
 
 
 def test_two_kinds_are_seldom_seen_in_noise_and_mostly_where_they_are():
-    assert Scenario("seeds", "accuracy", 3).two_kinds_rate(500) < 3
-    assert Scenario("both", "accuracy", 3, take_off=(0.5, 0)).two_kinds_rate(500) > 60  # 75 show both kinds
+    assert Scenario("seeds", "accuracy", 3).bimodal_rate(500) < 3
+    assert Scenario("both", "accuracy", 3, take_off=(0.5, 0)).bimodal_rate(500) > 60  # 75 show both kinds

@@ -10,8 +10,9 @@ import pytest
 from scipy import stats
 
 import analysis
+from analysis.arms import Store
 from analysis.errors import StudyError
-from analysis.results import comparison_rows
+from analysis.results import judge_as_reported
 from tests.analysis.synthetic import Workspace, edit, measure, parsed
 
 
@@ -55,7 +56,10 @@ def test_the_frames_hold_what_the_records_do(records):
 
 def test_a_planned_comparison_has_the_reports_verdict_either_way_round(records):
     root, manifest, loaded = records
-    reported = {(row["arm"], row["measure"]): row for row in comparison_rows(root, parsed(manifest))}
+    reported = {
+        (row["arm"], row["measure"]): row
+        for row in judge_as_reported(parsed(manifest).opened(Store(root))).flat_rows()
+    }
     listed = loaded.comparisons.query("sweep == 'pair-objective' and arm == 'sop'")
     again, mirrored = loaded.compare("sop", "nsp"), loaded.compare("nsp", "sop")
     for rows in (listed, again):

@@ -13,14 +13,13 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
+from analysis.arms import Arm, Store
 from analysis.choices import Choices
 from analysis.report import drawing
-from analysis.report.behind import differing_settings
 from analysis.report.cells import runs_link
-from analysis.report.compose import as_chosen
-from analysis.report.document import Behind, Figure, Prose, Report, Section, Table, slug
+from analysis.report.document import DrillDown, Figure, Prose, Report, Section, Table, as_chosen, slug
+from analysis.report.drilldown import differing_settings
 from analysis.report.terms import TERMS, TermsMet
-from analysis.sweeps import Arm, Store
 
 _EMBEDDED = (".csv", ".tex", ".pdf")  # the browser draws the SVG itself
 _SHOWN = ("title", "said", "columns", "rows", "step")
@@ -32,7 +31,7 @@ class Views:
 
     def __init__(self, choices: Choices, store: Store) -> None:
         self._choices, self._store = choices, store
-        self._reader, self._opens = TermsMet(), dict[str, Behind]()
+        self._reader, self._opens = TermsMet(), dict[str, DrillDown]()
         self.data: dict[str, dict[str, Any]] = {
             name: {} for name in ("charts", "numbers", "arms", "settings")
         }
@@ -41,16 +40,17 @@ class Views:
         return _environment().get_template(template).render(views=self, terms=TERMS, **context)
 
     def begin(self, *sections: Section) -> str:
-        """A reader may enter at any view, so each explains its terms anew."""
+        """Starts a view, which explains its terms anew, since a reader may enter at any."""
         self._reader = TermsMet()
         return self.within(*sections)
 
     def within(self, *sections: Section) -> str:
+        """Says whose differences the text that follows may give."""
         self._opens = {words: opens for section in sections for words, opens in section.opens.items()}
         return ""
 
     def text(self, text: str) -> Markup:
-        """Differences lead to what is behind them, and a term is explained where it first appears."""
+        """Escapes a text, and links differences to their drill-downs and new terms to their meanings."""
         parts, start = [], 0
         for match in _A_DIFFERENCE.finditer(text):
             if match[0] in self._opens:
@@ -69,22 +69,22 @@ class Views:
         )
 
     def shown(self, table: Table, section: Section) -> Table:
-        """A sweep shows what it lacks. A paper's table leaves out the arms that nobody asked for."""
+        """The table as the page has it. A sweep's shows what it lacks, and a paper's only what was run."""
         return as_chosen(table if section.answer else table.as_far_as_run(), self._choices)
 
     def chart(self, figure: Figure) -> str:
         self.data["charts"][figure.name] = json.loads(json.dumps(figure.chart, default=self.opens))
         return figure.name
 
-    def opens(self, behind: Behind) -> str:
-        if behind.name not in self.data["numbers"]:
-            keys = [self._arm(arm) for arm in behind.arms]
+    def opens(self, drill_down: DrillDown) -> str:
+        """Gathers a drill-down for the scripts, and gives its anchor."""
+        if drill_down.name not in self.data["numbers"]:
+            keys = [self._arm(arm) for arm in drill_down.arms]
             if (pair := "\n".join(keys)) not in self.data["settings"]:
-                self.data["settings"][pair] = differing_settings(behind.arms) if keys[1:] else []
-            self.data["numbers"][behind.name] = {part: getattr(behind, part) for part in _SHOWN} | {
-                "arms": keys
-            }
-        return behind.name
+                self.data["settings"][pair] = differing_settings(drill_down.arms) if keys[1:] else []
+            shown = {part: getattr(drill_down, part) for part in _SHOWN}
+            self.data["numbers"][drill_down.name] = shown | {"arms": keys}
+        return drill_down.name
 
     def _arm(self, arm: Arm) -> str:
         if arm.key not in self.data["arms"]:

@@ -1,5 +1,5 @@
-// What a number opens. Strings are only ever appended as text.
-const dialog = document.getElementById("behind");
+// The drill-down that a number opens. Strings are only ever appended as text.
+const dialog = document.getElementById("drilldown");
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -33,7 +33,7 @@ function openNumber(name) {
   const differing = data.settings[number.arms.join("\n")];
   const parts = [
     element("button", { className: "close", onclick: () => dialog.close() }, "Close"),
-    element("h2", { id: "behind_title" }, number.title),
+    element("h2", { id: "drilldown_title" }, number.title),
     ...number.said.map((sentence) => element("p", {}, sentence)),
   ];
   if (number.rows.length) parts.push(element("h3", {}, "Each seed"), grid(number.columns, number.rows, "seeds"));

@@ -1,0 +1,362 @@
+"""What a reader must know before trusting a number, and the scope within which it holds.
+
+A `Caveat` is found once, and goes with the results into every table, figure and answer that shows them.
+Code goes by its `Concern`, and never by its words.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from analysis.arms import Arm
+from analysis.contrasts import Contrast, mean_of
+from analysis.floors import none_beats_its_floor
+from analysis.measures import COMMON_CLOZE, Metric, mean_detail, reported_metrics
+from analysis.records import GENERATED, Record
+from analysis.stats.seeds import BIMODAL_MISLEADS, ONE_SEED, TWO_SEEDS, error_over_examples, is_bimodal, modes
+from analysis.sweeps import Sweep, distinct_untrained
+from analysis.words import capitalised, counted, listed, rounded_count
+
+
+class Concern(Enum):
+    # Of the report as a whole.
+    LEFT_OUT = auto()
+    OUTDATED = auto()
+    UNUSED_CHOICE = auto()
+    # Of the comparison.
+    CONFOUNDED = auto()
+    ALSO_DIFFERS = auto()  # the factor cannot help changing something else
+    BELOW_FLOOR = auto()
+    NAMED_LATE = auto()
+    TEXT = auto()  # it is generated, or may have been seen
+    # Of the seeds.
+    FEW_SEEDS = auto()
+    SEEDS_CHANGED = auto()
+    BIMODAL = auto()
+    # Of the runs.
+    FAILED = auto()
+    UNFINISHED = auto()
+    DIVERGED = auto()
+    STALE = auto()
+    UNLIKE_RUNS = auto()
+    CONTINUED = auto()
+    TUNED_TO_AN_EDGE = auto()
+
+
+@dataclass(frozen=True)
+class Caveat:
+    concern: Concern
+    text: str
+    brief: str = ""  # for a summary, where the text is too long
+    sweep: str = ""  # named only in a list of several sweeps' caveats
+
+
+# By a step's status: the concern, and what is said of one step and of several.
+_INCOMPLETE = {
+    "failed": (Concern.FAILED, "failed", "failed"),
+    "missing": (Concern.UNFINISHED, "is missing", "are missing"),
+    "diverged": (Concern.DIVERGED, "diverged, and keeps its scores,", "diverged, and keep their scores,"),
+}
+
+
+def texts(caveats: Iterable[Caveat], *concerns: Concern) -> list[str]:
+    """The words of the caveats with these concerns."""
+    return [caveat.text for caveat in caveats if caveat.concern in concerns]
+
+
+def of_confounds(problems: Iterable[str]) -> list[Caveat]:
+    return [Caveat(Concern.CONFOUNDED, f"Confounded: {problem}.") for problem in problems]
+
+
+def of_sweep(sweep: Sweep) -> list[Caveat]:
+    found = [Caveat(Concern.ALSO_DIFFERS, text) for text in _other_differences(sweep.arms)]
+    return [*found, *of_arms(sweep.arms), *_of_seeds(sweep)]
+
+
+def of_arms(arms: Sequence[Arm]) -> list[Caveat]:
+    """The caveats of any set of arms, which may come from several sweeps."""
+    named = [(arm.title, arm) for arm in arms]
+    controls = [control for _, control in distinct_untrained(arms)]
+    for arm in arms:
+        if arm.untrained and arm.untrained in controls:
+            title = f"{arm.title} without pretraining" if controls[1:] else "the untrained control"
+            named.append((title, arm.untrained))
+    found = [Caveat(Concern.TEXT, text) for text in (*if_generated(arms), *_of_common_text(arms))]
+    found += _incomplete(named)
+    if stale := [name for name, arm in named if any(run.stale for run in arm.runs)]:
+        found.append(
+            Caveat(Concern.STALE, f"Kept although the code has changed since: runs of {listed(stale)}.")
+        )
+    found += _of_starts(arms)
+    found += [Caveat(Concern.UNLIKE_RUNS, text) for text in _unlike_runs(arms, named)]
+    return list(dict.fromkeys([*found, *_of_bimodal_seeds(arms)]))
+
+
+def of_answer(
+    sweep: Sweep,
+    metric: Metric | None,
+    rows: Sequence[Contrast],
+    floors: Sequence[Contrast],
+    confounded: bool,
+) -> Iterator[Caveat]:
+    """What limits the answer that some contrasts give on one measure, as clauses, the gravest first."""
+    step = metric.step if metric else "pretrain"
+    if confounded:
+        yield Caveat(Concern.CONFOUNDED, "the arms differ in more than their factor")
+    if any(arm.count(each, "failed") for arm in sweep.arms for each in ("pretrain", step)):
+        yield Caveat(Concern.FAILED, "some runs failed")
+    if any(arm.awaits(step) for arm in sweep.arms) or any(row.is_provisional for row in rows):
+        yield Caveat(Concern.UNFINISHED, "some runs have yet to finish")
+    if _paired_seeds(sweep, rows) < 3:
+        yield Caveat(Concern.FEW_SEEDS, "too few seeds for an interval to be trusted")
+    if sweep.late_seeds or sweep.dropped_seeds:
+        yield Caveat(Concern.SEEDS_CHANGED, "the seeds were changed after scores had been seen")
+    if none_beats_its_floor(floors, metric):
+        yield Caveat(Concern.BELOW_FLOOR, "no arm is shown to beat the floor")
+    if split := [arm.title for arm in sweep.arms if metric in _bimodal_measures(arm)]:
+        yield Caveat(Concern.BIMODAL, f"the seeds of {listed(split)} fall into two kinds")
+    if any(arm.also_differs for arm in sweep.arms):
+        yield Caveat(Concern.ALSO_DIFFERS, "the factor cannot help changing other things too")
+    if sweep.primary and sweep.primary.named_late:
+        yield Caveat(Concern.NAMED_LATE, "the measure was named after the runs")
+
+
+def provisional(row: Contrast) -> str:
+    """Says what a contrast's verdict still waits for, if anything."""
+    if not (row.estimate and row.is_provisional):
+        return ""
+    planned = max(len(side.arm.runs) for side in row.sides if side.arm)
+    if row.estimate.seeds == planned:
+        return "provisional, until the control without pretraining has run"
+    return f"provisional, with {row.estimate.seeds} of {planned} seeds"
+
+
+def if_generated(arms: Iterable[Arm]) -> list[str]:
+    return [GENERATED] if any(arm.generated for arm in arms) else []
+
+
+def _of_seeds(sweep: Sweep) -> Iterator[Caveat]:
+    if sweep.late_seeds:
+        when = "scores had been seen" if sweep.stages else "a report was made"
+        yield Caveat(
+            Concern.SEEDS_CHANGED,
+            f"Added after {when}: seed {listed(sweep.late_seeds)}. Adding seeds until a difference appears "
+            "makes it look surer than it is.",
+        )
+    if sweep.dropped_seeds:
+        yield Caveat(
+            Concern.SEEDS_CHANGED,
+            f"Run, and then dropped from the sweep: seed {listed(sweep.dropped_seeds)}. Leaving out seeds "
+            "can make a difference appear.",
+        )
+    if len(sweep.seeds) == 1:
+        yield Caveat(Concern.FEW_SEEDS, ONE_SEED)
+    if any(len(arm.records("pretrain")) == 2 for arm in sweep.arms):
+        yield Caveat(Concern.FEW_SEEDS, TWO_SEEDS)
+
+
+def _of_bimodal_seeds(arms: Sequence[Arm]) -> Iterator[Caveat]:
+    """Gives the figures of one measure for an arm, since a run that takes off does so on several at once."""
+    found = []
+    for arm in arms:
+        if split := _bimodal_measures(arm):
+            first, *others = split
+            likewise = f"; likewise on {listed(metric.phrase for metric in others)}" if others else ""
+            found.append(f"{arm.title} on {first.phrase} ({modes(split[first])}{likewise})")
+    if found:
+        lead = "Some seeds fall into two kinds"
+        yield Caveat(
+            Concern.BIMODAL, f"{lead}: {listed(found)}. {BIMODAL_MISLEADS}", f"{lead}. {BIMODAL_MISLEADS}"
+        )
+
+
+@lru_cache(maxsize=1024)
+def _bimodal_measures(arm: Arm) -> dict[Metric, list[float]]:
+    """The measures on which an arm's seeds are bimodal, with the seeds' scores."""
+    found = {}
+    for metric in reported_metrics([arm]):
+        measures = list(arm.scores(metric.name).values())
+        if len(measures) > 2 and len({measure.examples for measure in measures}) == 1:
+            error = error_over_examples(np.array([each.scores for each in measures]), measures[0].clusters)
+            if is_bimodal(means := [measure.value for measure in measures], error):
+                found[metric] = means
+    return found
+
+
+def _incomplete(named: Sequence[tuple[str, Arm]]) -> Iterator[Caveat]:
+    """Names the steps that failed, are missing or diverged. Like steps and arms share a sentence."""
+    affected: dict[tuple[Concern, str], list[str]] = {}
+    for name, arm in named:
+        trained = [run for run in arm.runs if "pretrain" in run.records]
+        alike: dict[tuple[bool, str, int], list[str]] = {}
+        for step in dict.fromkeys(step for run in arm.runs for step in run.steps):
+            runs = arm.runs if step == "pretrain" else trained  # a lost pretraining is counted once
+            for status in _INCOMPLETE:
+                if count := sum(step in run.steps and run.status(step) == status for run in runs):
+                    alike.setdefault((step == "pretrain", status, count), []).append(
+                        step.removeprefix("task ")
+                    )
+        for (pretraining, status, count), steps in alike.items():
+            concern, of_one, of_several = _INCOMPLETE[status]
+            if steps[1:]:
+                said = f"The {listed(steps)} steps {of_several}"
+            else:
+                said = f"Pretraining {of_one}" if pretraining else f"The {steps[0]} step {of_one}"
+            affected.setdefault(
+                (concern, f"{said} in {count} of {counted(len(arm.runs), 'run')}"), []
+            ).append(name)
+    for (concern, said), names in affected.items():
+        yield Caveat(concern, f"{said} of {listed(names)}.")
+
+
+def _of_starts(arms: Sequence[Arm]) -> Iterator[Caveat]:
+    """Names the tuned settings and the checkpoints that the runs started from, where they limit a result."""
+    for arm in arms:
+        if arm.tuning and arm.tuning.at_edge:
+            yield Caveat(
+                Concern.TUNED_TO_AN_EDGE,
+                f"{arm.title}: the best {listed(arm.tuning.at_edge)} lies at the edge of the searched range, "
+                "so a wider search might do better.",
+            )
+    for record in (record for arm in arms for record in arm.records("pretrain")):
+        if init := record.details.get("init"):
+            yield Caveat(
+                Concern.CONTINUED,
+                f"Pretraining continued from {init.get('name')}, which had been trained on "
+                f"{(init.get('trained_on') or 'unknown data').rstrip('.')}. The control without pretraining "
+                "is that checkpoint as it came.",
+            )
+
+
+def _unlike_runs(arms: Sequence[Arm], named: Sequence[tuple[str, Arm]]) -> Iterator[str]:
+    """Names the differences between runs that are too small for the guard to refuse."""
+    details = [record.details for arm in arms for record in arm.records("pretrain")]
+    for key, how in (("precision", "at different precisions"), ("device", "on different kinds of device")):
+        if len(used := sorted({str(each.get(key)) for each in details if each.get(key)})) > 1:
+            yield f"The runs were trained {how}: {listed(used)}."
+    for arm in arms:  # the guard takes a setting that a run lacks for one that does not apply
+        given = [{k for k, v in each.settings.items() if v is not None} for each in arm.records("pretrain")]
+        for key in sorted(set().union(*given) - set.intersection(*given or [set()])):
+            yield (
+                f"{arm.title}: only some seeds have {key}, so they were not trained alike. Remove the older "
+                "runs' folders to train them again."
+            )
+    libraries = [record.provenance.libraries for _, arm in named for record in _records([arm])]
+    for name in sorted({name for each in libraries for name in each}):
+        if len(used := sorted({each[name] for each in libraries if name in each})) > 1:
+            yield f"The runs were made with different versions of {name}: {listed(used)}."
+    tokens = [count for arm in arms if (count := mean_detail(arm, "tokens"))]
+    budgets = {arm.settings.get("train.tokens") for arm in arms if arm.settings}
+    if len(budgets) == 1 and tokens and max(tokens) > 1.01 * min(tokens):
+        yield (
+            f"A step takes whole rows, so the arms' tokens differ by {max(tokens) / min(tokens) - 1:.1%}. A "
+            "larger train.tokens_per_step makes that less."
+        )
+    if again := [
+        name for name, arm in named if any("pretrained_again" in r.details for r in _records([arm]))
+    ]:
+        yield (
+            f"Some scores of {listed(again)} come from weights that were pretrained again, to within 0.01 "
+            "nats of the first."
+        )
+
+
+def _other_differences(arms: Sequence[Arm]) -> Iterator[str]:
+    """Names what the factor cannot help changing too. A difference may be due to any of it."""
+    for arm in arms:
+        if arm.also_differs:
+            yield f"{capitalised(arm.title)} also differs: {'; '.join(arm.also_differs)}."
+    scored = {arm: records[0] for arm in arms if (records := arm.records(COMMON_CLOZE.step))}
+    facts: dict[Arm, Any] = {arm: record.details for arm, record in scored.items()}
+    if len({arm.settings.get("corpus.tokenizer_digest") for arm in scored}) > 1:
+        sizes = listed(f"{each['bytes_per_token']:.1f} in {arm.title}" for arm, each in facts.items())
+        yield (
+            f"The tokenizers differ, so the cloze loss is of whole words, in bits for each byte. What still "
+            f"differs: the bytes of this text that a token holds ({sizes}), and so the text in a budget of "
+            "tokens; the vocabulary, with its embeddings; and the number of pieces of a hidden word, which "
+            "an encoder that sees to the right is shown."
+        )
+        starts = {a.title: mean_of(a.untrained.scores(COMMON_CLOZE.name)) for a in scored if a.untrained}
+        if len(said := [f"{loss:.3f} in {name}" for name, loss in starts.items() if loss is not None]) > 1:
+            yield f"Before pretraining, that loss is already {listed(said)}."
+    if len({each["cased"] for each in facts.values()}) > 1:
+        cased = listed(arm.title for arm, each in facts.items() if each["cased"])
+        yield f"Capital letters are kept, and must be predicted, only in {cased}."
+    if len({arm.settings.get("input.max_length") for arm in scored}) > 1:
+        shortest = next(iter(scored.values())).settings["probe.max_length"]
+        yield (
+            f"Every arm is probed on rows of up to {shortest} tokens, the shortest arm's, so these scores "
+            "show no gain from a longer context."
+        )
+
+
+def _of_common_text(arms: Sequence[Arm]) -> Iterator[str]:
+    """Gives what was recorded about the text of `probe.source`."""
+    records = [record for record in _records(arms) if "text" in record.details]
+    for record in records:
+        yield from record.details.get("caveats", ())
+    if records and any(arm.settings.get("model.init") for arm in arms):
+        yield "What a checkpoint had read before was not searched for the held-out text."
+
+
+def _records(arms: Sequence[Arm]) -> Iterator[Record]:
+    return (record for arm in arms for run in arm.runs for record in run.records.values())
+
+
+def scope_of(sweep: Sweep) -> str:
+    """Names a sweep's scale, budget, text and seeds, as a table's footnote does."""
+    tokens, corpora = _span(sweep.arms, "tokens"), _corpora(sweep)
+    facts = [f"{sweep.scale} scale", f"{tokens} tokens a run"] if tokens else [f"{sweep.scale} scale"]
+    facts.append(f"{'corpora' if corpora[1:] else 'corpus'} {listed(corpora)}")
+    facts += dict.fromkeys(
+        f"probed on {r.details['text']}" for r in _records(sweep.arms) if "text" in r.details
+    )
+    return ", ".join([*facts, *pair_cuts(sweep.arms), counted(len(sweep.seeds), "seed")])
+
+
+def extent_of(sweep: Sweep, rows: Sequence[Contrast]) -> str:
+    """Names the seeds, size and text on which some contrasts rest, as an answer does."""
+    seeds, paired = counted(len(sweep.seeds), "seed"), _paired_seeds(sweep, rows)
+    if paired < len(sweep.seeds):
+        seeds = f"{paired} of {seeds}"
+    text = (
+        "generated text, which is no evidence about language" if sweep.generated else listed(_corpora(sweep))
+    )
+    if size := size_of(sweep.arms):
+        text = f"{size} of {text}"
+    return ", ".join([seeds, text, *pair_cuts(sweep.arms)])
+
+
+def size_of(arms: Sequence[Arm]) -> str:
+    """Names the encoders' parameters and the tokens that they read, where those were recorded."""
+    parameters, tokens = _span(arms, "parameters"), _span(arms, "tokens")
+    if not tokens:
+        return ""
+    return f"{parameters} parameters, {tokens} tokens" if parameters else f"{tokens} tokens"
+
+
+def pair_cuts(arms: Sequence[Arm]) -> list[str]:
+    """A phrase if all arms trained on pairs that heed paragraphs, which makes order a different task."""
+    cuts = {arm.pair_cut for arm in arms if arm.settings}
+    return [f"pairs cut {cut} paragraphs" for cut in cuts if len(cuts) == 1 and cut != "ignored"]
+
+
+def _span(arms: Sequence[Arm], detail: str) -> str:
+    counts = sorted(filter(None, (mean_detail(arm, detail) for arm in arms)))
+    return " to ".join(dict.fromkeys(map(rounded_count, counts[:1] + counts[-1:])))
+
+
+def _corpora(sweep: Sweep) -> list[str]:
+    """The arms' corpora where that is the factor, and otherwise the one that the manifest names."""
+    named = (record.details.get("corpus") for arm in sweep.arms for record in arm.records("pretrain"))
+    corpora = list(dict.fromkeys(filter(None, named)))
+    several = len(corpora) > 1 and any("corpus.digest" in factor.settings for factor in sweep.factors)
+    return corpora if several else [sweep.corpus]
+
+
+def _paired_seeds(sweep: Sweep, rows: Sequence[Contrast]) -> int:
+    return min((row.estimate.seeds for row in rows if row.estimate), default=len(sweep.seeds))

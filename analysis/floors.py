@@ -1,0 +1,144 @@
+"""A floor is the best score to be had without pretraining, and every score stands beside its own.
+
+On a pair probe that is the best shortcut. Elsewhere it is the better of the untrained encoder and the
+trivial answer. A task on which no arm beats its floor is uninformative, and gets no other verdict.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+import numpy as np
+
+from analysis.arms import Arm, Scores
+from analysis.contrasts import Contrast, Kind, Margins, Side, contrast, mean_of
+from analysis.measures import HEADS, SHORTCUTS, Metric
+from analysis.records import BEST_POSSIBLE
+from analysis.stats.verdicts import BETTER, UNINFORMATIVE, Cause, Verdict
+from analysis.words import capitalised
+
+CHANCE = 50.0  # on a pair probe
+Values = tuple[float | None, ...]  # one for each measure
+
+
+class FloorKind(Enum):
+    SHORTCUT = auto()
+    UNTRAINED = auto()
+    TRIVIAL = auto()  # a constant answer, or the baseline that a measure records
+
+
+@dataclass(frozen=True)
+class Floor:
+    kind: FloorKind
+    name: str
+    value: float
+    scores: Scores = field(default_factory=dict)  # a shortcut's
+
+    @property
+    def title(self) -> str:
+        """What it is called as the best of an arm's floors."""
+        return "the best shortcut" if self.kind is FloorKind.SHORTCUT else self.name
+
+
+def floors_of(metric: Metric, arm: Arm) -> list[Floor]:
+    """Every floor that is recorded for an arm on a measure."""
+    floors = []
+    if metric.group in HEADS:
+        for name, title in SHORTCUTS.items():
+            if (mean := mean_of(scores := arm.scores(f"{name}/{metric.kind}"))) is not None:
+                floors.append(Floor(FloorKind.SHORTCUT, title, mean, scores))
+        return floors
+    if arm.untrained and (mean := mean_of(arm.untrained.scores(metric.name))) is not None:
+        floors.append(Floor(FloorKind.UNTRAINED, "no pretraining", mean))
+    if (trivial := next((each.trivial for each in arm.scores(metric.name).values()), None)) is not None:
+        floors.append(Floor(FloorKind.TRIVIAL, trivial_name(metric), trivial))
+    return floors
+
+
+def best_floor(metric: Metric, arm: Arm) -> Floor | None:
+    best = max if metric.higher_is_better else min
+    return best(floors_of(metric, arm), key=lambda floor: floor.value, default=None)
+
+
+def floor_of(metric: Metric, arm: Arm) -> float | None:
+    """The value of the best floor."""
+    return floor.value if (floor := best_floor(metric, arm)) else None
+
+
+def trivial_name(metric: Metric) -> str:
+    return metric.baseline or "trivial answer"
+
+
+def over_floor(metric: Metric, arm: Arm, margins: Margins) -> Contrast | None:
+    """An arm's score less its best floor, if it has both."""
+    floor = best_floor(metric, arm)
+    if floor is None or not arm.scores(metric.name):
+        return None
+    if floor.kind is FloorKind.UNTRAINED and arm.untrained:
+        row = contrast(Kind.FLOOR, metric, [(1, arm), (-1, arm.untrained)], margins)
+        return replace(row, against=floor.name, against_title=floor.name)
+    scores = floor.scores or _constant(metric, arm, floor.value)
+    return contrast(Kind.FLOOR, metric, [(1, arm)], margins, [Side(-1, floor.name, scores)])
+
+
+def over_chance(metric: Metric, arm: Arm, margins: Margins) -> Contrast:
+    chance = Side(-1, "chance", _constant(metric, arm, CHANCE))
+    return contrast(Kind.FLOOR, metric, [(1, arm)], margins, [chance])
+
+
+def over_floors(metrics: Iterable[Metric], arms: Sequence[Arm], margins: Margins) -> list[Contrast]:
+    """Each arm against its floor on each measure, but for the cloze loss, where any training beats it."""
+    found = (over_floor(metric, arm, margins) for metric in metrics if metric.group != "loss" for arm in arms)
+    return [row for row in found if row]
+
+
+def _constant(metric: Metric, arm: Arm, value: float) -> Scores:
+    """Scores of one value on the arm's examples, or the baseline's own on each where those are recorded."""
+    return {
+        seed: replace(each, scores=np.full_like(each.scores, each.floor_scores or value))
+        for seed, each in arm.scores(metric.name).items()
+    }
+
+
+def uninformative_measures(judged: Iterable[Contrast]) -> dict[str, Verdict]:
+    """The tasks, and probes with a baseline, on which arms were tested and none beat its floor."""
+    unbeaten, beaten = {}, set()
+    for row in judged:
+        metric, untrained = row.metric, row.arm.untrained
+        if row.verdict.p is None or not (metric.group == "tasks" or metric.baseline):
+            continue
+        # Untrained encoders run last. Until an arm's has scores, beating the trivial answer is not enough.
+        if row.outcome is BETTER and not (untrained and not untrained.scores(metric.name)):
+            beaten.add(metric.name)
+        floor = best_floor(metric, row.arm)
+        if row.outcome is BETTER or (floor and floor.kind is FloorKind.UNTRAINED):
+            name = "the control without pretraining"
+        else:
+            name = metric.baseline or "the trivial answer"
+        unbeaten[metric.name] = Verdict(UNINFORMATIVE, Cause.FLOOR_UNBEATEN, {"floor": name})
+    return {name: verdict for name, verdict in unbeaten.items() if name not in beaten}
+
+
+def none_beats_its_floor(judged: Iterable[Contrast], metric: Metric | None) -> bool:
+    outcomes = [row.outcome for row in judged if row.metric == metric]
+    return bool(outcomes) and BETTER not in outcomes
+
+
+def reference_scores(arms: Sequence[Arm], metrics: Sequence[Metric]) -> dict[str, dict[Arm, Values]]:
+    """By title and arm: each floor that is no run of the sweep, and on generated text the best possible."""
+
+    def value(metric: Metric, arm: Arm, kind: FloorKind, name: str) -> float | None:
+        floors = floors_of(metric, arm) if metric.group != "loss" else []
+        return next((floor.value for floor in floors if (floor.kind, floor.name) == (kind, name)), None)
+
+    wanted = {f"Shortcut: {name}": (FloorKind.SHORTCUT, name) for name in SHORTCUTS.values()}
+    wanted |= {capitalised(name): (FloorKind.TRIVIAL, name) for name in map(trivial_name, metrics)}
+    found = {
+        title: {arm: tuple(value(metric, arm, *floor) for metric in metrics) for arm in arms}
+        for title, floor in wanted.items()
+    }
+    found["Best possible"] = {
+        arm: tuple(mean_of(arm.scores(f"{BEST_POSSIBLE}/{metric.kind}")) for metric in metrics)
+        for arm in arms
+    }
+    return found

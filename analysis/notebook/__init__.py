@@ -1,1 +1,0 @@
-"""What `analysis.load` gives: the records as DataFrames, and comparisons on request."""

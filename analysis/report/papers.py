@@ -1,0 +1,215 @@
+"""Draws our arms in the layouts of RoBERTa's formats, XLNet's objective and ALBERT's parameters."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from analysis import caveats
+from analysis.arms import distinct_untrained
+from analysis.measures import Metric, task_metrics, titled
+from analysis.papers.evidence import SHARING, Ablation, shared_metrics
+from analysis.papers.matching import MatchedArms
+from analysis.papers.published import TASKS, PaperTable
+from analysis.report import cells
+from analysis.report.cells import COMPARISON, CORRECTED, INTERVALS, task_notes
+from analysis.report.charts.along import loss_against_parameters
+from analysis.report.charts.grids import permutation_masks
+from analysis.report.document import Block, Cell, DrillDown, Figure, Section, Table
+
+# By title, the papers' arms as published.csv names them.
+_ROBERTA_ARMS = {
+    "segment-pair with NSP": "segment-pair-nsp",
+    "sentence-pair with NSP": "sentence-pair-nsp",
+    "full-sentences without NSP": "full-sentences",
+    "doc-sentences without NSP": "doc-sentences",
+}
+_XLNET_ARMS = {
+    "BERT": "bert-base",
+    "masked LM on Transformer-XL": "dae-transformer-xl",
+    "permutation LM on Transformer-XL": "xlnet-base-k6",
+    "permutation LM on Transformer-XL, with NSP": "k6-with-nsp",
+}
+_ALBERT_ARMS = dict(zip(SHARING, ("not-shared", "shared-attention", "shared-ffn", "all-shared"), strict=True))
+_ROW_FACTS = ("tokens_per_row", "padding_share", "cross_document_share", "tokens")
+_FACTORIZATION_ORDER = (3, 2, 4, 1)
+_NOT_ALIKE = "Published figures come from other models and other data: compare gaps, not levels."
+
+
+def of_matched(table: Table, matched: MatchedArms) -> Table:
+    """The table with the scope, refusals and caveats of its matched arms."""
+    scope = [f"Ours: {caveats.scope_of(matched.sweep)}."] if matched.sweep else []
+    refusals = [
+        f"Refused: the runs for {place} are not comparable with the rest, since {refusal}."
+        for place, refusal in zip(matched.places, matched.refusals, strict=True)
+        if refusal
+    ]
+    found = [*caveats.of_confounds(matched.confounds), *caveats.of_arms(matched.found)]
+    return replace(table, notes=[*scope, *table.notes, *refusals], caveats=found)
+
+
+def formats_view(formats: Ablation) -> Section:
+    matched = formats.matched
+    text = (
+        "RoBERTa's step from segment-pair with NSP to full-sentences drops a loss and changes the "
+        "input at once. An arm that keeps NSP's batches and drops only its loss splits that step in two."
+    )
+    title = "From segment-pair with NSP to full-sentences, one factor at a time"
+    tables = [_roberta_table(matched), _changes_table("roberta-steps", title, formats), _rows_table(matched)]
+    return Section("formats", "Input format", [text], [of_matched(t, matched) for t in tables if t.rows])
+
+
+def _roberta_table(matched: MatchedArms) -> Table:
+    """RoBERTa's Table 2, which prints both versions of SQuAD in one column."""
+    title = "Input formats, in the layout of RoBERTa's Table 2"
+    table = _beside_paper("roberta", title, matched, PaperTable("RoBERTa", 2), _ROBERTA_ARMS)
+    return replace(
+        table,
+        columns=["Format", "SQuAD 1.1/2.0", *table.columns[3:]],
+        rows=[[row[0], _both_squads(row[1], row[2]), *row[3:]] for row in table.rows],
+        notes=["Segment-pair without NSP is the arm that the paper lacks.", *table.notes],
+    )
+
+
+def _both_squads(first: Cell, second: Cell) -> Cell:
+    if first.tone == second.tone == "absent":
+        return first
+    parts = {"(1.1)": first, "(2.0)": second}
+    data = {
+        f"{name} {key}".strip(): v for name, cell in parts.items() for key, v in (cell.data or {}).items()
+    }
+    if first.detail and second.detail:
+        text, detail = f"{first.text} / {second.text}", f"{first.detail} / {second.detail}"
+    else:  # a lone interval stays beside its own score
+        text, detail = " / ".join(f"{cell.text} {cell.detail}".strip() or "–" for cell in parts.values()), ""
+    tone = second.tone if first.tone == "absent" else first.tone
+    return Cell(text, detail, data, tone=tone, drill_down=_side_by_side(first.drill_down, second.drill_down))
+
+
+def _side_by_side(first: DrillDown | None, second: DrillDown | None) -> DrillDown | None:
+    if not (first and second):
+        return first or second
+    later = {row[0]: row[1] for row in second.rows}
+    return replace(
+        first,
+        title=f"SQuAD 1.1 and 2.0: {first.columns[1]}",
+        said=[*first.said, *second.said],
+        columns=["Seed", "SQuAD 1.1", "SQuAD 2.0"],
+        rows=[[seed, score, later.get(seed, "")] for seed, score in first.rows],
+    )
+
+
+def _rows_table(matched: MatchedArms) -> Table:
+    rows = [
+        [cells.label(place, arm=arm), *cells.fact_cells(arm, _ROW_FACTS)]
+        for place, arm in zip(matched.places, matched.arms, strict=True)
+        if arm
+    ]
+    columns = ["Format", *(cells.TRAINING_FACTS[name][0] for name in _ROW_FACTS)]
+    note = "Means over seeds. A pair crosses documents when its false B comes from another one."
+    return Table("format-rows", "What a row holds in each format", columns, rows, [note])
+
+
+def objectives_view(objectives: Ablation) -> Section:
+    matched = objectives.matched
+    text = (
+        "XLNet changes the backbone together with the objective. Here both objectives train one encoder, and "
+        "are scored on one cloze set, since their training losses are not comparable."
+    )
+    title = "Token objectives on one encoder, beside XLNet's Table 6"
+    scores = _beside_paper("token-objective", title, matched, PaperTable("XLNet", 6), _XLNET_ARMS)
+    changes = _changes_table("token-objective-steps", "Permutation LM minus masked LM", objectives)
+    caption = (
+        f"For the order {', '.join(map(str, _FACTORIZATION_ORDER))}. A position's content sees itself and "
+        "those before it in the order; the query that predicts it never sees it."
+    )
+    title, chart = "The two attention masks of permutation LM", permutation_masks(_FACTORIZATION_ORDER)
+    masks = Figure("permutation-masks", title, caption, chart, folded=True)
+    blocks: list[Block] = [of_matched(scores, matched), of_matched(changes, matched), masks]
+    return Section("objectives", "Token objective", [text], blocks)
+
+
+def _beside_paper(
+    name: str, title: str, matched: MatchedArms, source: PaperTable, theirs: Mapping[str, str]
+) -> Table:
+    """Our scores above the paper's, first on the papers' five tasks, whether those were run or not."""
+    ours = {metric.name: metric for metric in task_metrics(matched.found)}
+    metrics = [
+        titled([replace(ours[task], title=said)], matched.found)[0]
+        if task in ours
+        else Metric(task, said, "tasks", f"task {task.split('/')[0]}")
+        for task, said in TASKS.items()
+    ]
+    metrics += [metric for metric in shared_metrics(matched)[::-1] if metric.name not in TASKS]
+    rows = _score_rows(matched, metrics)
+    for place, arm in theirs.items():
+        figures = (cells.published_cell(source.figure(arm, metric.name)) for metric in metrics)
+        rows.append([cells.label(f"Published: {place}", str(source)), *figures])
+    notes = [INTERVALS, "SQuAD is scored by F1, the papers' other tasks by accuracy.", _NOT_ALIKE]
+    if any(metric.step == "task squad2-resplit" for metric in metrics):
+        notes.append("The SQuAD 2.0 resplit is unofficial, and not comparable with published figures.")
+    notes += task_notes(metrics, matched.found, matched.uninformative)
+    return Table(name, title, ["Arm", *(metric.title for metric in metrics)], rows, notes)
+
+
+def _score_rows(
+    matched: MatchedArms, metrics: Sequence[Metric], facts: Sequence[str] = ()
+) -> list[list[Cell]]:
+    floors = [(name, arm, "") for name, arm in distinct_untrained(matched.found, unshown_step="probe")]
+    return [
+        [cells.arm_label(arm) if arm and place == arm.name else cells.label(place, arm=arm)]
+        + cells.fact_cells(arm, facts)
+        + [cells.REFUSED if refusal else cells.score_cell(arm, metric) for metric in metrics]
+        for place, arm, refusal in [
+            *zip(matched.places, matched.arms, matched.refusals, strict=True),
+            *floors,
+        ]
+    ]
+
+
+def _changes_table(name: str, title: str, ablation: Ablation) -> Table:
+    rows = []
+    for change in ablation.changes:
+        lacking = [cells.blank(), cells.blank(), cells.REFUSED if change.is_refused else cells.NOT_RUN]
+        compared = cells.comparison(change.contrast) if change.contrast else lacking
+        rows.append([cells.label(change.metric.title), cells.label(change.title), *compared])
+    return Table(name, title, ["Measure", "Step", *COMPARISON], rows, [CORRECTED], grouped=1)
+
+
+def parameters_view(by_setting: Mapping[str, MatchedArms]) -> Section:
+    blocks: list[Block] = []
+    if varied := {name: matched for name, matched in by_setting.items() if len(matched.found) > 1}:
+        found = caveats.of_confounds(problem for matched in varied.values() for problem in matched.confounds)
+        chart = loss_against_parameters({name: (matched, matched.places) for name, matched in varied.items()})
+        title = "Cloze loss against the encoder's parameters"
+        blocks.append(Figure("parameters", title, "One point for each seed.", chart, found))
+    for name, matched in by_setting.items():
+        metrics = shared_metrics(matched)
+        table = Table(
+            f"parameters-{name}",
+            f"{name.replace('-', ' ').capitalize()} against parameters",
+            ["Arm", "Parameters", *(metric.title for metric in metrics)],
+            _score_rows(matched, metrics, ["parameters"]),
+            [
+                "All arms have the same pair loss.",
+                INTERVALS,
+                *task_notes(metrics, matched.found, matched.uninformative),
+            ],
+            folded=name not in varied,
+        )
+        blocks.append(of_matched(table, matched))
+    text = "ALBERT shares layers, factorizes embeddings and trains on SOP. Here each is varied alone."
+    return Section("parameters", "Parameters", [text], [*blocks, _albert_table()])
+
+
+def _albert_table() -> Table:
+    arms = [(4, f"sharing: {mode}, embedding size 768", f"{arm}-e768") for mode, arm in _ALBERT_ARMS.items()]
+    arms += [(3, f"sharing: none, embedding size {size}", f"not-shared-e{size}") for size in (256, 128, 64)]
+    rows = []
+    for number, title, arm in arms:
+        source = PaperTable("ALBERT", number)
+        figures = [
+            int(source.figure(arm, "million_parameters") or 0),
+            *(source.figure(arm, t) for t in TASKS),
+        ]
+        rows.append([cells.label(title, str(source)), *map(cells.published_cell, figures)])
+    title, columns = "Published: ALBERT's Tables 3 and 4", ["Arm", "Million parameters", *TASKS.values()]
+    return Table("parameters-published", title, columns, rows, [_NOT_ALIKE], folded=True)

@@ -1,0 +1,131 @@
+"""How numbers, lists and a factor's levels are put in words."""
+
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from analysis.stats.set_metrics import CORRELATION
+
+if TYPE_CHECKING:  # an arm takes its title from here
+    from analysis.arms import Factor
+    from analysis.stats.crossed import Estimate
+
+CUT = "†"  # marks an interval that is cut at the end of its scale
+SCALES = {"points": (0.0, 100.0), "nats": (0.0, math.inf), CORRELATION: (-100.0, 100.0)}
+_VALUES: dict[str, dict[Any, str]] = {
+    "objective.pair": {"none": "no pair loss"},
+    "model.embedding_size": {0: "full-width embeddings"},
+    "model.sharing": {
+        "none": "no sharing",
+        "attention": "shared attention",
+        "ffn": "shared feed-forward blocks",
+        "all": "all layers shared",
+    },
+    "input.paragraphs": {
+        "ignored": "pairs cut at any boundary",
+        "between": "pairs cut between paragraphs",
+        "within": "pairs cut within paragraphs",
+    },
+}
+_MULTIPLES = ((1e9, "B"), (1e6, "M"), (1e3, "k"))
+_PHRASES = {
+    "input.negatives": "{} negatives",
+    "input.format": "{} rows",
+    "input.construction": "the {} construction",
+    "input.max_length": "rows of {} tokens",
+    "masking.unit": "{} masking",
+    "masking.schedule": "{} masking",
+    "masking.rate": "masking rate {}",
+    "model.embedding_size": "embeddings of width {}",
+    "model.size": "size {}",
+}
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Iterable[object], joint: str = "and") -> str:
+    *first, last = [str(item) for item in items]
+    return f"{', '.join(first)} {joint} {last}" if first else last
+
+
+def joined(*parts: str, by: str = "; ") -> str:
+    """Joins the parts that are not empty."""
+    return by.join(filter(None, parts))
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:g}%"
+
+
+def rounded_count(count: float) -> str:
+    """Writes 1,502,310 as 1.5M."""
+    return in_multiples(float(f"{count:.2g}"))
+
+
+def in_multiples(amount: float) -> str:
+    """Writes 3,000,000 as 3M, and never rounds."""
+    size, letter = next((pair for pair in _MULTIPLES if amount >= pair[0] and not amount % 100), (1, ""))
+    return f"{amount / size:.10g}{letter}"
+
+
+def number(value: float, unit: str, *, signed: bool = False) -> str:
+    digits = 1 if SCALES.get(unit, (0, 0))[1] == 100 else 3
+    rounded = round(value, digits) + 0.0  # adding zero removes the sign of -0.0
+    return f"{rounded:{'+' if signed and rounded else ''}.{digits}f}".replace("-", "−")
+
+
+def bounds(found: "Estimate", unit: str, *, signed: bool = False) -> tuple[float, float]:
+    """The interval, cut at the ends of its scale. Few seeds that disagree can put it beyond them."""
+    least, most = SCALES.get(unit, (-math.inf, math.inf))
+    least, most = (least - most, most - least) if signed else (least, most)
+    low, high = found.interval
+    return (max(low, least), min(high, most)) if least <= found.mean <= most else (low, high)
+
+
+def interval(found: "Estimate", unit: str, *, signed: bool = False, if_cut: str = CUT) -> str:
+    ends = bounds(found, unit, signed=signed)
+    low, high = (number(end, unit, signed=signed) for end in ends)
+    return f"[{low}, {high}]{'' if ends == found.interval else if_cut}"
+
+
+def difference_in_words(found: "Estimate", unit: str) -> str:
+    """A difference with its unit and interval, as a sentence gives it."""
+    size = f"{number(found.mean, unit, signed=True)} {unit}"
+    if found.seeds == 1:
+        return size
+    return f"{size} {interval(found, unit, signed=True, if_cut=', cut at the end of the scale')}"
+
+
+def level_name(factor: str, level: object) -> str:
+    """A factor's value, as it stands in an arm's name."""
+    if factor == "train.tokens" and isinstance(level, int):
+        return f"{level:,} tokens"
+    if isinstance(level, list | tuple):
+        level = ",".join(level)
+    return (str(level).lower() if isinstance(level, bool) else str(level)) or "default"
+
+
+def level_title(factor: "Factor", level: Any) -> str:
+    """A factor's value, as it would stand inside a sentence."""
+    name = level_name(factor.name, f"{level:.10g}" if isinstance(level, float) else level)
+    if not isinstance(level, list | tuple) and level in _VALUES.get(factor.name, {}):
+        return _VALUES[factor.name][level]
+    if factor.name == "train.tokens" and isinstance(level, int):
+        return f"{in_multiples(level)} tokens"
+    title = factor.titles.get(name) or name
+    if title.replace(" ", "-") == name:
+        title = name  # "random-document negatives"
+    if factor.name in _PHRASES:
+        return _PHRASES[factor.name].format(title)
+    if isinstance(level, str | list | tuple):
+        return title
+    if isinstance(level, bool):
+        title = "on" if level else "off"
+    said = f"{factor.name.rpartition('.')[2].replace('_', ' ')} {title}"
+    return f"fine-tuning {said}" if factor.name.startswith(("finetune.", "tasks.")) else said
