@@ -74,8 +74,14 @@ def _manifest(manifest: Content) -> Content:
     defaults = _unrecorded_defaults(manifest.get("scale"))
     if any("titles" not in factor for factor in factors):  # the first release, which had only an exact search
         defaults["settings"] = defaults["settings"] | {"negatives.similar-document.search": "exact"}
-    titled = [{"titles": _FIRST_TITLES.get(str(factor.get("name")), {})} | factor for factor in factors]
-    return {"defaults": defaults} | manifest | {"factors": titled}
+    return {"defaults": defaults} | manifest | {"factors": [_titled(factor) for factor in factors]}
+
+
+def _titled(factor: Content) -> Content:
+    known, values = _FIRST_TITLES.get(str(factor.get("name")), {}), factor.get("values")
+    if factor.get("titles") or not isinstance(values, list):
+        return factor
+    return factor | {"titles": {name: title for name, title in known.items() if name in values}}
 
 
 _FIRST_TITLES = {
