@@ -150,12 +150,6 @@ class Arm:
         if any(len({run.seed for run in runs}) < len(runs) for runs in (self.runs, self.untrained_runs)):
             raise ValueError("an arm lists one seed twice")
 
-    def __getitem__(self, index: Any) -> Any:  # FORWARD: `untrained` was a list, now `untrained_runs`
-        return self.runs[index]  # FORWARD
-
-    def __radd__(self, other: list[Run]) -> list[Run]:  # FORWARD
-        return other + self.runs  # FORWARD
-
     @property
     def title(self) -> str:
         """What a reader sees. Files for programs keep its name."""

@@ -35,7 +35,6 @@ log = logging.getLogger(__name__)
 
 def check_factor(sweep: PlannedSweep) -> None:
     """Refuses two arms that would be one run, whatever their settings say."""
-    sweep = getattr(sweep, "sweep", sweep)  # FORWARD
     for first, second in itertools.combinations(sweep.arms, 2):
         if cause := _why_one_run(first, second, sweep.seeds[0]):
             raise StudyError(

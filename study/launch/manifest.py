@@ -34,7 +34,6 @@ log = logging.getLogger(__name__)
 
 def write_manifest(sweep: PlannedSweep, stages: Stages | None = None) -> Path:
     """Writes the sweep's next manifest. One of another comparison under its name is set aside."""
-    sweep = getattr(sweep, "sweep", sweep)  # FORWARD
     path, manifest, earlier = manifest_path(sweep.name), next_manifest(sweep, stages), earlier_manifest(sweep)
     if path.exists() and not earlier:
         _set_aside(sweep.name)
@@ -50,14 +49,12 @@ def write_manifest(sweep: PlannedSweep, stages: Stages | None = None) -> Path:
 
 def join_manifest(sweep: PlannedSweep, seed: int) -> None:
     """Writes the manifest after one run, as under an agent. A sweep in stages gains that seed alone."""
-    sweep = getattr(sweep, "sweep", sweep)  # FORWARD
     earlier = earlier_manifest(sweep)
     write_manifest(sweep.with_seeds([seed]) if earlier and earlier.stages else sweep)
 
 
 def manifest_of(sweep: PlannedSweep) -> Sweep:
     """The sweep as it would be recorded if it had no past."""
-    sweep = getattr(sweep, "sweep", sweep)  # FORWARD
     control, firsts = sweep.control, [arm.run(sweep.seeds[0]) for arm in sweep.arms]
     steps = {step.path: step for run in sweep.all_runs() for step in run.steps()}
     return Sweep(

@@ -32,6 +32,11 @@ def snake_case(given: Any) -> str:
     return spelling(given).replace("-", "_")
 
 
+def _spelt(given: Any) -> dict[str, Any]:
+    """A mapping with its keys as the schema spells them. Anything else gives an empty one."""
+    return {snake_case(key): value for key, value in given.items()} if isinstance(given, Mapping) else {}
+
+
 Text = Annotated[str, BeforeValidator(lambda given: str(given).strip())]
 
 
@@ -45,10 +50,10 @@ class Keys(BaseModel):
     def _known_keys(cls, given: Any) -> dict[str, Any]:
         if not isinstance(given, Mapping):
             raise ValueError(f"it takes the keys {', '.join(cls.model_fields)}, not {given!r}")
-        content = {snake_case(key): value for key, value in given.items()}
+        content = _spelt(given)
         for key in sorted(content.keys() - cls.model_fields.keys()):
-            hint = suggestion(key, cls.model_fields) or f" Its keys are {', '.join(cls.model_fields)}"
-            raise ValueError(f"'{key}' is not a key.{hint}")
+            hint, known = suggestion(key, cls.model_fields), ", ".join(cls.model_fields)
+            raise ValueError(f"'{key}' is not a key.{hint} The keys are {known}")
         return {key: value for key, value in content.items() if value is not None}
 
 
@@ -65,7 +70,7 @@ class Parameter:
 
     @classmethod
     def read(cls, key: str, entry: Any) -> "Parameter":
-        form = {spelling(word): value for word, value in entry.items()} if isinstance(entry, Mapping) else {}
+        form = _spelt(entry)
         kind = snake_case(form.pop("distribution", ""))
         if kind not in ("", "constant", "categorical", *_RANGES):
             raise StudyError(f"{key}: distribution takes {', '.join(_RANGES)}.{suggestion(kind, _RANGES)}")
@@ -109,7 +114,7 @@ def typed_values(key: str, given: list[Any]) -> list[Any]:
     if not values:
         raise StudyError(f"{key} must list at least one value.")
     if len(set(values)) < len(values):
-        raise StudyError(f"{key} lists the same value twice, and may list none twice: {given}.")
+        raise StudyError(f"{key} lists the same value twice: {given}. Give none twice.")
     return values
 
 
@@ -145,8 +150,8 @@ def _flattened(parameters: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     if not isinstance(parameters, Mapping) or not parameters:
         raise StudyError(f"{prefix}parameters must hold lines such as `model.layers: {{values: [2, 4]}}`.")
     for name, entry in parameters.items():
-        if isinstance(entry, Mapping) and list(map(spelling, entry)) == ["parameters"]:
-            yield from _flattened(next(iter(entry.values())), f"{prefix}{name}.")
+        if list(form := _spelt(entry)) == ["parameters"]:
+            yield from _flattened(form["parameters"], f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", entry
 
@@ -166,25 +171,19 @@ class GridFile(WandbFile):
     @classmethod
     def _design_among_parameters(cls, given: Any) -> Any:
         """W&B allows no keys of our own, so `design` may stand among the parameters."""
-        content = {snake_case(key): value for key, value in given.items()}
-        parameters = content.get("parameters")
-        for name, entry in list(parameters.items()) if isinstance(parameters, Mapping) else ():
-            if spelling(name) == "design":
-                form = {spelling(k): v for k, v in entry.items()} if isinstance(entry, Mapping) else {}
-                match form:
-                    case {"value": design} | {"values": [design]}:
-                        content["design"] = design
-                    case _:
-                        raise ValueError(f"design must be `{{value: X}}`, not {entry!r}")
-                content["parameters"] = {key: each for key, each in parameters.items() if key != name}
+        content = _spelt(given)
+        if entry := _spelt(content.get("parameters")).get("design"):
+            match _spelt(entry):
+                case {"value": design} | {"values": [design]}:
+                    others = {k: v for k, v in content["parameters"].items() if spelling(k) != "design"}
+                    return content | {"design": design, "parameters": others}
+            raise ValueError(f"design must be `{{value: X}}`, not {entry!r}")
         return content
 
     @field_validator("metric", mode="before")
     @classmethod
     def _metric_name(cls, given: Any) -> Any:
-        if isinstance(given, Mapping):
-            return {spelling(word): value for word, value in given.items()}.get("name") or ""
-        return given
+        return (_spelt(given).get("name") or "") if isinstance(given, Mapping) else given
 
     @field_validator("method")
     @classmethod

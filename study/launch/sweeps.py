@@ -21,7 +21,7 @@ from study.config.defaults import keeping
 from study.config.identity import canonical, components, scoring_components, warn_of_unused
 from study.config.pretraining import NONE
 from study.config.resolve import resolve
-from study.config.rules import is_plain, pair_objective, required_by, shared_by
+from study.config.rules import pair_objective, required_by, shared_by
 from study.config.scales import SIZE_SETTINGS
 from study.config.schema import Config, peers_among, values_of
 from study.corpus.prepare import find_prepared, prepare
@@ -299,7 +299,7 @@ def _level_name(value: Any) -> str:
 def _fixed_by_the_pair(config: Config) -> list[str]:
     """The settings that its pair objective fixes. SOP's negative is none of them: it is what SOP is."""
     pair = pair_objective(config)
-    return sorted(required_by(pair)) if pair and not is_plain(pair) else []
+    return sorted(required_by(pair)) if pair and not pair.plain else []
 
 
 def also_differs(control: Config, config: Config) -> list[str]:
@@ -321,7 +321,6 @@ def jobs_of(sweeps: Sequence[PlannedSweep]) -> list[Job]:
 
     They go sweep after sweep and seed after seed, so that an interrupted launch has whole comparisons.
     """
-    sweeps = [getattr(each, "sweep", each) for each in sweeps]  # FORWARD
     jobs: dict[Path, Job] = {}
     for sweep in sweeps:
         shared = len({arm.run(sweep.seeds[0], pretrained=False).folder for arm in sweep.arms}) == 1
@@ -339,7 +338,3 @@ def jobs_of(sweeps: Sequence[PlannedSweep]) -> list[Job]:
 
 
 SweepDefinition = PlannedSweep  # FORWARD
-
-
-def compared_settings(arm: PlannedArm, seed: int) -> Settings:  # FORWARD
-    return arm.facts().settings  # FORWARD
