@@ -144,8 +144,10 @@ def _obstacles(sweep: PlannedSweep, arm: PlannedArm) -> Iterator[tuple[str, str]
             continue
         if found := obstacle(sides):
             named.add(measure.words)
-            advised = measure.advice and found.reason is Reason.DIFFERENT_EXAMPLES
-            yield measure.words, f"{found.cause}. {measure.advice}" if advised else found.cause
+            if measure.advice and found.reason is Reason.DIFFERENT_EXAMPLES:
+                yield measure.words, f"{found.label}. {measure.advice}"
+            else:
+                yield measure.words, found.detail or found.label
 
 
 def _facts_by_measure(sweep: PlannedSweep, arm: PlannedArm) -> dict[_Foreseen, Facts]:

@@ -365,19 +365,19 @@ def test_running_text_trains_packed_rows_and_no_pair_loss(capsys):
 
 
 @pytest.mark.parametrize(
-    ("factor", "reason"),
+    ("factor", "reason", "words"),
     [
-        ({"objective__token": ["mlm", "clm"]}, Reason.DIFFERENT_BASES),
-        ({"objective__token": ["mlm", "rtd"]}, Reason.DOES_NOT_APPLY),
-        ({"input__max_length": [48, 32]}, Reason.DIFFERENT_EXAMPLES),
-        ({"masking__rate": [0.15, 0.3]}, None),
+        ({"objective__token": ["mlm", "clm"]}, Reason.DIFFERENT_BASES, "to the left"),
+        ({"objective__token": ["mlm", "rtd"]}, Reason.DOES_NOT_APPLY, "no token head"),
+        ({"input__max_length": [48, 32]}, Reason.DIFFERENT_EXAMPLES, "different examples"),
+        ({"masking__rate": [0.15, 0.3]}, None, ""),
     ],
 )
-def test_the_records_meet_the_obstacle_that_the_plan_foresaw(factor, reason, capsys):
+def test_the_records_meet_the_obstacle_that_the_plan_foresaw(factor, reason, words, capsys):
     sweep = write_sweep(Path("new.yaml"), **factor, seed=[0], objective__pair="none")
     foreseen = run_json(capsys, "plan", sweep)["without_verdict"]
     run_json(capsys, "sweep", sweep)
     found = obstacle(recorded(TOKEN_LOSS, read_manifest(Path("manifests/new.json")).arms))
     assert (found and found.reason) is reason
     assert [each["measures"] for each in foreseen] == (["cloze loss"] if found else [])
-    assert all(found.label in each["reason"] for each in foreseen)
+    assert all(words in each["reason"] and words in str(found) for each in foreseen)
