@@ -9,13 +9,14 @@ docs/benchmarks.md extrapolates a speed by the same factor for each tenfold size
 above the imports and building times in proportion; and the search for neighbours with the square.
 """
 
+import itertools
 import logging
 import multiprocessing
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +25,15 @@ import psutil
 from scipy import sparse
 
 from study import registry
+from study.bench.commands import in_new_process
+from study.bench.steps import race
+from study.bench.text import generated_corpus
 from study.config.resolve import resolve
 from study.config.schema import Config
 from study.corpus.neighbours import Neighbours, approximate_neighbours, document_vectors
 from study.corpus.prepare import prepare
-from study.corpus.store import CORPUS_VERSION, MANIFEST, Corpus
+from study.corpus.store import Corpus
 from study.errors import StudyError
-from study.files.atomic import write_json
 from study.formats.batches import Batches
 from study.model.packed import GPU_BLOCK_COST
 from study.training.data import Parts
@@ -48,24 +51,24 @@ ARMS: dict[str, dict[str, str]] = {
 }
 STEPS_A_ROUND = 5
 QUERIES_CHECKED = 500
-_VOCABULARY, _SPECIAL = 30_000, ("pad", "unk", "cls", "sep", "mask")
-_DOCUMENTS_A_TOPIC, _WORDS_A_TOPIC, _WORDS_A_DOCUMENT = 100, 256, 8
 
 log = logging.getLogger(__name__)
+generate = generated_corpus  # FORWARD
 
 
 def measure(given: Mapping[str, Any], seconds: float) -> dict[str, Any]:
-    """At `corpus.max_documents`, or else a million, and at a tenth of that."""
+    """Every arm's costs at `corpus.max_documents`, or else a million, and at a tenth of that."""
     largest = resolve(given).corpus.max_documents or DOCUMENTS
     if largest < FEWEST_DOCUMENTS:
         raise StudyError(f"This benchmark needs a corpus.max_documents of {FEWEST_DOCUMENTS:,} or more.")
     base = {**given, "scale": "base", "runtime.accumulate": 1, "corpus.max_documents": 0}
     configs = {name: resolve(base, arm) for name, arm in ARMS.items()}
+    multiprocessing.set_forkserver_preload([__name__])
     results: dict[str, Any] = {"text": "generated"}
     for documents in (largest // 10, largest):
         with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as scratch:
             log.info("Generating %s documents.", f"{documents:,}")
-            corpus = generate(Path(scratch), documents)
+            corpus = generated_corpus(Path(scratch), documents)
             results[f"{documents} documents"] = at_one_size(corpus, configs, seconds / 2)
     return results | {"approximate_search": agreement(prepare(resolve(base).corpus))}
 
@@ -75,19 +78,17 @@ def at_one_size(corpus: Corpus, configs: Mapping[str, Config], seconds: float) -
     for name, config in configs.items():
         log.info("Indexing them for %s.", name)
         before = set(corpus.folder.rglob("*.bin"))
-        first, later = (_in_new_process(_start, config, corpus) for _ in range(2))
+        first, later = (in_new_process("forkserver", _start, config, corpus) for _ in range(2))
         added = sum(path.stat().st_size for path in set(corpus.folder.rglob("*.bin")) - before)
-        arms[name] = {
-            "first_start": first | {"new_index_gib": added / 2**30},
-            "later_start": later,
-        }
-    speeds = _in_new_process(_race, configs, corpus, seconds)
-    for name in arms:
-        arms[name] |= {
-            "tokens_per_second": {f"of_{ranks}_ranks": speeds[name, ranks] for ranks in (1, RANKS)}
-        }
+        arms[name] = {"first_start": first | {"new_index_gib": added / 2**30}, "later_start": later}
+    speeds = in_new_process("forkserver", _speeds, configs, corpus, seconds)
+    for name, arm in arms.items():
+        arm["tokens_per_second"] = {f"of_{ranks}_ranks": speeds[name, ranks] for ranks in (1, RANKS)}
+    train = corpus.split("train")
     return {
-        **corpus.summary["kept"]["train"],
+        "documents": len(train.document_starts) - 1,
+        "sentences": len(train.sentence_starts) - 1,
+        "tokens": len(train.tokens),
         "similar_over_random": max(
             speeds["random-document", ranks] / speeds["similar-document", ranks] for ranks in (1, RANKS)
         ),
@@ -115,57 +116,12 @@ def agreement(corpus: Corpus) -> dict[str, Any]:
     }
 
 
-def generate(folder: Path, documents: int) -> Corpus:
-    """A training split of words by Zipf's law: common ones, those of a topic, and a document's own."""
-    rng = np.random.default_rng(0)
-
-    def words(shape: tuple[int, ...], power: float) -> np.ndarray:
-        weights = np.arange(1, _VOCABULARY - len(_SPECIAL) + 1) ** -power
-        return (len(_SPECIAL) + rng.choice(len(weights), shape, p=weights / weights.sum())).astype("<u2")
-
-    common, topics = words((1 << 20,), 1.1), words((documents // _DOCUMENTS_A_TOPIC + 1, _WORDS_A_TOPIC), 0.7)
-    (folder / "train").mkdir(parents=True)
-    sizes, token_count = rng.geometric(1 / 25, documents), 0
-
-    def append(name: str, values: np.ndarray) -> None:
-        with (folder / "train" / f"{name}.bin").open("ab") as file:
-            values.tofile(file)
-
-    append("document_starts", np.append(0, sizes.cumsum()))
-    append("sentence_starts", np.zeros(1, np.int64))
-    for some in np.array_split(sizes, documents // 2000 + 1):
-        lengths = 1 + rng.gamma(3, 8, some.sum()).astype(np.int64)
-        own = np.hstack(
-            [topics[rng.integers(len(topics), size=len(some))], words((len(some), _WORDS_A_DOCUMENT), 0.7)]
-        )
-        document = np.arange(len(some)).repeat(some).repeat(lengths)
-        tokens = common[rng.integers(len(common), size=len(document), dtype=np.uint32)]
-        chosen = np.flatnonzero(rng.random(len(document), np.float32) < 0.25)
-        place = own.shape[1] * (1 - rng.random(len(chosen)) ** 2)  # favours the last, the document's own
-        tokens[chosen] = own[document[chosen], np.ceil(place).astype(np.int64) - 1]
-        append("tokens", tokens)
-        append("sentence_starts", token_count + lengths.cumsum())
-        append("paragraph_starts", rng.random(len(lengths)) < 0.25)
-        token_count += len(tokens)
-    (rng.random(_VOCABULARY) < 0.85).tofile(folder / "word_start.bin")
-    kept = {"documents": documents, "sentences": int(sizes.sum()), "tokens": token_count}
-    manifest = {
-        "format_version": CORPUS_VERSION,
-        **dict.fromkeys(("name", "digest", "tokenizer_digest"), "generated"),
-        "vocab_size": _VOCABULARY,
-        "special": {name: number for number, name in enumerate(_SPECIAL)},
-        "summary": {"kept": {"train": kept}},
-        "files": {},
-    }
-    write_json(folder / MANIFEST, manifest)
-    return Corpus(folder)
-
-
-def _parts(config: Config, batches: Batches, ranks: int) -> Parts:
+def _micro_batches(batches: Batches, ranks: int) -> Parts:
+    config = batches.config
     objective = registry.get(registry.TOKEN, config.objective.token).load().without_weights(config)
-    parts = Parts(objective, batches)
-    parts.world_size, parts.block_cost, parts.sums_over_ranks = ranks, GPU_BLOCK_COST, ranks > 1
-    return parts
+    micro_batches = Parts(objective, batches)
+    micro_batches.world_size, micro_batches.block_cost = ranks, GPU_BLOCK_COST
+    return micro_batches
 
 
 def _start(config: Config, corpus: Corpus) -> dict[str, float]:
@@ -179,43 +135,32 @@ def _start(config: Config, corpus: Corpus) -> dict[str, float]:
 
     threading.Thread(target=watch, daemon=True).start()
     start = time.process_time()
-    parts = _parts(config, Batches(config, corpus), 1)
-    parts[0]
+    micro_batches = _micro_batches(Batches(config, corpus), 1)
+    micro_batches[0]
     seconds = time.process_time() - start
-    parts.batches.format.notes()
+    micro_batches.batches.format.notes()
     for step in range(1, STEPS_A_ROUND):
-        parts[step]
+        micro_batches[step]
     over.set()
     return {"seconds": seconds, "own_gib": max(peak, _own_bytes()) / 2**30}
 
 
-def _race(configs: Mapping[str, Config], corpus: Corpus, seconds: float) -> dict[tuple[str, int], float]:
-    """The whole step's tokens for each second that one rank spends on it. Arms take turns."""
+def _speeds(configs: Mapping[str, Config], corpus: Corpus, seconds: float) -> dict[tuple[str, int], float]:
+    """By arm and number of ranks, the whole step's tokens for each second that one rank spends on it."""
+    steps = itertools.count()  # shared, so that no contender finds its text cached
+
+    def serve(micro_batches: Parts, _: int) -> float:
+        return micro_batches[next(steps)].totals["tokens"]
+
     sources = {name: Batches(config, corpus) for name, config in configs.items()}
-    loaders = {
-        (name, ranks): _parts(configs[name], batches, ranks)
+    contenders = {
+        (name, ranks): partial(serve, _micro_batches(batches, ranks))
         for name, batches in sources.items()
         for ranks in (1, RANKS)
     }
-    for parts in loaders.values():
-        parts[0]
-    tokens, spent, step = dict.fromkeys(loaders, 0), dict.fromkeys(loaders, 0.0), 1
-    while sum(spent.values()) < seconds:
-        for key, parts in loaders.items():  # each on steps of its own, so that none finds its text cached
-            start = time.process_time()
-            tokens[key] += sum(parts[each].totals["tokens"] for each in range(step, step + STEPS_A_ROUND))
-            spent[key] += time.process_time() - start
-            step += STEPS_A_ROUND
-    return {key: tokens[key] / spent[key] for key in loaders}
+    return race(contenders, seconds, STEPS_A_ROUND, time.process_time)
 
 
 def _own_bytes() -> int:
     memory = psutil.Process().memory_info()
     return int(memory.rss - getattr(memory, "shared", 0))  # only Linux tells mapped files apart
-
-
-def _in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
-    with ProcessPoolExecutor(1, context) as pool:
-        return pool.submit(function, *arguments).result()

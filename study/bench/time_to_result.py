@@ -19,8 +19,7 @@ import torch
 
 from analysis.records import read_json
 from study.bench.commands import Given
-from study.bench.peers import PeerStep
-from study.bench.timing import OurStep, cost_clock
+from study.bench.steps import OurStep, PeerStep, cost_clock
 from study.config.identity import canonical
 from study.config.resolve import resolve
 from study.config.schema import Config
@@ -95,7 +94,7 @@ def compare(train: Train, steps: int) -> dict[str, Any]:
 
 
 def _shortest(train_for: Callable[[int], Trial], steps: int, loss: float) -> Trial | None:
-    """By bisection, which takes it that a longer run is no worse. None if the whole budget falls short."""
+    """The shortest run that reaches the loss, if any. Bisection takes it that a longer run is no worse."""
     rungs = range(RUNGS_A_DOUBLING * steps.bit_length())
     ladder = sorted({max(1, round(steps * 0.5 ** (rung / RUNGS_A_DOUBLING))) for rung in rungs})
     found = bisect_left(ladder, True, key=lambda length: _validation_loss(train_for(length)) <= loss)

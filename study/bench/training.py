@@ -14,8 +14,7 @@ from torch import Tensor
 
 from study import registry
 from study.bench.commands import Given, scratch_workspace
-from study.bench.peers import STEPS_TO_COMPILE, PeerStep
-from study.bench.timing import OurStep, autocast, clock, race
+from study.bench.steps import PEERS, STEPS_TO_COMPILE, OurStep, PeerStep, autocast, clock, race
 from study.config.resolve import read_params, resolve
 from study.corpus.prepare import prepare
 from study.formats.batches import step_count
@@ -27,7 +26,6 @@ from study.training.pretrain import fit
 from study.training.progress import CURVE_POINTS
 from study.training.trainer import pick_device, tune_process
 
-PEERS = ("bert", "modernbert")
 MATRIX_SIZE = 1024
 
 
@@ -61,9 +59,8 @@ def efficiency(given: Given, seconds: float) -> dict[str, Any]:
     def train(step: int) -> float:
         batches = ours.batches(step)
         ours.train_on(batches)
-        counts = batches[0].totals | {
-            "queries": batches[0].totals["predicted_tokens"] * ours.objective.two_streams
-        }
+        totals = batches[0].totals
+        counts = totals | {"queries": totals["predicted_tokens"] if ours.objective.two_streams else 0}
         return ours.objective.flops(shape, counts)
 
     def multiply(kernel: Callable[[Tensor, Tensor], Tensor], step: int) -> float:
@@ -93,7 +90,7 @@ def products(given: Given, seconds: float) -> dict[str, Any]:
 
 
 def formats(given: Given, seconds: float) -> dict[str, Any]:
-    """All without a pair loss, which the packed formats cannot have."""
+    """Each input format's speed, all without a pair loss, which the packed formats cannot have."""
     steps = {
         name: _ours(given | {"input.format": name, "objective.pair": "none"})
         for name in registry.built_in(registry.FORMAT)
@@ -111,7 +108,7 @@ def permutation(given: Given, seconds: float) -> dict[str, Any]:
 
 
 def overhead(given: Given, seconds: float) -> dict[str, Any]:
-    """One real run, paused at each curve point while a bare loop does the same steps on ready batches."""
+    """What a real run adds to a bare loop, which does the same steps while the run pauses at each point."""
     for name in LIBRARIES:  # as a sweep does, once for all of its runs
         importlib.import_module(name)
     gc.freeze()

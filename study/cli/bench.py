@@ -1,30 +1,32 @@
+"""`study bench`: speed and memory beside the peers. See docs/benchmarks.md."""
+
 import argparse
-import importlib
 import logging
 import os
+import pkgutil
 from typing import Any
 
-from study.cli.common import Output, add_settings, positive, table
+from study.cli.common import Command, Output, add_settings, positive, table
 from study.config.resolve import read_overrides, read_params, resolve
 from study.config.schema import flatten
 from study.errors import StudyError, suggestion
 
-EXAMPLE = "study bench peers formats --set runtime.threads=2"
+# As module:function in study.bench, so that --help imports no torch. Each takes settings and seconds.
 BENCHMARKS = {
-    "peers": ("training", "peers"),
-    "tuned-peers": ("training", "tuned_peers"),
-    "time-to-result": ("time_to_result", "measure"),
-    "efficiency": ("training", "efficiency"),
-    "products": ("training", "products"),
-    "formats": ("training", "formats"),
-    "permutation": ("training", "permutation"),
-    "overhead": ("training", "overhead"),
-    "workers": ("commands", "workers"),
-    "commands": ("commands", "quick_commands"),
-    "report": ("commands", "report"),
-    "large-corpus": ("large_corpus", "measure"),
-    "prepare": ("prepare", "measure"),
-    "scaling": ("prepare", "measure_scaling"),
+    "peers": "training:peers",
+    "tuned-peers": "training:tuned_peers",
+    "time-to-result": "time_to_result:measure",
+    "efficiency": "training:efficiency",
+    "products": "training:products",
+    "formats": "training:formats",
+    "permutation": "training:permutation",
+    "overhead": "training:overhead",
+    "workers": "commands:workers",
+    "commands": "commands:quick_commands",
+    "report": "commands:report",
+    "large-corpus": "large_corpus:measure",
+    "prepare": "commands:preparing",
+    "scaling": "commands:scaling",
 }
 log = logging.getLogger(__name__)
 
@@ -42,7 +44,7 @@ def run(arguments: argparse.Namespace) -> Output:
     for name in sorted(set(names) - set(BENCHMARKS)):
         raise StudyError(f"'{name}' is not a benchmark.{suggestion(name, BENCHMARKS)}")
     given = read_params() | read_overrides(arguments.set)
-    config = resolve(given)
+    resolve(given)  # refuses bad settings at once
     if "report" in names:
         from study.bench.commands import sweep_to_copy
 
@@ -51,9 +53,7 @@ def run(arguments: argparse.Namespace) -> Output:
     results: dict[str, Any] = {}
     for name in names:
         log.info("Measuring %s.", name)
-        module, function = BENCHMARKS[name]
-        measure = getattr(importlib.import_module(f"study.bench.{module}"), function)
-        result = measure(config) if module == "prepare" else measure(given, arguments.seconds)
+        result = pkgutil.resolve_name(f"study.bench.{BENCHMARKS[name]}")(given, arguments.seconds)
         results |= result if name == "peers" else {name: result}
     figures = flatten({name: result for name, result in results.items() if name != "time-to-result"})
     rows = [(key, _shown(value)) for key, value in figures]
@@ -91,3 +91,6 @@ def _shown(value: object) -> str:
     if isinstance(value, int | float):
         return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
     return str(value)
+
+
+BENCH = Command("study bench peers formats --set runtime.threads=2", add_arguments, run)

@@ -1,7 +1,6 @@
 import pytest
 
-from study.bench.peers import PeerStep
-from study.bench.timing import OurStep
+from study.bench.steps import OurStep, PeerStep
 from tests.tiny import refusal, run_json
 
 

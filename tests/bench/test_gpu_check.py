@@ -9,12 +9,12 @@ import pytest
 import torch
 
 from study import registry
-from study.bench.gpu_check import checks, command, speed, summary
-from study.bench.gpu_check.text import generated_corpus
+from study.bench.gpu_check import command, parts
 from study.bench.gpu_check.turns import Part, take_turns
-from study.corpus.checks import damage
+from study.bench.text import generated_corpus
+from study.corpus.store import damage
 from study.errors import StudyError
-from study.launch.cards import Card
+from study.launch.gpus import Gpu
 from study.training.devices import CardTrial
 from tests.tiny import TINY, make_config
 
@@ -61,7 +61,7 @@ def imported_at_once(path):
 
 
 def test_it_imports_nothing_that_a_bare_gpu_host_lacks():
-    waiting = [*ROOT.glob("study/bench/gpu_check/*.py"), checks.GPU_TESTS, ROOT / "tests/conftest.py"]
+    waiting = [*ROOT.glob("study/bench/gpu_check/*.py"), parts.GPU_TESTS, ROOT / "tests/conftest.py"]
     waiting += [
         path for kind in ("objectives", "formats", "negatives") for path in ROOT.glob(f"study/{kind}/*.py")
     ]
@@ -82,11 +82,13 @@ def test_every_objective_runs_and_is_timed_without_the_other_packages(corpus, mo
         monkeypatch.setitem(sys.modules, name, None)
     given = {key: value for key, value in TINY.items() if key != "finetune.tasks"}
     given |= {"train.tokens": 1200, "model.layers": 1}
-    found = checks.objectives(None, given, corpus)
+    found = parts.objectives(None, given, corpus)
     assert list(found["runs"]) == [*registry.built_in(registry.TOKEN), *registry.built_in(registry.PAIR)]
     assert "error" not in found, found["error"]
     turns = []
-    assert speed.steps(lambda: turns.append(1), "ours", make_config(given), corpus)["tokens_per_second"] > 0
+    assert (
+        parts.bare_steps(lambda: turns.append(1), "ours", make_config(given), corpus)["tokens_per_second"] > 0
+    )
     assert turns == [1]
 
 
@@ -98,24 +100,24 @@ def test_on_a_gpu_the_warm_up_and_one_slow_round_do_not_count(tiny_config, monke
         taken.append((number, 50 if number in (0, 17) else 1))
         return 100
 
-    monkeypatch.setattr(speed, "OurStep", lambda config, corpus: step)
-    monkeypatch.setattr(speed, "clock", lambda: sum(seconds for _, seconds in taken))
-    monkeypatch.setattr(speed, "pick_device", lambda config: torch.device("cuda"))
+    monkeypatch.setattr(parts, "OurStep", lambda config, corpus: step)
+    monkeypatch.setattr(parts, "clock", lambda: sum(seconds for _, seconds in taken))
+    monkeypatch.setattr(parts, "pick_device", lambda config: torch.device("cuda"))
     monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda: None)
     monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda: 3 * 2**30)
-    found = speed.steps(lambda: warmed.append(len(taken)), "ours", tiny_config(), None)
+    found = parts.bare_steps(lambda: warmed.append(len(taken)), "ours", tiny_config(), None)
     assert (warmed, [number for number, _ in taken]) == ([12], list(range(24)))
     assert (found["tokens_per_second"], found["peak_memory_gib"]) == (100, 3)
 
 
 def test_a_part_that_fails_or_crashes_costs_only_itself_and_timing_waits_for_quiet():
-    parts = [
+    planned = [
         Part("raises", f"{HERE}:fail"),
         Part("crashes", f"{HERE}:crash"),
         Part("first", f"{HERE}:note", ("first", 0), timed=True),
         Part("slow", f"{HERE}:note", ("slow", 1), timed=True, ahead=True),
     ]
-    found = {part.name: outcome for part, outcome in take_turns(parts, {"CARD": "3"}, 600)}
+    found = {part.name: outcome for part, outcome in take_turns(planned, {"CARD": "3"}, 600)}
     assert found["raises"]["error"] == "LookupError: as asked" and "in fail" in found["raises"]["traceback"]
     assert found["crashes"]["error"] == "its process ended with status 7"
     assert (found["slow"]["status"], found["slow"]["card"]) == ("passed", "3")
@@ -124,18 +126,18 @@ def test_a_part_that_fails_or_crashes_costs_only_itself_and_timing_waits_for_qui
 
 def test_the_time_limit_ends_a_hung_part_and_marks_what_is_left(monkeypatch):
     monkeypatch.setattr("study.bench.gpu_check.turns.SHARE_FOR_A_PART", 1)
-    parts = [Part("hangs", f"{HERE}:note", ("hangs", 600)), Part("left", f"{HERE}:fail")]
-    assert [outcome["status"] for _, outcome in take_turns(parts, {}, 0.2)] == ["out of time"] * 2
+    planned = [Part("hangs", f"{HERE}:note", ("hangs", 600)), Part("left", f"{HERE}:fail")]
+    assert [outcome["status"] for _, outcome in take_turns(planned, {}, 0.2)] == ["out of time"] * 2
 
 
 def test_the_plan_has_every_shape_and_contender_and_starts_ahead_only_with_room(monkeypatch):
     def ahead(memory, shares=True):
-        parts = command.plan(Card("0", CardTrial("Card", memory_gib=memory), shares))
-        assert len({part.name for part in parts}) == 4 + 3 * 3 * 2
-        return {part.name for part in parts if part.ahead}
+        planned = command.plan(Gpu("0", CardTrial("Card", memory_gib=memory), shares))
+        assert len({part.name for part in planned}) == 4 + 3 * 3 * 2
+        return {part.name for part in planned if part.ahead}
 
     monkeypatch.setattr(command, "cores", lambda: 16)
-    monkeypatch.setattr(command.text, "generated_corpus", lambda folder, size: None)
+    monkeypatch.setattr(command.text, "generated_corpus", lambda folder, vocab_size: None)
     assert len(ahead(80)) == 9 and all(name.endswith("compiled") for name in ahead(80))
     assert ahead(80) - ahead(24) == {f"base/{name}/compiled" for name in ("ours", "bert", "modernbert")}
     assert not ahead(80, shares=False)
@@ -153,10 +155,10 @@ def test_a_target_is_judged_against_a_peers_best_and_on_its_own_device_alone():
         "demo/ours/compiled": 9,
         "demo/bert/eager": 1,
     }
-    parts = {name: {"tokens_per_second": rate} for name, rate in rates.items()}
+    outcomes = {name: {"tokens_per_second": rate} for name, rate in rates.items()}
 
     def judged(card):
-        found = summary.targets(parts, card)
+        found = command.targets(outcomes, card)
         return {
             name: (each["measured"], each["met"]) for name, each in found.items() if each["met"] is not None
         }
@@ -169,10 +171,8 @@ def test_a_target_is_judged_against_a_peers_best_and_on_its_own_device_alone():
 
 def test_a_card_that_fails_ends_the_check_and_is_not_rehearsed_around(monkeypatch, capsys):
     monkeypatch.setattr(command, "_start_the_fork_server", lambda: None)
-    monkeypatch.setattr(command.text, "generated_corpus", lambda folder, size: None)
-    monkeypatch.setattr(
-        command, "try_cards", lambda names: [Card("0", CardTrial("V100", "no kernels"), False)]
-    )
+    monkeypatch.setattr(command.text, "generated_corpus", lambda folder, vocab_size: None)
+    monkeypatch.setattr(command, "try_gpus", lambda names: [Gpu("0", CardTrial("V100", "no kernels"), False)])
     assert command.main([]) == 2
     assert "V100 cannot be used: no kernels" in capsys.readouterr().err
     written = json.loads(Path("gpu-check.json").read_text())

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from study.bench import time_to_result
-from study.bench.peers import PeerStep
+from study.bench.steps import PeerStep
 from study.bench.time_to_result import PEERS, Trial, Trials, compare, unigram_loss
 from study.cli.main import main
 from study.config.resolve import read_params
@@ -77,7 +77,7 @@ def without_compiling():
     """It takes a minute for each peer."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "compile", lambda model, **options: model)
-        patch.setattr("study.bench.peers.STEPS_TO_COMPILE", 1)
+        patch.setattr("study.bench.steps.STEPS_TO_COMPILE", 1)
         yield
 
 

@@ -11,38 +11,42 @@ import platform
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import metadata
 from multiprocessing import forkserver
 from pathlib import Path
 from typing import Any
 
-from study.bench.gpu_check import summary, text
-from study.bench.gpu_check.summary import BASE_RUN, MODES, PEERS, SCALES
-from study.bench.gpu_check.turns import OUT_OF_TIME, SKIPPED, Outcome, Part, take_turns
+from study.bench import gpu_check, text
+from study.bench.gpu_check.turns import OUT_OF_TIME, PASSED, SKIPPED, Outcome, Part, take_turns
 from study.config.resolve import resolve
 from study.config.schema import Config
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.launch.cards import Card, try_cards
-from study.launch.worker import cores, exiting_on_sigterm
+from study.launch.gpus import Gpu, try_gpus
+from study.launch.workers import cores, exiting_on_sigterm
 from study.training.devices import VISIBLE, ask_driver, cannot_use, listed_cards
 from study.training.ranks import FORK_SERVER
 
 FORMAT_VERSION = 1
-HERE = "study.bench.gpu_check"
+PARTS = "study.bench.gpu_check.parts"
+SCALES = ("base", "small", "demo")
+PEERS = ("bert", "modernbert")
+MODES = ("eager", "compiled")
+BASE_RUN = "base/run"
+H100_TOKENS_PER_SECOND = 304_000  # ModernBERT-base on each H100, worked out from its published figures
 REHEARSAL = "A rehearsal on the CPU, with a few steps of each part. It says nothing about a GPU."
 BASE_ON_A_CPU = {"input.max_length": 128, "train.tokens_per_step": 256}  # a whole step takes half an hour
 STEPS_OF_THE_RUN = {"cuda": 18, "cpu": 3}
-# What it takes to compile a scale's three contenders at once, beside the other parts: GiB on the card, cores.
+# What it takes to compile a scale's three contenders at once, beside the other parts: GiB on the GPU, cores.
 ROOM_TO_START_AHEAD = {"base": 64, "small": 14, "demo": 14}
 CORES_TO_START_AHEAD = 8
 SECONDS_TO_END = 10
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(prog="make gpu-check", description=sys.modules[HERE].__doc__)
+    parser = argparse.ArgumentParser(prog="make gpu-check", description=gpu_check.__doc__)
     parser.add_argument("--out", type=Path, default=Path("gpu-check.json"), metavar="FILE")
     parser.add_argument("--minutes", type=_minutes, default=7.8, help="the limit (default: %(default)s)")
     parser.add_argument(
@@ -67,16 +71,14 @@ def check(out: Path, seconds: float, only: Sequence[str]) -> int:
     _start_the_fork_server()
     # A folder without params.yaml or plugins, so that every machine checks the same thing.
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        cards = try_cards(listed_cards())
-        usable = [card for card in cards if not card.trial.fault]
+        gpus = try_gpus(listed_cards())
+        usable = [gpu for gpu in gpus if not gpu.trial.fault]
         parts = plan(usable[0] if usable else None, only)
-        report = _heading(cards, usable)
+        report = _heading(gpus, usable)
         outcomes: dict[str, Outcome] = report["parts"]
-        if cards and not usable:
+        if gpus and not usable:
             write_json(out, report, indent=2)
-            raise StudyError(
-                f"{cannot_use(cards[0].trial)} See docs/gpu.md; {VISIBLE}= rehearses on the CPU."
-            )
+            raise StudyError(f"{cannot_use(gpus[0].trial)} See docs/gpu.md; {VISIBLE}= rehearses on the CPU.")
         print(report["about"], flush=True)
         outcomes |= {part.name: {"status": "not reached"} for part in parts}
         if not (usable or only):
@@ -84,50 +86,54 @@ def check(out: Path, seconds: float, only: Sequence[str]) -> int:
             outcomes |= {part.name: {"status": SKIPPED, "reason": "minutes on a CPU"} for part in slow}
             parts = [part for part in parts if part not in slow]
         write_json(out, report, indent=2)
-        environment = {VISIBLE: ",".join(card.name for card in usable), "TORCHINDUCTOR_COMPILE_THREADS": "2"}
+        environment = {VISIBLE: ",".join(gpu.name for gpu in usable), "TORCHINDUCTOR_COMPILE_THREADS": "2"}
         for part, outcome in take_turns(
             parts, environment, seconds - SECONDS_TO_END - (time.monotonic() - start)
         ):
             outcomes[part.name] = outcome
             report |= {
-                "ok": summary.is_whole(outcomes),
+                "ok": all(each["status"] in (PASSED, SKIPPED) for each in outcomes.values()),
                 "seconds": round(time.monotonic() - start),
-                "targets": summary.targets(outcomes, usable[0].trial.card if usable else ""),
+                "targets": targets(outcomes, usable[0].trial.card if usable else ""),
             }
             write_json(out, report, indent=2)
-            print(summary.line(part.name, outcome), flush=True)
-    late = any(outcome["status"] == OUT_OF_TIME for outcome in outcomes.values())
+            print(_line(part.name, outcome), flush=True)
+    for name, target in report["targets"].items():
+        if target["met"] is not None:
+            verdict = "met" if target["met"] else "MISSED"
+            print(f"{name:<32}{target['measured']:,} against {target['target']:,}: {verdict}")
     ending = "Every part passed." if report["ok"] else "NOT every part passed."
-    advice = ' ARGS="--minutes 20" allows more time.' * late
-    print(*summary.verdicts(report["targets"]), f"{ending}{advice} See {out}.", sep="\n")
+    if any(outcome["status"] == OUT_OF_TIME for outcome in outcomes.values()):
+        ending += ' ARGS="--minutes 20" allows more time.'
+    print(f"{ending} See {out}.")
     return 0 if report["ok"] else 1
 
 
-def plan(card: Card | None, only: Sequence[str] = ()) -> list[Part]:
-    """What matters most comes first, and the peers' compiling last."""
-    device = "cuda" if card else "cpu"
+def plan(gpu: Gpu | None, only: Sequence[str] = ()) -> list[Part]:
+    """The parts to run. What matters most comes first, and the peers' compiling last."""
+    device = "cuda" if gpu else "cpu"
     given = {"runtime.accelerator": device}
 
     @cache
     def corpus(vocab_size: int) -> Any:
-        return text.generated_corpus(Path(f"text-{vocab_size}").absolute(), vocab_size)
+        return text.generated_corpus(Path(f"text-{vocab_size}").absolute(), vocab_size=vocab_size)
 
     def speed(scale: str, name: str, mode: str) -> Part:
         config = config_at(scale, device, {"runtime.compile": "on" if mode == "compiled" else "off"})
-        ahead = card is not None and card.shares and card.trial.memory_gib >= ROOM_TO_START_AHEAD[scale]
+        ahead = gpu is not None and gpu.shares and gpu.trial.memory_gib >= ROOM_TO_START_AHEAD[scale]
         ahead = ahead and mode == "compiled" and cores() >= CORES_TO_START_AHEAD
         arguments = (name, config, corpus(config.corpus.vocab_size))
-        return Part(f"{scale}/{name}/{mode}", f"{HERE}.speed:steps", arguments, timed=True, ahead=ahead)
+        return Part(f"{scale}/{name}/{mode}", f"{PARTS}:bare_steps", arguments, timed=True, ahead=ahead)
 
     demo, base = corpus(config_at("demo", device).corpus.vocab_size), config_at("base", device)
     budget = {"train.tokens": STEPS_OF_THE_RUN[device] * base.train.tokens_per_step, "train.cloze_rows": 8}
     run = (config_at("base", device, budget), corpus(base.corpus.vocab_size))
     cells = [speed(*cell) for cell in itertools.product(SCALES, ("ours", *PEERS), MODES)]
     parts = [
-        Part("tests", f"{HERE}.checks:tests", (device,)),
-        Part("objectives", f"{HERE}.checks:objectives", (given, demo)),
-        Part("resuming", f"{HERE}.checks:resuming", (given, demo)),
-        Part(BASE_RUN, f"{HERE}.speed:run", run, timed=True),
+        Part("tests", f"{PARTS}:tests", (device,)),
+        Part("objectives", f"{PARTS}:objectives", (given, demo)),
+        Part("resuming", f"{PARTS}:resuming", (given, demo)),
+        Part(BASE_RUN, f"{PARTS}:real_run", run, timed=True),
         *sorted(cells, key=lambda part: not part.ahead and "bert/compiled" in part.name),
     ]
     names = [part.name for part in parts]
@@ -142,7 +148,35 @@ def config_at(scale: str, device: str, more: dict[str, Any] | None = None) -> Co
     return resolve({"scale": scale, "runtime.accelerator": device}, smaller, more or {})
 
 
-def _heading(cards: Sequence[Card], usable: Sequence[Card]) -> dict[str, Any]:
+def targets(parts: Mapping[str, Outcome], gpu: str) -> dict[str, Any]:
+    """Our lead over each peer, and our speed on an H100. `met` is null where the figures cannot tell."""
+    parts = parts if gpu else {}  # a rehearsal's figures are no measurements
+
+    def best(scale: str, name: str) -> float | None:
+        rates = [parts.get(f"{scale}/{name}/{mode}", {}).get("tokens_per_second") for mode in MODES]
+        return max(filter(None, rates)) if all(rates) else None
+
+    found: dict[str, Any] = {}
+    for scale, peer in itertools.product(SCALES, PEERS):
+        ours, theirs = best(scale, "ours"), best(scale, peer)
+        lead, met = (round(ours / theirs, 3), ours > theirs) if ours and theirs else (None, None)
+        found[f"{scale}/lead-over-{peer}"] = {"target": 1, "measured": lead, "met": met}
+    rate = parts.get(BASE_RUN, {}).get("tokens_per_second")
+    met = rate >= H100_TOKENS_PER_SECOND if rate and "H100" in gpu else None
+    found["base/tokens-per-second-on-h100"] = {"target": H100_TOKENS_PER_SECOND, "measured": rate, "met": met}
+    return found
+
+
+def _line(name: str, outcome: Outcome) -> str:
+    said = outcome["status"]
+    if "tokens_per_second" in outcome:
+        said = f"{outcome['tokens_per_second']:>9,} tokens a second, {outcome['peak_memory_gib']:5.2f} GiB"
+    elif cause := outcome.get("error") or outcome.get("reason"):
+        said += f": {cause.splitlines()[0]}"
+    return f"{name:<32}{said}"
+
+
+def _heading(gpus: Sequence[Gpu], usable: Sequence[Gpu]) -> dict[str, Any]:
     device, configs = "cuda" if usable else "cpu", {}
     for scale in SCALES:
         config = config_at(scale, device)
@@ -153,14 +187,14 @@ def _heading(cards: Sequence[Card], usable: Sequence[Card]) -> dict[str, Any]:
             "tokens_per_step": config.train.tokens_per_step,
             "passes": config.runtime.accumulate,
         }
-    about = "No GPU here can be used." if cards else REHEARSAL
+    about = "No GPU here can be used." if gpus else REHEARSAL
     return {
         "format_version": FORMAT_VERSION,
         "about": f"Measured on one {usable[0].trial.card}." if usable else about,
         "ok": False,
         "device": device,
         "machine": {
-            "gpus": [dataclasses.asdict(card.trial) | {"shares": card.shares} for card in cards],
+            "gpus": [dataclasses.asdict(gpu.trial) | {"shares": gpu.shares} for gpu in gpus],
             "driver": next(iter(ask_driver("driver_version")), None),
             "cores": cores(),
             "python": platform.python_version(),
@@ -173,9 +207,9 @@ def _heading(cards: Sequence[Card], usable: Sequence[Card]) -> dict[str, Any]:
 
 
 def _start_the_fork_server() -> None:
-    """With what the parts import, which is less than a sweep's workers need."""
+    """Starts the fork server with what the parts import, which is less than a sweep's workers need."""
     os.environ.update(HF_HUB_OFFLINE="1", TRANSFORMERS_VERBOSITY="error", OMP_NUM_THREADS="1")
-    multiprocessing.set_forkserver_preload([f"{HERE}.checks", f"{HERE}.speed", FORK_SERVER])
+    multiprocessing.set_forkserver_preload([PARTS, FORK_SERVER])
     forkserver.ensure_running()
 
 

@@ -6,8 +6,8 @@ those are waiting.
 """
 
 import contextlib
-import importlib
 import os
+import pkgutil
 import signal
 import time
 import traceback
@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
-from study.launch.worker import become_worker, forking
+from study.launch.workers import become_worker, forking
 
 Outcome = dict[str, Any]  # `status` is one of these, and `error` says why it failed
 PASSED, FAILED, SKIPPED, OUT_OF_TIME = "passed", "failed", "skipped", "out of time"
@@ -77,7 +77,7 @@ class _Started:
         return self._said
 
     def close(self) -> None:
-        """With its loaders and compilers. Until it has ended, its memory on the card is not free."""
+        """Kills the part with its loaders and compilers, and waits, since until then its GPU is not free."""
         if self._pipe.closed:
             return
         self._pipe.close()
@@ -109,11 +109,8 @@ def _work(part: Part, environment: dict[str, str], pipe: Connection) -> None:
 
     become_worker(environment)
     os.dup2(2, 1)  # standard output is for the result alone
-    module, _, name = part.function.partition(":")
     try:
-        outcome = {"status": PASSED} | getattr(importlib.import_module(module), name)(
-            wait_for_turn, *part.arguments
-        )
+        outcome = {"status": PASSED} | pkgutil.resolve_name(part.function)(wait_for_turn, *part.arguments)
     except Exception as error:
         outcome = failure(error)
     pipe.send(outcome)

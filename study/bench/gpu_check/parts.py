@@ -1,19 +1,30 @@
-"""Whether training works: the GPU tests, a short run of every objective, and resuming."""
+"""The check's parts. Three ask whether training works; the others measure tokens a second and peak memory."""
 
+import itertools
+import math
 import os
+import resource
 import signal
+import statistics
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import _dynamo as dynamo
+
 from study import registry
 from study.bench.gpu_check.turns import FAILED, PASSED, SKIPPED, Outcome, failure
+from study.bench.steps import STEPS_IN_A_POOL, Contender, OurStep, PeerStep, clock
 from study.config.resolve import resolve
+from study.config.schema import Config
 from study.corpus.store import Corpus
 from study.records import StepResult
-from study.training.pretrain import pretrain
+from study.training.pretrain import fit, pretrain
+from study.training.trainer import pick_device, tune_process
 
 CHECKOUT = Path(__file__).parents[3]
 GPU_TESTS = CHECKOUT / "tests" / "training" / "test_gpu.py"
@@ -28,9 +39,13 @@ RESUMED = {
     "runtime.compile": "off",
 }
 LOSS_TOLERANCE = 0.02  # nats; a GPU does not repeat a run bit for bit
+WARM_UP_MICRO_BATCHES = 12
+LEAST_ROUNDS, LEAST_SECONDS = 3, 2.0
+WARM_UP_STEPS_OF_A_RUN = 2
 
 
 def tests(wait_for_turn: Callable[[], None], device: str) -> Outcome:
+    """Runs the tests that compare the GPU's results with the CPU's."""
     import pytest
 
     if not GPU_TESTS.exists():
@@ -57,7 +72,7 @@ def tests(wait_for_turn: Callable[[], None], device: str) -> Outcome:
 
 
 def objectives(wait_for_turn: Callable[[], None], given: Mapping[str, Any], corpus: Corpus) -> Outcome:
-    """With the device's own precision and compiling. A loss that is no number fails a run."""
+    """Runs every objective briefly, with the device's own precision and compiling. A NaN loss fails it."""
     arms = [{"objective.token": name, "objective.pair": "none"} for name in registry.built_in(registry.TOKEN)]
     arms += [{"objective.pair": name} for name in registry.built_in(registry.PAIR)]
     runs = {}
@@ -65,10 +80,7 @@ def objectives(wait_for_turn: Callable[[], None], given: Mapping[str, Any], corp
         try:
             with tempfile.TemporaryDirectory(dir=".") as folder:
                 details = pretrain(resolve(SHORT, given, arm), corpus, Path(folder)).details
-            outcome = {
-                "status": PASSED,
-                **{key: details[key] for key in ("steps", "precision", "validation")},
-            }
+            outcome = {"status": PASSED} | {key: details[key] for key in ("steps", "precision", "validation")}
         except Exception as error:
             outcome = failure(error)
         runs[next(iter(arm.values()))] = outcome
@@ -78,7 +90,7 @@ def objectives(wait_for_turn: Callable[[], None], given: Mapping[str, Any], corp
 
 
 def resuming(wait_for_turn: Callable[[], None], given: Mapping[str, Any], corpus: Corpus) -> Outcome:
-    """After SIGTERM to the process group, which is this part's own."""
+    """Stops a run by SIGTERM to this part's process group, and compares it, resumed, with a whole one."""
     config, steps = resolve(RESUMED, given, {"runtime.checkpoint_seconds": 1e9}), []
 
     def stop_half_way(point: dict[str, float]) -> None:
@@ -99,3 +111,51 @@ def resuming(wait_for_turn: Callable[[], None], given: Mapping[str, Any], corpus
     if status != 128 + signal.SIGTERM or steps != [1, 2, 3, 4] or abs(resumed - unbroken) > LOSS_TOLERANCE:
         return found | {"status": FAILED, "error": f"it did not go on as an unbroken run does: {found}"}
     return found
+
+
+def bare_steps(wait_for_turn: Callable[[], None], name: str, config: Config, corpus: Corpus) -> Outcome:
+    """Times bare steps in rounds. The median counts, so that a late recompiling does not harm anyone."""
+    tune_process(config.runtime.threads)
+    on_gpu, compiled = pick_device(config).type == "cuda", config.runtime.compile == "on"
+    step: Contender = (
+        OurStep(config, corpus) if name == "ours" else PeerStep(name, config, corpus, tuned=compiled)
+    )
+    dynamo.config.suppress_errors = False  # a run falls back, but a figure must be what it is called
+    # On a CPU the check is only rehearsed, with the fewest steps that go through it.
+    size = STEPS_IN_A_POOL if on_gpu else 1
+    warm_rounds = math.ceil(WARM_UP_MICRO_BATCHES / config.runtime.accumulate / size) if on_gpu else 1
+    rounds = (range(start, start + size) for start in itertools.count(0, size))
+    for number in itertools.chain(*itertools.islice(rounds, warm_rounds)):
+        step(number)
+    if compiled and not dynamo.utils.counters["stats"]["unique_graphs"]:
+        raise RuntimeError("torch.compile does not work here; `study doctor` says why")
+    if on_gpu:
+        torch.cuda.empty_cache()  # others are measured while this one waits
+    wait_for_turn()
+    if on_gpu:
+        torch.cuda.reset_peak_memory_stats()
+    rates: list[float] = []
+    began = clock()
+    while not rates or (on_gpu and (len(rates) < LEAST_ROUNDS or clock() - began < LEAST_SECONDS)):
+        start = clock()
+        rates.append(sum(map(step, next(rounds))) / (clock() - start))
+    return _figures(rates, on_gpu)
+
+
+def real_run(wait_for_turn: Callable[[], None], config: Config, corpus: Corpus) -> Outcome:
+    """Times a real run, with Lightning and the loader. One this short waits for the GPU after every step."""
+    marks = []
+    fit(config, corpus, Path("run"), lambda point: marks.append((point["tokens"], clock())), checked=True)
+    spans = itertools.pairwise(marks[WARM_UP_STEPS_OF_A_RUN - 1 :])
+    rates = [(tokens - before) / (end - start) for (before, start), (tokens, end) in spans]
+    return _figures(rates, pick_device(config).type == "cuda")
+
+
+def _figures(rates: list[float], on_gpu: bool) -> Outcome:
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {
+        "tokens_per_second": round(statistics.median(rates)),
+        "slowest_and_fastest": [round(min(rates)), round(max(rates))],
+        "rounds": len(rates),
+        "peak_memory_gib": round((torch.cuda.max_memory_allocated() if on_gpu else resident) / 2**30, 2),
+    }

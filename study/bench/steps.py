@@ -1,0 +1,254 @@
+"""A bare training step, ours and that of transformers' BERT or ModernBERT, and the race that times them.
+
+The peers have our size and train on our examples. Contenders take short rounds in turn, so that a machine
+whose speed drifts treats them alike.
+"""
+
+import copy
+import time
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from study.config.schema import Config
+from study.corpus.store import Corpus
+from study.formats.batches import Batches, step_count
+from study.formats.examples import Examples
+from study.model.encoder import attention_for_any_shape
+from study.model.network import log_frequencies
+from study.model.optimizer import Optimizer, adamw_arguments, schedule
+from study.model.packed import CPU_BLOCK_COST, GPU_BLOCK_COST, Batch
+from study.model.stock import StockMaskedLM
+from study.rng import stream_seed
+from study.training.data import Parts
+from study.training.evaluation import CLOZE_ROWS_AT_ONCE, Diverged, cloze_examples, cloze_loss, cloze_rows
+from study.training.pretrain import build_objective
+from study.training.trainer import compile_blocks, pick_device, pick_precision
+
+# Does the numbered step, and returns the amount of work in it, such as its non-padding tokens.
+Contender = Callable[[int], float]
+Name = TypeVar("Name")
+PEERS = ("bert", "modernbert")
+WARM_UP_STEPS = 4
+IGNORED = -100
+STEPS_IN_A_POOL = 4  # one round of a race, so that bucketing changes the order of its rows but not the rows
+STEPS_TO_COMPILE = 12
+PeerRow = tuple[np.ndarray, np.ndarray, np.ndarray, int]  # ids, token types, token labels, pair label
+
+
+def race(
+    contenders: Mapping[Name, Contender],
+    seconds: float,
+    steps_a_round: int = 4,
+    now: Callable[[], float] | None = None,
+) -> dict[Name, float]:
+    """Each contender's work a second. All do the same steps, in rounds, until `seconds` have passed."""
+    for contender in contenders.values():
+        for step in range(WARM_UP_STEPS):
+            contender(step)
+    work, spent = dict.fromkeys(contenders, 0.0), dict.fromkeys(contenders, 0.0)
+    step, now = WARM_UP_STEPS, now or (cost_clock if torch.get_num_threads() == 1 else clock)
+    while sum(spent.values()) < seconds:
+        for name, contender in contenders.items():
+            start = now()
+            work[name] += sum(map(contender, range(step, step + steps_a_round)))
+            spent[name] += now() - start
+        step += steps_a_round
+    return {name: work[name] / spent[name] for name in contenders}
+
+
+def clock() -> float:
+    """The time that passes, read once the GPU has done what is queued."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def cost_clock() -> float:
+    """Processor time, which other work on the machine disturbs less. On a GPU, the time that passes."""
+    return clock() if torch.cuda.is_initialized() else time.process_time()
+
+
+def autocast(config: Config) -> torch.autocast:
+    return torch.autocast(pick_device(config).type, torch.bfloat16, enabled=pick_precision(config) == "bf16")
+
+
+def rate_share(step: int, config: Config) -> float:
+    """The run's schedule, from its start again if a race outlasts it."""
+    steps = max(step_count(config), 1)
+    return schedule(step % steps, steps, config.train)
+
+
+class OurStep:
+    """Our whole training step, from building the batch to updating the weights, without Lightning's loop."""
+
+    def __init__(self, config: Config, corpus: Corpus) -> None:
+        self.config, self.device = config, pick_device(config)
+        self.objective = build_objective(config, corpus).to(self.device)
+        compile_blocks(self.objective.network.encoder, config)
+        self.data = Parts(self.objective, Batches(config, corpus))
+        self.data.block_cost = CPU_BLOCK_COST if self.device.type == "cpu" else GPU_BLOCK_COST
+        self.optimizer = Optimizer(self.objective, config.train)
+
+    def __call__(self, step: int) -> float:
+        return self.train_on(self.batches(step))
+
+    def batches(self, step: int) -> list[Batch]:
+        parts = self.config.runtime.accumulate
+        return [self.data[step * parts + part] for part in range(parts)]
+
+    def train_on(self, batches: list[Batch]) -> float:
+        self.optimizer.scale_rates(rate_share(batches[0].step, self.config))
+        for batch in batches:
+            with autocast(self.config):
+                loss = self.objective.training_step(batch.to(self.device), 0)["loss"]
+            loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return batches[0].totals["tokens"]
+
+    def cloze_loss(self, split: str, count: int) -> float:
+        return cloze_loss(self.objective.eval(), self.data.batches.corpus, split, count).value
+
+
+def peer_model(name: str, config: Config, corpus: Corpus, *, pair_loss: bool = True) -> Any:
+    """A peer at our size. `modernbert-unigram` has word frequencies in its output bias, as ours does."""
+    import transformers
+
+    model, special = config.model, corpus.special
+    size = {
+        "vocab_size": corpus.vocab_size,
+        "hidden_size": model.hidden_size,
+        "num_hidden_layers": model.layers,
+        "num_attention_heads": model.heads,
+        "max_position_embeddings": config.input.max_length,
+        "pad_token_id": special.pad,
+        "attn_implementation": "sdpa",
+    }
+    ffn = model.ffn_multiple * model.hidden_size
+    if name == "bert":
+        dropout = dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), model.dropout)
+        kind = transformers.BertForPreTraining if pair_loss else transformers.BertForMaskedLM
+        return kind(transformers.BertConfig(**size, **dropout, intermediate_size=ffn))
+    settings = transformers.ModernBertConfig(
+        **size,
+        **dict.fromkeys(("embedding_dropout", "attention_dropout", "mlp_dropout"), model.dropout),
+        **dict.fromkeys(("bos_token_id", "cls_token_id"), special.cls),
+        **dict.fromkeys(("eos_token_id", "sep_token_id"), special.sep),
+        # Its gated block has three matrices, so two thirds is the same size.
+        intermediate_size=8 * (ffn // 12),
+        global_attn_every_n_layers=1,
+        sparse_prediction=True,
+    )
+    peer = transformers.ModernBertForMaskedLM(settings)
+    if name == "modernbert-unigram":
+        peer.decoder.bias.data.copy_(torch.from_numpy(log_frequencies(corpus.token_counts)))
+    return peer
+
+
+class PeerStep:
+    """A whole step on rows padded to the batch's longest. Peers get our masking code, which is the quicker.
+
+    `tuned` compiles the model, and batches rows of similar length as transformers' `group_by_length` does.
+    """
+
+    def __init__(
+        self, name: str, config: Config, corpus: Corpus, *, tuned: bool = False, pair_loss: bool = True
+    ) -> None:
+        self.config, self.tuned, self.pad = config, tuned, corpus.special.pad
+        self.has_types, self.pair_loss = name == "bert", name == "bert" and pair_loss
+        self.device, self.batches = pick_device(config), Batches(config, corpus)
+        torch.manual_seed(stream_seed(config.seed, "weights"))
+        self.model = peer_model(name, config, corpus, pair_loss=pair_loss)
+        self._first_weights = copy.deepcopy(self.model.state_dict())
+        self.model.to(self.device).train()
+        self.optimizer = self._optimizer()
+        self.forward = torch.compile(self.model, dynamic=True) if tuned else self.model
+        self._pool = lru_cache(maxsize=1)(self._sorted_pool)
+
+    def restarted(self, config: Config) -> Self:
+        """Compiles by a few steps, and then goes back to its first weights, under another rate or budget."""
+        self.model.train()
+        for step in range(STEPS_TO_COMPILE):
+            self(step)
+        self.model.load_state_dict(self._first_weights)
+        self.config = config
+        self.optimizer = self._optimizer()
+        return self
+
+    def __call__(self, step: int) -> float:
+        rows = self._pool(step // STEPS_IN_A_POOL)[step % STEPS_IN_A_POOL] if self.tuned else self._rows(step)
+        for part in _cut(rows, self.config.runtime.accumulate):
+            with autocast(self.config), attention_for_any_shape():
+                loss = self.forward(**self._collate(part)).loss
+            loss.backward()
+        if self.config.train.clip:
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.config.train.clip, foreach=True)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate_share(step, self.config) * self.config.train.learning_rate
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return sum(len(row[0]) for row in rows)
+
+    @torch.no_grad()
+    def cloze_loss(self, split: str, count: int) -> float:
+        """The held-out MLM loss, on the rows and targets of our own cloze set."""
+        corpus, scorer, total = self.batches.corpus, StockMaskedLM(self.model.eval()), 0.0
+        rows, positions = cloze_rows(corpus, split, count, self.config.input.max_length)
+        held_out = _as_rows(cloze_examples(corpus, split, rows, positions))
+        for part in _cut(held_out, -(-count // CLOZE_ROWS_AT_ONCE)):
+            inputs = self._collate(part)
+            targets, places = inputs["labels"].max(1)
+            logits = scorer(inputs["input_ids"], places, inputs["attention_mask"])
+            total += functional.cross_entropy(logits, targets, reduction="sum").item()
+        if not np.isfinite(total):
+            raise Diverged(f"the {split} loss became NaN or infinite")
+        return total / count
+
+    def _optimizer(self) -> torch.optim.AdamW:
+        return torch.optim.AdamW(**adamw_arguments(self.model.parameters(), self.config.train))
+
+    def _rows(self, step: int) -> list[PeerRow]:
+        return _as_rows(self.batches.examples(step, self.batches.rows(step)))
+
+    def _sorted_pool(self, pool: int) -> list[list[PeerRow]]:
+        steps = range(pool * STEPS_IN_A_POOL, (pool + 1) * STEPS_IN_A_POOL)
+        rows = sorted((row for step in steps for row in self._rows(step)), key=lambda row: len(row[0]))
+        return _cut(rows, STEPS_IN_A_POOL)
+
+    def _collate(self, rows: list[PeerRow]) -> dict[str, torch.Tensor]:
+        ids, types, targets, labels = zip(*rows, strict=True)
+        lengths = np.array([len(row) for row in ids])
+        real = np.arange(lengths.max()) < lengths[:, None]
+
+        def padded(column: tuple[np.ndarray, ...], filler: int) -> np.ndarray:
+            table = np.full(real.shape, filler)
+            table[real] = np.concatenate(column)
+            return table
+
+        inputs = {
+            "input_ids": padded(ids, self.pad),
+            "attention_mask": real.astype(np.int64),
+            "labels": padded(targets, IGNORED),
+        }
+        if self.has_types:
+            inputs["token_type_ids"] = padded(types, 0)
+        if self.pair_loss:
+            inputs["next_sentence_label"] = np.array(labels)
+        return {key: torch.from_numpy(value).to(self.device) for key, value in inputs.items()}
+
+
+def _as_rows(examples: Examples) -> list[PeerRow]:
+    tokens = examples.tokens
+    columns = (examples.masked_ids, tokens.types, np.where(examples.is_target, tokens.ids, IGNORED))
+    ids, types, targets = (np.split(column, tokens.row_starts[1:]) for column in columns)
+    labels = [0] * len(ids) if examples.labels is None else examples.labels.tolist()
+    return list(zip(ids, types, targets, labels, strict=True))
+
+
+def _cut(rows: list[PeerRow], parts: int) -> list[list[PeerRow]]:
+    return [rows[len(rows) * part // parts : len(rows) * (part + 1) // parts] for part in range(parts)]
