@@ -41,7 +41,7 @@ def _as_json(charts: Chart | Sequence[Chart]) -> str:
 
 @contextmanager
 def drawn_elsewhere(charts: Sequence[Chart]) -> Iterator[Callable[[], list[tuple[str, bytes]]]]:
-    """Gives what waits for each one's SVG and PDF. It takes a process, since the library blocks threads."""
+    """Draws charts in another process, as the library blocks threads. Yields what waits for their files."""
     if not charts:
         yield list
         return
@@ -62,21 +62,18 @@ def pdf(drawn: str) -> bytes:
 
 @cache
 def script() -> str:
-    """Vega, Vega-Lite and Vega-Embed, from inside the library's own package."""
+    """The script that draws charts on the page: Vega, Vega-Lite and Vega-Embed, from the library itself."""
     return str(_converter().javascript_bundle(vl_version=VEGA_LITE))
 
 
 def drawn_values(figure: Figure) -> Table:
-    """A row for each seed or point."""
+    """The values that a figure shows, with a row for each seed or point."""
     points = []
     for row in (row for rows in figure.chart["datasets"].values() for row in rows):
         shown = {name: value for name, value in row.items() if not name.startswith("_")}
         lists = {name: value for name, value in shown.items() if isinstance(value, list)}
-        points += (
-            [shown | dict(zip(lists, each, strict=True)) for each in zip(*lists.values(), strict=True)]
-            if lists
-            else [shown]
-        )
+        each_point = zip(*lists.values(), strict=True) if lists else [()]
+        points += [shown | dict(zip(lists, values, strict=True)) for values in each_point]
     columns = list(dict.fromkeys(name for point in points for name in point))
     rows = [[Cell("", data={"": point.get(name)}) for name in columns] for point in points]
     return Table(figure.name, figure.title, columns, rows)

@@ -20,7 +20,7 @@ def escape(text: str) -> str:
 
 
 def paragraph(text: str) -> str:
-    """A line that begins like a list must stay a sentence."""
+    """Escapes a sentence, so that one which begins like a list stays a sentence."""
     return re.sub(r"^(\d+(?=[.)] )|(?=[-+=]))", r"\1\\", escape(text))
 
 
@@ -29,16 +29,15 @@ def _bullets(sentences: Sequence[str]) -> str:
 
 
 def markdown_table(table: Table, *, alone: bool = True) -> str:
-    """A table on its own carries its title and its notes."""
+    """A table with its warnings and, if it stands alone, its title and notes."""
     rule = ["--:" if numeric else ":--" for numeric in table.numeric_columns()]
     body = [list(map(_cell, row)) for row in table.shown_rows()]
-    lines = [
-        f"| {' | '.join(row)} |" if alone else f"|{'|'.join(row)}|"
-        for row in (map(escape, table.columns), rule, *body)
-    ]
-    title, notes = f"**{escape(table.title)}**", paragraph(" ".join(table.footnotes))
-    parts = [title * alone, *_warnings(table.warnings), "\n".join(lines), notes * alone]
-    return "\n\n".join(filter(None, parts)) + "\n" * alone
+    rows = (map(escape, table.columns), rule, *body)
+    if not alone:
+        return "\n\n".join([*_warnings(table.warnings), "\n".join(f"|{'|'.join(row)}|" for row in rows)])
+    grid, notes = "\n".join(f"| {' | '.join(row)} |" for row in rows), paragraph(" ".join(table.footnotes))
+    parts = [f"**{escape(table.title)}**", *_warnings(table.warnings), grid, notes]
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _warnings(warnings: Sequence[str]) -> list[str]:
@@ -78,7 +77,7 @@ def _section(section: Section, leads: bool, choices: Choices) -> list[str]:
     tables = [block for block in section.blocks if isinstance(block, Table) and not block.folded]
     first = [markdown_table(as_chosen(table.as_far_as_run(), choices), alone=False) for table in tables[:1]]
     if answer := section.answer:
-        said = paragraph(f"{answer.sentence} Limit: {answer.limit}") * (not leads)
+        said = "" if leads else paragraph(f"{answer.sentence} Limit: {answer.limit}")
         return [f"## {escape(section.label)}: {escape(section.title)}", said, *first]
     if section.group == NOTES:
         return [f"## {NOTES}: {escape(section.title)}", *map(paragraph, section.paragraphs[:1])]

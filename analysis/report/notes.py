@@ -24,7 +24,7 @@ _METRICS = {
 
 
 def note_sections(root: Path, read_text: Callable[[Path], str]) -> list[Section]:
-    """In the order of their names. A table joins the text that comes before it."""
+    """A section for each text in notes/, in the order of their names. A table joins the text before it."""
     sections: list[Section] = []
     for path in sorted((root / "notes").glob("[!.]*"), key=lambda path: (path.stem, path.suffix != ".txt")):
         if path.suffix.lower() == ".txt":
@@ -44,7 +44,7 @@ def _section(path: Path, text: str) -> Section:
 
 
 def _tables(path: Path) -> Iterator[Table]:
-    """A file's searches share a table if they have one arm and one metric."""
+    """A table for each audit and search in a file. Searches of one arm on one metric share a table."""
     content = parse_json(path)
     entries: dict[str, dict[str, Any]] = {}
     for number, entry in enumerate(content if isinstance(content, list) else [content]):
@@ -54,16 +54,17 @@ def _tables(path: Path) -> Iterator[Table]:
         shared = repr([entry.get(name) for name in ("corpus", "arm", "metric", "seeds")])
         first = entries.setdefault(shared if entry["kind"] == "search" else str(number), entry)
         if first is not entry:
-            with reading(path, "search"):
+            with _reading(path, "search"):
                 first["trials"] += entry["trials"]
     for number, entry in enumerate(entries.values(), 1):
-        with reading(path, entry["kind"]):
+        with _reading(path, entry["kind"]):
             draw = _audit if entry["kind"] == "audit" else _search
-            yield draw(f"note_{slug(path.stem)}" + f"_{number}" * (len(entries) > 1), entry)
+            name = f"note_{slug(path.stem)}"
+            yield draw(f"{name}_{number}" if len(entries) > 1 else name, entry)
 
 
 @contextmanager
-def reading(source: Path, what: str) -> Iterator[None]:
+def _reading(source: Path, what: str) -> Iterator[None]:
     """Turn a missing or mistyped field into a message that names the file."""
     try:
         yield
@@ -85,23 +86,14 @@ def _audit(name: str, audit: Mapping[str, Any]) -> Table:
         ]
         for entry in scored
     ]
-    columns = [
-        "Construction",
-        "Negatives",
-        "Pairs",
-        "False, %",
-        *(SHORTCUTS[k].capitalize() for k in shortcuts),
-    ]
+    columns = ["Construction", "Negatives", "Pairs", "False, %"]
+    columns += [SHORTCUTS[key].capitalize() for key in shortcuts]
     title = f"Shortcuts on {audit['format']} rows of {audit['corpus']}, at length {audit['max_length']}"
     title += "" if audit["paragraphs"] == "ignored" else f", cut {audit['paragraphs']} paragraphs"
-    notes = [
-        "Accuracy on held-out pairs, with 95% intervals over documents.",
-        *(
-            f"No {e['construction']} {e['negatives']} pairs: {e['note']}"
-            for e in audit["results"]
-            if "note" in e
-        ),
-    ]
+    notes = ["Accuracy on held-out pairs, with 95% intervals over documents."]
+    for entry in audit["results"]:
+        if "note" in entry:
+            notes.append(f"No {entry['construction']} {entry['negatives']} pairs: {entry['note']}")
     return Table(name, title, columns, rows, notes, grouped=1)
 
 

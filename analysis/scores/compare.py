@@ -1,26 +1,25 @@
 """Each arm against the control on each task, with the cautions that its numbers need."""
 
+import itertools
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from analysis.errors import StudyError
-from analysis.scores.cells import quoted, respelling, text_of
-from analysis.scores.copies import without_copies
-from analysis.scores.layouts import Row, SheetLayout, read_cells, without_gaps
-from analysis.scores.scales import Margin, check_scale, default_margin, option_cautions
+from analysis.scores.sheet import Row, SheetLayout, quoted, read_cells, respelling, text_of, without_gaps
 from analysis.scores.summaries import without_summaries
-from analysis.scores.tasks import ScoredTask, collect
+from analysis.scores.tasks import Margin, ScoredTask, check_scale, collect, default_margin, option_cautions
 from analysis.stats.crossed import estimate
 from analysis.stats.seeds import (
     ONE_SEED,
     TWO_SEEDS,
+    bimodal_caution,
     error_over_examples,
-    falls_into_two_kinds,
-    two_kinds_caution,
+    is_bimodal,
 )
-from analysis.stats.verdicts import NO_VERDICT, Question, Verdict, judge
+from analysis.stats.verdicts import NO_VERDICT, Cause, Question, Verdict, judge
 
+BEYOND_CHANCE = 3  # two runs that agree on this many scores, and on all that they have, are one
 FLOAT_NOISE = 1e-12  # of the scores' size: 67.6 - 66.1 and 69.0 - 67.5 differ in their last bits
 SEED_NOISE_ONLY = "With one score or cluster for each run, the interval covers seed noise only."
 TIED = "The difference is the same on every seed, so nothing measures its noise. Add seeds, or more digits."
@@ -46,6 +45,7 @@ class _Comparison:
 def compare_scores(
     source: str, layout: SheetLayout, rows: Iterable[Row], options: Options
 ) -> list[dict[str, Any]]:
+    """The rows of `study compare --json`. All of them are one family for Holm's correction."""
     tasks, notes = _read_tasks(source, layout, rows, options.control)
     arms = {arm: None for task in tasks.values() for arm in task.arms}
     control = _find(source, "arm", options.control, arms)
@@ -62,7 +62,7 @@ def compare_scores(
     verdicts = judge([row.question for row in table])
     return [
         row.fields
-        | {"verdict": verdict.word, "reason": verdict.reason, "p": verdict.p}
+        | {"verdict": verdict.outcome.value, "reason": verdict.reason, "p": verdict.p}
         | {"cautions": [*notes, *row.cautions]}
         for row, verdict in zip(table, verdicts, strict=True)
     ]
@@ -100,10 +100,10 @@ def _compare_on(
     for arm in (arm for arm in task.arms if arm != control):
         seeds, cautions = task.paired_seeds(arm, control)
         if not options.keep_copies:
-            seeds, copies = without_copies(tasks, task, (arm, control), seeds)
+            seeds, copies = _without_copies(tasks, task, (arm, control), seeds)
             cautions += copies
         row = _compare_arms(task, arm, control, seeds, margin, higher_is_better)
-        cautions += [found for name in (arm, control) for found in _two_kinds(task, name, seeds, usual.size)]
+        cautions += [found for name in (arm, control) for found in _if_bimodal(task, name, seeds, usual.size)]
         table.append(replace(row, cautions=[*cautions, *row.cautions]))
     # Last, since a run that lacks examples would be refused here for the wrong cause.
     of_task = [] if options.same_scale else check_scale(task)
@@ -122,10 +122,10 @@ def _compare_arms(
     if found.seeds == 1:
         cautions.append(ONE_SEED)
     elif (ours == theirs).all():
-        question = Verdict(NO_VERDICT, "the control's own scores")
+        question = Verdict(NO_VERDICT, Cause.SAME_AS_CONTROL)
         cautions.append(IDENTICAL)
     elif found.error <= FLOAT_NOISE * abs(ours).max():
-        question = Verdict(NO_VERDICT, "the seeds tie")
+        question = Verdict(NO_VERDICT, Cause.SEEDS_TIE)
         cautions.append(TIED)
     else:
         interval = found.interval
@@ -137,10 +137,52 @@ def _compare_arms(
     return _Comparison(fields, question, cautions)
 
 
-def _two_kinds(task: ScoredTask, arm: str, seeds: list[str], usual_margin: float) -> list[str]:
-    """One score for each run has no error over examples. The usual margin is about as large."""
+def _if_bimodal(task: ScoredTask, arm: str, seeds: list[str], usual_margin: float) -> list[str]:
+    """A caution if the seeds are bimodal. With one score a run, the usual margin stands in for its error."""
     scores = task.matrix(arm, seeds)
     means = scores.mean(axis=1)
-    if falls_into_two_kinds(means, error_over_examples(scores, task.clusters) or usual_margin):
-        return [two_kinds_caution(f"'{arm}' on '{task.name}'", means)]
+    if is_bimodal(means, error_over_examples(scores, task.clusters) or usual_margin):
+        return [bimodal_caution(f"'{arm}' on '{task.name}'", means)]
     return []
+
+
+def _without_copies(
+    tasks: Collection[ScoredTask], task: ScoredTask, arms: tuple[str, str], seeds: list[str]
+) -> tuple[list[str], list[str]]:
+    """The seeds that are distinct runs in both arms, and the cautions.
+
+    One run may be pasted as several seeds, but seeds also tie by chance, as rounded accuracies often do.
+    """
+    pairs = list(itertools.combinations(seeds, 2))
+    ties = {arm: [pair for pair in pairs if _tie(task, arm, pair)] for arm in arms}
+    ties_are_shared = ties[arms[0]] == ties[arms[1]]  # a tie in one arm alone shows that chance makes them
+    copies: dict[str, str] = {}
+    cautions = []
+    for arm in arms:
+        for pair in ties[arm]:
+            agreed = _scores_in_agreement(tasks, arm, pair)
+            throughout = len(ties[arm]) == len(pairs) and len(seeds) > 2
+            if ties_are_shared and (agreed or throughout):
+                copies.setdefault(pair[1], f"seed {pair[1]} repeats seed {pair[0]} in both arms")
+            elif agreed >= BEYOND_CHANCE or agreed and throughout:
+                copies.setdefault(pair[1], f"seed {pair[1]} repeats seed {pair[0]} in '{arm}'")
+            elif agreed or len(task.examples) > 1:
+                cautions.append(f"{pair[0]} and {pair[1]} of '{arm}'")
+    if cautions:
+        cautions = [f"Seeds with the same scores are taken to tie by chance: {'; '.join(cautions)}."]
+    if copies:
+        cautions.append(
+            f"Copies are one seed: {'; '.join(copies.values())}. If they are separate runs, or a method "
+            "that draws nothing at random, give --keep-copies."
+        )
+    return [seed for seed in seeds if seed not in copies], cautions
+
+
+def _tie(task: ScoredTask, arm: str, pair: tuple[str, str]) -> bool:
+    return task.arms[arm][pair[0]].scores == task.arms[arm][pair[1]].scores
+
+
+def _scores_in_agreement(tasks: Collection[ScoredTask], arm: str, pair: tuple[str, str]) -> int:
+    """How many scores two runs have in common, over all tasks; none if they differ anywhere."""
+    shared = [task for task in tasks if set(pair) <= task.arms.get(arm, {}).keys()]
+    return sum(len(task.examples) for task in shared) if all(_tie(task, arm, pair) for task in shared) else 0

@@ -12,8 +12,7 @@ from decimal import Decimal
 from operator import attrgetter
 from statistics import fmean, median
 
-from analysis.scores.cells import SheetCell, folded, number_in, words_of
-from analysis.scores.layouts import LABELS
+from analysis.scores.sheet import LABELS, SheetCell, folded, number_in, words_of
 
 Statistic = Callable[[Sequence[float]], float]
 Scores = dict[tuple[str, ...], float]  # of one arm or task, by the other three labels
@@ -67,7 +66,7 @@ def _words(label: str) -> set[str]:
 
 
 def _is_summary(label: str) -> bool:
-    """`Avg.` and `mean of 3 runs` are; `avg_loss` and `sum-12`, which may be an example's id, are not."""
+    """Whether a label names a summary: `Avg.` and `mean of 3 runs` do, but not `avg_loss` or `sum-12`."""
     words = _words(label)
     counts = {word for word in words if word.isdecimal() and words & {*_FILLERS, "ci"}}
     return bool(words & _SUMMARIES) and words <= _SUMMARIES | _FILLERS | counts
@@ -80,7 +79,7 @@ def _spread_subject(label: str) -> set[str]:
 
 
 def _seeds(cells: list[SheetCell]) -> list[SheetCell]:
-    """Among numbered seeds, a word in any language is a summary. So is `mean` beside a seed left blank."""
+    """The cells whose seed is a summary: any word among numbered seeds, or a blank beside `mean`."""
     seeds = {cell.seed for cell in cells}
     numbered = {seed for seed in seeds if re.search(r"\d", seed)}
     named = {seed for seed in seeds if _words(seed) & _SUMMARIES or seed in ("25%", "50%", "75%")}
@@ -102,7 +101,7 @@ def _examples(cells: list[SheetCell]) -> list[SheetCell]:
 
 
 def _named_summaries(labels: Collection[str]) -> set[str]:
-    """Where there is nothing but summaries, as with `mean` and `std`, the first mean is the score."""
+    """The labels that name summaries. If all do, as with `mean` and `std`, the first mean is the score."""
     named = [label for label in labels if _is_summary(label)]
     if named and len(named) == len(labels):
         named.remove(next((label for label in named if _words(label) & set(_MEANS)), named[0]))

@@ -1,17 +1,38 @@
-"""Cells gathered by task, arm and seed, and two arms paired by seed and example."""
+"""Cells gathered by task, arm and seed; whether a task's scores share a scale; and the margin for it."""
 
+import itertools
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import fmean, median
 
 import numpy as np
 from numpy.typing import NDArray
 
 from analysis.errors import StudyError
-from analysis.scores.cells import SheetCell, check_notation, is_percentage, quoted, respelling, score_of
-from analysis.scores.layouts import LABELS
+from analysis.scores.sheet import (
+    LABELS,
+    SheetCell,
+    check_notation,
+    is_percentage,
+    quoted,
+    respelling,
+    score_of,
+    words_of,
+)
 from analysis.stats.crossed import Array
+
+LOSS_MARGIN = 0.02  # nats, as in the report; on a perplexity that is 2%
+LARGEST_LOSS = 12  # about that of guessing among 160,000 tokens
+MIXED_RATIO = 10  # from here on, a ratio is nearer to 100 than to 1
+ODD_RATIO = 5
+_PERPLEXITIES = {"perplexity", "ppl", "pppl"}
+_LOSSES = {"loss", "nll", "xent", "entropy", "bpb", "bpc", "mse", "rmse", "mae", "squared", "absolute"}
+_LOSSES |= _PERPLEXITIES
+_ERROR_RATES = {"error", "err", "wer", "cer"}
+_ACCURACIES = {"accuracy", "acc", "bleu", "rouge", "auc", "recall", "precision"}
 
 
 @dataclass
@@ -47,6 +68,14 @@ class ScoredTask:
     def runs(self) -> list[ScoredRun]:
         return [run for seeds in self.arms.values() for run in seeds.values()]
 
+    @property
+    def size(self) -> float:
+        """The largest of the runs' means."""
+        return max(abs(run.mean) for run in self.runs)
+
+    def is_named(self, *vocabularies: set[str]) -> bool:
+        return any(word in vocabulary for word in words_of(self.name) for vocabulary in vocabularies)
+
     @cached_property
     def clusters(self) -> NDArray[np.intp]:
         cells = (self.examples[example] for example in sorted(self.examples))
@@ -68,7 +97,7 @@ class ScoredTask:
         return shared, [f"{problem}, so it is left out of their comparison." for problem in unpaired]
 
     def matrix(self, arm: str, seeds: list[str]) -> Array:
-        """Seeds by examples."""
+        """An arm's scores, as seeds by examples."""
         examples = sorted(self.examples)
         for seed in seeds:
             if lacking := [example for example in examples if example not in self.arms[arm][seed].scores]:
@@ -80,7 +109,8 @@ class ScoredTask:
         return np.array([[self.arms[arm][seed].scores[example] for example in examples] for seed in seeds])
 
 
-def collect(cells: list[SheetCell], unread_columns: Sequence[str]) -> dict[str, ScoredTask]:
+def collect(cells: list[SheetCell], unread: Sequence[str]) -> dict[str, ScoredTask]:
+    """Gathers cells into tasks, refusing a missing label, a repeated score or an example in two clusters."""
     tasks: dict[str, ScoredTask] = {}
     for cell in cells:
         for label in LABELS:
@@ -89,7 +119,7 @@ def collect(cells: list[SheetCell], unread_columns: Sequence[str]) -> dict[str, 
         task = tasks.get(cell.task) or tasks.setdefault(cell.task, ScoredTask(cell.task))
         run = task.arms[cell.arm][cell.seed]
         if cell.example in run.cells:
-            raise _scored_twice(cell, run.cells[cell.example], unread_columns)
+            raise _scored_twice(cell, run.cells[cell.example], unread)
         run.cells[cell.example], run.scores[cell.example] = cell, score_of(cell)
         task.in_percent |= is_percentage(cell)
         first = task.examples.setdefault(cell.example, cell)
@@ -102,9 +132,86 @@ def collect(cells: list[SheetCell], unread_columns: Sequence[str]) -> dict[str, 
     return tasks
 
 
-def _scored_twice(cell: SheetCell, earlier: SheetCell, unread_columns: Sequence[str]) -> StudyError:
-    hint = f" If one of the columns {quoted(unread_columns)} tells them apart, name it 'task' or 'example'."
+def _scored_twice(cell: SheetCell, earlier: SheetCell, unread: Sequence[str]) -> StudyError:
+    hint = ""
+    if unread:
+        hint = f" If one of the columns {quoted(unread)} tells them apart, name it 'task' or 'example'."
     return StudyError(
         f"{cell.place}: arm '{cell.arm}', seed {cell.seed}, task '{cell.task}', example '{cell.example}' was "
-        f"already scored at {earlier.place}. Average repeats into one row.{hint * bool(unread_columns)}"
+        f"already scored at {earlier.place}. Average repeats into one row.{hint}"
     )
+
+
+@dataclass(frozen=True)
+class Margin:
+    size: float
+    basis: str
+
+
+def default_margin(task: ScoredTask, control: str, higher_is_better: bool) -> Margin:
+    """The margin of equivalence: one point where the scores look like points, and otherwise about 2%."""
+    largest = max(run.largest for run in task.runs)
+    is_loss = task.is_named(_LOSSES) or not (
+        higher_is_better or task.in_percent or task.is_named(_ERROR_RATES)
+    )
+    if not is_loss and task.size >= 10 and largest <= 100:
+        return Margin(1.0, "one point in 100")
+    if not is_loss and task.size >= 0.1 and largest <= 1:
+        return Margin(0.01, "one point on a scale of 0 to 1")
+    level = abs(fmean(run.mean for run in task.arms[control].values())) or task.size
+    if is_loss and not task.is_named(_PERPLEXITIES) and 1 <= level <= LARGEST_LOSS:
+        return Margin(LOSS_MARGIN, "that of a loss in nats")
+    return Margin(float(f"{LOSS_MARGIN * level:.2g}"), "2% of the control's mean")
+
+
+def option_cautions(task: ScoredTask, margin: float, higher_is_better: bool) -> Iterator[str]:
+    """Says where the direction or the margin does not seem meant for this task."""
+    is_cost = task.is_named(_LOSSES, _ERROR_RATES)
+    if higher_is_better and is_cost:
+        yield f"Higher is taken as better on '{task.name}'. If it is not, give --lower-is-better."
+    if not higher_is_better and not is_cost and task.is_named(_ACCURACIES):
+        yield f"Lower is taken as better on '{task.name}'. If it is not, list tasks after --lower-is-better."
+    if 0 < task.size <= 2 * margin:
+        yield f"A margin of {margin:g} is wide for '{task.name}', whose runs reach only {task.size:.3g}."
+
+
+def check_scale(task: ScoredTask) -> list[str]:
+    """Refuses fractions beside percentages, and gives a caution for what may be another mix of units."""
+    if task.in_percent:
+        return []
+    runs = sorted((run for run in task.runs if run.mean), key=lambda run: abs(run.mean))  # 0 fits any scale
+    small, large = [run for run in runs if run.largest <= 1], [run for run in runs if run.largest > 1]
+    if small and large and not task.is_named(_LOSSES):
+        fraction, percentage = (median(abs(run.mean) for run in group) for group in (small, large))
+        if percentage >= MIXED_RATIO * fraction and all(run.largest <= 100 for run in large):
+            raise StudyError(
+                f"{small[-1].first.place}: task '{task.name}' mixes two scales, 0 to 1 and 0 to 100: "
+                f"{_described(small[-1])}, but {_described(large[-1])} ({large[-1].first.place}). Put them "
+                "on one scale, or give --same-scale if they are."
+            )
+    for low, high in itertools.pairwise(runs):
+        is_its_perplexity = task.is_named(_LOSSES) and _is_exponential(high.mean, low.mean)
+        if abs(high.mean) >= ODD_RATIO * abs(low.mean) or is_its_perplexity:
+            return [f"Task '{task.name}' may mix two scales: {_described(low)}, but {_described(high)}."]
+    return _mixed_examples(task)
+
+
+def _is_exponential(high: float, low: float) -> bool:
+    return high > 2 * low > 0 and math.isclose(math.log(high), low, rel_tol=0.2)
+
+
+def _mixed_examples(task: ScoredTask) -> list[str]:
+    """Cautions of a gap just above 1, which scores that truly spread over 0 to 100 would not leave."""
+    scores = [(run.scores[example], cell) for run in task.runs for example, cell in run.cells.items()]
+    small = max((scored for scored in scores if 0 < scored[0] <= 1), default=None)
+    large = min((scored for scored in scores if scored[0] > 1), default=None)
+    if not (small and large and large[0] >= ODD_RATIO) or task.is_named(_LOSSES):
+        return []
+    return [
+        f"Task '{task.name}' may mix two scales, 0 to 1 and 0 to 100: no score lies between {small[0]:g} "
+        f"({small[1].place}) and {large[0]:g} ({large[1].place})."
+    ]
+
+
+def _described(run: ScoredRun) -> str:
+    return f"'{run.first.arm}' scores {run.mean:.4g} on seed {run.first.seed}"

@@ -6,11 +6,9 @@ import math
 from pathlib import Path
 from typing import Any
 
-from study.cli.common import Output, table
+from study.cli.common import Command, Output, table
 
-logger = logging.getLogger(__name__)
-
-EXAMPLE = "study compare scores.csv --control baseline --margin 0.5"
+log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,8 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Output:
     from analysis.scores.compare import Options, compare_scores
-    from analysis.scores.layouts import find_layout
-    from study.files.tables import read_rows
+    from analysis.scores.sheet import find_layout
+    from study.files.tables import read_header, read_rows
 
     options = Options(
         arguments.control,
@@ -54,43 +52,29 @@ def run(arguments: argparse.Namespace) -> Output:
         arguments.same_scale,
         arguments.keep_copies,
     )
-    layout = find_layout(*_header(Path(arguments.file), arguments.encoding), options.control)
+    place, columns = read_header(Path(arguments.file), arguments.encoding, likely=("arm", "seed"))
+    layout = find_layout(place, columns, options.control)
     rows = read_rows(arguments.file, layout.required, layout.optional, encoding=arguments.encoding)
     found = compare_scores(arguments.file, layout, ((row.place, row.values) for row in rows), options)
     if arguments.json:
         for caution in _cautions(found):
-            logger.warning("%s", caution)
-    return Output(_text(found), found)
+            log.warning("%s", caution)
+    return Output(_text(found, options.margin), found)
 
 
-def _header(path: Path, encoding: str) -> tuple[str, list[str]]:
-    """The place and the names of all the columns."""
-    from study.files.tables import MissingColumn, read_json_values, read_rows, table_format
-
-    if table_format(path, encoding) == "json":  # where any row may bring a new key
-        rows = (value for _, value in read_json_values(path, encoding) if isinstance(value, dict))
-        return str(path), list({key.casefold(): key for row in rows for key in row}.values())
-    try:
-        # The reader lists the columns that it found only when one is missing.
-        next(read_rows(path, ["arm", "seed", "and one or more columns of scores"], encoding=encoding), None)
-    except MissingColumn as missing:
-        return missing.place, missing.found
-    return str(path), []
-
-
-def _text(found: list[dict[str, Any]]) -> str:
+def _text(found: list[dict[str, Any]], given_margin: float | None) -> str:
     header = ["task", "arm", "seeds", "mean", "control", "difference", "95% interval", "margin", "verdict"]
     notes = [
         f"Differences from {found[0]['control']}. Intervals are uncorrected; verdicts are Holm-corrected."
     ]
-    if found[0]["margin_basis"] != "given":
+    if given_margin is None:
         bases = dict.fromkeys(f"{row['margin']:g}, {row['margin_basis']}" for row in found)
         notes.append(f"Default margin: {'; '.join(bases)}. --margin sets another.")
     return "\n".join([table(header, [_line(row) for row in found]), "", *notes, *_cautions(found)])
 
 
 def _cautions(found: list[dict[str, Any]]) -> list[str]:
-    """Each once, with the rows that it concerns unless that is all of them."""
+    """Each caution once, with the rows that it concerns unless that is all of them."""
     concerned: dict[str, list[str]] = {}
     for row in found:
         for caution in row["cautions"]:
@@ -116,3 +100,6 @@ def _margin(text: str) -> float:
     if not 0 <= margin < math.inf:
         raise argparse.ArgumentTypeError(f"takes a number of at least 0, not '{text}'")
     return margin
+
+
+COMPARE = Command("study compare scores.csv --control baseline --margin 0.5", add_arguments, run)
