@@ -77,10 +77,13 @@ def autocast(config: Config) -> torch.autocast:
     return torch.autocast(pick_device(config).type, torch.bfloat16, enabled=pick_precision(config) == "bf16")
 
 
-def rate_share(step: int, config: Config) -> float:
-    """The run's schedule, from its start again if a race outlasts it."""
+def _schedule_rates(optimizer: torch.optim.Optimizer, step: int, config: Config) -> None:
+    """Sets the rates by the run's schedule, from its start again if a race outlasts it."""
     steps = max(step_count(config), 1)
-    return schedule(step % steps, steps, config.train)
+    for group in optimizer.param_groups:
+        group["lr"] = schedule(step % steps, steps, config.train) * group.setdefault(
+            "initial_lr", group["lr"]
+        )
 
 
 class OurStep:
@@ -102,7 +105,7 @@ class OurStep:
         return [self.data[step * parts + part] for part in range(parts)]
 
     def train_on(self, batches: list[Batch]) -> float:
-        self.optimizer.scale_rates(rate_share(batches[0].step, self.config))
+        _schedule_rates(self.optimizer, batches[0].step, self.config)
         for batch in batches:
             with autocast(self.config):
                 loss = self.objective.training_step(batch.to(self.device), 0)["loss"]
@@ -188,8 +191,7 @@ class PeerStep:
             loss.backward()
         if self.config.train.clip:
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.config.train.clip, foreach=True)
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate_share(step, self.config) * self.config.train.learning_rate
+        _schedule_rates(self.optimizer, step, self.config)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return sum(len(row[0]) for row in rows)
