@@ -1,11 +1,18 @@
-"""Training curves, in which each seed can be told and picked out."""
+"""Charts along an axis: training curves, and scores against a factor's level or the encoder's size."""
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from analysis.report.charts.style import INK, Rows, amount, chart_of, colours, plain, tips
+import numpy as np
+
+from analysis.arms import Arm, Run
+from analysis.ladders import Lines, Reading
+from analysis.measures import Metric, mean_detail
+from analysis.papers.matching import MatchedArms
+from analysis.report.charts.style import (
+    EACH_SEED, INK, MUTED, PALETTE, Panel, amount, chart_of, colours, each_seed, plain, spread, tips)
 from analysis.report.document import Chart
-from analysis.sweeps import Arm, Run
 
 Curve = Sequence[Mapping[str, float]]
 Curves = Mapping[str, Mapping[int, Curve]]  # by an arm's title, and by seed
@@ -45,7 +52,7 @@ def curve_names(curves: Curves) -> list[str]:
 
 
 def learning_curves(curves: Curves, arms: Sequence[Arm]) -> Chart:
-    """An arm has its colour and a seed its dashes. On the page, two menus pick either out."""
+    """A panel for each curve, with a colour for an arm and dashes for a seed. Two menus pick either out."""
     titles, seeds = list(map(plain, curves)), sorted({seed for each in curves.values() for seed in each})
     picked = "(pick_arm < 0 || datum._arm == pick_arm) && (pick_seed < 0 || datum._seed == pick_seed)"
     encoding = {
@@ -75,24 +82,93 @@ def learning_curves(curves: Curves, arms: Sequence[Arm]) -> Chart:
         "mark": "circle",
         "encoding": encoding,
     }
-    datasets: dict[str, Rows] = {}
-    panels = []
-    for index, name in enumerate(curve_names(curves)):
-        title = CURVES.get(name) or plain(name.replace("_", " ").capitalize())
-        datasets[f"panel{index}"] = [
+    panels: list[Panel] = []
+    for name in curve_names(curves):
+        rows: list[dict[str, Any]] = [
             {"curve": name, "arm": titles[at], "seed": seed, "_arm": at, "_seed": seeds.index(seed)}
             | {"tokens": [int(each["tokens"]) for each in points], "value": [each[name] for each in points]}
             for at, by_run in enumerate(curves.values())
             for seed, curve in by_run.items()
             if (points := [point for point in curve if math.isfinite(point.get(name, math.nan))])
         ]
-        alone = any(len(row["value"]) == 1 for row in datasets[f"panel{index}"])
-        panels.append({"title": title, "data": {"name": f"panel{index}"}, "layer": [lines, *[dots] * alone]})
-    return chart_of(
-        panels, datasets, arms, [_menu("pick_arm", "Arm", titles), _menu("pick_seed", "Seed", seeds)]
-    )
+        title = CURVES.get(name) or plain(name.replace("_", " ").capitalize())
+        layers = [lines, dots] if any(len(row["value"]) == 1 for row in rows) else [lines]
+        panels.append(({"title": title, "layer": layers}, rows))
+    return chart_of(panels, arms, [_menu("pick_arm", "Arm", titles), _menu("pick_seed", "Seed", seeds)])
 
 
 def _menu(name: str, label: str, choices: Sequence[object]) -> Chart:
     options = {"options": list(range(-1, len(choices))), "labels": ["all", *map(str, choices)]}
     return {"name": name, "value": -1, "bind": {"input": "select", "name": label} | options}
+
+
+def scores_along(lines_by_measure: Mapping[Metric, Lines], axis: str, arms: Sequence[Arm] = ()) -> Chart:
+    """A panel for each measure: every seed, the mean with its interval, and the floor."""
+    names = list(dict.fromkeys(plain(name) for lines in lines_by_measure.values() for name in lines))
+    colour = colours("line", names, legend=len(names) > 1)
+    panels, params = [], []
+    for index, (metric, lines) in enumerate(lines_by_measure.items()):
+        spots = _spots([reading for line in lines.values() for reading in line])
+        aside = min(0.025, 0.1 / len(lines))  # so that the lines' bars stay apart
+        rows = [
+            {"measure": plain(metric.title), "line": plain(name), "at": plain(reading.tick)}
+            | {"floor": reading.floor, **spread(reading.scores, metric.unit), **each_seed(reading.scores)}
+            | {"_place": (spot := spots[reading.place][0]), "_x": spot + (at - (len(lines) - 1) / 2) * aside}
+            for at, (name, line) in enumerate(lines.items())
+            for reading in line
+        ]
+        places, ticks = zip(*spots.values(), strict=True)
+        params += [{"name": f"places{index}", "value": places}, {"name": f"ticks{index}", "value": ticks}]
+        labels = {"values": places, "labelExpr": f"ticks{index}[indexof(places{index}, datum.value)]"}
+        labels |= {"labelOverlap": "greedy", "labelFlush": False}
+        x = amount("_x", plain(axis), scale={"domain": [-0.08, 1.08], "nice": False}, axis=labels)
+        panels.append(({"title": plain(metric.title), "layer": _layers_along(metric, x, colour)}, rows))
+    return chart_of(panels, arms, params)
+
+
+def _layers_along(metric: Metric, x: Chart, colour: Chart) -> list[Chart]:
+    unit = plain(metric.unit) if metric.higher_is_better else f"{plain(metric.unit)}, lower is better"
+
+    def layer(mark: Chart, y: str, **encoding: Any) -> Chart:
+        return {"mark": mark, "encoding": {"x": x, "y": amount(y, unit)} | encoding}
+
+    dashed = {"type": "line", "color": MUTED, "strokeDash": [4, 2], "strokeWidth": 1}
+    line = {"type": "line", "point": True, "strokeWidth": 1.4}
+    cross = {"type": "point", "shape": "M-1,-1L1,1M-1,1L1,-1", "size": 24, "strokeWidth": 0.8}
+    return [
+        layer(dashed, "floor", x=x | {"field": "_place"}, detail={"field": "line"}),
+        layer({"type": "rule", "strokeWidth": 1.6}, "low", y2={"field": "high"}, color=colour),
+        layer(line, "mean", tooltip=tips("at", "mean", "low", "high"), color=colour),
+        layer(cross, "score", tooltip=tips("at", "seed", "score"), color=colour) | {"transform": EACH_SEED},
+    ]
+
+
+def _spots(readings: Sequence[Reading]) -> dict[float, tuple[float, str]]:
+    """Each place's spot from 0 to 1, on a log scale if that spreads them more evenly, and its tick."""
+    ticks = dict(sorted((reading.place, plain(reading.tick)) for reading in readings))
+    values = np.array(list(ticks), float)
+    scales = [values, np.log(values)] if values[0] > 0 and values[-1] >= 4 * values[0] else [values]
+    spots = max(((each - each[0]) / np.ptp(each) for each in scales), key=lambda each: np.diff(each).min())
+    return {place: (round(float(spot), 4), ticks[place]) for place, spot in zip(ticks, spots, strict=True)}
+
+
+def loss_against_parameters(by_setting: Mapping[str, tuple[MatchedArms, list[str]]]) -> Chart:
+    """A panel for each setting that changes the encoder's size, with a point for each seed."""
+    roomy, loss = {"zero": False, "padding": 28}, "cloze loss in nats"
+    x = amount("parameters", "parameters", axis={"format": "~s"}, scale=roomy)
+    seeds = {"x": x, "y": amount("score", loss, scale=roomy), "tooltip": tips("arm", "seed", "score")}
+    labels = {"x": x, "y": amount("_top", loss), "text": {"field": "_said"}}
+    layers = [
+        {"transform": EACH_SEED, "mark": {"type": "circle", "color": PALETTE[0]}, "encoding": seeds},
+        {"mark": {"type": "text", "dy": -11}, "encoding": labels},
+    ]
+    panels = []
+    for name, (matched, places) in by_setting.items():
+        rows = [
+            {"arm": plain(place), "parameters": round(size), "_said": plain(place.partition(": ")[2])}
+            | {"_top": max(measure.value for measure in scores.values()), **each_seed(scores)}
+            for place, arm in zip(places, matched.arms, strict=True)
+            if arm and (size := mean_detail(arm, "parameters")) and (scores := arm.scores("token_loss"))
+        ]
+        panels.append(({"title": name.replace("-", " ").capitalize(), "layer": layers}, rows))
+    return chart_of(panels, (arm for matched, _ in by_setting.values() for arm in matched.found))

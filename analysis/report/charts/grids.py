@@ -7,12 +7,12 @@ import numpy as np
 from analysis.contrasts import mean_of
 from analysis.measures import HEADS, KINDS
 from analysis.papers.probes import Matrix
-from analysis.report.charts.style import RULE, Rows, amount, chart_of, plain
+from analysis.report.charts.style import RULE, amount, chart_of, plain
 from analysis.report.document import Chart
 
 
-def _grid(data: str, title: str, across: str, down: str | None, step: int) -> Chart:
-    """`_shade` runs from 0 to 1."""
+def _grid(title: str, across: str, down: str | None, step: int) -> Chart:
+    """A view of cells by `row` and `column`, each with its words in `_said` and a `_shade` from 0 to 1."""
     bare = {"ticks": False, "domain": False, "labelAngle": 0, "labelFlush": False, "labelPadding": 5}
     wrapped = bare | {
         "labelExpr": "split(replace(datum.label, ' document', ' doc.'), ' ')",
@@ -22,7 +22,6 @@ def _grid(data: str, title: str, across: str, down: str | None, step: int) -> Ch
     letters = {"condition": {"test": "datum._shade > 0.5", "value": "#ffffff"}, "value": "#111111"}
     return {
         "title": title,
-        "data": {"name": data},
         "height": {"step": step},
         "encoding": {
             "x": {"field": "column", "type": "nominal", "sort": None, "title": across, "axis": wrapped},
@@ -45,8 +44,9 @@ def _grid(data: str, title: str, across: str, down: str | None, step: int) -> Ch
 
 
 def probe_heat_map(matrix: Matrix) -> Chart:
-    named = {title: arm for title, arm in zip(matrix.rows, matrix.lineup.arms, strict=True) if arm}
-    datasets: dict[str, Rows] = {}
+    """A panel for each head: accuracy by the negatives trained on and those tested on."""
+    named = {title: arm for title, arm in zip(matrix.matched.places, matrix.matched.arms, strict=True) if arm}
+    panels = []
     for head, title in HEADS.items():
         means = {
             (row, kind): mean_of(arm.scores(f"{head}/{kind}"))
@@ -54,17 +54,14 @@ def probe_heat_map(matrix: Matrix) -> Chart:
             for kind in matrix.kinds
         }
         means |= {("best shortcut", kind): matrix.best_shortcut(kind) for kind in matrix.kinds}
-        datasets[head] = [
+        cells = [
             {"head": title, "row": plain(row), "column": plain(KINDS.get(kind, matrix.kinds[kind]))}
             | {"accuracy": mean, "_said": f"{mean:.1f}", "_shade": mean / 50 - 1}
             for (row, kind), mean in means.items()
             if mean is not None
         ]
-    panels = [
-        _grid(head, title.capitalize(), "tested on", None, 30) | {"width": 200}
-        for head, title in HEADS.items()
-    ]
-    return chart_of(panels, datasets, named.values())
+        panels.append((_grid(title.capitalize(), "tested on", None, 30) | {"width": 200}, cells))
+    return chart_of(panels, named.values())
 
 
 def attention_masks(order: Sequence[int]) -> dict[str, np.ndarray]:
@@ -74,18 +71,12 @@ def attention_masks(order: Sequence[int]) -> dict[str, np.ndarray]:
 
 
 def permutation_masks(order: Sequence[int]) -> Chart:
-    datasets, panels = {}, []
-    for index, (title, mask) in enumerate(attention_masks(order).items()):
-        datasets[f"panel{index}"] = [
-            {
-                "stream": title,
-                "row": str(y + 1),
-                "column": str(x + 1),
-                "sees": int(seen),
-                "_said": str(int(seen)),
-                "_shade": 0.75 * int(seen),
-            }
+    panels = []
+    for title, mask in attention_masks(order).items():
+        cells = [
+            {"stream": title, "row": str(y + 1), "column": str(x + 1), "sees": int(seen)}
+            | {"_said": str(int(seen)), "_shade": 0.75 if seen else 0.0}
             for (y, x), seen in np.ndenumerate(mask)
         ]
-        panels.append(_grid(f"panel{index}", title, "may attend to", "position", 36))
-    return chart_of(panels, datasets, ())
+        panels.append((_grid(title, "may attend to", "position", 36), cells))
+    return chart_of(panels, ())

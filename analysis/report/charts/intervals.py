@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from analysis.contrasts import Contrast, mean_of
-from analysis.doses import floor_of, named_floor
-from analysis.measures import NSP, ORDER, Spec, capitalised
+from analysis.floors import best_floor, floor_of
+from analysis.measures import NSP, ORDER, Spec
+from analysis.words import capitalised
 from analysis.papers.claims import CHANCE
-from analysis.report import behind
+from analysis.report import drilldown
 from analysis.report.charts.style import (
     BAND,
+    EACH_SEED,
     INK,
     MUTED,
     PALETTE,
@@ -36,8 +38,8 @@ def _layer(mark: Chart, **encoding: Any) -> Chart:
     return {"mark": mark, "encoding": {"y": row} | encoding}
 
 
-def _intervals(data: str, title: Chart, axis: str, under: Sequence[Chart]) -> Chart:
-    """A row's name and figure stand above its interval, so that the panel reads at any width."""
+def _intervals(title: Chart, axis: str, under: Sequence[Chart]) -> Chart:
+    """A view with an interval in each row. Its name and figure stand above it, to read at any width."""
     words, room = {"type": "text", "dy": -16}, {"expr": "panel - 7 * length(datum._said) - 6"}
     dot = {"type": "circle", "size": 70, "cursor": "pointer"}
     mean = amount("mean", axis, scale={"zero": False, "padding": 6})
@@ -54,89 +56,81 @@ def _intervals(data: str, title: Chart, axis: str, under: Sequence[Chart]) -> Ch
             words | {"align": "right", "cursor": "pointer"}, x={"value": "width"}, text={"field": "_said"}
         ),
     ]
-    return {"title": title, "data": {"name": data}, "height": {"step": 40}, "layer": [*under, *layers]}
+    return {"title": title, "height": {"step": 40}, "layer": [*under, *layers]}
 
 
 def arm_scores(arms: Sequence[Arm], opened: Mapping[Spec, Mapping[Arm, Behind]]) -> Chart:
     """A panel for each measure: each arm's seeds, their mean with its interval, and its floor."""
-    datasets = {
-        f"panel{index}": [
-            _score(spec, arm, at, opens[arm]) for at, arm in enumerate(arms) if arm.scores(spec.name)
-        ]
-        for index, (spec, opens) in enumerate(opened.items())
-    }
-    panels = [_score_panel(data, spec, arms) for data, spec in zip(datasets, opened, strict=True)]
-    one_scale = {"resolve": {"scale": {"x": "shared"}}} if all(spec.kind for spec in opened) else {}
-    return chart_of(panels, datasets, arms) | one_scale
+    panels = []
+    for metric, opens in opened.items():
+        rows = [_score(metric, arm, at, opens[arm]) for at, arm in enumerate(arms) if arm.scores(metric.name)]
+        panels.append((_score_view(metric, arms), rows))
+    one_scale = {"resolve": {"scale": {"x": "shared"}}} if all(metric.kind for metric in opened) else {}
+    return chart_of(panels, arms) | one_scale
 
 
-def _score(spec: Spec, arm: Arm, at: int, opens: Behind) -> dict[str, Any]:
-    scores = arm.scores(spec.name)
-    # NSP names both an arm and a measure.
-    name = "trained with " * (bool(spec.kind) and list(arm.levels) == ["objective.pair"]) + arm.title
+def _score(metric: Spec, arm: Arm, at: int, opens: Behind) -> dict[str, Any]:
+    scores = arm.scores(metric.name)
+    name = arm.title
+    if metric.kind and list(arm.levels) == ["objective.pair"]:  # NSP names both an arm and a measure
+        name = f"trained with {name}"
     drawn = {
         "_row": at,
         "_colour": PALETTE[at % len(PALETTE)],
-        "_said": number(mean_of(scores) or 0, spec.unit),
+        "_said": number(mean_of(scores) or 0, metric.unit),
     }
-    named = {"measure": plain(spec.title), "arm": plain(name), "floor": floor_of(spec, arm)}
-    return named | spread(scores, spec.unit) | each_seed(scores) | drawn | {"_opens": opens}
+    named = {"measure": plain(metric.title), "arm": plain(name), "floor": floor_of(metric, arm)}
+    return named | spread(scores, metric.unit) | each_seed(scores) | drawn | {"_opens": opens}
 
 
-def _score_panel(data: str, spec: Spec, arms: Sequence[Arm]) -> Chart:
-    axis = f"{plain(spec.unit)}, {'higher' if spec.higher_is_better else 'lower'} is better"
-    thin = {"type": "point", "color": INK, "strokeWidth": 1}
-    seeds = _layer(
-        thin | {"shape": _STROKE, "size": 150}, x=amount("score", axis), tooltip=tips("arm", "seed", "score")
-    )
-    under = [seeds | {"transform": [{"flatten": ["seed", "score"]}]}]
-    if spec.kind:
+def _score_view(metric: Spec, arms: Sequence[Arm]) -> Chart:
+    axis, thin = _direction(metric), {"type": "point", "color": INK, "strokeWidth": 1, "size": 150}
+    under, subtitle = [], ""
+    if metric.kind:
         bar = {"type": "rule", "strokeWidth": 14, "color": BAND}
-        under.insert(0, _layer(bar, x=amount("mean", axis), x2={"datum": CHANCE}))
-    floors = [floor for arm in arms if arm.scores(spec.name) and (floor := named_floor(spec, arm))]
-    values = dict.fromkeys(
-        number(end(value for _, value in floors), spec.unit) for end in (min, max) if floors
-    )
-    said = [f"Floor: {' to '.join(values)}, {' or '.join(dict.fromkeys(name for name, _ in floors))}"] * bool(
-        floors
-    )
-    if floors and spec.unit == "points":  # a loss lies so far from its floor that the arms would merge
-        under.append(
-            _layer(thin | {"shape": _DIAMOND, "size": 150}, x=amount("floor", axis), tooltip=tips("floor"))
-        )
-        said[0] = f"◊ {said[0]}"
-    title = capitalised(spec.phrase) + (f": {_ASKS[spec.kind]}" if spec.kind in _ASKS else "")
+        under.append(_layer(bar, x=amount("mean", axis), x2={"datum": CHANCE}))
+    seeds = _layer(thin | {"shape": _STROKE}, x=amount("score", axis), tooltip=tips("arm", "seed", "score"))
+    under.append(seeds | {"transform": EACH_SEED})
+    if floors := [floor for arm in arms if arm.scores(metric.name) and (floor := best_floor(metric, arm))]:
+        ends = dict.fromkeys(number(end(floor.value for floor in floors), metric.unit) for end in (min, max))
+        subtitle = f"Floor: {' to '.join(ends)}, {' or '.join(dict.fromkeys(each.title for each in floors))}"
+        if metric.unit == "points":  # a loss lies so far from its floor that the arms would merge
+            under.append(_layer(thin | {"shape": _DIAMOND}, x=amount("floor", axis), tooltip=tips("floor")))
+            subtitle = f"◊ {subtitle}"
+    title = capitalised(metric.phrase) + (f": {_ASKS[metric.kind]}" if metric.kind in _ASKS else "")
     heading = [plain(part) for part in title.replace(": ", ":\n").split("\n")]
-    return _intervals(data, {"text": heading, "subtitle": plain("".join(said))}, axis, under)
+    return _intervals({"text": heading, "subtitle": plain(subtitle)}, axis, under)
+
+
+def _direction(metric: Spec) -> str:
+    return f"{plain(metric.unit)}, {'higher' if metric.higher_is_better else 'lower'} is better"
 
 
 def forest(contrasts: Sequence[tuple[str, Contrast]]) -> Chart:
     """A panel for each measure, and a row under each given name. Every contrast must have an estimate."""
     by_measure: dict[Spec, list[tuple[str, Contrast]]] = {}
     for name, row in contrasts:
-        by_measure.setdefault(row.spec, []).append((name, row))
-    datasets, panels = {}, []
-    for index, (spec, rows) in enumerate(by_measure.items()):
-        datasets[f"panel{index}"] = [_difference(name, row, at) for at, (name, row) in enumerate(rows)]
-        axis = f"difference in {plain(spec.unit)}, {'higher' if spec.higher_is_better else 'lower'} is better"
-        margin = min(row.margin for _, row in rows)
-        marks = [
-            {
-                "mark": {"type": "rect", "color": BAND},
-                "encoding": {"x": amount("from", axis), "x2": {"field": "to"}},
-            },
-            {"mark": {"type": "rule", "color": RULE}, "encoding": {"x": amount("zero", axis)}},
+        by_measure.setdefault(row.metric, []).append((name, row))
+    panels = []
+    for metric, rows in by_measure.items():
+        axis, margin = f"difference in {_direction(metric)}", min(row.margin for _, row in rows)
+        band = {"x": amount("from", axis), "x2": {"field": "to"}}
+        data = {"values": [{"from": -margin, "zero": 0, "to": margin}]}
+        under = [
+            {"mark": {"type": "rect", "color": BAND}, "encoding": band, "data": data},
+            {"mark": {"type": "rule", "color": RULE}, "encoding": {"x": amount("zero", axis)}, "data": data},
         ]
-        under = [mark | {"data": {"values": [{"from": -margin, "zero": 0, "to": margin}]}} for mark in marks]
-        panels.append(_intervals(f"panel{index}", {"text": plain(spec.title)}, axis, under))
-    return chart_of(panels, datasets, (row.arm for _, row in contrasts))
+        differences = [_difference(name, row, at) for at, (name, row) in enumerate(rows)]
+        panels.append((_intervals({"text": plain(metric.title)}, axis, under), differences))
+    return chart_of(panels, (row.arm for _, row in contrasts))
 
 
 def _difference(name: str, row: Contrast, at: int) -> dict[str, Any]:
     assert row.estimate
-    low, high = bounds(row.estimate, row.spec.unit, signed=True) if row.estimate.seeds > 1 else (None, None)
-    named = {"measure": plain(row.spec.title), "arm": plain(name)}
-    found = {"mean": row.estimate.mean, "low": low, "high": high, "verdict": row.word, "margin": row.margin}
-    said = row.word + ", provisional" * row.is_provisional
-    drawn = {"_row": at, "_colour": VERDICT_COLOURS.get(row.word, MUTED), "_said": said}
-    return named | found | drawn | {"_opens": behind.contrast(row)}
+    low, high = bounds(row.estimate, row.metric.unit, signed=True) if row.estimate.seeds > 1 else (None, None)
+    verdict = row.outcome.value
+    named = {"measure": plain(row.metric.title), "arm": plain(name)}
+    found = {"mean": row.estimate.mean, "low": low, "high": high, "verdict": verdict, "margin": row.margin}
+    said = f"{verdict}, provisional" if row.is_provisional else verdict
+    drawn = {"_row": at, "_colour": VERDICT_COLOURS.get(row.outcome, MUTED), "_said": said}
+    return named | found | drawn | {"_opens": drilldown.of_contrast(row)}

@@ -7,9 +7,11 @@ from analysis.contrasts import combine, mean_of
 from analysis.report.cautions import if_generated
 from analysis.report.document import Chart
 from analysis.report.numbers import bounds
+from analysis.stats.verdicts import BETTER, EQUIVALENT, WORSE
 from analysis.sweeps import Arm, Scores
 
-Rows = list[dict[str, Any]]
+Panel = tuple[Chart, list[dict[str, Any]]]  # a view, and the rows that it draws
+EACH_SEED = [{"flatten": ["seed", "score"]}]  # the transform that gives a mark for each of `each_seed`
 PANEL = 260  # points; two fill a paper's width, and one a column
 # The page's dark theme replaces these four by their values.
 INK, MUTED, RULE, BAND = "#1d2430", "#5b6573", "#c3cad4", "#e6eaef"
@@ -26,7 +28,7 @@ PALETTE = (
     "#7b5fc7",
     "#8a9a00",
 )
-VERDICT_COLOURS = {"better": PALETTE[0], "worse": PALETTE[1], "equivalent": PALETTE[2]}
+VERDICT_COLOURS = {BETTER: PALETTE[0], WORSE: PALETTE[1], EQUIVALENT: PALETTE[2]}
 _TEXT = {
     "labelColor": INK,
     "titleColor": MUTED,
@@ -52,16 +54,17 @@ _CONFIG = {
 }
 
 
-def chart_of(
-    panels: Sequence[Chart], datasets: Mapping[str, Rows], arms: Iterable[Arm], params: Sequence[Chart] = ()
-) -> Chart:
-    """A figure travels without its caption, so it says itself if its text is generated."""
+def chart_of(panels: Sequence[Panel], arms: Iterable[Arm], params: Sequence[Chart] = ()) -> Chart:
+    """Sets panels side by side. A figure travels without its caption, so it says if its text is generated."""
+    named = {f"panel{index}": panel for index, panel in enumerate(panels)}
     chart = {
         "config": _CONFIG,
         "params": [{"name": "panel", "value": PANEL}, *params],
-        "datasets": _rounded(datasets),
+        "datasets": {name: _rounded(rows) for name, (_, rows) in named.items()},
         "columns": min(len(panels), 2),
-        "concat": [{"width": PANEL, "height": 160} | panel for panel in panels],
+        "concat": [
+            {"width": PANEL, "height": 160, "data": {"name": name}} | view for name, (view, _) in named.items()
+        ],
     }
     for caution in if_generated(arms):
         chart["title"] = {"text": caution, "color": MUTED, "fontSize": 11, "limit": 0, "offset": 10}
@@ -69,7 +72,7 @@ def chart_of(
 
 
 def _rounded(value: Any) -> Any:
-    """So that the last bits of a sum on another processor change no file."""
+    """Rounds every number, so that the last bits of a sum on another processor change no file."""
     if isinstance(value, Mapping):
         return {key: _rounded(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -82,6 +85,7 @@ def plain(name: str) -> str:
 
 
 def amount(field: str, title: str | None = None, **options: Any) -> Chart:
+    """A quantitative channel."""
     return {"field": field, "type": "quantitative", "title": title, "scale": {"zero": False}} | options
 
 
@@ -96,6 +100,7 @@ def tips(*fields: str) -> list[Chart]:
 
 
 def spread(scores: Scores, unit: str) -> dict[str, Any]:
+    """The mean over seeds, with its interval if there are several."""
     found = combine([(1, scores)]) if len(scores) > 1 else None
     low, high = bounds(found, unit) if found else (None, None)
     return {"mean": mean_of(scores), "low": low, "high": high}

@@ -1,1 +1,0 @@
-from study.cli.share import EXPORT as EXPORT  # noqa: F401  # FORWARD

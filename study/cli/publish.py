@@ -1,1 +1,0 @@
-from study.cli.share import PUBLISH as PUBLISH  # noqa: F401  # FORWARD

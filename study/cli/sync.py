@@ -1,1 +1,0 @@
-from study.cli.share import SYNC as SYNC  # noqa: F401  # FORWARD
