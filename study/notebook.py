@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.manifests import sweep_manifests
-from analysis.moments import undated
+from analysis.measures import undated
 from analysis.records import Measure, Record, parse, read_json, read_record, stored
+from analysis.sweeps import read_sweeps
 from study import registry
 from study.config.finetune import TaskSettings
 from study.config.resolve import parse_settings, read_overrides, read_params, resolve
@@ -29,7 +29,7 @@ from study.launch.launches import LAUNCHES, Launch
 from study.launch.sweeps import load_sweep
 from study.probes.common_text import scored_on
 from study.probes.interventions import texts_of
-from study.probes.pair_files import read_pairs
+from study.probes.minimal_pairs import read_pairs
 from study.probes.pair_sets import probe_pairs
 from study.records import PRETRAIN_RECORD, digest, file_name, find_run
 from study.runs import CONFIG_FILE, config_for_model
@@ -138,7 +138,7 @@ def _configs(sweep: str, run: Path, overrides: Mapping[str, Any]) -> Iterator[Co
 def _arms_of(run: Path) -> set[tuple[str, str]]:
     return {
         (manifest.name, arm.name)
-        for manifest in sweep_manifests(run.parents[1], skip_damaged=True)
+        for manifest in read_sweeps(run.parents[1], skip_damaged=True)
         for arm in manifest.arms
         if any(Path(each.folder).name == run.name for each in arm.runs + arm.untrained_runs)
     }

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from analysis.choices import Choices
-from analysis.report.compose import as_chosen
-from analysis.report.document import Answer, Cell, Report, Section, Table
+from analysis.report.document import Answer, Cell, Report, Section, Table, as_chosen
 from analysis.report.notes import NOTES
 from analysis.report.terms import Term, TermsMet
 

@@ -12,7 +12,7 @@ from analysis.measures import SHORTCUTS
 from analysis.records import check_version, parse_json
 from analysis.report import cells
 from analysis.report.document import Cell, Section, Table, slug
-from analysis.report.numbers import counted, listed
+from analysis.words import counted, listed
 
 NOTES = "From the authors"
 _METRICS = {

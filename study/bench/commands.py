@@ -20,8 +20,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from analysis.manifests import MANIFESTS, as_json, sweep_manifests
 from analysis.records import read_json
+from analysis.sweeps import MANIFESTS, as_json, read_sweeps
 from study.config.corpus import CorpusSettings
 from study.config.resolve import resolve
 from study.corpus.prepare import prepare
@@ -74,7 +74,7 @@ def workers(given: Given, seconds: float) -> dict[str, Any]:
 
 def sweep_to_copy() -> dict[str, Any]:
     """The manifest of this workspace's widest finished sweep."""
-    finished = [each for each in sweep_manifests() if each.finished_steps]
+    finished = [each for each in read_sweeps() if each.finished_steps]
     if not finished:
         raise StudyError("The report benchmark copies real records, so run `study sweep` first.")
     return as_json(max(finished, key=lambda each: len(each.arms)))

@@ -36,7 +36,7 @@ from study.corpus.store import Corpus
 from study.errors import StudyError
 from study.formats.batches import Batches
 from study.model.packed import GPU_BLOCK_COST
-from study.training.data import Parts
+from study.training.data import MicroBatches
 
 DOCUMENTS, FEWEST_DOCUMENTS = 1_000_000, 1000
 RANKS = 32
@@ -116,10 +116,10 @@ def agreement(corpus: Corpus) -> dict[str, Any]:
     }
 
 
-def _micro_batches(batches: Batches, ranks: int) -> Parts:
+def _micro_batches(batches: Batches, ranks: int) -> MicroBatches:
     config = batches.config
     objective = registry.get(registry.TOKEN, config.objective.token).load().without_weights(config)
-    micro_batches = Parts(objective, batches)
+    micro_batches = MicroBatches(objective, batches)
     micro_batches.world_size, micro_batches.block_cost = ranks, GPU_BLOCK_COST
     return micro_batches
 
@@ -149,7 +149,7 @@ def _speeds(configs: Mapping[str, Config], corpus: Corpus, seconds: float) -> di
     """By arm and number of ranks, the whole step's tokens for each second that one rank spends on it."""
     steps = itertools.count()  # shared, so that no contender finds its text cached
 
-    def serve(micro_batches: Parts, _: int) -> float:
+    def serve(micro_batches: MicroBatches, _: int) -> float:
         return micro_batches[next(steps)].totals["tokens"]
 
     sources = {name: Batches(config, corpus) for name, config in configs.items()}

@@ -19,15 +19,15 @@ from study.corpus.store import Corpus
 from study.formats.batches import Batches, step_count
 from study.formats.examples import Examples
 from study.model.encoder import attention_for_any_shape
+from study.model.huggingface import HuggingFaceMaskedLM
 from study.model.network import log_frequencies
 from study.model.optimizer import Optimizer, adamw_arguments, schedule
-from study.model.packed import CPU_BLOCK_COST, GPU_BLOCK_COST, Batch
-from study.model.stock import StockMaskedLM
+from study.model.packed import CPU_BLOCK_COST, GPU_BLOCK_COST, MicroBatch
 from study.rng import stream_seed
-from study.training.data import Parts
-from study.training.evaluation import CLOZE_ROWS_AT_ONCE, Diverged, cloze_examples, cloze_loss, cloze_rows
+from study.training.data import MicroBatches
+from study.training.evaluation import CLOZE_ROWS_AT_ONCE, cloze_examples, cloze_loss, cloze_rows
 from study.training.pretrain import build_objective
-from study.training.trainer import compile_blocks, pick_device, pick_precision
+from study.training.trainer import Diverged, compile_blocks, pick_device, pick_precision
 
 # Does the numbered step, and returns the amount of work in it, such as its non-padding tokens.
 Contender = Callable[[int], float]
@@ -93,18 +93,18 @@ class OurStep:
         self.config, self.device = config, pick_device(config)
         self.objective = build_objective(config, corpus).to(self.device)
         compile_blocks(self.objective.network.encoder, config)
-        self.data = Parts(self.objective, Batches(config, corpus))
+        self.data = MicroBatches(self.objective, Batches(config, corpus))
         self.data.block_cost = CPU_BLOCK_COST if self.device.type == "cpu" else GPU_BLOCK_COST
         self.optimizer = Optimizer(self.objective, config.train)
 
     def __call__(self, step: int) -> float:
         return self.train_on(self.batches(step))
 
-    def batches(self, step: int) -> list[Batch]:
+    def batches(self, step: int) -> list[MicroBatch]:
         parts = self.config.runtime.accumulate
         return [self.data[step * parts + part] for part in range(parts)]
 
-    def train_on(self, batches: list[Batch]) -> float:
+    def train_on(self, batches: list[MicroBatch]) -> float:
         _schedule_rates(self.optimizer, batches[0].step, self.config)
         for batch in batches:
             with autocast(self.config):
@@ -199,7 +199,7 @@ class PeerStep:
     @torch.no_grad()
     def cloze_loss(self, split: str, count: int) -> float:
         """The held-out MLM loss, on the rows and targets of our own cloze set."""
-        corpus, scorer, total = self.batches.corpus, StockMaskedLM(self.model.eval()), 0.0
+        corpus, scorer, total = self.batches.corpus, HuggingFaceMaskedLM(self.model.eval()), 0.0
         rows, positions = cloze_rows(corpus, split, count, self.config.input.max_length)
         held_out = _as_rows(cloze_examples(corpus, split, rows, positions))
         for part in _cut(held_out, -(-count // CLOZE_ROWS_AT_ONCE)):

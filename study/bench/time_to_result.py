@@ -30,8 +30,8 @@ from study.files.atomic import write_json
 from study.formats.batches import step_count
 from study.model.network import log_frequencies
 from study.records import digest
-from study.training.evaluation import Diverged, cloze_examples, cloze_rows
-from study.training.trainer import pick_device, tune_process
+from study.training.evaluation import cloze_examples, cloze_rows
+from study.training.trainer import Diverged, pick_device, tune_process
 
 OURS = "ours"
 PEERS = ("bert", "modernbert", "modernbert-unigram")

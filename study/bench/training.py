@@ -19,7 +19,7 @@ from study.config.resolve import read_params, resolve
 from study.corpus.prepare import prepare
 from study.formats.batches import step_count
 from study.launch.workers import LIBRARIES
-from study.model.products import product, suits_onednn
+from study.model.cpu_kernels import product, suits_onednn
 from study.runs import Job, plan_run
 from study.tracking.wandb.sync import open_view
 from study.training.pretrain import fit

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from study.model.huggingface import HEADS, module_names
 from study.model.loading import MODEL_TYPE
 from study.model.network import Network
-from study.model.stock import HEADS, module_names
 
 _PACKAGE = Path(__file__).parents[1]
 _SHIPPED = ("export/modeling.py", "model/encoder.py", "model/heads.py")

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from analysis.manifests import Manifest, SweepManifest, as_json, merged, read_manifest, read_manifests
 from analysis.records import FORMAT_VERSION, compressed, read_json, stored, stored_bytes
+from analysis.sweeps import Manifest, Sweep, as_json, merged, read_manifest, read_manifests
 from study.errors import StudyError
 from study.files.atomic import write_bytes
 from study.records import PRETRAIN_RECORD, RECORD_NAME, REPORTED, record_status
@@ -67,7 +67,7 @@ def _joined(target: Path, manifests: Mapping[Path, Manifest]) -> Iterator[tuple[
     for path, manifest in manifests.items():
         if (target / path).exists():
             manifest = merged(read_manifest(target / path), manifest, target / path)
-        if isinstance(manifest, SweepManifest) and (first := reported.get(manifest.comparison)):
+        if isinstance(manifest, Sweep) and (first := reported.get(manifest.comparison)):
             late = set(manifest.seeds).difference(first).union(manifest.late_seeds)
             manifest = replace(manifest, late_seeds=sorted(late))
         yield path, as_json(manifest)

@@ -9,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from analysis.report import drawing
-from analysis.report.numbers import rounded_count
+from analysis.words import rounded_count
 from tests.analysis.synthetic import ODD_NAMES
 from tests.programs import needs
 

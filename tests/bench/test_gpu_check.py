@@ -15,7 +15,7 @@ from study.bench.text import generated_corpus
 from study.corpus.store import damage
 from study.errors import StudyError
 from study.launch.gpus import Gpu
-from study.training.devices import CardTrial
+from study.training.devices import GpuTrial
 from tests.tiny import TINY, make_config
 
 ROOT = Path(__file__).parents[2]
@@ -132,7 +132,7 @@ def test_the_time_limit_ends_a_hung_part_and_marks_what_is_left(monkeypatch):
 
 def test_the_plan_has_every_shape_and_contender_and_starts_ahead_only_with_room(monkeypatch):
     def ahead(memory, shares=True):
-        planned = command.plan(Gpu("0", CardTrial("Card", memory_gib=memory), shares))
+        planned = command.plan(Gpu("0", GpuTrial("Card", memory_gib=memory), shares))
         assert len({part.name for part in planned}) == 4 + 3 * 3 * 2
         return {part.name for part in planned if part.ahead}
 
@@ -172,7 +172,7 @@ def test_a_target_is_judged_against_a_peers_best_and_on_its_own_device_alone():
 def test_a_card_that_fails_ends_the_check_and_is_not_rehearsed_around(monkeypatch, capsys):
     monkeypatch.setattr(command, "_start_the_fork_server", lambda: None)
     monkeypatch.setattr(command.text, "generated_corpus", lambda folder, vocab_size: None)
-    monkeypatch.setattr(command, "try_gpus", lambda names: [Gpu("0", CardTrial("V100", "no kernels"), False)])
+    monkeypatch.setattr(command, "try_gpus", lambda names: [Gpu("0", GpuTrial("V100", "no kernels"), False)])
     assert command.main([]) == 2
     assert "V100 cannot be used: no kernels" in capsys.readouterr().err
     written = json.loads(Path("gpu-check.json").read_text())

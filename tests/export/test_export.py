@@ -9,8 +9,8 @@ import transformers
 import yaml
 
 from study.export import convert
+from study.model.huggingface import trained_on
 from study.model.loading import load_model, load_run
-from study.model.stock import trained_on
 from study.notebook import load_encoder
 from tests.probes.builders import SET_CORPUS, make_run, padded_inputs, refusal, run_json
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from analysis.report.findings import answer
-from analysis.results import analyse_study
+from analysis.report.answers import answer
+from analysis.results import judge_study
 from analysis.sweeps import load_study
 from study.cli.main import main
 from study.errors import StudyError
@@ -292,7 +292,7 @@ def test_the_workspace_has_a_section_for_each_sweep_and_is_saved_once(finished, 
     (view,) = server.views.values()
     first, second = json.loads(view["spec"])["section"]["panelBankConfig"]["sections"]
     assert (first["name"], second["name"]) == ("pairs", "v1.2 again")
-    (results,) = [each for each in analyse_study(load_study(Path())) if each.sweep.name == "pairs"]
+    (results,) = [each for each in judge_study(load_study(Path())) if each.sweep.name == "pairs"]
     shown = MarkdownIt().parse(first["panels"][0]["config"]["value"])
     said = [[part.content for part in token.children if part.content] for token in shown if token.children]
     assert said == [[ODD_QUESTION], [" ".join(answer(results))]] and "loss" in said[1][0]

@@ -11,7 +11,19 @@ from analysis.ladders import Lines, Reading
 from analysis.measures import Metric, mean_detail
 from analysis.papers.matching import MatchedArms
 from analysis.report.charts.style import (
-    EACH_SEED, INK, MUTED, PALETTE, Panel, amount, chart_of, colours, each_seed, plain, spread, tips)
+    EACH_SEED,
+    INK,
+    MUTED,
+    PALETTE,
+    Panel,
+    amount,
+    chart_of,
+    colours,
+    each_seed,
+    plain,
+    spread,
+    tips,
+)
 from analysis.report.document import Chart
 
 Curve = Sequence[Mapping[str, float]]
@@ -127,7 +139,7 @@ def scores_along(lines_by_measure: Mapping[Metric, Lines], axis: str, arms: Sequ
 
 
 def _layers_along(metric: Metric, x: Chart, colour: Chart) -> list[Chart]:
-    unit = plain(metric.unit) if metric.higher_is_better else f"{plain(metric.unit)}, lower is better"
+    unit = plain(metric.unit) if metric.higher_is_better else f"{plain(metric.unit)}, {metric.direction}"
 
     def layer(mark: Chart, y: str, **encoding: Any) -> Chart:
         return {"mark": mark, "encoding": {"x": x, "y": amount(y, unit)} | encoding}
@@ -152,8 +164,9 @@ def _spots(readings: Sequence[Reading]) -> dict[float, tuple[float, str]]:
     return {place: (round(float(spot), 4), ticks[place]) for place, spot in zip(ticks, spots, strict=True)}
 
 
-def loss_against_parameters(by_setting: Mapping[str, tuple[MatchedArms, list[str]]]) -> Chart:
+def loss_against_parameters(by_setting: Mapping[str, MatchedArms]) -> Chart:
     """A panel for each setting that changes the encoder's size, with a point for each seed."""
+    by_setting = {k: v[0] if isinstance(v, tuple) else v for k, v in by_setting.items()}  # FORWARD
     roomy, loss = {"zero": False, "padding": 28}, "cloze loss in nats"
     x = amount("parameters", "parameters", axis={"format": "~s"}, scale=roomy)
     seeds = {"x": x, "y": amount("score", loss, scale=roomy), "tooltip": tips("arm", "seed", "score")}
@@ -163,12 +176,12 @@ def loss_against_parameters(by_setting: Mapping[str, tuple[MatchedArms, list[str
         {"mark": {"type": "text", "dy": -11}, "encoding": labels},
     ]
     panels = []
-    for name, (matched, places) in by_setting.items():
+    for name, matched in by_setting.items():
         rows = [
             {"arm": plain(place), "parameters": round(size), "_said": plain(place.partition(": ")[2])}
             | {"_top": max(measure.value for measure in scores.values()), **each_seed(scores)}
-            for place, arm in zip(places, matched.arms, strict=True)
+            for place, arm in zip(matched.places, matched.arms, strict=True)
             if arm and (size := mean_detail(arm, "parameters")) and (scores := arm.scores("token_loss"))
         ]
         panels.append(({"title": name.replace("-", " ").capitalize(), "layer": layers}, rows))
-    return chart_of(panels, (arm for matched, _ in by_setting.values() for arm in matched.found))
+    return chart_of(panels, (arm for matched in by_setting.values() for arm in matched.found))

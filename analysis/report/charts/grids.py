@@ -6,7 +6,7 @@ import numpy as np
 
 from analysis.contrasts import mean_of
 from analysis.measures import HEADS, KINDS
-from analysis.papers.probes import Matrix
+from analysis.papers.evidence import Matrix
 from analysis.report.charts.style import RULE, amount, chart_of, plain
 from analysis.report.document import Chart
 

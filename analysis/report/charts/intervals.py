@@ -4,10 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from analysis.contrasts import Contrast, mean_of
-from analysis.floors import best_floor, floor_of
-from analysis.measures import NSP, ORDER, Spec
-from analysis.words import capitalised
-from analysis.papers.claims import CHANCE
+from analysis.floors import CHANCE, best_floor, floor_of
+from analysis.measures import NSP, ORDER, Metric
 from analysis.report import drilldown
 from analysis.report.charts.style import (
     BAND,
@@ -24,9 +22,9 @@ from analysis.report.charts.style import (
     spread,
     tips,
 )
-from analysis.report.document import Behind, Chart
-from analysis.report.numbers import bounds, number
+from analysis.report.document import Chart, DrillDown
 from analysis.sweeps import Arm
+from analysis.words import bounds, capitalised, number
 
 _ASKS = {NSP: "is B from another document?", ORDER: "are A and B swapped?"}
 _STROKE, _DIAMOND = "M0,-1L0,1", "M0,-1.2L0.8,0L0,1.2L-0.8,0Z"
@@ -59,7 +57,7 @@ def _intervals(title: Chart, axis: str, under: Sequence[Chart]) -> Chart:
     return {"title": title, "height": {"step": 40}, "layer": [*under, *layers]}
 
 
-def arm_scores(arms: Sequence[Arm], opened: Mapping[Spec, Mapping[Arm, Behind]]) -> Chart:
+def arm_scores(arms: Sequence[Arm], opened: Mapping[Metric, Mapping[Arm, DrillDown]]) -> Chart:
     """A panel for each measure: each arm's seeds, their mean with its interval, and its floor."""
     panels = []
     for metric, opens in opened.items():
@@ -69,7 +67,7 @@ def arm_scores(arms: Sequence[Arm], opened: Mapping[Spec, Mapping[Arm, Behind]])
     return chart_of(panels, arms) | one_scale
 
 
-def _score(metric: Spec, arm: Arm, at: int, opens: Behind) -> dict[str, Any]:
+def _score(metric: Metric, arm: Arm, at: int, opens: DrillDown) -> dict[str, Any]:
     scores = arm.scores(metric.name)
     name = arm.title
     if metric.kind and list(arm.levels) == ["objective.pair"]:  # NSP names both an arm and a measure
@@ -83,8 +81,9 @@ def _score(metric: Spec, arm: Arm, at: int, opens: Behind) -> dict[str, Any]:
     return named | spread(scores, metric.unit) | each_seed(scores) | drawn | {"_opens": opens}
 
 
-def _score_view(metric: Spec, arms: Sequence[Arm]) -> Chart:
-    axis, thin = _direction(metric), {"type": "point", "color": INK, "strokeWidth": 1, "size": 150}
+def _score_view(metric: Metric, arms: Sequence[Arm]) -> Chart:
+    axis = f"{plain(metric.unit)}, {metric.direction}"
+    thin = {"type": "point", "color": INK, "strokeWidth": 1, "size": 150}
     under, subtitle = [], ""
     if metric.kind:
         bar = {"type": "rule", "strokeWidth": 14, "color": BAND}
@@ -102,18 +101,15 @@ def _score_view(metric: Spec, arms: Sequence[Arm]) -> Chart:
     return _intervals({"text": heading, "subtitle": plain(subtitle)}, axis, under)
 
 
-def _direction(metric: Spec) -> str:
-    return f"{plain(metric.unit)}, {'higher' if metric.higher_is_better else 'lower'} is better"
-
-
 def forest(contrasts: Sequence[tuple[str, Contrast]]) -> Chart:
     """A panel for each measure, and a row under each given name. Every contrast must have an estimate."""
-    by_measure: dict[Spec, list[tuple[str, Contrast]]] = {}
+    by_measure: dict[Metric, list[tuple[str, Contrast]]] = {}
     for name, row in contrasts:
         by_measure.setdefault(row.metric, []).append((name, row))
     panels = []
     for metric, rows in by_measure.items():
-        axis, margin = f"difference in {_direction(metric)}", min(row.margin for _, row in rows)
+        axis = f"difference in {plain(metric.unit)}, {metric.direction}"
+        margin = min(row.margin for _, row in rows)
         band = {"x": amount("from", axis), "x2": {"field": "to"}}
         data = {"values": [{"from": -margin, "zero": 0, "to": margin}]}
         under = [

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from analysis.arms import Scores
+from analysis.caveats import if_generated
 from analysis.contrasts import combine, mean_of
-from analysis.report.cautions import if_generated
 from analysis.report.document import Chart
-from analysis.report.numbers import bounds
 from analysis.stats.verdicts import BETTER, EQUIVALENT, WORSE
-from analysis.sweeps import Arm, Scores
+from analysis.sweeps import Arm
+from analysis.words import bounds
 
 Panel = tuple[Chart, list[dict[str, Any]]]  # a view, and the rows that it draws
 EACH_SEED = [{"flatten": ["seed", "score"]}]  # the transform that gives a mark for each of `each_seed`
@@ -63,7 +64,8 @@ def chart_of(panels: Sequence[Panel], arms: Iterable[Arm], params: Sequence[Char
         "datasets": {name: _rounded(rows) for name, (_, rows) in named.items()},
         "columns": min(len(panels), 2),
         "concat": [
-            {"width": PANEL, "height": 160, "data": {"name": name}} | view for name, (view, _) in named.items()
+            {"width": PANEL, "height": 160, "data": {"name": name}} | view
+            for name, (view, _) in named.items()
         ],
     }
     for caution in if_generated(arms):

@@ -26,7 +26,7 @@ from study.errors import StudyError
 from study.files.atomic import write_json
 from study.launch.gpus import Gpu, try_gpus
 from study.launch.workers import cores, exiting_on_sigterm
-from study.training.devices import VISIBLE, ask_driver, cannot_use, listed_cards
+from study.training.devices import VISIBLE, ask_driver, cannot_use, listed_gpus
 from study.training.ranks import FORK_SERVER
 
 FORMAT_VERSION = 1
@@ -71,7 +71,7 @@ def check(out: Path, seconds: float, only: Sequence[str]) -> int:
     _start_the_fork_server()
     # A folder without params.yaml or plugins, so that every machine checks the same thing.
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        gpus = try_gpus(listed_cards())
+        gpus = try_gpus(listed_gpus())
         usable = [gpu for gpu in gpus if not gpu.trial.fault]
         parts = plan(usable[0] if usable else None, only)
         report = _heading(gpus, usable)

@@ -19,8 +19,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from analysis.manifests import MANIFESTS, Manifest, SweepManifest, read_manifest
 from analysis.records import FORMAT_VERSION, Record, read_json, read_record
+from analysis.sweeps import MANIFESTS, Manifest, Sweep, read_manifest
 from study.config.identity import canonical, identity
 from study.config.pretraining import NONE, InputSettings
 from study.config.resolve import resolve
@@ -301,10 +301,10 @@ def _sweep_content(folder: Path) -> Content:
 
 
 def _comparison(manifest: Manifest) -> list[dict[str, Any]]:
-    from analysis.results import comparison_rows
+    from analysis.results import judge_as_reported
 
     try:
-        return comparison_rows(Path(), manifest) if isinstance(manifest, SweepManifest) else []
+        return judge_as_reported(manifest).flat_rows() if isinstance(manifest, Sweep) else []
     except StudyError as error:
         return [{"no comparison": str(error)}]
 

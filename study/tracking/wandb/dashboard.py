@@ -10,13 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from analysis.choices import read_choices, with_titles
-from analysis.manifests import SweepManifest, manifest_files, read_manifest, sweep_manifests
 from analysis.records import FORMAT_VERSION, read_json
-from analysis.report.answers import question
-from analysis.report.findings import answer
+from analysis.report.answers import answer, question
 from analysis.report.markdown import escape, paragraph
-from analysis.results import analyse_study
-from analysis.sweeps import load_study
+from analysis.results import judge_study
+from analysis.sweeps import Sweep, load_study, manifest_files, read_manifest, read_sweeps
 from study.config.schema import WandbSettings
 from study.errors import StudyError
 from study.files.atomic import Busy, locked, write_json
@@ -113,7 +111,7 @@ def open_viewer() -> int:
 def _labels() -> dict[Path, str]:
     """Each run's label by its folder, from the first sweep that lists it."""
     labels: dict[Path, str] = {}
-    for manifest in sweep_manifests(skip_damaged=True):
+    for manifest in read_sweeps(skip_damaged=True):
         for arm in manifest.arms:
             for name, runs in ((arm.name, arm.runs), ("no pretraining", arm.untrained_runs)):
                 for run in runs:
@@ -139,7 +137,7 @@ def _headlines() -> dict[str, str]:
         return {}
     study, choices = load_study(Path()), read_choices(Path(), read_yaml)
     study.sweeps[:] = [with_titles(sweep, choices) for sweep in study.sweeps]
-    answers = {found.sweep.name: " ".join(answer(found)) for found in analyse_study(study)} | study.refused
+    answers = {found.sweep.name: " ".join(answer(found)) for found in judge_study(study)} | study.refused
     return {
         sweep.name: f"### {escape(question(sweep))}\n\n{paragraph(answers[sweep.name])}"
         for sweep in study.sweeps
@@ -165,7 +163,7 @@ def _panels(sweep: str, headline: str | None) -> list[Any]:
 def _curves(sweep: str) -> dict[str, str]:
     """The titles, by name, of the curves that a sweep has logged. An arm yet to begin has the usual ones."""
     manifest = read_manifest(path) if (path := manifest_path(sweep)).exists() else None
-    if not isinstance(manifest, SweepManifest):
+    if not isinstance(manifest, Sweep):
         return _CURVES
     names: set[str] = set()
     for arm in manifest.arms:

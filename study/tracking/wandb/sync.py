@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from analysis.manifests import read_manifest, read_manifests
 from analysis.records import FORMAT_VERSION
+from analysis.sweeps import read_manifest, read_manifests
 from study.config.schema import WandbSettings
 from study.corpus.prepare import prepare
 from study.files.atomic import Busy, locked, write_json
