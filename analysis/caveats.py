@@ -240,7 +240,7 @@ def _unlike_runs(arms: Sequence[Arm], named: Sequence[tuple[str, Arm]]) -> Itera
             yield f"The runs were trained {how}: {listed(used)}."
     for arm in arms:  # the guard takes a setting that a run lacks for one that does not apply
         given = [{k for k, v in each.settings.items() if v is not None} for each in arm.records("pretrain")]
-        for key in sorted(set().union(*given) - set.intersection(*given or [set()])):
+        for key in sorted({key for keys in given for key in keys if not all(key in each for each in given)}):
             yield (
                 f"{arm.title}: only some seeds have {key}, so they were not trained alike. Remove the older "
                 "runs' folders to train them again."

@@ -80,8 +80,8 @@ class Ledger:
         """Tests each family, and then gives every contrast the verdict of its owner."""
         for family in held:
             _test(family.rows)
-        claims = [(family, row) for family in held for row in family.rows]
-        for family, row in sorted(claims, key=lambda claim: claim[0].precedence(claim[1])):
+        holders = [(family, row) for family in held for row in family.rows]
+        for family, row in sorted(holders, key=lambda holder: holder[0].precedence(holder[1])):
             row.owner = family.sweep.name
             if row.outcome is not NO_VERDICT:
                 self._adopt(row)

@@ -108,16 +108,16 @@ def by_group(rows: Iterable[Contrast]) -> dict[str, list[Contrast]]:
 
 def judge_sweeps(checked: Mapping[Sweep, list[str]]) -> list[Results]:
     """Judges sweeps together. Each comes with the confounds that `check_sweep` allowed it."""
-    results, ledger = [_estimated(sweep, confounds) for sweep, confounds in checked.items()], Ledger()
+    results = [_estimated(sweep, confounds) for sweep, confounds in checked.items()]
+    ledger, of_floors, of_the_rest = Ledger(), [], []
     # The floors come first, since they decide which tasks can tell anything.
-    ledger.judge_in_sweeps(
-        [f for each in results for f in families(each.sweep, by_group(each.floors).values(), {})]
-    )
-    for each in results:
-        each.uninformative = uninformative_measures(each.floors)
-    ledger.judge_in_sweeps(
-        [f for each in results for f in families(each.sweep, each.tables(), each.uninformative)]
-    )
+    for found in results:
+        of_floors += families(found.sweep, by_group(found.floors).values(), {})
+    ledger.judge_in_sweeps(of_floors)
+    for found in results:
+        found.uninformative = uninformative_measures(found.floors)
+        of_the_rest += families(found.sweep, found.tables(), found.uninformative)
+    ledger.judge_in_sweeps(of_the_rest)
     return results
 
 
@@ -125,6 +125,7 @@ def _estimated(sweep: Sweep, confounds: list[str]) -> Results:
     """Every contrast of a sweep, with its estimate and as yet no verdict."""
     metrics = metrics_of(sweep)
     groups, planned = list(GROUPS), planned_primary(sweep)
+    # As its tables list them: by group, and there the primary measure first.
     in_order = sorted(metrics, key=lambda metric: (groups.index(metric.group), metric.name != planned))
     return Results(
         sweep=sweep,

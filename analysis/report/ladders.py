@@ -6,6 +6,7 @@ from analysis.contrasts import Contrast
 from analysis.ladders import END, Agreement, Climb, Course, Ladder, Lines, level_lines, time_lines
 from analysis.measures import Metric, foremost
 from analysis.report import cells
+from analysis.report.answers import finding
 from analysis.report.cells import COMPARISON, CORRECTED, comparison
 from analysis.report.charts.along import scores_along
 from analysis.report.charts.intervals import forest
@@ -38,8 +39,7 @@ def findings(results: Results) -> list[Finding]:
     if ladder:
         said[f"Does the effect in {name} hold at each {listed(ladder.factors)}?"] = _ladder(results, ladder)
     said[f"When does the effect in {name} appear?"] = _timeline(results)
-    warning = ["Confounded: the arms differ in more than their factor."] if results.confounds else []
-    return [Finding(title, warning + sentences) for title, sentences in said.items() if sentences]
+    return [finding(title, sentences, results.confounds) for title, sentences in said.items() if sentences]
 
 
 def _along(name: str, axis: str, panels: Mapping[Metric, Lines], sweep: Sweep) -> Iterator[Figure]:
