@@ -91,14 +91,6 @@ class Contrast:
         """The estimate as a sentence gives it, by which the page also knows what those words open."""
         return difference_in_words(self.estimate, self.metric.unit) if self.estimate else ""
 
-    @property
-    def spec(self) -> Metric:  # FORWARD
-        return self.metric
-
-    @property
-    def word(self) -> Outcome:  # FORWARD
-        return self.outcome
-
 
 def mean_of(scores: Scores) -> float | None:
     return float(np.mean([measure.value for measure in scores.values()])) if scores else None

@@ -200,7 +200,6 @@ def detectable_differences(sweep: Sweep, seeds: int) -> dict[str, float]:
 
 
 analyse = judge_alone  # FORWARD
-analyse_study = judge_study  # FORWARD
 
 
 def standing_in(root: Path, manifest: Sweep) -> Standing | None:  # FORWARD

@@ -143,14 +143,6 @@ class Matrix:
     def best_shortcut(self, kind: str) -> float | None:
         return next((floor_of(pair_metric("own", kind), arm) for arm in self.matched.found), None)
 
-    @property
-    def lineup(self) -> MatchedArms:  # FORWARD
-        return self.matched
-
-    @property
-    def rows(self) -> list[str]:  # FORWARD
-        return self.matched.places
-
 
 @dataclass(frozen=True)
 class Change:

@@ -14,7 +14,6 @@ from analysis.papers.evidence import Ablation, Papers, judge_papers
 from analysis.papers.published import PAPERS
 from analysis.report import answers, claims, ladders, probes
 from analysis.report.document import Block, Figure, Finding, Report, Section, Table
-from analysis.report.document import as_chosen as as_chosen  # noqa: F401  # FORWARD
 from analysis.report.notes import note_sections
 from analysis.report.papers import formats_view, objectives_view, parameters_view
 from analysis.report.sweep_view import sweep_view

@@ -249,6 +249,3 @@ def slug(name: str) -> str:
     plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60]
     digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:6]
     return plain if plain == name else f"{plain or 'x'}-{digest}"
-
-
-Behind = DrillDown  # FORWARD

@@ -8,7 +8,7 @@ from analysis.measures import Metric, foremost
 from analysis.report import cells
 from analysis.report.answers import finding
 from analysis.report.cells import COMPARISON, CORRECTED, comparison
-from analysis.report.charts.along import scores_along
+from analysis.report.charts.curves import scores_along
 from analysis.report.charts.intervals import forest
 from analysis.report.document import Cell, Figure, Finding, Table, slug
 from analysis.results import Results

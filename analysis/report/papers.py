@@ -11,7 +11,7 @@ from analysis.papers.matching import MatchedArms
 from analysis.papers.published import TASKS, PaperTable
 from analysis.report import cells
 from analysis.report.cells import COMPARISON, CORRECTED, INTERVALS, task_notes
-from analysis.report.charts.along import loss_against_parameters
+from analysis.report.charts.curves import loss_against_parameters
 from analysis.report.charts.grids import permutation_masks
 from analysis.report.document import Block, Cell, DrillDown, Figure, Section, Table
 
@@ -178,8 +178,7 @@ def parameters_view(by_setting: Mapping[str, MatchedArms]) -> Section:
     blocks: list[Block] = []
     if varied := {name: matched for name, matched in by_setting.items() if len(matched.found) > 1}:
         found = caveats.of_confounds(problem for matched in varied.values() for problem in matched.confounds)
-        chart = loss_against_parameters({name: (matched, matched.places) for name, matched in varied.items()})
-        title = "Cloze loss against the encoder's parameters"
+        title, chart = "Cloze loss against the encoder's parameters", loss_against_parameters(varied)
         blocks.append(Figure("parameters", title, "One point for each seed.", chart, found))
     for name, matched in by_setting.items():
         metrics = shared_metrics(matched)

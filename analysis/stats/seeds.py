@@ -53,7 +53,3 @@ def spread_and_noise(means: Array) -> tuple[float, float]:
 def _split(means: Array) -> list[Array]:
     ordered = np.sort(means)
     return np.split(ordered, [int(np.diff(ordered).argmax()) + 1])
-
-
-falls_into_two_kinds = is_bimodal  # FORWARD
-two_kinds_caution = bimodal_caution  # FORWARD

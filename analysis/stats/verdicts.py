@@ -53,14 +53,8 @@ class Verdict:
 
     @property
     def reason(self) -> str:
-        if isinstance(self.cause, str):  # FORWARD
-            return self.cause
         said = self.cause.value.format_map(self.facts)
         return f"settled only before correction; {said}" if self.lost_in_correction else said
-
-    @property
-    def word(self) -> Outcome:  # FORWARD
-        return self.outcome
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from analysis.measures import TOKEN_LOSS, pair_metric
 from analysis.report import ladders
 from analysis.report.answers import answer_of
 from analysis.report.build import write_report
-from analysis.report.charts.along import scores_along
+from analysis.report.charts.curves import scores_along
 from analysis.results import judge_study
 from analysis.sweeps import load_study
 from tests.analysis.synthetic import Workspace, digest, edit, generator, measure

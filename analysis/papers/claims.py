@@ -1,1 +1,0 @@
-from analysis.floors import CHANCE as CHANCE  # noqa: F401  # FORWARD

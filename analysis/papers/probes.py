@@ -1,1 +1,0 @@
-from analysis.papers.evidence import Matrix as Matrix  # noqa: F401  # FORWARD
