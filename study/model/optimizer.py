@@ -73,10 +73,6 @@ class Optimizer(torch.optim.AdamW):
         arguments = adamw_arguments(rest, settings)
         super().__init__(arguments.pop("params") + muon_groups, **arguments)
 
-    def scale_rates(self, share: float) -> None:  # FORWARD
-        for group in self.param_groups:
-            group["lr"] = share * group.setdefault("initial_lr", group["lr"])
-
     def step(self, closure: Any = None) -> Any:
         loss = closure() if closure else None
         if self.settings.clip:
