@@ -69,11 +69,10 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
     for name, (module, summary) in COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=f"{summary}.")
         if name == chosen:
-            found = importlib.import_module(f"study.cli.{module}")
-            command = getattr(found, name.upper(), found)  # FORWARD: the default goes
+            command = getattr(importlib.import_module(f"study.cli.{module}"), name.upper())
             command.add_arguments(subparser)
             subparser.add_argument("--json", action="store_true", help="print JSON, and nothing else")
-            subparser.epilog = f"example: {found.EXAMPLE if command is found else command.example}"  # FORWARD
+            subparser.epilog = f"example: {command.example}"
             subparser.set_defaults(run=command.run)
     return parser
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.launch.processes import checkpoints, has_ended, wait_until
+from tests.launch.processes import has_ended, wait_until
 from tests.tiny import run_json
 
 pytestmark = pytest.mark.usefixtures("tiny_workspace")
@@ -21,6 +21,11 @@ OFTEN = ["--set", "runtime.checkpoint_seconds=0.1"]
 def launch(*words):
     command = [sys.executable, "-m", "study", *words]
     return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+
+
+def checkpoints():
+    """Without a look into W&B's folders, which come and go."""
+    return set(Path("runs").glob("*/checkpoints/step-*.ckpt"))
 
 
 def weights(root):
