@@ -118,7 +118,7 @@ def test_a_params_file_without_any_setting(workspace, capsys, monkeypatch, tiny_
         return chosen.get("corpus") or prepare(*given, **named)
 
     monkeypatch.setitem(chosen, "corpus", tiny_corpus)
-    for module in ("launch.inputs", "launch.sweeps", "corpus.prepare"):
+    for module in ("launch.workspace", "launch.sweeps", "corpus.prepare"):
         monkeypatch.setattr(f"study.{module}.prepare", stand_in)
     run_json(capsys, "init", ".")
     Path("params.yaml").write_text("")

@@ -15,9 +15,9 @@ from study.errors import StudyError
 
 # Each command's module in this package, and its summary. The module holds it under its name in capitals.
 COMMANDS = {
-    "init": ("workspace", "Write a workspace: sweeps, params.yaml and dvc.yaml"),
+    "init": ("setup", "Write a workspace: sweeps, params.yaml and dvc.yaml"),
     "settings": ("settings", "List the settings, with their values here"),
-    "doctor": ("doctor", "Say what this machine will train on, and check that it can"),
+    "doctor": ("setup", "Say what this machine will train on, and check that it can"),
     "prepare": ("prepare", "Read, split and tokenize the corpus"),
     "samples": ("samples", "Show training examples exactly as the model gets them"),
     "audit": ("probe", "Score the shortcuts that solve a pair task without understanding"),
@@ -29,14 +29,14 @@ COMMANDS = {
     "finetune": ("finetune", "Fine-tune and score a model on a task"),
     "score": ("finetune", "Score a file of predictions"),
     "tune": ("tune", "Search settings with the same budget for every arm"),
-    "status": ("status", "Show the state, step and loss of each run"),
-    "clean": ("clean", "List what can be removed to free space, and remove it on request"),
-    "dashboard": ("dashboard", "Watch the runs in a browser, or save the W&B workspace"),
+    "status": ("runs", "Show the state, step and loss of each run"),
+    "clean": ("runs", "List what can be removed to free space, and remove it on request"),
+    "dashboard": ("runs", "Watch the runs in a browser, or save the W&B workspace"),
     "sync": ("share", "Upload offline runs to W&B"),
     "compare": ("compare", "Run the study's statistics on any file of scores"),
     "report": ("report", "Write tables, figures and the page from run records"),
     "publish": ("share", "Copy the records, without weights or text, to a folder that can be shared"),
-    "dvc": ("workspace", "Steps of the DVC pipeline, and weights for its remote"),
+    "dvc": ("setup", "Steps of the DVC pipeline, and weights for its remote"),
     "export": ("share", "Write a folder that transformers loads"),
     "bench": ("bench", "Measure speed and memory beside the peers"),
 }
