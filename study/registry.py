@@ -157,9 +157,7 @@ def strays() -> list[str]:
     for plugin in plugins:
         with contextlib.suppress(StudyError):  # it is named when it is asked for
             used |= {place.resolve() for path in workspace_sources(plugin) for place in (path, *path.parents)}
-    for path in sorted(
-        [*PLUGINS.glob("[!_.]*"), *(p for f in folders for p in (PLUGINS / f).glob("[!_.]*"))]
-    ):
+    for path in sorted(path for folder in ("", *folders) for path in (PLUGINS / folder).glob("[!_.]*")):
         known = path in plugins or (path.parent == PLUGINS and path.is_dir() and path.name in folders)
         if not (known or path.resolve() in used or path.stem.lower() == "readme"):
             hint = suggestion(path.name, folders) if path.parent == PLUGINS else ""
@@ -199,18 +197,15 @@ class _Declarations:
 @cache
 def _read_declarations(entry: Entry) -> _Declarations:
     """Read an objective's facts from its source, over the defaults in its base class's."""
-    base = _PACKAGE.parent.joinpath(*entry.kind.base.split(".")[:-1]).with_suffix(".py")
+    *_, base_file, base_class = entry.kind.base.split(".")
+    base = _classes(ast.parse(entry.path.with_stem(base_file).read_bytes()))[base_class]
+    file = ast.parse(entry.path.read_bytes())
+    own = _classes(file)[ast.unparse(_assigned(file)[entry.kind.variable])]
     facts = {name: getattr(Component, name) for name in Component.__annotations__}
-    for path in (base, entry.path):
-        tree = ast.parse(path.read_bytes())
-        name = next(
-            (ast.unparse(value) for key, value in _assigned(tree) if key == entry.kind.variable), None
-        )
-        found = _classes(tree)[name or entry.kind.base.rpartition(".")[2]]
-        facts |= {key: ast.literal_eval(value) for key, value in _assigned(found)}
-        if settings := _classes(found).get("Settings"):
-            fields = [(key, Any, _read_setting(call)) for key, call in _assigned(settings)]
-            facts["Settings"] = dataclasses.make_dataclass("Settings", fields)
+    facts |= {name: ast.literal_eval(value) for name, value in (_assigned(base) | _assigned(own)).items()}
+    if settings := _classes(own).get("Settings"):
+        fields = [(name, Any, _read_setting(call)) for name, call in _assigned(settings).items()]
+        facts["Settings"] = dataclasses.make_dataclass("Settings", fields)
     return _Declarations(**facts)
 
 
@@ -225,11 +220,13 @@ def _classes(node: ast.Module | ast.ClassDef) -> dict[str, ast.ClassDef]:
     return {each.name: each for each in node.body if isinstance(each, ast.ClassDef)}
 
 
-def _assigned(node: ast.Module | ast.ClassDef) -> Iterator[tuple[str, ast.expr]]:
+def _assigned(node: ast.Module | ast.ClassDef) -> dict[str, ast.expr]:
+    found = {}
     for each in node.body:
         match each:
             case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
-                yield name, value
+                found[name] = value
+    return found
 
 
 @cache

@@ -13,7 +13,7 @@ import numpy as np
 from study.config.schema import Config
 from study.corpus.indexes import indexed
 from study.corpus.store import Corpus
-from study.formats.examples import FILL_THEIR_QUOTA, Examples, assemble, choose_targets, hide, quotas
+from study.formats.examples import Examples, assemble, choose_targets, hide
 from study.formats.rows import Draw, Rows, make_format
 from study.rng import scramble, stream, stream_seed, uniform
 
@@ -61,13 +61,6 @@ class Batches:
         return Examples(
             tokens, is_target, masked_ids, order, rows.labels, fresh, progress, corpus.special.mask
         )
-
-    def masked_count(self, rows: Rows) -> int | None:
-        """How many tokens of these rows are chosen, if that is known without choosing them."""
-        if self.config.masking.unit not in FILL_THEIR_QUOTA:
-            return None
-        text = np.bincount(rows.row, rows.stops - rows.starts).astype(np.int64)
-        return int(quotas(rows.lengths, text, self.config.masking.rate).sum())
 
     def _draw(self, step: int, count: int) -> Rows:
         epochs, places = np.divmod(step * self._stride + np.arange(count), len(self.format))

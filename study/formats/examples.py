@@ -14,7 +14,6 @@ from study.rng import uniform
 
 LONGEST_NGRAM = 3
 LONGEST_SPAN = 5
-FILL_THEIR_QUOTA = ("token", "span")  # whole words may leave a row short of it
 
 
 @dataclass(frozen=True)
@@ -84,16 +83,13 @@ def assemble(rows: Rows, store: np.ndarray, special: SpecialTokens) -> Tokens:
     return Tokens(ids, rows.types[span], row, index - row_starts[row], offsets, rows.lengths)
 
 
-def quotas(lengths: np.ndarray, text: np.ndarray, rate: float) -> np.ndarray:
-    """Each row's number of targets, as BERT's: round(rate * n), with separators counted, and at least 1."""
-    return np.minimum(np.maximum(np.rint(rate * lengths).astype(np.int64), 1), text)
-
-
 def choose_targets(
     tokens: Tokens, keys: np.ndarray, word_start: np.ndarray, unit: str, rate: float
 ) -> np.ndarray:
     """For each token, whether it is predicted. `unit` is a value of `masking.unit`."""
-    quota = quotas(tokens.lengths, np.bincount(tokens.row, tokens.is_text).astype(np.int64), rate)
+    # BERT's count for each row: round(rate * n), where n includes separators, and at least 1.
+    text = np.bincount(tokens.row, tokens.is_text).astype(np.int64)
+    quota = np.minimum(np.maximum(np.rint(rate * tokens.lengths).astype(np.int64), 1), text)
     if unit == "token":
         return _single_tokens(tokens, keys, quota, tokens.is_text)
     # The first piece of a segment starts a word even if truncation took its head.

@@ -169,19 +169,14 @@ def _advice(objective: Objective) -> str:
 def _predictions(objective: Objective, batch: MicroBatch) -> tuple[Tensor, Tensor]:
     """What a training step computes with a gradient: for each target, and in all of its heads and passes.
 
-    A pass without a gradient is a teacher's, which may see what it likes.
+    A forward pass without a gradient is a teacher's, which may see what it likes.
     """
-    packed, encoder = batch.packed, objective.network.encoder
-    count, encode = len(packed.target_slots), encoder.encode
+    packed, count = batch.packed, len(batch.packed.target_slots)
     by_target, everything = [torch.zeros(count, 1, device=objective.device)], []
 
-    def watched(
-        ids: Tensor, types: Tensor, positions: Tensor, blocks: Any, wanted: Tensor | None = None
-    ) -> Tensor:
-        states = encode(ids, types, positions, blocks)
+    def at_attention(module: torch.nn.Module, inputs: Any, states: Tensor) -> None:
         if states.requires_grad and len(states) == len(packed.ids):
             by_target.append(states[packed.target_slots])
-        return states if wanted is None else states.index_select(0, wanted)
 
     def at_head(module: torch.nn.Module, inputs: tuple[Tensor, ...], output: Any) -> None:
         if isinstance(output, Tensor) and output.requires_grad:
@@ -194,8 +189,8 @@ def _predictions(objective: Objective, batch: MicroBatch) -> tuple[Tensor, Tenso
     with contextlib.ExitStack() as stack:
         for head in heads:
             stack.enter_context(head.register_forward_hook(at_head))
-        stack.callback(delattr, encoder, "encode")
-        encoder.encode = watched  # type: ignore[method-assign]
+        # After the last attention, no slot hears of another.
+        stack.enter_context(objective.network.encoder.attentions[-1].register_forward_hook(at_attention))
         _check_losses(objective, _seeded(lambda each: objective.training_step(each, 0), batch))
     everything += map(torch.flatten, by_target)
     return torch.cat(by_target, 1).detach(), torch.cat(everything).detach()[None]

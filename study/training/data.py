@@ -31,7 +31,7 @@ class MicroBatches(Dataset[MicroBatch]):
         self.objective, self.batches, self.config = objective, batches, batches.config
         self.steps = range(step_count(self.config)) if steps is None else steps
         self.rank, self.world_size, self.block_cost = 0, 1, CPU_BLOCK_COST
-        self._token = registry.get(registry.TOKEN, self.config.objective.token)
+        self._is_plugin = registry.get(registry.TOKEN, self.config.objective.token).is_plugin
         self._examples = lru_cache(maxsize=1)(self._build_examples)
 
     def __len__(self) -> int:
@@ -53,18 +53,13 @@ class MicroBatches(Dataset[MicroBatch]):
         """
         rows = self.batches.rows(step)
         sets = self._sets(len(rows), rows.labels)
-        if ranks == 1 or self._token.is_plugin:
+        if ranks == 1 or self._is_plugin:
             examples = self.with_targets(self.batches.examples(step, rows))
             return examples, self.count(rows, examples), sets
         mine = sets % ranks == rank
         examples = self.with_targets(self.batches.examples(step, rows.select(mine), np.flatnonzero(mine)))
         totals = self.count(rows, examples)
-        # The loss is a mean over all the step's targets. Their number follows from the rows, or is added up.
-        known = None if self._token.declared.dense_share else self.batches.masked_count(rows)
-        if known is None:
-            totals[OWN_TARGETS] = totals.pop("predicted_tokens")
-        else:
-            totals["predicted_tokens"] = known
+        totals[OWN_TARGETS] = totals.pop("predicted_tokens")
         return examples, totals, sets[mine]
 
     def with_targets(self, examples: Examples) -> Examples:
@@ -153,7 +148,7 @@ class PretrainingData(lightning.LightningDataModule):
         return self.train_dataloader()
 
     def on_before_batch_transfer(self, batch: MicroBatch, dataloader_idx: int) -> MicroBatch:
-        """Add up the ranks' targets, where a rank knows only its own."""
+        """Add up the ranks' targets, since the token loss is a mean over all of the step's."""
         if OWN_TARGETS not in batch.totals:
             return batch
         totals = dict(batch.totals)

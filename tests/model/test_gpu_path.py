@@ -7,7 +7,7 @@ import torch
 import transformers
 from torch.nn import functional
 
-from study.bench.peers import PeerStep
+from study.bench.steps import PeerStep
 from study.formats.batches import Batches
 from study.model.encoder import Attention, Embeddings, FeedForward
 from study.model.huggingface import HuggingFaceEncoder, HuggingFaceMaskedLM

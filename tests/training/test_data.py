@@ -75,10 +75,10 @@ def test_the_ranks_build_each_token_once(arm, tiny_config, tiny_corpus, monkeypa
     monkeypatch.setattr(batches, "assemble", lambda rows, *rest: built.append(rows) or assemble(rows, *rest))
     ranks = [micro_batches_of(objective, tiny_corpus, rank) for rank in range(RANKS)]
     assert sum(rows.lengths.sum() for rows in built) == expected[0].totals["tokens"]
-    added_up = {"predicted_tokens": sum(first.totals.get(OWN_TARGETS, 0) for first, _ in ranks)}
+    added_up = {"predicted_tokens": sum(first.totals[OWN_TARGETS] for first, _ in ranks)}
     for batch in (batch for own in ranks for batch in own):
         assert tensors(batch) == tensors(expected[batch.index])
-        assert (added_up | batch.totals).items() >= expected[0].totals.items()
+        assert (batch.totals | added_up).items() >= expected[0].totals.items()
 
 
 def test_a_plugin_chooses_its_targets_from_the_whole_step(tiny_config, tiny_corpus):

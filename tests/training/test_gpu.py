@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from study.bench.gpu_check.text import generated_corpus
-from study.bench.timing import OurStep
+from study.bench.steps import OurStep
+from study.bench.text import generated_corpus
 from study.model.loading import load_run
 from study.probes.pair_heads import probe
 from study.training.pretrain import pretrain
