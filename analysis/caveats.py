@@ -11,15 +11,22 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from analysis.arms import Arm
 from analysis.contrasts import Contrast, mean_of
 from analysis.floors import none_beats_its_floor
 from analysis.measures import COMMON_CLOZE, Metric, mean_detail, reported_metrics
 from analysis.records import GENERATED, Record
-from analysis.stats.seeds import BIMODAL_MISLEADS, ONE_SEED, TWO_SEEDS, error_over_examples, is_bimodal, modes
+from analysis.stats.crossed import error_over_examples, is_bimodal, modes
 from analysis.sweeps import Sweep, distinct_untrained
 from analysis.words import capitalised, counted, listed, rounded_count
+
+ONE_SEED = "One seed gives no interval and no verdict."
+TWO_SEEDS = "Two seeds can agree by chance, so an interval from two may be too narrow."
+BIMODAL_MISLEADS = (
+    "A mean describes neither, and with fewer than about ten seeds its intervals cover too rarely."
+)
 
 
 class Concern(Enum):
@@ -166,12 +173,21 @@ def _of_bimodal_seeds(arms: Sequence[Arm]) -> Iterator[Caveat]:
         if split := _bimodal_measures(arm):
             first, *others = split
             likewise = f"; likewise on {listed(metric.phrase for metric in others)}" if others else ""
-            found.append(f"{arm.title} on {first.phrase} ({modes(split[first])}{likewise})")
+            found.append(f"{arm.title} on {first.phrase} ({_at_each_mode(split[first])}{likewise})")
     if found:
         lead = "Some seeds fall into two kinds"
         yield Caveat(
             Concern.BIMODAL, f"{lead}: {listed(found)}. {BIMODAL_MISLEADS}", f"{lead}. {BIMODAL_MISLEADS}"
         )
+
+
+def bimodal_caution(subject: str, seed_means: ArrayLike) -> str:
+    """Says that some seeds are bimodal. `subject` names the arm and measure, as in "nsp on SQuAD 1.1 F1"."""
+    return f"The seeds of {subject} fall into two kinds: {_at_each_mode(seed_means)}. {BIMODAL_MISLEADS}"
+
+
+def _at_each_mode(seed_means: ArrayLike) -> str:
+    return " and ".join(f"{len(mode)} near {mode.mean():.3g}" for mode in modes(seed_means))
 
 
 @lru_cache(maxsize=1024)

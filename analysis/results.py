@@ -99,11 +99,11 @@ class Results:
 
 
 def by_group(rows: Iterable[Contrast]) -> dict[str, list[Contrast]]:
-    """Sorts contrasts into a table for each group of measures that has any."""
-    tables: dict[str, list[Contrast]] = {group: [] for group in GROUPS}
+    """Splits contrasts into a table for each group of measures."""
+    tables: dict[str, list[Contrast]] = {}
     for row in rows:
-        tables[row.metric.group].append(row)
-    return {group: table for group, table in tables.items() if table}
+        tables.setdefault(row.metric.group, []).append(row)
+    return tables
 
 
 def judge_sweeps(checked: Mapping[Sweep, list[str]]) -> list[Results]:

@@ -16,7 +16,7 @@ from analysis.measures import HEADS, TOKEN_LOSS, Metric, task_metrics
 from analysis.report import cells, drilldown
 from analysis.report.document import Cell, DrillDown, Table
 from analysis.results import Results
-from analysis.stats.seeds import spread_and_noise
+from analysis.stats.crossed import spread_and_noise
 from analysis.sweeps import Sweep
 from analysis.words import counted
 

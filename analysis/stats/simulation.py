@@ -13,8 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special
 
-from analysis.stats.crossed import Array, estimate
-from analysis.stats.seeds import error_over_examples, is_bimodal
+from analysis.stats.crossed import Array, error_over_examples, estimate, is_bimodal
 
 CONTROL_ABILITY = 0.7
 EXAMPLES = 1000

@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, unique
 
 from analysis.stats.crossed import ALPHA, Estimate
@@ -96,7 +96,7 @@ def seeds_to_settle(question: Question, alpha: float) -> int | None:
     found = question.estimate
     room = max(abs(found.mean), question.margin - abs(found.mean))
     counts = range(found.seeds + 1, MOST_SEEDS + 1)
-    index = bisect.bisect_left(counts, True, key=lambda n: found.with_seeds(n).half_width(alpha) < room)
+    index = bisect.bisect_left(counts, True, key=lambda n: replace(found, seeds=n).half_width(alpha) < room)
     return counts[index] if index < len(counts) else None
 
 

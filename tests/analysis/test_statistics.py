@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from analysis.stats.crossed import Estimate, estimate
-from analysis.stats.seeds import bimodal_caution, error_over_examples, is_bimodal
+from analysis.caveats import bimodal_caution
+from analysis.stats.crossed import Estimate, error_over_examples, estimate, is_bimodal
 from analysis.stats.simulation import NOISE, SCORES, SEED_COUNTS, Scenario
 from analysis.stats.verdicts import NO_VERDICT, Question, Verdict, holm, judge, seeds_to_settle
 
