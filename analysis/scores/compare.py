@@ -5,18 +5,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from analysis.caveats import ONE_SEED, TWO_SEEDS, bimodal_caution
 from analysis.errors import StudyError
 from analysis.scores.sheet import Row, SheetLayout, quoted, read_cells, respelling, text_of, without_gaps
 from analysis.scores.summaries import without_summaries
 from analysis.scores.tasks import Margin, ScoredTask, check_scale, collect, default_margin, option_cautions
-from analysis.stats.crossed import estimate
-from analysis.stats.seeds import (
-    ONE_SEED,
-    TWO_SEEDS,
-    bimodal_caution,
-    error_over_examples,
-    is_bimodal,
-)
+from analysis.stats.crossed import error_over_examples, estimate, is_bimodal
 from analysis.stats.verdicts import NO_VERDICT, Cause, Question, Verdict, judge
 
 BEYOND_CHANCE = 3  # two runs that agree on this many scores, and on all that they have, are one

@@ -109,7 +109,7 @@ def _copy_run(entry: dict[str, Any], folder: Path, seed: int) -> dict[str, Any]:
     copy.mkdir(exist_ok=True)
     paths = [entry["pretrain"], entry["probe"], *entry["tasks"].values(), *entry["probes"].values()]
     for path in map(Path, filter(None, paths)):
-        record = read_json(path) | {"run": copy.name}
+        record: dict[str, Any] = read_json(path) | {"run": copy.name}
         if "seed" in record["settings"]:
             record["settings"]["seed"] = seed
         (copy / path.name).write_text(json.dumps(record))

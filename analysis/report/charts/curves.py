@@ -131,7 +131,7 @@ def scores_along(lines_by_measure: Mapping[Metric, Lines], axis: str, arms: Sequ
         ]
         places, ticks = zip(*spots.values(), strict=True)
         params += [{"name": f"places{index}", "value": places}, {"name": f"ticks{index}", "value": ticks}]
-        labels = {"values": places, "labelExpr": f"ticks{index}[indexof(places{index}, datum.value)]"}
+        labels: Chart = {"values": places, "labelExpr": f"ticks{index}[indexof(places{index}, datum.value)]"}
         labels |= {"labelOverlap": "greedy", "labelFlush": False}
         x = amount("_x", plain(axis), scale={"domain": [-0.08, 1.08], "nice": False}, axis=labels)
         panels.append(({"title": plain(metric.title), "layer": _layers_along(metric, x, colour)}, rows))
@@ -166,7 +166,6 @@ def _spots(readings: Sequence[Reading]) -> dict[float, tuple[float, str]]:
 
 def loss_against_parameters(by_setting: Mapping[str, MatchedArms]) -> Chart:
     """A panel for each setting that changes the encoder's size, with a point for each seed."""
-    by_setting = {k: v[0] if isinstance(v, tuple) else v for k, v in by_setting.items()}  # FORWARD
     roomy, loss = {"zero": False, "padding": 28}, "cloze loss in nats"
     x = amount("parameters", "parameters", axis={"format": "~s"}, scale=roomy)
     seeds = {"x": x, "y": amount("score", loss, scale=roomy), "tooltip": tips("arm", "seed", "score")}

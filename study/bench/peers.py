@@ -1,1 +1,0 @@
-from study.bench.steps import PeerStep as PeerStep  # noqa: F401  # FORWARD
