@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
-from tqdm import tqdm
 
 from analysis.moments import undated
 from analysis.records import Record, read_json
@@ -191,7 +190,7 @@ class LaunchProgress:
         self._gained = 0.0  # of the estimated seconds, since the first news
         self._start = self._shown = self._first_news = self._expected_end = time.monotonic()
         self._live = sys.stderr.isatty()
-        self._bar: tqdm | None = None
+        self._bar: Any = None
 
     def trained(self, job: Job, tokens: float) -> None:
         due = self._live or not self._heard or time.monotonic() - self._shown > SECONDS_BETWEEN_LOGGED_LINES
@@ -214,6 +213,8 @@ class LaunchProgress:
             self.say(self._line("running"))
             return
         if self._bar is None:
+            from tqdm import tqdm
+
             self._bar = tqdm(
                 total=self._total, bar_format="|{bar:20}| {desc}", leave=False, dynamic_ncols=True
             )
