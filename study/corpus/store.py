@@ -15,8 +15,6 @@ from study.errors import StudyError
 from study.files.atomic import write_json
 from study.files.text import file_digest, visible_files
 
-CORPUS_VERSION = 1  # FORWARD
-READER_REVISION = 2  # FORWARD
 MANIFEST = "corpus.json"
 CONFIRMATION = ".confirmed.json"  # the manifest of a second preparation that gave the same bytes
 INDEXES = "indexes"

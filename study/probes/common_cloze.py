@@ -17,6 +17,7 @@ from study.errors import StudyError
 from study.formats.rows import documents_at
 from study.probes.base import Probe
 from study.probes.common_text import CommonText, common_text
+from study.probes.pair_sets import texts_of
 from study.records import StepResult, digest
 from study.rng import stream
 
@@ -92,7 +93,6 @@ class CommonCloze(Probe):
 
     def _rows(self, text: CommonText, model: "LoadedModel") -> tuple[list[str], np.ndarray]:
         """The text of each row, and its document."""
-        from study.probes.interventions import texts_of
         from study.training.evaluation import cloze_rows
 
         test = text.split("test")

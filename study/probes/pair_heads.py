@@ -28,18 +28,20 @@ from study.model.loading import LoadedModel, StockEncoder
 from study.model.network import Network, initialise
 from study.objectives.pair import PairObjective, PairSetup
 from study.probes.common_text import CommonText, scored_on
-from study.probes.interventions import (
+from study.probes.pair_sets import (
     PairIds,
+    Pairs,
+    distinct,
     function_words,
     hide_shared,
     is_corpus_tokenizer,
     paired,
+    probe_set,
     segments_of,
     shuffle_words,
     stored_ids,
     texts_of,
 )
-from study.probes.pair_sets import Pairs, distinct, probe_set
 from study.records import StepResult
 from study.training.trainer import pick_device
 

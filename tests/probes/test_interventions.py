@@ -4,8 +4,15 @@ from tokenizers import Tokenizer
 
 from study.corpus.store import Split
 from study.corpus.vocabulary import train_wordpiece
-from study.probes.interventions import function_words, hide_shared, segments_of, shuffle_words, texts_of
-from study.probes.pair_sets import distinct, probe_set
+from study.probes.pair_sets import (
+    distinct,
+    function_words,
+    hide_shared,
+    probe_set,
+    segments_of,
+    shuffle_words,
+    texts_of,
+)
 from tests.probes.builders import prepared
 from tests.synthetic import COMMON
 

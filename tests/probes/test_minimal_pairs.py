@@ -14,8 +14,8 @@ import pytest
 import torch
 from transformers import AlbertForMaskedLM, BertForMaskedLM, BertModel, DistilBertForMaskedLM
 
-from analysis.contrasts import over_task_floor
-from analysis.measures import Spec
+from analysis.floors import over_floor
+from analysis.measures import Metric
 from analysis.records import Measure, read_record
 from study.cli.main import main
 from study.errors import StudyError
@@ -146,7 +146,7 @@ def test_an_arm_is_paired_with_its_floor_on_each_example():
         scores=lambda _: {0: measure},
         count=lambda *_: 0,
     )
-    found = over_task_floor(Spec("m", "m", "probes", "probe", floor="word frequency"), arm, {})
+    found = over_floor(Metric("m", "m", "probes", "probe", baseline="word frequency"), arm, {})
     assert found.against == "word frequency"
     assert (found.estimate.mean, found.estimate.example_variance) == pytest.approx((0.5, 0))
 

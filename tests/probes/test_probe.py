@@ -10,9 +10,16 @@ from study.corpus.vocabulary import train_wordpiece
 from study.errors import StudyError
 from study.formats.rows import documents_at
 from study.model.loading import load_run
-from study.probes.interventions import is_corpus_tokenizer, segments_of, stored_ids, texts_of
 from study.probes.pair_heads import encode, fit_linear_probe, probe
-from study.probes.pair_sets import distinct, probe_pairs, probe_set
+from study.probes.pair_sets import (
+    distinct,
+    is_corpus_tokenizer,
+    probe_pairs,
+    probe_set,
+    segments_of,
+    stored_ids,
+    texts_of,
+)
 from study.probes.shortcuts import SHORTCUTS, shortcuts
 from tests.probes.builders import make_run, prepared
 from tests.synthetic import OPENERS, documents
