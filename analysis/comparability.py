@@ -11,7 +11,7 @@ from enum import Enum, auto
 from typing import Any
 
 from analysis.arms import Arm, Scores
-from analysis.measures import Spec
+from analysis.measures import Metric
 
 NO_CONFOUND = ("seed", "probe.interventions")  # an intervention adds measures, and changes none
 # These follow from a setting that names the corpus or a checkpoint.
@@ -150,19 +150,19 @@ def show(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def recorded(spec: Spec, arms: Sequence[Arm], floors: Sequence[Scores] = ()) -> list[Facts]:
+def recorded(metric: Metric, arms: Sequence[Arm], floors: Sequence[Scores] = ()) -> list[Facts]:
     """What the records say of some arms on one measure, and of any floors that are no arms."""
     one_run = len(arms) == 2 and arms[0].is_one_run_with(arms[1])
     sides = []
     for arm in arms:
-        scores = arm.scores(spec.name)
+        scores = arm.scores(metric.name)
         sides.append(
             Facts(
                 arm.title,
                 repeats_the_first=one_run and arm is not arms[0],
-                failures=_failures(arm, spec),
-                absent=None if scores else absence(arm, spec),
-                source=evidence(spec, arm, scores.keys()),
+                failures=_failures(arm, metric),
+                absent=None if scores else absence(arm, metric),
+                source=evidence(metric, arm, scores.keys()),
                 bases=[measure.basis for measure in scores.values()],
                 examples=_examples(scores),
             )
@@ -170,29 +170,30 @@ def recorded(spec: Spec, arms: Sequence[Arm], floors: Sequence[Scores] = ()) -> 
     return sides + [Facts("", examples=_examples(scores)) for scores in floors]
 
 
-def absence(arm: Arm, spec: Spec) -> Obstacle:
+def absence(arm: Arm, metric: Metric) -> Obstacle:
     """Why an arm has no score on a measure."""
-    if spec.group == "own" and arm.records("probe"):
+    if metric.group == "own" and arm.records("probe"):
         return Obstacle(Reason.NO_PAIR_HEAD)
-    for record in arm.records(spec.step):
-        if why := record.details.get("absent", {}).get(spec.name):
+    for record in arm.records(metric.step):
+        if why := record.details.get("absent", {}).get(metric.name):
             return Obstacle(Reason.DOES_NOT_APPLY, why)
-    return Obstacle(Reason.FAILED if _failures(arm, spec) else Reason.NOT_RUN)
+    return Obstacle(Reason.FAILED if _failures(arm, metric) else Reason.NOT_RUN)
 
 
-def evidence(spec: Spec, arm: Arm, seeds: Collection[int]) -> Hashable:
+def evidence(metric: Metric, arm: Arm, seeds: Collection[int]) -> Hashable:
     """What names an arm's scores on some seeds, whichever sweep lists them.
 
     A pair probe goes by its run, since a probe with and one without interventions record the same scores.
     """
     runs = (run for run in arm.runs if run.seed in seeds)
     return tuple(
-        (run.folder if spec.kind else run.paths[spec.step], run.measures[spec.name].examples) for run in runs
+        (run.folder if metric.kind else run.paths[metric.step], run.measures[metric.name].examples)
+        for run in runs
     )
 
 
-def _failures(arm: Arm, spec: Spec) -> str:
-    for step, name in (("pretrain", "pretraining"), (spec.step, spec.step)):
+def _failures(arm: Arm, metric: Metric) -> str:
+    for step, name in (("pretrain", "pretraining"), (metric.step, metric.step)):
         if failed := arm.count(step, "failed"):
             return f"{failed} of {len(arm.runs)} runs failed in {name}"
     return ""

@@ -14,7 +14,7 @@ from analysis.arms import distinct_untrained as distinct_untrained  # noqa: F401
 from analysis.errors import StudyError
 from analysis.migrations import migrate
 from analysis.records import FORMAT_VERSION, Record, parse, read_json
-from analysis.titles import level_title
+from analysis.words import level_title
 
 MANIFESTS = Path("manifests")
 
@@ -147,11 +147,6 @@ class Sweep:
         return self.registration, first_result, self.paths, question
 
 
-def place_in_report(sweep: Sweep) -> tuple[str, bool]:
-    """A key that sorts sweeps by name, with a tuned sweep after the one that it repeats."""
-    return sweep.variant_of or sweep.name, bool(sweep.variant_of)
-
-
 @dataclass(frozen=True)
 class ListedModel:
     name: str
@@ -266,7 +261,8 @@ def load_study(root: Path, store: Store | None = None) -> Study:
             study.sweeps.append(manifest)
         except StudyError as error:
             study.refused[path.stem] = str(error)
-    study.sweeps.sort(key=place_in_report)
+    # By name, with a tuned sweep after the one that it repeats.
+    study.sweeps.sort(key=lambda sweep: (sweep.variant_of or sweep.name, bool(sweep.variant_of)))
     return study
 
 

@@ -4,11 +4,10 @@ import argparse
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from analysis.comparability import differences, show
-from analysis.results import smallest_detectable
+from analysis.results import detectable_differences
 from study.cli.common import Command, Output, add_settings, positive, table
 from study.config.defaults import moved_defaults
 from study.config.identity import canonical, identity
@@ -115,7 +114,7 @@ def _plan(sweep: PlannedSweep, speed: Speed, seeds: int | None, workers: int | N
     prepared, seeds = sweep.is_prepared(), seeds or len(sweep.seeds)
     arms = [_arm(sweep, arm, prepared) for arm in sweep.arms]
     pretrained = [job for job in jobs_of([sweep]) if job.config.train.tokens] if prepared else []
-    detectable = smallest_detectable(Path(), manifest_of(sweep), seeds) if arms[0]["done"] > 1 else {}
+    detectable = detectable_differences(manifest_of(sweep), seeds) if arms[0]["done"] > 1 else {}
     return {
         "name": sweep.name,
         "description": sweep.description,

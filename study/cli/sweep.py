@@ -6,6 +6,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from analysis.results import judge_as_reported
 from analysis.sweeps import Sweep, read_manifest
 from study.cli.common import Command, Output, add_settings, positive
 from study.config.resolve import read_overrides, read_params
@@ -15,7 +16,7 @@ from study.launch.checks import check_factor, check_jobs
 from study.launch.launches import check_name, note_launch
 from study.launch.local import run_locally
 from study.launch.manifest import mark_reported, with_kept_seeds, write_manifest
-from study.launch.stages import CurrentStage, current_stage, left_to_run, standings
+from study.launch.stages import CurrentStage, current_stage, standings
 from study.launch.sweeps import PlannedSweep, jobs_of, load_sweeps
 from study.launch.wandb_agent import run_with_wandb
 from study.records import manifest_path
@@ -53,7 +54,10 @@ def run(arguments: argparse.Namespace) -> Output:
     for sweep in sweeps:
         check_name(sweep)
     sweeps = [with_kept_seeds(sweep) if sweep.seeds == sweep.listed_seeds else sweep for sweep in sweeps]
-    sweeps += [_tuned(sweep) for sweep in sweeps if arguments.tuned or sweep.control.tuning.enabled]
+    if tuned := [sweep for sweep in sweeps if arguments.tuned or sweep.control.tuning.enabled]:
+        from study.launch.tuning.search import tuned_variant
+
+        sweeps += map(tuned_variant, tuned)
     staged = {sweep.name: current_stage(sweep) for sweep in sweeps if _is_staged(sweep, arguments)}
     planned = {sweep.name: staged[sweep.name].sweep if sweep.name in staged else sweep for sweep in sweeps}
     for sweep in planned.values():
@@ -98,7 +102,7 @@ def _run_rounds(
         for name in due:  # now, so that a report made meanwhile shows what is missing
             write_manifest(planned[name], stages.get(name))
             note_launch(planned[name], arguments.set)
-        parts = [left_to_run(planned[name]) if name in staged else planned[name] for name in due]
+        parts = [_left_to_run(planned[name]) if name in staged else planned[name] for name in due]
         failures += _launch([sweep for sweep in parts if sweep.seeds], waiting, arguments)
         launched |= {job.folder for job in waiting}
         for name in planned:
@@ -112,6 +116,11 @@ def _run_rounds(
     return launched, list(dict.fromkeys(failures))
 
 
+def _left_to_run(sweep: PlannedSweep) -> PlannedSweep:
+    """The sweep without its finished seeds, of which W&B's agents would make a copy at every stage."""
+    return sweep.with_seeds(sorted(job.config.seed for job in jobs_of([sweep]) if job.missing()))
+
+
 def _waiting(sweeps: list[PlannedSweep]) -> list[Job]:
     """The jobs with work left, once they have passed their checks."""
     jobs = jobs_of(sweeps)
@@ -120,12 +129,6 @@ def _waiting(sweeps: list[PlannedSweep]) -> list[Job]:
     untrained, done = sum(not job.config.train.tokens for job in jobs), len(jobs) - len(waiting)
     log.info("%d runs, counting %d without pretraining; %d already done.", len(jobs), untrained, done)
     return waiting
-
-
-def _tuned(sweep: PlannedSweep) -> PlannedSweep:
-    from study.launch.tuning.search import tuned_variant
-
-    return tuned_variant(sweep)
 
 
 def _dry_run(waiting: list[Job], workers: int | None) -> Output:
@@ -169,14 +172,12 @@ class EarlyAnswers:
 
 def _answer(sweep: PlannedSweep) -> str:
     from analysis.choices import read_choices
-    from analysis.report.answers import question
-    from analysis.report.findings import answer
-    from analysis.results import analyse_as_reported
+    from analysis.report.answers import answer, question
 
     with contextlib.suppress(StudyError):  # the report says why it refuses a sweep
         manifest = read_manifest(write_manifest(sweep))
         assert isinstance(manifest, Sweep)
-        results = analyse_as_reported(Path(), manifest, read_choices(Path(), read_yaml))
+        results = judge_as_reported(manifest, read_choices(Path(), read_yaml))
         mark_reported(Path(), only=sweep.name)
         lines = [f"{sweep.name} is done. {question(results.sweep)}", *answer(results)]
         return "\n" + "\n  - ".join(lines) + "\n"

@@ -6,15 +6,14 @@ submits one stage.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from analysis.results import standing_in
-from analysis.stages import OPEN, Standing
+from analysis.results import standing_now
+from analysis.stages import StageState, Standing
 from analysis.stats.sequential import FEWEST_SEEDS, FIRST_STAGE, stage_sizes
 from analysis.sweeps import Manifest, Stages, Sweep
 from study.errors import StudyError
 from study.launch.manifest import earlier_manifest, finished_seeds, next_manifest
-from study.launch.sweeps import PlannedSweep, jobs_of
+from study.launch.sweeps import PlannedSweep
 
 
 @dataclass(frozen=True)
@@ -32,13 +31,14 @@ class CurrentStage:
         return self.whole.with_seeds(seed for seed in self.whole.seeds if seed not in later)
 
     def standing(self) -> Standing:
-        found = standing_in(Path(), next_manifest(self.sweep, self.stages))
+        found = standing_now(next_manifest(self.sweep, self.stages))
         assert found
         return found
 
     def caught_up(self) -> "CurrentStage":
         """The first stage from this one on that is unfinished, or that ends the sweep."""
-        return replace(self, number=self.number + 1).caught_up() if self.standing().state == OPEN else self
+        is_open = self.standing().state is StageState.OPEN
+        return replace(self, number=self.number + 1).caught_up() if is_open else self
 
 
 def stages_for(sweep: PlannedSweep) -> Stages:
@@ -77,23 +77,18 @@ def current_stage(sweep: PlannedSweep) -> CurrentStage:
     return CurrentStage(sweep, stages, stages.holding(finished_seeds(earlier) if earlier else ())).caught_up()
 
 
-def left_to_run(sweep: PlannedSweep) -> PlannedSweep:
-    """The sweep without its finished seeds, of which W&B's agents would make a copy at every stage."""
-    return sweep.with_seeds(sorted(job.config.seed for job in jobs_of([sweep]) if job.missing()))
-
-
 def standing_here(sweep: PlannedSweep) -> Standing | None:
     """Where the sweep stands under the present settings, if it has run in stages."""
     earlier = _earlier(sweep)
     if not (earlier and earlier.stages):
         return None
-    return standing_in(Path(), next_manifest(sweep.with_seeds(earlier.seeds), earlier.stages))
+    return standing_now(next_manifest(sweep.with_seeds(earlier.seeds), earlier.stages))
 
 
 def standings(manifests: Iterable[Manifest]) -> dict[str, Standing]:
     """Where each sweep that ran in stages stands, by its name."""
     staged = (each for each in manifests if isinstance(each, Sweep) and each.stages)
-    return {each.name: found for each in staged if (found := standing_in(Path(), each))}
+    return {each.name: found for each in staged if (found := standing_now(each))}
 
 
 def _earlier(sweep: PlannedSweep) -> Sweep | None:

@@ -16,6 +16,7 @@ from analysis.arms import Tuning, control_name, run_label
 from analysis.comparability import Facts, changes, differences, obstacle
 from analysis.measures import CONTINUOUS, HEADS
 from analysis.sweeps import Sweep, read_manifest
+from analysis.words import level_name
 from study.config.corpus import CorpusSettings
 from study.config.defaults import keeping
 from study.config.identity import canonical, components, scoring_components, warn_of_unused
@@ -237,7 +238,7 @@ def _arms(factors: Mapping[str, list[Any]], shared: Settings, corpora: Corpora) 
     arms = []
     for values in itertools.product(*factors.values()):
         levels = dict(zip(factors, values, strict=True))
-        name = " / ".join(_level_name(value) or "default" for value in values)
+        name = " / ".join(level_name("", value) for value in values)
         arms.append(PlannedArm(name, levels, {**shared, **levels}, corpora))
     configs = [arm.config() for arm in arms]
     needed = shared_by((each.input.negatives for each in configs), configs[0].probe.negatives)
@@ -253,7 +254,7 @@ def _changes(arms: Sequence[PlannedArm], factors: Mapping[str, list[Any]]) -> di
         if arm.levels[factor] == first:
             continue
         sides = [facts[tuple(each.values())] for each in ({**arm.levels, factor: first}, arm.levels)]
-        move = f"going from {factor}={_level_name(first)} to {_level_name(arm.levels[factor])}"
+        move = f"going from {factor}={level_name('', first)} to {level_name('', arm.levels[factor])}"
         if not changes(*sides):
             raise StudyError(
                 f"{move} changes nothing: the setting does not apply here, or both mean the same."
@@ -288,12 +289,6 @@ def _primary(path: Path, metric: str, config: Config) -> str:
             "%s: its metric, %s, is not measured here, so it has no primary measure.%s", path, metric, hint
         )
     return ""
-
-
-def _level_name(value: Any) -> str:
-    if isinstance(value, tuple):
-        return ",".join(value)
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _fixed_by_the_pair(config: Config) -> list[str]:
@@ -335,6 +330,3 @@ def jobs_of(sweeps: Sequence[PlannedSweep]) -> list[Job]:
     return sorted(
         jobs.values(), key=lambda job: (place(job.sweeps[0]), not job.config.train.tokens, job.config.seed)
     )
-
-
-SweepDefinition = PlannedSweep  # FORWARD

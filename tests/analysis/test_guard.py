@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from analysis.errors import StudyError
-from analysis.papers.lineup import Pool
-from analysis.results import analyse, comparison_rows
+from analysis.papers.matching import ArmPool
+from analysis.results import judge_alone, judge_as_reported
 from tests.analysis.synthetic import Workspace, edit, parsed
 
 
@@ -15,7 +15,7 @@ def space():
 
 
 def check(manifest, allow=False):
-    return analyse(parsed(manifest), allow).confounds
+    return judge_alone(parsed(manifest), allow).confounds
 
 
 def change(manifest, step, edited, arm=2, seeds=slice(None), runs="runs"):
@@ -111,7 +111,9 @@ def test_across_corpora_only_what_shares_its_examples_is_compared(space):
     manifest = space.sweep("corpora", "corpus.digest", ["c0", "c1"])
     change(manifest, "pretrain", other_examples("token_loss"), arm=1)
     change(manifest, "pretrain", other_examples("token_loss"), arm=1, runs="untrained")
-    rows = {row["measure"]: row for row in comparison_rows(Path(), parsed(manifest)) if row["arm"] == "c1"}
+    rows = {
+        row["measure"]: row for row in judge_as_reported(parsed(manifest)).flat_rows() if row["arm"] == "c1"
+    }
     assert (rows["token_loss"]["difference"], rows["token_loss"]["verdict"]) == (None, "no verdict")
     assert rows["sst2/accuracy"]["low"] is not None
 
@@ -144,6 +146,6 @@ def test_a_control_that_another_sweep_probes_differently_still_lines_up(space, e
         run["probe"] = shutil.copy(run["probe"], run["probe"].replace("probe-p", "probe-q"))
         run["tasks"]["more"] = run["tasks"]["sst2"]
         edit(Path(run["probe"]), lambda record: record["settings"].update(extra))
-    pool = Pool([analyse(parsed(manifest)) for manifest in (other, sharing)], False)
+    pool = ArmPool([judge_alone(parsed(manifest)) for manifest in (other, sharing)], False)
     lineup = pool.line_up([{"model.sharing": "none"}, {"model.sharing": "all"}])
     assert [arm.key for arm in lineup.found] == ["sharing/none", "sharing/all"]
