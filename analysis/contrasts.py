@@ -22,7 +22,7 @@ from analysis.words import difference_in_words
 Margins = Mapping[str, float]  # by unit
 
 
-class Kind(Enum):
+class ContrastKind(Enum):
     DIFFERENCE = auto()  # one arm less another
     FLOOR = auto()  # an arm less its floor
     MAIN_EFFECT = auto()
@@ -44,7 +44,7 @@ class Side:
 @dataclass(eq=False, kw_only=True)
 class Contrast:
     metric: Metric
-    kind: Kind
+    kind: ContrastKind
     arm: Arm  # that of its first side
     sides: list[Side]
     terms: frozenset[tuple[float, Hashable]]  # each weight, with what names its scores in any sweep
@@ -107,7 +107,7 @@ def combine(terms: Sequence[tuple[float, Scores]]) -> Estimate | None:
 
 
 def contrast(
-    kind: Kind,
+    kind: ContrastKind,
     metric: Metric,
     weights: Sequence[tuple[float, Arm]],
     margins: Margins,
@@ -137,7 +137,7 @@ def contrast(
 
 
 def difference(metric: Metric, arm: Arm, control: Arm, margins: Margins) -> Contrast:
-    return contrast(Kind.DIFFERENCE, metric, [(1, arm), (-1, control)], margins)
+    return contrast(ContrastKind.DIFFERENCE, metric, [(1, arm), (-1, control)], margins)
 
 
 def effects(sweep: Sweep, metric: Metric) -> list[Contrast]:
@@ -167,7 +167,9 @@ def _effect(sweep: Sweep, metric: Metric, changes: Mapping[str, tuple[object, ob
     label = " × ".join(f"{name} ({first} → {level})" for name, (first, level) in changes.items())
     title = " × ".join(" → ".join(titles[name, repr(end)] for end in ends) for name, ends in changes.items())
     kind, against = (
-        (Kind.MAIN_EFFECT, "main effect") if len(changes) == 1 else (Kind.INTERACTION, "interaction")
+        (ContrastKind.MAIN_EFFECT, "main effect")
+        if len(changes) == 1
+        else (ContrastKind.INTERACTION, "interaction")
     )
     row = contrast(kind, metric, weights, sweep.margins)
     return replace(row, label=label, title=title, against=against, against_title=against)
@@ -196,11 +198,12 @@ def _intervention(metric: Metric, name: str, arm: Arm, margins: Margins) -> Cont
     if not before:
         return None
     row = contrast(
-        Kind.INTERVENTION, replace(metric, name=name), [(1, arm)], margins, [Side(-1, "before", before)]
+        ContrastKind.INTERVENTION,
+        replace(metric, name=name),
+        [(1, arm)],
+        margins,
+        [Side(-1, "before", before)],
     )
     sides = [replace(row.sides[0], title=f"{arm.title}, after"), row.sides[1]]
     title = f"{arm.title} after {intervention}"
     return replace(row, sides=sides, label=metric.name, title=title, against=intervention)
-
-
-over_task_floor = None  # FORWARD: tests/probes/test_minimal_pairs.py takes analysis.floors.over_floor

@@ -11,7 +11,7 @@ from enum import Enum, auto
 import numpy as np
 
 from analysis.arms import Arm, Scores
-from analysis.contrasts import Contrast, Kind, Margins, Side, contrast, mean_of
+from analysis.contrasts import Contrast, ContrastKind, Margins, Side, contrast, mean_of
 from analysis.measures import HEADS, SHORTCUTS, Metric
 from analysis.records import BEST_POSSIBLE
 from analysis.stats.verdicts import BETTER, UNINFORMATIVE, Cause, Verdict
@@ -75,15 +75,15 @@ def over_floor(metric: Metric, arm: Arm, margins: Margins) -> Contrast | None:
     if floor is None or not arm.scores(metric.name):
         return None
     if floor.kind is FloorKind.UNTRAINED and arm.untrained:
-        row = contrast(Kind.FLOOR, metric, [(1, arm), (-1, arm.untrained)], margins)
+        row = contrast(ContrastKind.FLOOR, metric, [(1, arm), (-1, arm.untrained)], margins)
         return replace(row, against=floor.name, against_title=floor.name)
     scores = floor.scores or _constant(metric, arm, floor.value)
-    return contrast(Kind.FLOOR, metric, [(1, arm)], margins, [Side(-1, floor.name, scores)])
+    return contrast(ContrastKind.FLOOR, metric, [(1, arm)], margins, [Side(-1, floor.name, scores)])
 
 
 def over_chance(metric: Metric, arm: Arm, margins: Margins) -> Contrast:
     chance = Side(-1, "chance", _constant(metric, arm, CHANCE))
-    return contrast(Kind.FLOOR, metric, [(1, arm)], margins, [chance])
+    return contrast(ContrastKind.FLOOR, metric, [(1, arm)], margins, [chance])
 
 
 def over_floors(metrics: Iterable[Metric], arms: Sequence[Arm], margins: Margins) -> list[Contrast]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from analysis.arms import Arm, Factor, Scores
-from analysis.contrasts import Contrast, Kind, contrast, difference
+from analysis.contrasts import Contrast, ContrastKind, contrast, difference
 from analysis.floors import floor_of
 from analysis.measures import GROUPS, Metric, measure_name_at, share_in
 from analysis.stats.verdicts import DIFFERENT, EQUIVALENT, UNRESOLVED
@@ -77,7 +77,7 @@ def ladder_of(sweep: Sweep, metrics: Sequence[Metric]) -> Ladder | None:
 
     def gap(metric: Metric, arms: dict[str, Arm], low: str, high: str) -> Contrast:
         weights = [(1, arms[high]), (-1, controls[high]), (-1, arms[low]), (1, controls[low])]
-        row = contrast(Kind.GAP, metric, weights, sweep.margins)
+        row = contrast(ContrastKind.GAP, metric, weights, sweep.margins)
         return replace(row, label=high, title=titles[high], against=low, against_title=titles[low])
 
     climbs = [

@@ -8,7 +8,6 @@ import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -25,7 +24,7 @@ from analysis.measures import GROUPS, Metric, metrics_of
 from analysis.stages import Standing, standing_of
 from analysis.stats.crossed import Estimate
 from analysis.stats.verdicts import Verdict
-from analysis.sweeps import Study, Sweep, load_sweep, read_sweeps
+from analysis.sweeps import Study, Sweep, read_sweeps
 
 
 @dataclass(eq=False, kw_only=True)
@@ -200,19 +199,3 @@ def detectable_differences(sweep: Sweep, seeds: int) -> dict[str, float]:
 
 
 analyse = judge_alone  # FORWARD
-
-
-def standing_in(root: Path, manifest: Sweep) -> Standing | None:  # FORWARD
-    return standing_now(load_sweep(root, manifest))
-
-
-def comparison_rows(root: Path, manifest: Sweep) -> list[dict[str, Any]]:  # FORWARD
-    return judge_as_reported(load_sweep(root, manifest)).flat_rows()
-
-
-def analyse_as_reported(root: Path, manifest: Sweep, choices: Choices | None = None) -> Results:  # FORWARD
-    return judge_as_reported(load_sweep(root, manifest), choices)
-
-
-def smallest_detectable(root: Path, manifest: Sweep, seeds: int) -> dict[str, float]:  # FORWARD
-    return detectable_differences(load_sweep(root, manifest), seeds)

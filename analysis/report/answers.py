@@ -11,7 +11,7 @@ from analysis import caveats
 from analysis.arms import Arm
 from analysis.caveats import Concern
 from analysis.comparability import Reason
-from analysis.contrasts import Contrast, Kind, mean_of
+from analysis.contrasts import Contrast, ContrastKind, mean_of
 from analysis.floors import best_floor
 from analysis.ladders import Agreement, Ladder
 from analysis.measures import HEADS, KINDS, NSP, ORDER, Metric
@@ -160,7 +160,7 @@ def _named(rows: Sequence[Contrast]) -> str:
     for row, reason in zip(shown, reasons, strict=True):
         if row.outcome is UNRESOLVED and row.estimate and row.estimate.p_different < ALPHA:
             reason = "lost in correcting for many comparisons"
-        name = f"the interaction of {row.title}" if row.kind is Kind.INTERACTION else row.title
+        name = f"the interaction of {row.title}" if row.kind is ContrastKind.INTERACTION else row.title
         names.append(f"{name} ({aside})" if (aside := joined(row.size, reason)) else name)
     return listed([*names, f"{len(rows) - len(shown)} more"] if len(rows) > len(shown) else names)
 
@@ -209,7 +209,7 @@ def further(results: Results, shared: Results | None) -> list[str]:
     differences = [row for row in results.differences if row.estimate]
     subjects: dict[str, list[Contrast]] = {}
     for row in results.effects or differences:
-        if row.kind is not Kind.INTERACTION and row.metric != results.primary:
+        if row.kind is not ContrastKind.INTERACTION and row.metric != results.primary:
             with_arm = f"With {row.title}, against {row.against_title}"
             subjects.setdefault(f"Main effect of {row.title}" if results.effects else with_arm, []).append(
                 row
@@ -283,7 +283,9 @@ def _tally(rows: Sequence[Contrast]) -> str:
 
 
 def _interactions(effects: Sequence[Contrast]) -> Iterator[str]:
-    tested = [row for row in effects if row.kind is Kind.INTERACTION and row.outcome is not NO_VERDICT]
+    tested = [
+        row for row in effects if row.kind is ContrastKind.INTERACTION and row.outcome is not NO_VERDICT
+    ]
     if found := [f"{row.metric.phrase} for {row.title}" for row in tested if row.outcome in DIFFERENT]:
         yield f"The factors interact on {_some(found)}."
     elif tested:

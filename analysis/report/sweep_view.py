@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from analysis.caveats import scope_of
-from analysis.contrasts import Kind
+from analysis.contrasts import ContrastKind
 from analysis.measures import NSP, ORDER, Metric, foremost
 from analysis.report import answers, detail_tables, drilldown, ladders, sweep_tables
 from analysis.report.cells import CORRECTED, opened
@@ -120,6 +120,8 @@ def _compared_in_the_figure(results: Results) -> list[Metric]:
 def _opens(results: Results) -> dict[str, DrillDown]:
     """By the words that give it, the drill-down of each difference that no other could be taken for."""
     rows = [*results.differences, *results.effects, *results.contrasts]  # the first gives the title
-    distinct = {row.key: row for row in reversed(rows) if row.estimate and row.kind is not Kind.INTERVENTION}
+    distinct = {
+        row.key: row for row in reversed(rows) if row.estimate and row.kind is not ContrastKind.INTERVENTION
+    }
     counts = Counter(row.size for row in distinct.values())
     return {row.size: drilldown.of_contrast(row) for row in distinct.values() if counts[row.size] == 1}
