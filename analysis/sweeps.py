@@ -226,10 +226,6 @@ def read_sweeps(
     return [each for each in found if isinstance(each, Sweep)]
 
 
-def load_sweep(root: Path, manifest: Sweep) -> Sweep:  # FORWARD
-    return manifest.opened(Store(root))  # FORWARD
-
-
 @dataclass(frozen=True)
 class Study:
     """All that a folder's manifests name."""

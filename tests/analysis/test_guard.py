@@ -147,5 +147,5 @@ def test_a_control_that_another_sweep_probes_differently_still_lines_up(space, e
         run["tasks"]["more"] = run["tasks"]["sst2"]
         edit(Path(run["probe"]), lambda record: record["settings"].update(extra))
     pool = ArmPool([judge_alone(parsed(manifest)) for manifest in (other, sharing)], False)
-    lineup = pool.line_up([{"model.sharing": "none"}, {"model.sharing": "all"}])
+    lineup = pool.match([{"model.sharing": "none"}, {"model.sharing": "all"}])
     assert [arm.key for arm in lineup.found] == ["sharing/none", "sharing/all"]
