@@ -56,7 +56,11 @@ FORMAT = Kind("format", "formats", "FORMAT", "study.formats.rows.Format", "forma
 PROBE = Kind("probe", "probes", "PROBE", "study.probes.base.Probe", "probes")
 TASK = Kind("task", "tasks", "TASK", "study.tasks.base.Task", "tasks")
 KINDS = (TOKEN, PAIR, NEGATIVE, FORMAT, PROBE, TASK)
-_STATED_BY_A_METHOD = {PAIR: {"has_own_head": "make_head"}, NEGATIVE: {"limits_boundaries": "usable"}}
+_STATED_BY_A_METHOD = {
+    TOKEN: {"own_losses": "losses"},
+    PAIR: {"has_own_head": "make_head"},
+    NEGATIVE: {"limits_boundaries": "usable"},
+}
 
 
 @dataclass(frozen=True)
@@ -256,7 +260,7 @@ def _load_plugin(entry: Entry, files: tuple[tuple[Path, bytes], ...]) -> Any:
 def _declare_for(plugin: type, kind: Kind, classes: Iterable[type]) -> None:
     """Set the facts that a plugin states by defining a method, in its own `classes`.
 
-    These facts are part of its runs' names, so they are needed before there is a corpus to try it on.
+    The manual asks a plugin for the method alone. The rest of the program reads only the declared facts.
     """
     for fact, method in _STATED_BY_A_METHOD.get(kind, {}).items():
         nearest = next((vars(each) for each in classes if vars(each).keys() & {fact, method}), None)

@@ -23,7 +23,6 @@ VERSIONS = {
     "shortcuts": "c4317884",
     "task": "030fa956",
 }
-ADOPTED = Path("runs/plugins.json")  # FORWARD
 _NOT_SOURCE = ("runs", "corpora", "report", "site-packages")
 
 

@@ -16,7 +16,6 @@ from study.config.fields import about
 from study.formats.batches import Batches
 from study.model.sizes import predicted_share
 from study.objectives.samples import PLAIN_VIEWS, samples
-from study.training.checks import has_own_losses
 from study.training.data import MicroBatches
 from study.training.evaluation import validate
 from study.training.pretrain import build_objective, fit
@@ -295,7 +294,7 @@ def test_our_objectives_declare_what_their_classes_hold(kind):
 def test_our_objectives_do_as_they_declare(name, tiny_config, tiny_corpus):
     config = tiny_config({"objective.token": name, "objective.pair": "none", "train.tokens": 60_000})
     objective, batches = build_objective(config, tiny_corpus), Batches(config, tiny_corpus)
-    assert has_own_losses(objective, batches) == objective.own_losses
+    assert objective.own_losses == ("losses" in vars(type(objective)))
     counts = [batch.totals for batch in map(MicroBatches(objective, batches).__getitem__, range(100))]
     predicted, tokens = (sum(each[key] for each in counts) for key in ("predicted_tokens", "tokens"))
     assert predicted / tokens == pytest.approx(predicted_share(config), rel=0.05)
@@ -304,20 +303,20 @@ def test_our_objectives_do_as_they_declare(name, tiny_config, tiny_corpus):
 
 
 @pytest.mark.parametrize(
-    ("losses", "passes"),
+    "losses",
     [
-        ("super().losses(encoded)", ["targets"]),
-        ("super().losses(encoded) | {'size': Loss(encoded.states.square().sum(), 'tokens')}", ["all"]),
+        "super().losses(encoded)",
+        "super().losses(encoded) | {'size': Loss(encoded.states.square().sum(), 'tokens')}",
     ],
     ids=["nothing new", "reads the states last"],
 )
-def test_a_plugin_runs_the_encoder_once_and_on_no_more_than_it_reads(
-    losses, passes, tiny_config, tiny_corpus
+def test_a_plugin_with_its_own_losses_runs_the_encoder_once_on_whole_rows(
+    losses, tiny_config, tiny_corpus
 ):
     write("plugins/objectives/counted.py", COUNTED.format(losses=losses))
     config = tiny_config({"objective.token": "counted", "objective.pair": "none"})
     objective, progress = fit(config, tiny_corpus, Path("run"), None)
-    assert objective.passes == passes * progress.steps
+    assert objective.passes == ["all"] * progress.steps
     assert ("size" in validate(objective, tiny_corpus)) == ("size" in losses)
 
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from analysis.absent import ABSENT, goes_without_saying
+from analysis.records import parse
 from study import registry
 from study.config.identity import applying_settings
 from study.config.resolve import resolve
@@ -29,7 +30,7 @@ def keeping(noted: Mapping[str, Any], scale: str) -> dict[str, Any]:
     if noted == defaults_in_force(scale):
         return {}
     today = defaults_of(scale)
-    kept = replace(today, **noted)
+    kept = parse(Defaults, vars(today) | dict(noted), "A manifest", "note of defaults")
     listed = {key: tuple(value) if isinstance(value, list) else value for key, value in kept.settings.items()}
     return {"defaults": replace(kept, settings={**today.settings, **ABSENT, **listed})}
 

@@ -25,10 +25,6 @@ def pair_objective(config: Config) -> registry.Entry | None:
     return None if config.objective.pair == NONE else registry.get(registry.PAIR, config.objective.pair)
 
 
-def is_plain(pair: registry.Entry) -> bool:  # FORWARD
-    return pair.plain
-
-
 def required_by(pair: registry.Entry) -> dict[str, Any]:
     """The settings that a pair objective fixes."""
     kinds = pair.declared.negatives

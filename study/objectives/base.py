@@ -32,8 +32,7 @@ class Objective(registry.Component, lightning.LightningModule):
     predicts_tokens: ClassVar[bool] = True  # if not, the encoder gets no token head and no cloze loss
     causal: ClassVar[bool] = False  # it ends up seeing only the left, so its cloze loss does not compare
     ignores: ClassVar[tuple[str, ...]] = ()  # settings, or sections of them, that change nothing for it
-    # It needs more than the token head's loss on the targets. For a plugin, a trial step finds this out.
-    own_losses: bool = False
+    own_losses: ClassVar[bool] = False  # its `losses` may read any state, and not the targets' alone
 
     # What it costs. A share is a number, or the name of one of its own settings.
     two_streams: ClassVar[bool] = False  # each target takes a query slot
@@ -86,7 +85,6 @@ class Objective(registry.Component, lightning.LightningModule):
         targets_only = self.pair is None and not self.own_losses
         encoded = Encoded(self, batch.packed, batch.groups, targets_only=targets_only)
         losses = [(name, loss, 1.0) for name, loss in self.losses(encoded).items()]
-        is_standard = [name for name, _, _ in losses] == ["token_loss"] and not encoded.needed_more
         if self.pair is not None:
             weight = self.config.objective.pair_weight
             losses += [(name, loss, weight) for name, loss in self.pair.losses(encoded).items()]
@@ -96,7 +94,6 @@ class Objective(registry.Component, lightning.LightningModule):
             "loss": loss * batch.count,  # Lightning averages over micro-batches, and these must add up
             "sums": torch.stack([each.total.detach().float() for _, each, _ in losses]),
             "names": [(name, each.per) for name, each, _ in losses],
-            "own_losses": not is_standard,
         }
 
     def validation_step(self, batch: MicroBatch, index: int) -> None:

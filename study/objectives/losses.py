@@ -63,11 +63,6 @@ class Encoded:
         """`at_targets`, by the shortest way."""
         return self._encode(self.packed, self.packed.target_slots) if self._targets_only else self.at_targets
 
-    @property
-    def needed_more(self) -> bool:
-        """Whether `targets_only` was wrong, since the losses were not taken from `for_token_head` alone."""
-        return self._targets_only and ("states" in vars(self) or "for_token_head" not in vars(self))
-
     @cached_property
     def first(self) -> Tensor:
         """[rows, width]: the state of [CLS]."""

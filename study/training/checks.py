@@ -49,18 +49,6 @@ def check_classes(objective: Objective, batches: Batches) -> None:
         )
 
 
-def has_own_losses(objective: Objective, batches: Batches) -> bool:
-    """Whether any of its trial steps needs more than the token head's loss on the targets."""
-    data = MicroBatches(objective, batches)
-
-    def output(step: int) -> Any:
-        _, examples, totals = _first_rows(data, step)
-        return objective.training_step(data.micro_batch(examples, totals, step).to(objective.device), 0)
-
-    with _on_trial():
-        return any(output(step).get("own_losses", True) for step in _trial_steps(data))
-
-
 def check_for_leaks(objective: Objective, batches: Batches) -> None:
     """Refuse an objective whose predictions depend on their answers, in training or on the cloze set."""
     data, corpus = MicroBatches(objective, batches), batches.corpus

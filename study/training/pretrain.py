@@ -47,7 +47,7 @@ from study.objectives.base import Objective
 from study.records import StepResult, find_run
 from study.rng import stream_seed
 from study.training.checkpoints import CHECKPOINTS, SNAPSHOTS, start_over_if_past, step_at
-from study.training.checks import check_classes, check_for_leaks, has_own_losses
+from study.training.checks import check_classes, check_for_leaks
 from study.training.data import PretrainingData
 from study.training.devices import chosen_gpu
 from study.training.evaluation import NO_TOKEN_HEAD, cloze_loss, validate
@@ -118,8 +118,6 @@ def fit(
         _warn_of_a_large_micro_batch(config)
         if not (progress.step or checked):
             check_objective(config, corpus)
-    if registry.get(registry.TOKEN, config.objective.token).is_plugin and not objective.own_losses:
-        objective.own_losses = has_own_losses(build_objective(config, corpus), Batches(config, corpus))
     if steps:
         data = PretrainingData(objective, Batches(config, corpus), steps)
         with joined(config, progress.step, partial(fit, config, corpus, folder, None)) as ddp:
