@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from analysis.arms import Arm
+from analysis.arms import Arm, distinct_untrained
 from analysis.contrasts import Contrast, mean_of
 from analysis.floors import none_beats_its_floor
 from analysis.measures import COMMON_CLOZE, Metric, mean_detail, reported_metrics
 from analysis.records import GENERATED, Record
 from analysis.stats.crossed import error_over_examples, is_bimodal, modes
-from analysis.sweeps import Sweep, distinct_untrained
+from analysis.sweeps import Sweep
 from analysis.words import capitalised, counted, listed, rounded_count
 
 ONE_SEED = "One seed gives no interval and no verdict."

@@ -216,6 +216,3 @@ def share_in(step: str) -> str:
 
 def undated(step: str) -> str:
     return _SHARE_OF_A_STEP.sub("", step)
-
-
-Spec = Metric  # FORWARD

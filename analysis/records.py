@@ -22,7 +22,6 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from analysis.absent import FILLED_IN as ADDED_SETTINGS  # noqa: F401  # FORWARD
 from analysis.errors import NewerFormat, StudyError
 from analysis.migrations import migrate
 

@@ -196,6 +196,3 @@ def detectable_differences(sweep: Sweep, seeds: int) -> dict[str, float]:
             pooled = Estimate(0, seeds, usable[0].clusters, seed_variance, example_variance)
             found[metric.name] = pooled.detectable()
     return found
-
-
-analyse = judge_alone  # FORWARD

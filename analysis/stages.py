@@ -70,9 +70,6 @@ class StageState(StrEnum):
     UNDECIDABLE = "undecidable"
 
 
-OPEN = StageState.OPEN  # FORWARD
-
-
 @dataclass(frozen=True)
 class Standing:
     """Where a sweep in stages is, or where it stopped."""

@@ -9,8 +9,6 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, TypeAdapter
 
 from analysis.arms import Arm, Factor, RecordPath, Run, Store, StoreField, control_name
-from analysis.arms import Scores as Scores  # noqa: F401  # FORWARD
-from analysis.arms import distinct_untrained as distinct_untrained  # noqa: F401  # FORWARD
 from analysis.errors import StudyError
 from analysis.migrations import migrate
 from analysis.records import FORMAT_VERSION, Record, parse, read_json

@@ -20,17 +20,17 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import urlsplit
 
 from analysis.arms import Store
+from analysis.caveats import if_generated
 from analysis.choices import Choices, read_choices
 from analysis.records import Record, stored
 from analysis.report.build import Makers, block_files
-from analysis.report.cautions import if_generated
 from analysis.report.charts.curves import curve_names, learning_curves
 from analysis.report.compose import QUESTION, compose
 from analysis.report.document import Block, Cell, Figure, Prose, Report, Section, Table, slug
-from analysis.report.numbers import counted
 from analysis.report.page import Views, whole_page
 from analysis.report.sweep_view import CURVES
 from analysis.sweeps import Sweep, load_study
+from analysis.words import counted
 from study.errors import StudyError
 from study.files.text import read_text
 from study.files.yaml_files import read_yaml

@@ -28,9 +28,8 @@ from study.errors import StudyError
 from study.launch.launches import LAUNCHES, Launch
 from study.launch.sweeps import load_sweep
 from study.probes.common_text import scored_on
-from study.probes.interventions import texts_of
 from study.probes.minimal_pairs import read_pairs
-from study.probes.pair_sets import probe_pairs
+from study.probes.pair_sets import probe_pairs, texts_of
 from study.records import PRETRAIN_RECORD, digest, file_name, find_run
 from study.runs import CONFIG_FILE, config_for_model
 from study.tasks.catalog import get_task, locate

@@ -16,8 +16,8 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from analysis.manifests import MANIFESTS
 from analysis.records import Measure, Provenance, Record, Status, read_record, stored
+from analysis.sweeps import MANIFESTS
 from study.errors import StudyError
 from study.files.atomic import write_json
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis.absent import FILLED_IN
-from analysis.moments import undated
+from analysis.measures import undated
 from analysis.records import FORMAT_VERSION, read_json
 from study import registry
 from study.config.identity import (
@@ -24,10 +24,10 @@ from study.corpus.store import Corpus
 from study.files.atomic import write_json
 from study.files.text import file_digest
 from study.probes.base import make_probe
-from study.probes.earlier import earlier_probes
+from study.probes.during_training import snapshot_settings
 from study.records import PRETRAIN_RECORD, RUNS, Step, StepResult, find_run, has_weights
 from study.tasks.catalog import task_settings
-from study.training.snapshots import weights_for
+from study.training.checkpoints import weights_for
 from study.versions import step_version
 
 CONFIG_FILE = "config.json"
@@ -113,7 +113,7 @@ def plan_run(config: Config, corpus: Corpus) -> PlannedRun:
         probes={name: probe_step(folder, config, corpus, name) for name in config.probe.also}
         | {
             name: _step("probe", name, defining, config, folder, f"probe-{name}-{{identity}}-{{code}}.json")
-            for name, defining in earlier_probes(config, corpus).items()
+            for name, defining in snapshot_settings(config, corpus).items()
         },
     )
 

@@ -310,9 +310,7 @@ def test_our_objectives_do_as_they_declare(name, tiny_config, tiny_corpus):
     ],
     ids=["nothing new", "reads the states last"],
 )
-def test_a_plugin_with_its_own_losses_runs_the_encoder_once_on_whole_rows(
-    losses, tiny_config, tiny_corpus
-):
+def test_a_plugin_with_its_own_losses_runs_the_encoder_once_on_whole_rows(losses, tiny_config, tiny_corpus):
     write("plugins/objectives/counted.py", COUNTED.format(losses=losses))
     config = tiny_config({"objective.token": "counted", "objective.pair": "none"})
     objective, progress = fit(config, tiny_corpus, Path("run"), None)

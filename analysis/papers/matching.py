@@ -67,7 +67,6 @@ class ArmPool:
         anchor, arms = max(options, key=lambda option: self._merit(option[0], option[1], free))
         return self._guarded(list(places), anchor, arms, Factor("", [], sorted(free)))
 
-
     def match_on_each_text(self, wanted: Sequence[Wanted]) -> list[MatchedArms]:
         """A match for each real corpus and cut of pairs that has every arm, since both change the task."""
         texts: dict[tuple[str, str], list[Arm]] = {}

@@ -53,7 +53,6 @@ STEPS_A_ROUND = 5
 QUERIES_CHECKED = 500
 
 log = logging.getLogger(__name__)
-generate = generated_corpus  # FORWARD
 
 
 def measure(given: Mapping[str, Any], seconds: float) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from study.launch.launches import check_name
 from study.launch.manifest import damage, manifest_of
 from study.launch.stages import stages_for, standing_here
 from study.launch.sweeps import PlannedArm, PlannedSweep, also_differs, jobs_of, load_sweeps
-from study.probes.earlier import earlier_names
+from study.probes.during_training import snapshot_stages
 
 QUICKLY_PREPARED = 5_000_000  # bytes
 # Whether one of these changes anything as a factor depends on the text.
@@ -176,7 +176,7 @@ def _every_step(sweeps: Sequence[PlannedSweep]) -> list[list[tuple[Config, str]]
         for arm, seed in itertools.product(sweep.arms, sweep.seeds):
             for config in (arm.config(seed), arm.untrained(seed)):
                 steps = ("pretrain", "probe", *config.probe.also, *config.finetune.tasks)
-                steps += tuple(earlier_names(config))
+                steps += tuple(snapshot_stages(config))
                 jobs[config.corpus, identity(canonical(config))] |= dict.fromkeys(steps, config)
     return [[(config, name) for name, config in steps.items()] for steps in jobs.values()]
 

@@ -10,8 +10,8 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from analysis.manifests import ListedModel, ReleasedManifest, as_json
 from analysis.records import FORMAT_VERSION, GENERATED, read_json, read_record
+from analysis.sweeps import ListedModel, ReleasedManifest, as_json
 from study import registry
 from study.cli.common import Command, Output, add_settings, config_from, positive, table
 from study.config.pretraining import CONSTRUCTIONS

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from analysis.absent import FILLED_IN, goes_without_saying
-from analysis.comparability import differences  # noqa: F401  # FORWARD
 from study import registry
 from study.config.micro_batches import is_grouped
 from study.config.rules import SHAPE_SETTINGS, is_paired, pair_objective

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from analysis.moments import undated
+from analysis.measures import undated
 from analysis.records import Record, read_json
 from study.config.rules import is_paired
 from study.config.schema import CLOZE_PROBE, PAIR_PROBE, Config

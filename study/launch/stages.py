@@ -8,8 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from analysis.results import standing_now
-from analysis.stages import StageState, Standing
-from analysis.stats.sequential import FEWEST_SEEDS, FIRST_STAGE, stage_sizes
+from analysis.stages import FEWEST_SEEDS, FIRST_STAGE, StageState, Standing, stage_sizes
 from analysis.sweeps import Manifest, Stages, Sweep
 from study.errors import StudyError
 from study.launch.manifest import earlier_manifest, finished_seeds, next_manifest

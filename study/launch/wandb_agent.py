@@ -27,11 +27,11 @@ import yaml
 from analysis.records import read_record
 from study.errors import StudyError
 from study.files.atomic import write_bytes
-from study.launch.cards import place_workers
+from study.launch.gpus import place_workers
 from study.launch.launches import source_of
 from study.launch.local import run_locally
 from study.launch.sweeps import PlannedSweep, jobs_of
-from study.launch.worker import SECONDS_TO_SAVE_A_CHECKPOINT
+from study.launch.workers import SECONDS_TO_SAVE_A_CHECKPOINT
 from study.records import record_status
 from study.runs import Job
 from study.tracking.wandb.account import (

@@ -22,7 +22,6 @@ from study.corpus.store import SpecialTokens
 from study.errors import NewerFormat, StudyError
 from study.model.encoder import Shape
 from study.model.heads import PAIR_HEADS
-from study.model.huggingface import HuggingFaceEncoder as StockEncoder  # noqa: F401  # FORWARD
 from study.model.huggingface import (
     HuggingFaceMaskedLM,
     fetch,

@@ -91,9 +91,6 @@ class MicroBatch:
         return apply_to_collection(self, Tensor, Tensor.pin_memory)
 
 
-Batch = MicroBatch  # FORWARD
-
-
 def pack(
     examples: Examples,
     view: View,

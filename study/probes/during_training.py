@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from analysis.moments import measure_name_at, step_name_at, undated
+from analysis.measures import measure_name_at, step_name_at, undated
 from study import registry
 from study.config.schema import PAIR_PROBE, Config
 from study.corpus.prepare import prepare
@@ -16,7 +16,7 @@ from study.errors import StudyError
 from study.formats.batches import Batches, step_count
 from study.probes.base import Probe, make_probe
 from study.records import Step, StepResult
-from study.training.snapshots import share_of, step_at, weights_for
+from study.training.checkpoints import share_of, step_at, weights_for
 
 if TYPE_CHECKING:
     from study.objectives.base import Objective

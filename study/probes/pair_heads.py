@@ -24,7 +24,8 @@ from study.corpus.store import Corpus, SpecialTokens
 from study.errors import StudyError
 from study.model.encoder import Block, Encoder
 from study.model.heads import SegmentsHead
-from study.model.loading import LoadedModel, StockEncoder
+from study.model.huggingface import HuggingFaceEncoder
+from study.model.loading import LoadedModel
 from study.model.network import Network, initialise
 from study.objectives.pair import PairObjective, PairSetup
 from study.probes.common_text import CommonText, scored_on
@@ -314,7 +315,7 @@ def _fresh(encoder: nn.Module) -> nn.Module:
         network = Network(encoder.shape, None)
         initialise(network, SEED, np.zeros(encoder.shape.vocab_size))
         return network.encoder
-    assert isinstance(encoder, StockEncoder)
+    assert isinstance(encoder, HuggingFaceEncoder)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(SEED)
-        return StockEncoder(type(encoder.model)(encoder.model.config))
+        return HuggingFaceEncoder(type(encoder.model)(encoder.model.config))

@@ -20,10 +20,10 @@ from study.config.schema import Config
 from study.errors import StudyError
 from study.formats.examples import Examples, assemble
 from study.formats.rows import Rows
+from study.model.huggingface import HuggingFaceMaskedLM
 from study.model.loading import LoadedModel
 from study.model.network import own_weights
 from study.model.packed import pack
-from study.model.stock import StockMaskedLM
 from study.objectives.base import Objective
 from study.probes.pair_heads import TOKENS_AT_ONCE, with_progress
 from study.training.evaluation import LEFT_ALONE, NO_TOKEN_HEAD
@@ -91,7 +91,7 @@ class WordScorer:
 
     def _logits(self, examples: Examples, wanted: np.ndarray) -> Tensor:
         """The logits at the wanted tokens: [wanted, vocabulary]."""
-        if isinstance(self._predictor, StockMaskedLM):
+        if isinstance(self._predictor, HuggingFaceMaskedLM):
             rows = examples.masked_ids.reshape(len(examples.tokens.lengths), -1)
             places = examples.tokens.positions[wanted]
             return self._predictor(*(torch.from_numpy(each).to(self._device) for each in (rows, places)))
@@ -107,7 +107,7 @@ def _opens(groups: np.ndarray) -> np.ndarray:
     return np.diff(groups, prepend=-1) != 0
 
 
-def _predictor(model: LoadedModel, config: Config) -> Objective | StockMaskedLM:
+def _predictor(model: LoadedModel, config: Config) -> Objective | HuggingFaceMaskedLM:
     """What gives the model's logits: its token objective, or a Hugging Face masked LM."""
     if model.network is None or model.network.token_head is None:
         if stock := model.masked_lm and model.masked_lm():

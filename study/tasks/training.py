@@ -133,9 +133,6 @@ def micro_batches_for(items: Sequence[Item], runtime: RuntimeSettings) -> int:
     return math.ceil(len(items) / max(1, runtime.tokens_per_pass // padded))
 
 
-passes_for = micro_batches_for  # FORWARD
-
-
 @dataclass(frozen=True)
 class Validation:
     score: float

@@ -110,9 +110,6 @@ class MicroBatches(Dataset[MicroBatch]):
         return np.arange(count) // (1 if labels is None else self.batches.classes)
 
 
-Parts = MicroBatches  # FORWARD
-
-
 class PretrainingData(lightning.LightningDataModule):
     """Hands Lightning the micro-batches of this process's rank, built in a worker where that pays."""
 

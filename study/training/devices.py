@@ -133,7 +133,3 @@ def _choose(accelerator: str, index: int) -> GpuTrial | None:
 
 def cannot_use(trial: GpuTrial) -> str:
     return f"{trial.card or 'the GPU'} cannot be used: {trial.fault}."
-
-
-CardTrial = GpuTrial  # FORWARD
-listed_cards = listed_gpus  # FORWARD

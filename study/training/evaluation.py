@@ -25,7 +25,6 @@ from study.objectives.losses import Encoded
 from study.records import digest
 from study.rng import stream, stream_seed
 from study.training.data import PretrainingData
-from study.training.trainer import Diverged as Diverged  # noqa: F401  # FORWARD
 from study.training.trainer import check_loss, make_trainer, pick_device
 
 # One segment of this length is within what every format has trained on at length 128, so it favours none.

@@ -7,7 +7,7 @@ import pytest
 from study.config.micro_batches import out_of_memory_advice
 from study.runs import config_for_model
 from study.tasks.rows import Item, Row
-from study.tasks.training import passes_for
+from study.tasks.training import micro_batches_for
 from tests.tiny import make_config
 
 BASE = {"scale": "base"}  # 131,072 tokens a step
@@ -62,14 +62,14 @@ def batch(items, rows, length):
     ],
 )
 def test_passes_of_a_fine_tuning_step(settings, items, passes):
-    assert passes_for(items, make_config(BASE | settings).runtime) == passes
+    assert micro_batches_for(items, make_config(BASE | settings).runtime) == passes
 
 
 def test_a_finished_run_is_fine_tuned_in_passes_that_fit():
     Path("run").mkdir()
     Path("run/pretrain.json").write_text("{}")
     Path("run/config.json").write_text('{"format_version": 1, "settings": {"scale": "base"}}')
-    assert passes_for(batch(32, 4, 512), config_for_model("run", {}, {}).runtime) == 4
+    assert micro_batches_for(batch(32, 4, 512), config_for_model("run", {}, {}).runtime) == 4
 
 
 @pytest.mark.parametrize(

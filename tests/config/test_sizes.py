@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from analysis.results import analyse
+from analysis.results import judge_alone
 from analysis.sweeps import load_study
 from study.config.identity import warn_of_unused
 from study.config.scales import SIZES
@@ -75,7 +75,7 @@ def test_the_plan_and_the_guard_take_size_as_one_factor(tiny_workspace, capsys, 
     assert not plan["arms"][1]["also_differs"]
     for size in ("xs", "s"):
         done = run_json(capsys, "train", "--sweep", path, "--parameters", f'{{"model.size": "{size}"}}')
-    assert not analyse(load_study(Path()).sweeps[0]).confounds
+    assert not judge_alone(load_study(Path()).sweeps[0]).confounds
     edit(Path(done["run_dir"], "pretrain.json"), lambda record: record["settings"].update({"model.heads": 2}))
     with pytest.raises(StudyError, match=r"s needs model\.heads 4"):
-        analyse(load_study(Path()).sweeps[0])
+        judge_alone(load_study(Path()).sweeps[0])

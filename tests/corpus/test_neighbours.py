@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from study.bench.large_corpus import agreement, generate
+from study.bench.large_corpus import agreement, generated_corpus
 from study.corpus import neighbours
 from study.corpus.neighbours import Neighbours, approximate_neighbours
 from study.corpus.store import Split
@@ -47,7 +47,7 @@ def test_documents_that_share_everything_or_nothing_still_get_five_others(distin
 
 def test_a_large_corpus_is_searched_approximately_unless_told_otherwise(monkeypatch):
     monkeypatch.setattr(similar_document, "EXACT_UP_TO", 1199)
-    corpus = generate(Path("store"), 1200)
+    corpus = generated_corpus(Path("store"), 1200)
     split = corpus.split("train")
     usable = np.flatnonzero(np.diff(split.document_starts) > 1)
     tables = {"auto": found(split, usable), "exact": Neighbours(split, usable).of(usable)}

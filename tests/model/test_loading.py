@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from study.errors import StudyError
 from study.model.huggingface import trained_on
 from study.model.loading import load_model
-from study.probes.frozen import untrained
+from study.probes.pair_heads import untrained
 from tests.probes.builders import make_run, make_stock, padded_inputs, prepared
 
 

@@ -9,10 +9,10 @@ import pytest
 import torch
 from filelock import FileLock, Timeout
 
-from study.cli.doctor import remedies
+from study.cli.setup import remedies
 from study.errors import StudyError
 from study.launch import execute, gpus
-from study.launch.cards import Card, place_workers
+from study.launch.gpus import Gpu, place_workers
 from study.training import devices, ranks
 from study.training.devices import GpuTrial, take_a_step
 from study.training.trainer import pick_device, pick_precision
@@ -167,7 +167,7 @@ def test_workers_keep_off_failed_cards_and_do_not_crowd_an_exclusive_one(tiny_co
 
 
 def test_too_few_working_cards_are_refused(tiny_config):
-    found = [Card("0", GpuTrial("Card"), shares=True), Card("1", GpuTrial("Old", NO_KERNELS), shares=False)]
+    found = [Gpu("0", GpuTrial("Card"), shares=True), Gpu("1", GpuTrial("Old", NO_KERNELS), shares=False)]
     with pytest.raises(StudyError, match="there are 1. Old cannot be used"):
         gpus.place_on(found, tiny_config(AUTO | {"runtime.devices": 2, "train.pair_groups": 2}))
 
@@ -202,7 +202,7 @@ def test_the_doctor_names_the_fault_and_its_remedy(capsys):
     ],
 )
 def test_remedies(capability, build, driver, words):
-    card = Card("0", GpuTrial("Card", "some fault", capability), shares=False)
+    card = Gpu("0", GpuTrial("Card", "some fault", capability), shares=False)
     assert words in remedies([card], "2.13.0+cu130", build, driver)[0]
 
 

@@ -19,7 +19,7 @@ from safetensors.torch import load_file
 
 from study.config.schema import RuntimeSettings
 from study.errors import StudyError
-from study.launch.worker import PRELOAD
+from study.launch.workers import PRELOAD
 from study.training import data, ranks
 from study.training.pretrain import build_objective, pretrain
 from study.training.ranks import PeerLost, Place, launched_place

@@ -12,9 +12,9 @@ import pytest
 
 from study.corpus.prepare import prepare
 from study.launch import slurm
+from study.launch.estimate import LaunchProgress
 from study.launch.local import run_locally
-from study.launch.progress import LaunchProgress
-from study.launch.worker import forking
+from study.launch.workers import forking
 from study.runs import Job, plan_run
 from study.training import data, progress
 from study.training.pretrain import pretrain

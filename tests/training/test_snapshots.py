@@ -13,8 +13,7 @@ from study.launch import execute
 from study.model.loading import load_run
 from study.probes.pair_heads import probe
 from study.runs import Job, plan_run
-from study.tracking.wandb.content import content_of
-from study.tracking.wandb.link import Link
+from study.tracking.wandb.content import Link, content_of
 from study.training import progress
 from study.training.evaluation import cloze_loss
 from study.training.pretrain import build_objective, pretrain, save_model, validate

@@ -22,9 +22,9 @@ from study.model.loading import LoadedModel, load_run
 from study.records import has_weights
 from study.runs import plan_run
 from study.tasks.finetune import finetune
-from study.training.evaluation import Diverged
 from study.training.pretrain import fit, save_model, validate
 from study.training.progress import CURVE_POINTS, POINTS_BETWEEN_VALIDATIONS, is_validated
+from study.training.trainer import Diverged
 
 MODELS = TUNING / "models"
 _VALIDATIONS = CURVE_POINTS // POINTS_BETWEEN_VALIDATIONS

@@ -1,1 +1,0 @@
-from analysis.words import counted as counted  # noqa: F401  # FORWARD

@@ -1,1 +1,0 @@
-from study.cli.probe import AUDIT as AUDIT  # noqa: F401  # FORWARD

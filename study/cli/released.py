@@ -1,1 +1,0 @@
-from study.cli.probe import RELEASED as RELEASED  # noqa: F401  # FORWARD

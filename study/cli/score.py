@@ -1,1 +1,0 @@
-from study.cli.finetune import SCORE as SCORE  # noqa: F401  # FORWARD

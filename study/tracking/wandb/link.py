@@ -1,1 +1,0 @@
-from study.tracking.wandb.content import Link as Link  # noqa: F401  # FORWARD
