@@ -1,7 +1,8 @@
 """From a sweep's records to its verdicts. All of this is finished before a table or figure is drawn.
 
 `judge_sweeps` shows the order. The contrasts come from `analysis.contrasts` and `analysis.floors`, and
-`analysis.ledger` gives them their verdicts.
+`analysis.ledger` gives them their verdicts. A ladder repeats a comparison at several sizes or budgets, and a
+timeline at several points of training.
 """
 
 import contextlib

@@ -62,7 +62,7 @@ def read_moments(key: str, given: Any) -> tuple[str, ...]:
         except ValueError:
             share = math.nan
         if not 0 < share <= 1:
-            start = " The control without pretraining is the start of the run." * (share == 0)
+            start = " The control without pretraining is the start of the run." if share == 0 else ""
             raise StudyError(
                 f"{key} takes shares of the run above 0 and up to 1, such as 0.25,0.5 or 25%,50%, not "
                 f"{item!r}.{start}"

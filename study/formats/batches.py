@@ -1,7 +1,8 @@
 """A step's examples as a function of (seed, step), so that resuming is instant and exact.
 
-Each step has its own stretch of the epoch's shuffled units, a little more than it needs, and takes the rows
-whose total comes closest to the token budget. The spare units wait for another epoch.
+A unit is a place where a row can be made, such as a sentence boundary. Each step has its own stretch of the
+epoch's shuffled units, a little more than it needs, and takes the rows whose total comes closest to the token
+budget. The spare units wait for another epoch.
 """
 
 import dataclasses

@@ -10,7 +10,7 @@ from study.formats.examples import Examples
 
 @dataclass(frozen=True)
 class View:
-    """The encoder's input ids and attention mask, one entry for each token.
+    """The encoder's input ids, and the ranks that its attention mask is built from, one for each token.
 
     Without `ranks`, every token sees its whole row. With them, a token's content sees the ranks up to its
     own, and a target's query those below it.

@@ -145,7 +145,7 @@ def _restore_weights(run: PlannedRun, wanted: Path, shares: set[str], on_point: 
 
 
 def _final_loss(pretraining: Record | StepResult) -> float:
-    """The held-out MLM loss, or for an objective without one, the sum of its validation losses."""
+    """The cloze loss, or for an objective without one, the sum of its validation losses."""
     if cloze := pretraining.measures.get("token_loss"):
         return round(cloze.value, 4)
     validation = pretraining.details.get("validation", {})

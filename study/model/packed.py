@@ -79,7 +79,7 @@ class MicroBatch:
     index: int  # among the step's micro-batches, on all devices
     count: int  # of those
     packed: Packed
-    groups: Tensor  # one-hot [rows, groups]: the fixed parts of a step, for whatever works across rows
+    groups: Tensor  # one-hot [rows, train.pair_groups]: a loss that compares rows stays within a group
     totals: dict[str, int]  # over the whole step, so that the loss does not depend on how it is shared
 
     def to(self, device: torch.device) -> "MicroBatch":

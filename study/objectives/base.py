@@ -32,7 +32,7 @@ class Objective(registry.Component, lightning.LightningModule):
     predicts_tokens: ClassVar[bool] = True  # if not, the encoder gets no token head and no cloze loss
     causal: ClassVar[bool] = False  # it ends up seeing only the left, so its cloze loss does not compare
     ignores: ClassVar[tuple[str, ...]] = ()  # settings, or sections of them, that change nothing for it
-    own_losses: ClassVar[bool] = False  # its `losses` may read any state, and not the targets' alone
+    own_losses: ClassVar[bool] = False  # its `losses` reads more states than `for_token_head`
 
     # What it costs. A share is a number, or the name of one of its own settings.
     two_streams: ClassVar[bool] = False  # each target takes a query slot

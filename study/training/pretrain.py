@@ -2,8 +2,9 @@
 
 `fit` hands the parts to Lightning, which then takes each step in this order:
 
-1. `Batches.rows` (formats/batches.py) picks the step's units, from the seed and the step alone. The input
-   format (formats/rows.py) makes a row of each, as spans of the corpus.
+1. `Batches.rows` (formats/batches.py) picks the step's units, from the seed and the step alone. A unit is a
+   place where a row can be made, such as a sentence boundary. The input format (formats/rows.py) makes a
+   row of each, as spans of the corpus.
 2. `Batches.examples` reads their tokens and draws their masks (formats/examples.py).
 3. `MicroBatches` (training/data.py) lets the objective choose its targets, and deals the rows out to devices
    and micro-batches. The objective's view (formats/views.py) gives the input ids and the attention mask, and

@@ -37,7 +37,7 @@ def is_validated(step: int, steps: int) -> bool:
 
 
 class Progress(lightning.Callback):
-    """Making one puts the weights of the last checkpoint in `folder`, if there is any, into the objective."""
+    """Records curves and checkpoints. Making one resumes the objective from the last in `folder`, if any."""
 
     def __init__(
         self,
