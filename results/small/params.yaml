@@ -5,6 +5,7 @@ corpus:
   source: data/corpus
 input:
   paragraphs: between
+  length_tries: 8
 probe:
   paragraphs: between
 

@@ -100,9 +100,9 @@ class InputSettings:
         True, "In `faithful` pairs, give a one-sentence chunk a random-document B, as ALBERT's code does."
     )
     length_tries: int = setting(
-        8,
-        "In `controlled` pairs, a false B is the nearest in length of this many draws. At 8, length still "
-        "tells a few points; the probes use 64.",
+        64,
+        "In `controlled` pairs, a false B is the nearest in length of this many draws. The probes use 64; "
+        "with fewer, length begins to tell the label.",
         minimum=1,
         maximum=1024,
     )

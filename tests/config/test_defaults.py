@@ -22,7 +22,7 @@ BUILT_IN = [entry for kind in registry.KINDS for entry in registry.built_in(kind
 @pytest.fixture
 def move(monkeypatch):
     def move_defaults():
-        monkeypatch.setattr(FIELDS["input.length_tries"], "default", 64)
+        monkeypatch.setattr(FIELDS["input.length_tries"], "default", 128)
         monkeypatch.setattr(FIELDS["masking.copies"], "default", 10)
         monkeypatch.setattr(FIELDS["probe.negatives"], "default", ("swapped",))
         monkeypatch.setitem(scales.SCALES["small"], "model.layers", 6)
@@ -46,7 +46,7 @@ def test_every_setting_that_bears_on_a_result_says_what_its_absence_means():
 def test_a_moved_default_leaves_a_finished_runs_name_alone_and_never_takes_it(move):
     before = name({})
     move()
-    assert name({}) != before and name({"input.length_tries": 8}) == before
+    assert name({}) != before and name({"input.length_tries": 64}) == before
 
 
 def test_a_sweep_keeps_the_defaults_that_it_was_launched_with(move):
@@ -59,12 +59,12 @@ def test_a_sweep_keeps_the_defaults_that_it_was_launched_with(move):
     assert recipe_for(resolve(kept), "mnli").train_examples == 30_000
     assert recipe_for(resolve(given), "mnli").train_examples == 5
     assert moved_defaults(kept) == {  # masking.copies applies only to static masks
-        "input.length_tries": (8, 64),
+        "input.length_tries": (64, 128),
         "model.layers": (4, 6),
         "probe.negatives": (before.probe.negatives, ("swapped", "random-document")),
         "tasks.mnli.train_examples": (30_000, 5),
     }
-    chosen = {"model.layers": 6, "input.length_tries": 8, "finetune.train_examples": 9}
+    chosen = {"model.layers": 6, "input.length_tries": 64, "finetune.train_examples": 9}
     assert list(moved_defaults(kept | chosen)) == ["probe.negatives"]
 
 
@@ -92,10 +92,9 @@ def test_a_manifest_without_defaults_gets_those_of_its_release(scale, moved, mov
 def test_a_sweep_of_the_first_release_keeps_its_exact_search():
     noted = migrate({"kind": "sweep", "scale": "demo", "factors": [{"name": "model.layers"}]})["defaults"]
     kept = keeping(noted, "demo")
-    assert moved_defaults(kept) == {}
-    assert moved_defaults(kept | {"input.negatives": "similar-document"}) == {
-        "negatives.similar-document.search": ("exact", "auto")
-    }
+    key = "negatives.similar-document.search"
+    assert key not in moved_defaults(kept)
+    assert moved_defaults(kept | {"input.negatives": "similar-document"})[key] == ("exact", "auto")
 
 
 def test_a_stored_run_that_lacks_a_setting_does_not_get_todays_default(move):
