@@ -185,8 +185,8 @@ class WandbSettings:
     project: str = setting("encoder-ablation", "The W&B project.")
     entity: str = setting("", "The W&B team or user. Empty takes the account's default.")
     examples: int = setting(
-        8,
-        "Rows in each run's table of examples. They hold corpus text; 0 logs none.",
+        0,
+        "Rows in each run's table of examples. They hold corpus text, so none is logged unless you ask.",
         minimum=0,
         maximum=1000,
     )
