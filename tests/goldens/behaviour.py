@@ -27,6 +27,7 @@ from tests.synthetic import documents, write_corpus
 from tests.tiny import NEGATIVES, TINY, make_config
 
 FOLDER = Path(__file__).parent
+AS_RECORDED = {"input.length_tries": 8}  # a default may move, while what a value computes may not
 TASKS = ("sst2", "mnli", "squad1", "squad2", "squad2-resplit", "race", "rotten-tomatoes")
 LATER_OBJECTIVES = [
     *(f"objective.token={name}" for name in ("clm", "clm-then-mlm", "rtd")),
@@ -78,7 +79,8 @@ def hashed(*arrays):
 
 
 def config_of(case, source):
-    return make_config(TINY | {"corpus.source": str(source)} | dict(word.split("=") for word in case.split()))
+    given = dict(word.split("=") for word in case.split())
+    return make_config(TINY | AS_RECORDED | {"corpus.source": str(source)} | given)
 
 
 def batches(config, corpus):
