@@ -12,6 +12,7 @@ from typing import Any
 
 from analysis.arms import Arm, Scores
 from analysis.measures import Metric
+from analysis.stats.verdicts import NO_VERDICT, Cause, Verdict
 
 NO_CONFOUND = ("seed", "probe.interventions")  # an intervention adds measures, and changes none
 # These follow from a setting that names the corpus or a checkpoint.
@@ -55,7 +56,7 @@ _NOT_COMPARABLE = (Reason.ONE_RUN, Reason.SHARED_SCORES, Reason.DIFFERENT_BASES,
 
 @dataclass(frozen=True)
 class Obstacle:
-    """Why a comparison gets no verdict. `str` gives it in words."""
+    """Why a comparison gets no verdict. `str` gives it in words, and every output prints those."""
 
     reason: Reason
     detail: str = ""
@@ -75,6 +76,11 @@ class Obstacle:
     def cause(self) -> str:
         """The reason and its detail, without the arm."""
         return ": ".join(filter(None, (self.label, self.detail)))
+
+    @property
+    def verdict(self) -> Verdict:
+        """What stands in for the test of a contrast that this stops."""
+        return Verdict(NO_VERDICT, Cause.OBSTACLE, {"obstacle": self})
 
     def __str__(self) -> str:
         lead = "not comparable" if self.not_comparable else self.arm

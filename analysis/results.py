@@ -83,7 +83,7 @@ class Results:
         return [*caveats.of_confounds(self.confounds), *caveats.of_sweep(self.sweep)]
 
     def flat_rows(self) -> list[dict[str, Any]]:
-        """`measure, arm, mean, difference, low, high, verdict` for every measure and arm."""
+        """`measure, arm, mean, difference, low, high, verdict, reason` for every measure and arm."""
         compared, rows = {(row.metric, row.arm): row for row in self.differences}, []
         for metric in self.metrics:
             for arm in self.sweep.arms:
@@ -94,6 +94,7 @@ class Results:
                     {"measure": metric.name, "arm": arm.name, "mean": mean_of(arm.scores(metric.name))}
                     | {"difference": found.mean if found else None, "low": low, "high": high}
                     | {"verdict": row.outcome.value if row else "control"}
+                    | {"reason": row.verdict.reason if row else ""}
                 )
         return rows
 

@@ -21,6 +21,7 @@ from analysis.report.latex import latex_document, latex_figure, latex_table
 from analysis.report.markdown import markdown_report, markdown_table
 from analysis.report.page import html_page
 from analysis.results import Results
+from analysis.stats.verdicts import NO_VERDICT, UNINFORMATIVE
 from analysis.sweeps import load_study
 
 FORMAT_VERSION = 1
@@ -30,6 +31,7 @@ _CURVE_FILES = {
     "validation_token_loss": "validation-loss",
     "pair_accuracy": "pair-accuracy",
 }
+_DIFFERENCE = ("arm", "difference", "low", "high", "verdict", "reason")
 FILE_LIST = ".report-files.json"
 _SIGNATURE = b'<meta name="generator" content="study report">'
 FIGURES_FOR_TWO = 24  # with fewer, starting a process costs more than it saves
@@ -216,14 +218,16 @@ def dvc_files(results: Sequence[Results]) -> dict[str, str]:
         for row in (row for row in found.flat_rows() if row["mean"] is not None):
             metrics.setdefault(sweep, {}).setdefault(row["arm"], {})[row["measure"]] = row["mean"]
             label = f"{sweep} / {row['measure']} / {row['arm']}"
-            scores.append([label, sweep, *(row[name] for name in columns), *marks])
+            scores.append([label, sweep, *(row[name] for name in columns), *marks, row["reason"]])
     files = {
         "metrics.json": _json(metrics),
-        "plots/scores.csv": _csv([["label", "sweep", *columns, "confounded", "generated"], *scores]),
+        "plots/scores.csv": _csv(
+            [["label", "sweep", *columns, "confounded", "generated", "reason"], *scores]
+        ),
     }
     files |= _primary_files(results) or {"primary/none.json": _json({})}
     for file, in_points in (("points", True), ("losses", False)):
-        header = ["sweep", "measure", "title", "unit", "arm", "difference", "low", "high", "verdict"]
+        header = ["sweep", "measure", "title", "unit", *_DIFFERENCE]
         files[f"differences/{file}.csv"] = _for_a_page([header, *_difference_rows(results, in_points)])
     for name, file in _CURVE_FILES.items():
         header = ["run", "sweep", "arm", "seed", "step", "tokens", name, "generated"]
@@ -246,6 +250,8 @@ def _primary_files(results: Sequence[Results]) -> dict[str, str]:
             seen[stem] += 1
             content = {"measure": measure} | ({} if row["mean"] is None else {"mean": row["mean"]})
             content["verdict"] = "confounded" if found.confounds else row["verdict"]
+            if row["verdict"] in (NO_VERDICT, UNINFORMATIVE):
+                content["reason"] = row["reason"]
             name = stem if seen[stem] == 1 else f"{stem}~{seen[stem]}"
             files[f"primary/{name}.json"] = _json(content)
     return files
@@ -265,9 +271,9 @@ def _difference_rows(results: Sequence[Results], in_points: bool) -> Iterator[li
         if found.confounds:
             sweep += " (confounded)"
         for row in rows:
-            metric, values = metrics[row["measure"]], ("arm", "difference", "low", "high", "verdict")
+            metric = metrics[row["measure"]]
             title = f"{metric.title} (primary)" if metric == found.primary else metric.title
-            yield [sweep, metric.name, title, metric.unit, *(row[name] for name in values)]
+            yield [sweep, metric.name, title, metric.unit, *(row[name] for name in _DIFFERENCE)]
 
 
 def _curve_rows(results: Sequence[Results], name: str) -> Iterator[list[Any]]:
