@@ -85,25 +85,25 @@ def test_a_sweep_keeps_a_default_that_has_moved_until_it_is_told_to_move_on(laun
 
     run_json(capsys, "sweep", write("rate"))
     assert run_json(capsys, "plan", "rate.yaml")["kept_defaults"] == {}
-    monkeypatch.setattr(FIELDS["input.length_tries"], "default", 64)
+    monkeypatch.setattr(FIELDS["input.length_tries"], "default", 128)
 
     plan = run_json(capsys, "plan", "rate.yaml")
-    assert (plan["done"], plan["kept_defaults"]) == (4, {"input.length_tries": [8, 64]})
-    assert "input.length_tries is 8 (now 64)" in plan["notes"][0] and "new name" in plan["notes"][0]
+    assert (plan["done"], plan["kept_defaults"]) == (4, {"input.length_tries": [64, 128]})
+    assert "input.length_tries is 64 (now 128)" in plan["notes"][0] and "new name" in plan["notes"][0]
     assert not run_json(capsys, "status")["outdated"]
     run_json(capsys, "sweep", write("rate", seeds=(0, 1, 2)))
-    assert launcher.rounds == [[0, 1], [2]] and tries("rate") == {8}
+    assert launcher.rounds == [[0, 1], [2]] and tries("rate") == {64}
 
     run_json(capsys, "sweep", write("new", seeds=(0, 1, 2)))
-    assert tries("new") == {64}
-    plan = run_json(capsys, "plan", write("rate", **{"input.length_tries": 64}))
+    assert tries("new") == {128}
+    plan = run_json(capsys, "plan", write("rate", **{"input.length_tries": 128}))
     assert (plan["done"], plan["kept_defaults"]) == (4, {})
 
 
 def test_on_other_settings_a_sweep_is_new_and_takes_todays_defaults(capsys, monkeypatch):
     run_json(capsys, "sweep", write("rate"))
-    monkeypatch.setattr(FIELDS["input.length_tries"], "default", 64)
+    monkeypatch.setattr(FIELDS["input.length_tries"], "default", 128)
     run_json(capsys, "sweep", write("rate", **{"train.warmup": 0.3}))
-    assert read_manifest(Path("manifests/rate.json")).control.settings["input.length_tries"] == 64
+    assert read_manifest(Path("manifests/rate.json")).control.settings["input.length_tries"] == 128
     plan = run_json(capsys, "plan", "rate.yaml")
     assert (plan["done"], plan["kept_defaults"]) == (4, {})
