@@ -66,6 +66,7 @@ class Sweep:
     registration: int = 0  # 1 for a workspace's first sweep to be launched, 2 for the next, and so on
     comparison: str = ""  # a hash of the arms' settings without their seeds
     finished_steps: int = 0  # it changes as work is done, which is how DVC learns that the report is due
+    outdated: str = ""  # in a copy: what had changed in the workspace since its runs
     arms: list[Arm]  # the control first
     defaults: dict[str, dict[str, Any]]  # those in force at its first launch, which it keeps
     store: StoreField = field(default_factory=Store, repr=False)
