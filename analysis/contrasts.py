@@ -60,6 +60,7 @@ class Contrast:
     withheld: Verdict | None = None  # what stands in for a test
     verdict: Verdict = Verdict(NO_VERDICT)
     owner: str = ""  # the sweep that its verdict comes from
+    amendments: Sequence[str] = ()  # to that sweep's question, after it had scores
 
     @property
     def outcome(self) -> Outcome:

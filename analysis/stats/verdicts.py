@@ -66,11 +66,14 @@ class Question:
     higher_is_better: bool = True
 
 
-def judge(family: Sequence[Question | Verdict]) -> list[Verdict]:
-    """Gives a verdict for each row. One that already is a verdict stays, and costs the others no power."""
+def judge(family: Sequence[Question | Verdict], dropped: int = 0) -> list[Verdict]:
+    """Gives a verdict for each row. One that already is a verdict stays, and costs the others no power.
+
+    `dropped` comparisons have left the family, and still count in its correction.
+    """
     asked = {i: row for i, row in enumerate(family) if isinstance(row, Question) and row.estimate.seeds > 1}
-    different = holm([question.estimate.p_different for question in asked.values()])
-    equivalent = holm([question.estimate.p_equivalent(question.margin) for question in asked.values()])
+    different = holm([question.estimate.p_different for question in asked.values()], dropped)
+    equivalent = holm([question.estimate.p_equivalent(question.margin) for question in asked.values()], dropped)
     verdicts = [row if isinstance(row, Verdict) else Verdict(NO_VERDICT, Cause.ONE_SEED) for row in family]
     for (index, question), p, p_equivalent in zip(asked.items(), different, equivalent, strict=True):
         if p_equivalent < ALPHA:
@@ -79,14 +82,14 @@ def judge(family: Sequence[Question | Verdict]) -> list[Verdict]:
             improves = (question.estimate.mean > 0) == question.higher_is_better
             verdicts[index] = Verdict(BETTER if improves else WORSE, p=p)
         else:
-            verdicts[index] = _unresolved(question, p, ALPHA / len(asked))
+            verdicts[index] = _unresolved(question, p, ALPHA / (len(asked) + dropped))
     return verdicts
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
+def holm(p_values: Sequence[float], dropped: int = 0) -> list[float]:
     adjusted, running = [1.0] * len(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        running = max(running, min(1.0, (len(p_values) - rank) * p_values[index]))
+        running = max(running, min(1.0, (len(p_values) + dropped - rank) * p_values[index]))
         adjusted[index] = running
     return adjusted
 
