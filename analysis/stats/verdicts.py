@@ -107,7 +107,7 @@ def _unresolved(question: Question, p: float, alpha: float) -> Verdict:
     found = question.estimate
     if seeds := seeds_to_settle(question, alpha):
         cause = Cause.NEEDS_SEEDS
-    elif found.example_variance > found.seed_variance / MOST_SEEDS:
+    elif found.example_variance > max(found.seed_variance, found.pooled.variance) / MOST_SEEDS:
         cause = Cause.NEEDS_EXAMPLES
     else:
         cause = Cause.NEEDS_TOO_MANY_SEEDS

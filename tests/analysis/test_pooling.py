@@ -1,0 +1,68 @@
+"""An interval is never narrower than the noise of all the sweep's arms asks."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from analysis.stats.crossed import estimate, pooled_noise, take_offs
+
+
+def by_seed(table):
+    return [dict(enumerate(arm)) for arm in table]
+
+
+def first_less_second(table):
+    own = estimate((table[0] - table[1])[:, None], np.zeros(1, int))
+    return own, replace(own, pooled=pooled_noise(by_seed(table)))
+
+
+def test_two_arms_keep_their_paired_interval_whatever_luck_they_share():
+    random = np.random.default_rng(0)
+    table = random.normal(size=(2, 4)) + random.normal(0, 50, 4)
+    expected = stats.ttest_rel(*table).confidence_interval()
+    assert first_less_second(table)[1].interval == pytest.approx(tuple(expected))
+
+
+def test_a_noisy_third_arm_gives_the_interval_of_a_two_way_analysis_of_variance():
+    table = np.array([[96.0, 95.8, 96.1], [50.0, 50.1, 49.9], [51.0, 92.0, 50.0]])
+    residuals = table - table.mean(axis=0) - table.mean(axis=1)[:, None] + table.mean()
+    error = np.sqrt(2 * (residuals**2).sum() / 4 / 3)
+    _, found = first_less_second(table)
+    assert found.interval == pytest.approx(stats.t.interval(0.95, 4, found.mean, error))
+    assert found.p_different == pytest.approx(2 * stats.t.sf(found.mean / error, 4))
+
+
+def test_one_arms_score_keeps_the_luck_that_all_arms_share_with_a_seed():
+    noise = pooled_noise(by_seed([[0, 10, 20], [5, 15, 25]]), [1])
+    assert (noise.variance, noise.freedom) == (100, 2)
+
+
+def test_pooling_never_narrows_an_interval_or_moves_its_centre():
+    random = np.random.default_rng(0)
+    for _ in range(100):
+        table = random.normal(size=random.integers(2, 7, 2))
+        own, pooled = first_less_second(table * random.lognormal(size=(len(table), 1)))
+        assert pooled.mean == own.mean and pooled.half_width() >= own.half_width()
+        assert (pooled.p_different < 0.05) == (abs(pooled.mean) > pooled.half_width())
+
+
+def test_arms_may_lack_seeds():
+    pair = [{0: 1.0, 1: 4.0, 2: 2.0}, {0: 0.0, 1: 0.0, 2: 0.0, 3: 99.0}]
+    assert pooled_noise([*pair, {0: 50.0}, {}]).variance == pytest.approx(np.var([1, 4, 2], ddof=1))
+    for arms in ([], pair[:1], [pair[0], {7: 1.0, 8: 2.0}]):
+        assert pooled_noise(arms).variance == 0
+
+
+@pytest.mark.parametrize(
+    ("arms", "counts"),
+    [
+        ([[50, 51, 50], [96, 54, 95], [95, 96, 96], [70, 75, 72], []], [0, 2, 3, None, None]),
+        ([[50, 51, 50], [95, 96, 96]], [None, None]),
+        ([[40, 50, 62]], [None]),
+    ],
+)
+def test_runs_that_took_off_are_counted_where_some_arm_has_both_kinds(arms, counts):
+    assert take_offs(arms, 1) == counts
+    assert take_offs([[-score for score in arm] for arm in arms], 1, higher_is_better=False) == counts
