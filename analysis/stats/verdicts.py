@@ -73,7 +73,9 @@ def judge(family: Sequence[Question | Verdict], dropped: int = 0) -> list[Verdic
     """
     asked = {i: row for i, row in enumerate(family) if isinstance(row, Question) and row.estimate.seeds > 1}
     different = holm([question.estimate.p_different for question in asked.values()], dropped)
-    equivalent = holm([question.estimate.p_equivalent(question.margin) for question in asked.values()], dropped)
+    equivalent = holm(
+        [question.estimate.p_equivalent(question.margin) for question in asked.values()], dropped
+    )
     verdicts = [row if isinstance(row, Verdict) else Verdict(NO_VERDICT, Cause.ONE_SEED) for row in family]
     for (index, question), p, p_equivalent in zip(asked.items(), different, equivalent, strict=True):
         if p_equivalent < ALPHA:
