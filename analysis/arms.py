@@ -145,6 +145,8 @@ class Arm:
     level_titles: Annotated[dict[str, str], _NOT_STORED] = field(default_factory=dict)  # by factor
     given_title: Annotated[str, _NOT_STORED] = ""
     measure_titles: Annotated[Mapping[str, str], _NOT_STORED] = field(default_factory=dict)  # the authors'
+    # The runs of each arm of its sweep, its own among them. Together they show how much a run can vary.
+    peers: Annotated[Sequence[Sequence[Run]], _NOT_STORED] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         if any(len({run.seed for run in runs}) < len(runs) for runs in (self.runs, self.untrained_runs)):
