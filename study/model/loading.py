@@ -185,7 +185,9 @@ def pretraining_facts(name: str, values: dict[str, Any]) -> dict[str, Any]:
 def _read_our_encoder(name: str, values: dict[str, Any]) -> Network:
     """The network of an export that ships our encoder as its model code."""
     with loading(name):
-        shape = Shape(**{each.name: values[each.name] for each in dataclasses.fields(Shape)})
+        shape = Shape(
+            **{each.name: values[each.name] for each in dataclasses.fields(Shape) if each.name in values}
+        )
         weights = load_file(fetch(name, WEIGHTS))
         network = Network(shape, None, token_head="token_head.bias" in weights)
         report = network.load_state_dict(weights, strict=False)
