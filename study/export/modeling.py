@@ -48,7 +48,7 @@ class _WithEncoder(PreTrainedModel):
 
     def _last_states(self, ids: Tensor, mask: Tensor | None, types: Tensor | None) -> Tensor:
         shape = self.encoder.shape
-        if shape.classic and ids.shape[1] > shape.max_positions:
+        if shape.longest_row and ids.shape[1] > shape.longest_row:
             raise ValueError(
                 f"A row of {ids.shape[1]} tokens is past the {shape.max_positions} learned positions."
             )

@@ -90,14 +90,14 @@ class OneDnnLinear(nn.Linear):
 
     @staticmethod
     def can_replace(layer: nn.Linear) -> bool:
-        """Whether it has a bias, and no hook of a plugin's, which would be lost."""
+        """Whether it has no hook of a plugin's, which would be lost."""
         hooks = (
             layer._forward_pre_hooks,
             layer._forward_hooks,
             layer._backward_pre_hooks,
             layer._backward_hooks,
         )
-        return layer.bias is not None and not any(hooks)
+        return not any(hooks)
 
     def forward(self, input: Tensor) -> Tensor:
         if suits_onednn(input, self.weight):
@@ -107,16 +107,17 @@ class OneDnnLinear(nn.Linear):
 
 class _OneDnnProduct(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padded = _pad_rows(inputs)
         context.save_for_backward(padded, weight)
         # A slice would be a view, which an in-place activation may not change.
         return product(padded, weight, bias).resize_(len(inputs), len(weight))
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         (inputs, weight), errors = context.saved_tensors, _pad_rows(gradients[0])
-        return product(errors, weight.T)[: len(gradients[0])], _weight_gradient(errors, inputs), errors.sum(0)
+        for_bias = errors.sum(0) if context.needs_input_grad[2] else None
+        return product(errors, weight.T)[: len(gradients[0])], _weight_gradient(errors, inputs), for_bias
 
 
 def short_attention(qkv: Tensor, inputs: AttentionInputs, dropout: float) -> Tensor:
@@ -146,7 +147,7 @@ class _ShortAttention(torch.autograd.Function):
             keys, by_head = biases.shape[-1], biases.expand(-1, heads, -1, -1).unbind(1)
             for head in range(heads):
                 query, key, value = given[head::heads]
-                if head < inputs.shape.local_heads:
+                if head < inputs.shape.rotary_heads:
                     query, key = _rotated(query, rope), _rotated(key, rope)
                 if keys < query.shape[1]:
                     key, value = key[:, :keys], value[:, :keys]
@@ -162,7 +163,7 @@ class _ShortAttention(torch.autograd.Function):
     @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         (_, _, heads, size), kept = context.shape, iter(context.saved_tensors)
-        for_qkv, local_heads = gradient.new_empty(context.shape), context.inputs.shape.local_heads
+        for_qkv, rotary_heads = gradient.new_empty(context.shape), context.inputs.shape.rotary_heads
         for _, rope, errors, found in _by_block(context.inputs, gradient.unflatten(1, (heads, -1)), for_qkv):
             inverse = rope.conj().resolve_conj()
             for head, error in enumerate(errors):
@@ -178,7 +179,7 @@ class _ShortAttention(torch.autograd.Function):
                 for kind, (place, part) in enumerate(zip(found[head::heads], parts, strict=True)):
                     if missing := place.shape[1] - part.shape[1]:  # the query stream supplies no keys
                         part = functional.pad(part, (0, 0, 0, missing))
-                    place.copy_(_rotated(part, inverse) if kind < 2 and head < local_heads else part)
+                    place.copy_(_rotated(part, inverse) if kind < 2 and head < rotary_heads else part)
         return for_qkv, None
 
 

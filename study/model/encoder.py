@@ -17,6 +17,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 ROPE_BASE = 10_000.0
+MODERN_GLOBAL_ROPE_BASE = 160_000.0
 STEEPEST_DISTANCE_PENALTY = 0.5
 
 
@@ -26,20 +27,64 @@ class Shape:
     layers: int
     hidden_size: int
     heads: int
-    ffn_size: int
+    ffn_size: int  # the inner width; a gated block has two matrices of it on the way up
     embedding_size: int
     max_positions: int
-    classic: bool  # BERT's: learned positions and LayerNorm last. Otherwise RoPE, LayerNorm first
+    classic: bool  # it starts as BERT does, and has BERT's parts where none is named below
     sharing: str = "none"
     dropout: float = 0.0
     gelu: str = "none"  # "tanh" is the approximation that ALBERT's checkpoints use
     norm_eps: float = 1e-12
     always_project: bool = False  # transformers' ALBERT projects even when the two widths are equal
+    # The parts of the block, as the `model.` settings of these names describe them.
+    ffn: str = ""
+    norm: str = "layer"
+    norm_position: str = ""
+    positions: str = ""
+    bias: bool = True
+    window: int = 0
+    global_every: int = 1
+    # The rest of ModernBERT: no token types, no norm before the first attention, and its kind of RoPE.
+    modern: bool = False
+
+    def __post_init__(self) -> None:
+        usual = ("gelu", "post", "learned") if self.classic else ("relu", "pre", "mixed")
+        for name, part in zip(("ffn", "norm_position", "positions"), usual, strict=True):
+            object.__setattr__(self, name, getattr(self, name) or part)
+
+    @property
+    def longest_row(self) -> int | None:
+        """The most tokens that a row may have. Only learned positions set a limit."""
+        return self.max_positions if self.positions == "learned" else None
+
+    @property
+    def gated(self) -> bool:
+        return self.ffn in ("geglu", "swiglu")
+
+    @property
+    def rotary_heads(self) -> int:
+        """The first so many heads have RoPE. In the mix, the others ignore position and match words."""
+        return {"learned": 0, "rotary": self.heads, "mixed": self.local_heads}[self.positions]
 
     @property
     def local_heads(self) -> int:
-        """Heads with RoPE and a distance penalty. The others ignore position and match words."""
-        return 0 if self.classic else (self.heads + 1) // 2
+        """The heads to which the mix gives RoPE and a distance penalty."""
+        return (self.heads + 1) // 2
+
+    def window_at(self, layer: int) -> int:
+        """How many tokens to each side a layer sees, or 0 if it sees the whole row."""
+        return 0 if self.global_every and layer % self.global_every == 0 else self.window
+
+    def make_norm(self, width: int) -> nn.Module:
+        if self.norm == "rms":
+            return RMSNorm(width, eps=self.norm_eps)
+        return nn.LayerNorm(width, eps=self.norm_eps, bias=self.bias)
+
+
+class RMSNorm(nn.RMSNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        """In float32, which autocast gives to LayerNorm but not to this."""
+        return super().forward(x.to(self.weight.dtype))
 
 
 class Block(NamedTuple):
@@ -51,19 +96,19 @@ class Block(NamedTuple):
 
 @dataclass
 class AttentionInputs:
-    """What attention needs of a batch. It is the same in every layer, so it is worked out once."""
+    """What attention needs of a batch. It is worked out once for global layers, and once for local ones."""
 
     shape: Shape
     sizes: list[tuple[int, int]]  # rows and length of each block
     biases: list[Tensor]  # [rows, heads or 1, length or 1, keys]: the mask, and the distance penalty
     attends: Tensor | None  # [slots, 1]: 0 where a slot may attend to nothing
-    rope: Tensor  # complex [slots, head size / 2], for the queries and keys of local heads
+    rope: Tensor  # complex [slots, head size / 2], for the queries and keys of rotary heads
 
     @cached_property
     def qkv_rope(self) -> Tensor:
         """[slots, 3, heads, head size / 2]: `rope`, with ones for the values and for the other heads."""
         factors = self.rope.new_ones(len(self.rope), 3, self.shape.heads, self.rope.shape[1])
-        factors[:, :2, : self.shape.local_heads] = self.rope[:, None, None]
+        factors[:, :2, : self.shape.rotary_heads] = self.rope[:, None, None]
         return factors
 
 
@@ -74,7 +119,7 @@ def attention_for_any_shape() -> AbstractContextManager:
 
 def torch_attention(qkv: Tensor, inputs: AttentionInputs, dropout: float) -> Tensor:
     """RoPE, and then torch's attention in each block: [slots, 3, heads, head size] to [slots, width]."""
-    if inputs.shape.local_heads:
+    if inputs.shape.rotary_heads:
         pairs = torch.view_as_complex(qkv.float().unflatten(-1, (-1, 2)))
         qkv = torch.view_as_real(pairs * inputs.qkv_rope).flatten(-2).to(qkv.dtype)
     by_block, outputs = qkv.split([rows * length for rows, length in inputs.sizes]), []
@@ -93,15 +138,17 @@ class Embeddings(nn.Module):
         super().__init__()
         width = shape.embedding_size
         self.words = nn.Embedding(shape.vocab_size, width)
-        self.types = nn.Embedding(2, width)
-        self.positions = nn.Embedding(shape.max_positions, width) if shape.classic else None
-        self.norm = nn.LayerNorm(width, eps=shape.norm_eps)
+        self.types = None if shape.modern else nn.Embedding(2, width)
+        self.positions = nn.Embedding(shape.max_positions, width) if shape.positions == "learned" else None
+        self.norm = shape.make_norm(width)
         self.dropout = nn.Dropout(shape.dropout)
         projected = shape.always_project or width != shape.hidden_size
-        self.projection = nn.Linear(width, shape.hidden_size) if projected else nn.Identity()
+        self.projection = nn.Linear(width, shape.hidden_size, shape.bias) if projected else nn.Identity()
 
     def forward(self, ids: Tensor, types: Tensor, positions: Tensor) -> Tensor:
-        summed = self.words(ids) + self.types(types)
+        summed = self.words(ids)
+        if self.types is not None:
+            summed = summed + self.types(types)
         if self.positions is not None:
             summed = summed + self.positions(positions)
         # Under autocast a projection gives bf16, and every residual sum after it would stay so.
@@ -111,10 +158,11 @@ class Embeddings(nn.Module):
 class Attention(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.heads, self.norm_last = shape.heads, shape.classic
-        self.qkv = nn.Linear(shape.hidden_size, 3 * shape.hidden_size)
-        self.output = nn.Linear(shape.hidden_size, shape.hidden_size)
-        self.norm = nn.LayerNorm(shape.hidden_size, eps=shape.norm_eps)
+        self.heads, self.norm_last = shape.heads, shape.norm_position == "post"
+        self.rotates_halves = shape.modern and shape.rotary_heads > 0
+        self.qkv = nn.Linear(shape.hidden_size, 3 * shape.hidden_size, shape.bias)
+        self.output = nn.Linear(shape.hidden_size, shape.hidden_size, shape.bias)
+        self.norm = shape.make_norm(shape.hidden_size)
         self.dropout = nn.Dropout(shape.dropout)
         self.kernel = torch_attention  # or any function of the same arguments and result
 
@@ -125,21 +173,39 @@ class Attention(nn.Module):
 
     def _attend(self, states: Tensor, inputs: AttentionInputs) -> Tensor:
         qkv = self.qkv(states).unflatten(1, (3, self.heads, -1))
+        if (
+            self.rotates_halves
+        ):  # ModernBERT pairs feature i with i + size / 2, and the kernels pair neighbours
+            rotated, values = qkv.split([2, 1], 1)
+            qkv = torch.cat([torch.stack(rotated.chunk(2, -1), -1).flatten(-2), values], 1)
         attended = self.kernel(qkv, inputs, self.dropout.p if self.training else 0.0)
         if inputs.attends is not None:
             attended = attended * inputs.attends
         return self.dropout(self.output(attended))
 
 
+class Gated(nn.Module):
+    """Activates the first half of the features, and multiplies it by the second."""
+
+    def __init__(self, activation: nn.Module) -> None:
+        super().__init__()
+        self.activation = activation
+
+    def forward(self, features: Tensor) -> Tensor:
+        first, second = features.chunk(2, -1)
+        return self.activation(first) * second
+
+
 class FeedForward(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.norm_last = shape.classic
-        self.up = nn.Linear(shape.hidden_size, shape.ffn_size)
+        self.norm_last = shape.norm_position == "post"
+        self.up = nn.Linear(shape.hidden_size, (1 + shape.gated) * shape.ffn_size, shape.bias)
         # In a narrow model GELU alone takes a twentieth of a step on a CPU.
-        self.activation = nn.GELU(shape.gelu) if shape.classic else nn.ReLU(inplace=True)
-        self.down = nn.Linear(shape.ffn_size, shape.hidden_size)
-        self.norm = nn.LayerNorm(shape.hidden_size, eps=shape.norm_eps)
+        plain = {"relu": nn.ReLU(inplace=True), "swiglu": nn.SiLU()}.get(shape.ffn, nn.GELU(shape.gelu))
+        self.activation = Gated(plain) if shape.gated else plain
+        self.down = nn.Linear(shape.ffn_size, shape.hidden_size, shape.bias)
+        self.norm = shape.make_norm(shape.hidden_size)
         self.dropout = nn.Dropout(shape.dropout)
 
     def forward(self, states: Tensor) -> Tensor:
@@ -149,15 +215,30 @@ class FeedForward(nn.Module):
 
 
 class Encoder(nn.Module):
+    causal = two_streams = True  # what it can do
+
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.shape = shape
+        self.shape, self.token_types = shape, not shape.modern
         attentions = 1 if shape.sharing in ("attention", "all") else shape.layers
         feed_forwards = 1 if shape.sharing in ("ffn", "all") else shape.layers
         self.embeddings = Embeddings(shape)
         self.attentions = nn.ModuleList(Attention(shape) for _ in range(attentions))
         self.feed_forwards = nn.ModuleList(FeedForward(shape) for _ in range(feed_forwards))
-        self.norm = nn.Identity() if shape.classic else nn.LayerNorm(shape.hidden_size, eps=shape.norm_eps)
+        self.norm = shape.make_norm(shape.hidden_size) if shape.norm_position == "pre" else nn.Identity()
+        if shape.modern and shape.norm_position == "pre" and attentions == shape.layers:
+            self.attentions[0].norm = nn.Identity()  # the embeddings have just been through theirs
+
+    @property
+    def words(self) -> Tensor:
+        return self.embeddings.words.weight
+
+    def hidden_matrices(self) -> dict[Tensor, int]:
+        """The blocks' matrices, each with the number of matrices that are stacked in it."""
+        parts = {"qkv.weight": 3, "up.weight": 1 + self.shape.gated}
+        blocks = (*self.attentions, *self.feed_forwards)
+        named = (pair for block in blocks for pair in block.named_parameters())
+        return {weight: parts.get(name, 1) for name, weight in named if weight.ndim == 2}
 
     def forward(self, input_ids: Tensor, token_type_ids: Tensor, attention_mask: Tensor) -> Tensor:
         """The usual padded interface: three [rows, length] tensors to [rows, length, hidden size]."""
@@ -180,45 +261,55 @@ class Encoder(nn.Module):
         With `wanted`, only those slots are returned, and the others skip the last feed-forward block.
         """
         states = self.embeddings(ids, types, positions)
-        inputs = self._attention_inputs(positions, blocks)
-        for layer in range(self.shape.layers):
-            states = self.attentions[layer % len(self.attentions)](states, inputs)
+        windows = [self.shape.window_at(layer) for layer in range(self.shape.layers)]
+        inputs = {window: self._attention_inputs(positions, blocks, window) for window in set(windows)}
+        for layer, window in enumerate(windows):
+            states = self.attentions[layer % len(self.attentions)](states, inputs[window])
             if wanted is not None and layer == self.shape.layers - 1:
                 states = states.index_select(0, wanted)
             states = self.feed_forwards[layer % len(self.feed_forwards)](states)
         return self.norm(states)
 
-    def _attention_inputs(self, positions: Tensor, blocks: Sequence[Block]) -> AttentionInputs:
+    def _attention_inputs(self, positions: Tensor, blocks: Sequence[Block], window: int) -> AttentionInputs:
         sizes = [(len(block.attention_mask), block.length) for block in blocks]
         by_block = positions.split([rows * length for rows, length in sizes])
-        biases, attends = [], []
+        biases, attends, restricted = [], [], False
         for (_, mask), size, block_positions in zip(blocks, sizes, by_block, strict=True):
+            if window:
+                mask = mask & (_distances(block_positions.view(size), mask.shape[-1]) <= window)
             # A softmax over nothing is NaN, or spreads over the answer. Let it run, then zero its result.
             sees = mask.view(torch.uint8).amax(-1, keepdim=True).bool()
             bias = torch.where(mask | ~sees, 0.0, -torch.inf)[:, None]
             biases.append(self._with_distance_penalty(bias, block_positions.view(size)))
             attends.append(sees.expand(*size, 1).flatten(0, 1))
-        restricted = any(block.attention_mask.shape[1] > 1 for block in blocks)
-        rope = self._rope(max(length for _, length in sizes), positions)
+            restricted |= mask.shape[1] > 1
+        base = MODERN_GLOBAL_ROPE_BASE if self.shape.modern and not window else ROPE_BASE
+        rope = self._rope(max(length for _, length in sizes), positions, base)
         return AttentionInputs(self.shape, sizes, biases, torch.cat(attends) if restricted else None, rope)
 
     def _with_distance_penalty(self, bias: Tensor, positions: Tensor) -> Tensor:
         """`bias` less each local head's slope times the distance from query to key, as in ALiBi."""
-        if self.shape.classic:
+        if self.shape.positions != "mixed":
             return bias
         heads = torch.arange(self.shape.heads, device=bias.device)
         slopes = STEEPEST_DISTANCE_PENALTY * 0.5**heads * (heads < self.shape.local_heads)
-        keys = torch.arange(bias.shape[-1], device=bias.device, dtype=torch.float32)
-        # Keys stand in natural order in every row; only query-stream slots have positions of their own.
-        queries = keys[None] if len(keys) == positions.shape[1] else positions.float()
-        distance = (queries[:, None, :, None] - keys).abs_()
-        return torch.addcmul(bias, distance, slopes[:, None, None], value=-1)
+        return torch.addcmul(
+            bias, _distances(positions, bias.shape[-1])[:, None], slopes[:, None, None], value=-1
+        )
 
-    def _rope(self, length: int, positions: Tensor) -> Tensor:
+    def _rope(self, length: int, positions: Tensor, base: float) -> Tensor:
         """Complex [slots, head size / 2]: the rotation of each pair of features at each slot's position."""
-        if self.shape.classic:
+        if not self.shape.rotary_heads:
             return torch.empty(len(positions), 0, device=positions.device)
         half, device = self.shape.hidden_size // self.shape.heads // 2, positions.device
-        frequencies = ROPE_BASE ** -(torch.arange(half, device=device) / half)
+        frequencies = base ** -(torch.arange(half, device=device) / half)
         angles = torch.arange(length, device=device)[:, None] * frequencies
         return torch.complex(angles.cos(), angles.sin()).index_select(0, positions)
+
+
+def _distances(positions: Tensor, keys: int) -> Tensor:
+    """[rows or 1, length, keys]: from each slot of [rows, length] `positions` to each key of its row."""
+    places = torch.arange(keys, device=positions.device, dtype=torch.float32)
+    # Keys stand in natural order in every row; only query-stream slots have positions of their own.
+    queries = places[None] if keys == positions.shape[1] else positions.float()
+    return (queries[:, :, None] - places).abs_()
