@@ -5,6 +5,7 @@ are not the defaults, which are declared with the settings and are free to move.
 here, with the value that runs had in effect before it existed, and so leaves every name alone.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 # Settings of a pretraining that its record may lack. A new one goes here, and a record is read as having it.
@@ -12,6 +13,18 @@ FILLED_IN: dict[str, Any] = {
     "input.length_tries": 8,
     "input.segments": "together",
     "masking.shares": "80/10/10",
+    "masking.final_rate": 0.0,
+    "train.decay_shape": "linear",
+}
+# Some of those apply only where another setting is not empty or 0. The rest apply to every pretraining.
+GOES_WITH = {"masking.final_rate": "masking.rate", "train.decay_shape": "train.decay"}
+
+# What each `model.shape` stands for. A part that is not named is its shape's.
+PARTS = tuple(f"model.{name}" for name in ("ffn", "norm", "norm_position", "positions", "bias", "window"))
+SHAPES: dict[str, dict[str, Any]] = {
+    "compact": dict(zip(PARTS, ("relu", "layer", "pre", "mixed", True, 0), strict=True)),
+    "classic": dict(zip(PARTS, ("gelu", "layer", "post", "learned", True, 0), strict=True)),
+    "modern": dict(zip(PARTS, ("geglu", "layer", "pre", "rotary", False, 64), strict=True)),
 }
 
 ABSENT: dict[str, Any] = {
@@ -47,6 +60,7 @@ ABSENT: dict[str, Any] = {
     "objective.pair": "nsp",
     "objective.pair_weight": 3.0,
     "model.shape": "compact",
+    "model.global_every": 3,
     "model.size": "none",
     "model.layers": 2,
     "model.hidden_size": 64,
@@ -110,6 +124,11 @@ ABSENT: dict[str, Any] = {
     "tasks.squad2.f1_by": "words",
     "tasks.squad2-resplit.f1_by": "words",
 }
+
+
+def parts_of_its_shape(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The parts that these settings' shape stands for. They are None where `model.init` brings its own."""
+    return SHAPES.get(settings.get("model.shape") or "", dict.fromkeys(PARTS))
 
 
 def goes_without_saying(key: str, value: Any) -> bool:

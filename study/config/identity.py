@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from analysis.absent import FILLED_IN, goes_without_saying
+from analysis.absent import FILLED_IN, GOES_WITH, goes_without_saying, parts_of_its_shape
 from study import registry
 from study.config.micro_batches import is_grouped
 from study.config.rules import SHAPE_SETTINGS, is_paired, pair_objective
@@ -86,6 +86,8 @@ def canonical(config: Config) -> dict[str, Any]:
         values |= entry.values(config.components)
     swaps = [registry.get(registry.NEGATIVE, kind).declared.swaps for kind in rows.kinds]
     controlled = paired and rows.construction == "controlled"
+    model = config.model
+    has_local_layers = not model.global_every or min(model.global_every, model.layers) > 1
     applies = {
         **dict.fromkeys(
             ("input.negatives", "input.construction", "input.boundaries", "input.segments"), paired
@@ -98,10 +100,15 @@ def canonical(config: Config) -> dict[str, Any]:
         "model.pair_head": pair and not pair.declared.has_own_head,
         "train.pair_groups": is_grouped(config.objective.pair, config.model.pair_head),
         "train.muon_learning_rate": config.train.optimizer == "muon",
-        **dict.fromkeys(SHAPE_SETTINGS, not config.model.init),
+        "model.window": not model.window or (has_local_layers and model.window < rows.max_length - 1),
+        "model.global_every": 0 < model.window < rows.max_length - 1,
+        **dict.fromkeys(SHAPE_SETTINGS if model.init else (), False),
     }
     ignored = tuple(registry.get(registry.TOKEN, config.objective.token).declared.ignores)
     applies |= {key: False for key in values if key.startswith(ignored)}
+    applies |= {
+        key: False for key, other in GOES_WITH.items() if not (values[other] and applies.get(other, True))
+    }
     if not config.train.tokens:
         applies |= dict.fromkeys(values.keys() - _DEFINE_AN_UNTRAINED_RUN, False)
     return {key: values[key] if applies.get(key, True) else None for key in sorted(values)}
@@ -119,8 +126,11 @@ def methods(config: Config, corpus: Any) -> dict[str, Any]:
 
 def identity(settings: Mapping[str, Any]) -> str:
     """A hash of the settings that apply, without those whose absence would mean the same."""
+    parts = parts_of_its_shape(settings)
     telling = {
-        key: value for key, value in settings.items() if value is not None and not _is_implied(key, value)
+        key: value
+        for key, value in settings.items()
+        if value not in (None, parts.get(key)) and not _is_implied(key, value)
     }
     return hashlib.sha256(json.dumps(telling, sort_keys=True).encode()).hexdigest()[:12]
 
@@ -135,12 +145,9 @@ def _is_implied(key: str, value: Any) -> bool:
 
 def comparison_identity(arms: Iterable[Mapping[str, Any]]) -> str:
     """A hash of the recorded settings of each arm's pretraining, which no seed or new setting changes."""
-    return digest(
-        {
-            key: value
-            for key, value in settings.items()
-            if key not in FILLED_IN or value not in (None, FILLED_IN[key])
-        }
-        | {"seed": None}
-        for settings in arms
-    )
+
+    def telling(settings: Mapping[str, Any]) -> dict[str, Any]:
+        newer = FILLED_IN | parts_of_its_shape(settings) | {"model.global_every": None}
+        return {k: value for k, value in settings.items() if k not in newer or value not in (None, newer[k])}
+
+    return digest(telling(settings) | {"seed": None} for settings in arms)

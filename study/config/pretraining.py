@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from analysis.absent import SHAPES
 from study import registry
 from study.config.fields import choose, items, setting
 from study.config.scales import SIZES
@@ -129,6 +130,9 @@ class MaskingSettings:
         "token", "What is chosen for prediction.", choices=("token", "whole-word", "n-gram", "span")
     )
     rate: float = setting(0.15, "Share of a row that is predicted.", minimum=0.01, maximum=0.8)
+    final_rate: float = setting(
+        0.0, "The rate at the last step, reached linearly. 0 keeps `masking.rate`.", minimum=0, maximum=0.8
+    )
     shares: str = setting(
         "80/10/10",
         "Of the targets, those shown as [MASK], as a random token, and as they are.",
@@ -138,6 +142,12 @@ class MaskingSettings:
         "dynamic", "`static` hides the same tokens whenever a text returns.", choices=("dynamic", "static")
     )
     copies: int = setting(1, "Static masks for each text, used in turn, one for each epoch.", minimum=1)
+
+    def rate_at(self, step: float, steps: int) -> float:
+        """The rate at a step of a run. Past the run, where validation draws its rows, it is `rate`."""
+        if not self.final_rate or step >= steps:
+            return self.rate
+        return self.rate + (self.final_rate - self.rate) * step / max(steps - 1, 1)
 
 
 @dataclass(frozen=True)
@@ -156,8 +166,30 @@ class ObjectiveSettings:
 class ModelSettings:
     shape: str = setting(
         "compact",
-        "`classic` is BERT's; `compact` (LayerNorm first, rotary positions) learns sooner when small.",
-        choices=("compact", "classic"),
+        "A preset of the block's parts, which may then be changed one by one. `classic` is BERT's, `modern` "
+        "is ModernBERT's, and `compact` learns sooner when small.",
+        choices=tuple(SHAPES),
+    )
+    ffn: str = setting(
+        "relu",
+        "The feed-forward block; a gated one is narrowed to equal parameters. Follows the shape.",
+        choices=("relu", "gelu", "geglu", "swiglu"),
+    )
+    norm: str = setting("layer", "LayerNorm or RMSNorm, throughout.", choices=("layer", "rms"))
+    norm_position: str = setting(
+        "pre", "Before each block, or after its residual sum. Follows the shape.", choices=("pre", "post")
+    )
+    positions: str = setting(
+        "mixed",
+        "`mixed` is rotary with a distance penalty, on half of the heads. Follows the shape.",
+        choices=("learned", "rotary", "mixed"),
+    )
+    bias: bool = setting(True, "Whether linear layers and LayerNorms have biases. Follows the shape.")
+    window: int = setting(
+        0, "Tokens seen on each side in a local layer; 0 is all. Follows the shape.", minimum=0
+    )
+    global_every: int = setting(
+        3, "With a window, layers 0, N, 2N and so on see the whole row. 0 makes every layer local.", minimum=0
     )
     size: str = setting(
         NONE,
@@ -209,5 +241,6 @@ class TrainSettings:
     decay: float = setting(
         0.4, "Last share of the run, over which the rate falls to 0.", minimum=0, maximum=1
     )
+    decay_shape: str = setting("linear", "How the rate falls.", choices=("linear", "cosine", "1-sqrt"))
     clip: float = setting(1.0, "Largest global gradient norm. 0 does not clip.", minimum=0)
     cloze_rows: int = setting(4000, "Rows of the held-out cloze set, and validation pairs.", minimum=8)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from analysis.absent import PARTS, SHAPES
 from study import registry
 from study.config.micro_batches import fewest_micro_batches, is_grouped, micro_batches, rows_in_a_set
 from study.config.pretraining import EVERY_BOUNDARY, NONE, InputSettings
@@ -11,9 +12,9 @@ from study.config.schema import FIELDS, Config, ProbeSettings
 from study.errors import StudyError
 from study.records import find_run, has_weights
 
-SHAPE_SETTINGS = tuple(
-    f"model.{name}"
-    for name in ("shape", "layers", "hidden_size", "heads", "ffn_multiple", "embedding_size", "sharing")
+SHAPE_SETTINGS = (
+    *("model.shape", *PARTS, "model.global_every"),
+    *(*SIZE_SETTINGS, "model.ffn_multiple", "model.embedding_size", "model.sharing"),
 )
 
 
@@ -60,7 +61,7 @@ def complete(defaults: Defaults, given: Mapping[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {key: field.default for key, field in FIELDS.items()} | {**defaults.settings}
     if given.get("model.init") and not find_run(given["model.init"]):  # a run of ours keeps our rates
         values |= defaults.continued
-    values |= _sized(given) | dict(given)
+    values |= SHAPES[given.get("model.shape", values["model.shape"])] | _sized(given) | dict(given)
     if not is_paired(values["input.format"]):
         if given.get("objective.pair", NONE) != NONE:
             raise StudyError(
@@ -150,8 +151,14 @@ def _encoder_problems(config: Config) -> Iterator[str]:
     model = config.model
     if model.hidden_size % model.heads:
         yield f"model.heads={model.heads} does not divide model.hidden_size={model.hidden_size}."
-    if model.shape == "compact" and model.hidden_size // model.heads % 2:
-        yield "model.shape=compact needs model.hidden_size / model.heads to be even, for rotary positions."
+    if model.positions != "learned" and model.hidden_size // model.heads % 2:
+        yield f"model.positions={model.positions} needs model.hidden_size / model.heads to be even."
+    # A shape's own window stays, so that `modern` is the same at every length.
+    if model.window >= config.input.max_length - 1 and model.window != SHAPES[model.shape]["model.window"]:
+        yield (
+            f"model.window={model.window} changes nothing: it spans every row of input.max_length="
+            f"{config.input.max_length}. Choose a narrower one, or 0 for none."
+        )
 
 
 def _step_problems(config: Config) -> Iterator[str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from analysis.absent import ABSENT
+from analysis.absent import ABSENT, PARTS
 from analysis.migrations import migrate
 from study import registry
 from study.config import scales
@@ -40,7 +40,7 @@ def test_every_setting_that_bears_on_a_result_says_what_its_absence_means():
         key for key in FIELDS if key.startswith((*PRETRAINING_SECTIONS, "corpus.", "probe.", "finetune."))
     ]
     bearing += [key for entry in BUILT_IN for key in entry.fields]
-    assert [key for key in bearing if key not in ABSENT] == [], "add a line to analysis/absent.py"
+    assert [key for key in bearing if key not in {*ABSENT, *PARTS}] == [], "add a line to analysis/absent.py"
 
 
 def test_a_moved_default_leaves_a_finished_runs_name_alone_and_never_takes_it(move):
