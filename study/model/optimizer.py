@@ -1,5 +1,6 @@
 """The one optimizer and schedule of pretraining and fine-tuning: AdamW, with Muon for the blocks if asked."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -18,15 +19,17 @@ _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # the quintic of Jordan et al. (2024
 _ITERATIONS = 5
 
 
-def trapezoid(step: int, steps: int, warmup_steps: float, decay_steps: float) -> float:
-    """The share of the peak learning rate: a linear rise, a plateau, and a linear fall. No step is at 0."""
-    return min(1.0, (step + 1) / max(warmup_steps, 1), (steps - step) / max(decay_steps, 1))
+def trapezoid(step: int, steps: int, warmup_steps: float, decay_steps: float, shape: str = "linear") -> float:
+    """The share of the peak learning rate: a linear rise, a plateau, and a fall. No step is at 0."""
+    left = min(1.0, (steps - step) / max(decay_steps, 1))  # of the decay
+    falls = {"linear": left, "cosine": (1 - math.cos(math.pi * left)) / 2, "1-sqrt": 1 - math.sqrt(1 - left)}
+    return min((step + 1) / max(warmup_steps, 1), falls[shape])
 
 
 def schedule(step: int, steps: int, settings: TrainSettings | FinetuneSettings) -> float:
     """A run's `trapezoid`. Fine-tuning has no plateau, and warms up for a whole number of steps."""
     if isinstance(settings, TrainSettings):
-        return trapezoid(step, steps, settings.warmup * steps, settings.decay * steps)
+        return trapezoid(step, steps, settings.warmup * steps, settings.decay * steps, settings.decay_shape)
     warmup_steps = round(settings.warmup * steps)
     return trapezoid(step, steps, warmup_steps, steps - warmup_steps)
 

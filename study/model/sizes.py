@@ -1,26 +1,40 @@
 """The encoder's sizes and a run's FLOPs, without torch, so that planning stays quick."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from study import registry
 from study.config.schema import Config
 
+GATED = ("geglu", "swiglu")
+
 
 def shape_fields(config: Config, vocab_size: int) -> dict[str, Any]:
     """The arguments of `Shape`."""
     model = config.model
+    ffn_size = model.ffn_multiple * model.hidden_size
+    if model.ffn in GATED:  # three matrices in place of two; a wide one is rounded to suit a GPU
+        multiple = 8 if ffn_size >= 1024 else 1
+        ffn_size = multiple * round(2 * ffn_size / 3 / multiple)
     return {
         "vocab_size": vocab_size,
         "layers": model.layers,
         "hidden_size": model.hidden_size,
         "heads": model.heads,
-        "ffn_size": model.ffn_multiple * model.hidden_size,
+        "ffn_size": ffn_size,
         "embedding_size": model.embedding_size or model.hidden_size,
         "max_positions": config.input.max_length,
         "classic": model.shape == "classic",
         "sharing": model.sharing,
         "dropout": model.dropout,
+        "norm_eps": 1e-5 if model.shape == "modern" else 1e-12,
+        **{
+            part: getattr(model, part)
+            for part in ("ffn", "norm", "norm_position", "positions", "bias", "window")
+        },
+        "global_every": min(model.global_every, model.layers) if model.window else 1,
+        "modern": model.shape == "modern",
     }
 
 
@@ -42,11 +56,23 @@ def training_flops(
     width, embedding, ffn = shape["hidden_size"], shape["embedding_size"], shape["ffn_size"]
     tokens, targets = counts["tokens"], counts["predicted_tokens"]
     slots = tokens + targets if two_streams else tokens
-    layer = slots * (4 * width**2 + 2 * width * ffn + 2 * width * counts["squared_lengths"] / max(tokens, 1))
-    skipped = 0 if whole_rows else (slots - targets) * 2 * width * ffn  # the last block runs on targets alone
+    feed_forward = (3 if shape.get("ffn") in GATED else 2) * width * ffn
+    keys = _keys_seen(shape, counts["squared_lengths"] / max(tokens, 1))
+    layer = slots * (4 * width**2 + feed_forward + 2 * width * keys)
+    skipped = 0 if whole_rows else (slots - targets) * feed_forward  # the last block runs on targets alone
     projection = 0 if embedding == width else slots * embedding * width
     head = targets * embedding * (width + shape["vocab_size"])
     return round(6 * (shape["layers"] * layer - skipped + projection + head))
+
+
+def _keys_seen(shape: Mapping[str, Any], row_length: float) -> float:
+    """The keys that a token attends to, on average over the layers and its row."""
+    window, every, layers = shape.get("window", 0), shape.get("global_every", 1), shape["layers"]
+    if not 0 < window < row_length - 1:
+        return row_length
+    global_share = math.ceil(layers / every) / layers if every else 0
+    nearby = 2 * window + 1 - window * (window + 1) / row_length  # fewer at the ends of a row
+    return global_share * row_length + (1 - global_share) * nearby
 
 
 def objective_flops(
@@ -64,8 +90,9 @@ def objective_flops(
 
 def predicted_share(config: Config) -> float:
     """The share of a run's tokens that its objective predicts."""
-    dense = _declared_share(config, "dense_share")
-    return dense + (1 - dense) * config.masking.rate
+    dense, first = _declared_share(config, "dense_share"), config.masking.rate
+    # The dense steps come first, so the others' mean rate is that at their middle.
+    return dense + (1 - dense) * (first + ((config.masking.final_rate or first) - first) * (1 + dense) / 2)
 
 
 def planned_flops(config: Config, row_length: float) -> int:
