@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
+from analysis.absent import parts_of_its_shape
 from analysis.arms import Arm, Scores
 from analysis.measures import Metric
 from analysis.stats.verdicts import NO_VERDICT, Cause, Verdict
@@ -136,6 +137,11 @@ def changes(first: Facts, second: Facts) -> list[str]:
     """The settings that change independently. Those that one choice fixes count as the first of them."""
     changed = differences(first.settings, second.settings, ignoring=())
     changed = [key for key in changed if key not in CORPUS_DIGESTS] or changed[:1]
+    # A part that is each side's own shape's has changed with the shape.
+    sides = (first.settings, second.settings)
+    changed = [
+        key for key in changed if any(each[key] != parts_of_its_shape(each).get(key) for each in sides)
+    ]
     implied = {*first.implied, *second.implied}
     if implied.isdisjoint(changed):
         return changed
