@@ -11,15 +11,16 @@ from enum import Enum, auto
 
 import numpy as np
 
-from analysis.arms import Arm, Scores
+from analysis.arms import Arm, Run, Scores
 from analysis.comparability import Obstacle, evidence, obstacle, recorded
 from analysis.measures import HEADS, Metric, measure_names
-from analysis.stats.crossed import Estimate, estimate
+from analysis.stats.crossed import Estimate, Noise, error_over_examples, estimate, pooled_noise, take_offs
 from analysis.stats.verdicts import NO_VERDICT, Outcome, Verdict
 from analysis.sweeps import Sweep
 from analysis.words import difference_in_words
 
 Margins = Mapping[str, float]  # by unit
+LEAST_ERROR = 1.0  # in points; near 100 the examples' error is so small that any gap would be a take-off
 
 
 class ContrastKind(Enum):
@@ -97,14 +98,47 @@ def mean_of(scores: Scores) -> float | None:
     return float(np.mean([measure.value for measure in scores.values()])) if scores else None
 
 
-def combine(terms: Sequence[tuple[float, Scores]]) -> Estimate | None:
+def combine(terms: Sequence[tuple[float, Scores]], pooled: Noise) -> Estimate | None:
     """Estimates a weighted sum on the seeds that all terms have. None without shared seeds and examples."""
     seeds = sorted(set.intersection(*(set(scores) for _, scores in terms)))
     measures = [scores[seed] for _, scores in terms for seed in seeds]
     if len({(measure.examples, measure.size) for measure in measures}) != 1:
         return None
     rows = [sum(weight * scores[seed].scores for weight, scores in terms) for seed in seeds]
-    return estimate(np.array(rows), measures[0].clusters)
+    return replace(estimate(np.array(rows), measures[0].clusters), pooled=pooled)
+
+
+def noise_of(measure: str, weights: Sequence[tuple[float, Arm]], less: str = "") -> Noise:
+    """The noise of a weighted sum of arms, pooled over their sweeps. `less` is a measure to subtract."""
+    trained = [(weight, arm) for weight, arm in weights if arm.peers]  # a floor has no pretraining to vary
+    bases = {each.basis for _, arm in trained for each in arm.scores(measure).values()}
+
+    def by_seed(runs: Sequence[Run]) -> dict[int, float]:
+        scored = {run.seed: run.measures for run in runs if run.measures.keys() >= {measure, less or measure}}
+        return {
+            seed: found[measure].value - (found[less].value if less else 0)
+            for seed, found in scored.items()
+            if found[measure].basis in bases
+        }
+
+    peers = (runs for _, arm in trained for runs in arm.peers)
+    return pooled_noise(map(by_seed, peers), [weight for weight, _ in trained])
+
+
+def score_of(arm: Arm, metric: Metric) -> Estimate | None:
+    """An arm's own mean score."""
+    return combine([(1, arm.scores(metric.name))], noise_of(metric.name, [(1, arm)]))
+
+
+def took_off(metric: Metric, arms: Sequence[Arm]) -> dict[Arm, int]:
+    """How many runs of each arm took off. Empty unless the measure is in points and shows a take-off."""
+    scored = [list(arm.scores(metric.name).values()) for arm in arms]
+    if metric.unit != "points" or not any(scored):
+        return {}
+    errors = (error_over_examples(runs[0].scores[None], runs[0].clusters) for runs in scored if runs)
+    means = [[run.value for run in runs] for runs in scored]
+    counts = take_offs(means, max(LEAST_ERROR, *errors), metric.higher_is_better)
+    return {arm: count for arm, count in zip(arms, counts, strict=True) if count is not None}
 
 
 def contrast(
@@ -113,6 +147,7 @@ def contrast(
     weights: Sequence[tuple[float, Arm]],
     margins: Margins,
     baselines: Sequence[Side] = (),
+    pooled: Noise | None = None,
 ) -> Contrast:
     """Estimates a weighted sum of arms and baselines. It is named as its first side against its last."""
     arms = [arm for _, arm in weights]
@@ -121,13 +156,14 @@ def contrast(
     terms = ((side.weight, evidence(metric, side.arm, paired) if side.arm else side.title) for side in sides)
     blocked = obstacle(recorded(metric, arms, [side.scores for side in baselines]))
     means_nothing = blocked and blocked.not_comparable
+    pooled = pooled or noise_of(metric.name, weights)
     return Contrast(
         metric=metric,
         kind=kind,
         arm=arms[0],
         sides=sides,
         terms=frozenset(terms),
-        estimate=None if means_nothing else combine([(side.weight, side.scores) for side in sides]),
+        estimate=None if means_nothing else combine([(side.weight, side.scores) for side in sides], pooled),
         obstacle=blocked,
         margin=metric.margin(margins),
         label=arms[0].name,
@@ -204,6 +240,7 @@ def _intervention(metric: Metric, name: str, arm: Arm, margins: Margins) -> Cont
         [(1, arm)],
         margins,
         [Side(-1, "before", before)],
+        noise_of(name, [(1, arm)], less=metric.name),
     )
     sides = [replace(row.sides[0], title=f"{arm.title}, after"), row.sides[1]]
     title = f"{arm.title} after {intervention}"

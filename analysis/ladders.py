@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from analysis.arms import Arm, Factor, Scores
+from analysis.arms import Arm, Factor
 from analysis.contrasts import Contrast, ContrastKind, contrast, difference
 from analysis.floors import floor_of
 from analysis.measures import GROUPS, Metric, measure_name_at, share_in
@@ -172,7 +172,8 @@ class Reading:
 
     place: float
     tick: str
-    scores: Scores
+    arm: Arm
+    metric: Metric
     floor: float | None
 
 
@@ -185,8 +186,7 @@ def time_lines(sweep: Sweep, metric: Metric) -> Lines:
         return {}
     return {
         arm.title: [
-            Reading(share, percent(share), arm.scores(then.name), floor_of(metric, arm))
-            for share, then in dated.items()
+            Reading(share, percent(share), arm, then, floor_of(metric, arm)) for share, then in dated.items()
         ]
         for arm in sweep.arms
     }
@@ -203,7 +203,7 @@ def level_lines(sweep: Sweep, factor: Factor, metric: Metric) -> Lines:
     for (place, tick), arm in sorted(zip(filter(None, places), sweep.arms, strict=True), key=lambda p: p[0]):
         if math.isinf(known[-1][0]):  # no limit has no place on a scale, so the levels are spaced evenly
             place = known.index((place, tick))
-        reading = Reading(place, tick, arm.scores(metric.name), floor_of(metric, arm))
+        reading = Reading(place, tick, arm, metric, floor_of(metric, arm))
         lines.setdefault(_title(arm, others), []).append(reading)
     return lines
 

@@ -3,15 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from analysis.arms import Arm, Scores
+from analysis.arms import Arm
 from analysis.caveats import provisional
 from analysis.comparability import Reason, absence
-from analysis.contrasts import Contrast, combine, mean_of
+from analysis.contrasts import Contrast, combine, mean_of, score_of
 from analysis.measures import Metric, mean_detail
+from analysis.records import Measure
 from analysis.report import drilldown
 from analysis.report.document import Cell, DrillDown, slug
 from analysis.results import Results
-from analysis.stats.crossed import Estimate
+from analysis.stats.crossed import Estimate, Noise
 from analysis.stats.verdicts import Verdict
 from analysis.words import bounds, counted, interval, joined, number
 
@@ -95,20 +96,33 @@ def floor_cell(arm: Arm, metric: Metric, title: str, value: float | None) -> Cel
     )
 
 
-def scores_cell(scores: Scores, unit: str, opens: DrillDown, *, one_model: bool = False) -> Cell:
-    """A mean with its interval. That of `one_model` covers the examples alone, and needs one seed."""
-    found = combine([(1, scores)])
-    if found and (found.seeds > 1 or (one_model and found.clusters > 1)):
-        return _interval_cell(found, unit, opens, signed=False)
-    return value_cell(mean_of(scores), unit, opens)
+def one_model_cell(measure: Measure, opens: DrillDown) -> Cell:
+    """A given model's score. Its interval covers the examples alone."""
+    found = combine([(1, {0: measure})], Noise())
+    if found and found.clusters > 1:
+        return _interval_cell(found, measure.unit, opens, signed=False)
+    return value_cell(measure.value, measure.unit, opens)
+
+
+def scores_cell(scores: dict[int, Measure], unit: str, opens: DrillDown, *, one_model: bool) -> Cell:
+    return one_model_cell(scores[0], opens)
 
 
 def score_cell(arm: Arm | None, metric: Metric, opens: DrillDown | None = None) -> Cell:
     if arm is None:
         return NOT_RUN
-    if scores := arm.scores(metric.name):
-        return scores_cell(scores, metric.unit, opens or drilldown.of_scores(metric, [arm]))
-    return absent_cell(arm, metric)
+    if not (scores := arm.scores(metric.name)):
+        return absent_cell(arm, metric)
+    opens = opens or drilldown.of_scores(metric, [arm])
+    if (found := score_of(arm, metric)) and found.seeds > 1:
+        return _interval_cell(found, metric.unit, opens, signed=False)
+    return value_cell(mean_of(scores), metric.unit, opens)
+
+
+def seeds_cell(arm: Arm, metric: Metric, took_off: int | None) -> Cell:
+    """Each seed's score, and how many of them took off if the measure has a take-off."""
+    scores = [number(each.value, metric.unit) for each in arm.scores(metric.name).values()]
+    return label(", ".join(scores), "" if took_off is None else f"{took_off} of {len(scores)} took off")
 
 
 def difference_cell(row: Contrast) -> Cell:

@@ -10,7 +10,7 @@ import numpy as np
 from analysis import measures
 from analysis.arms import Arm, Run, distinct_untrained
 from analysis.comparability import differences, show
-from analysis.contrasts import mean_of
+from analysis.contrasts import mean_of, took_off
 from analysis.floors import trivial_name
 from analysis.measures import HEADS, TOKEN_LOSS, Metric, task_metrics
 from analysis.report import cells, drilldown
@@ -43,6 +43,23 @@ def _seed_rows(arm: Arm, results: Results) -> Iterator[list[Cell]]:
         Cell("mean"),
         *(cells.value_cell(mean_of(arm.scores(m.name)), m.unit, opens[m]) for m in metrics),
     ]
+
+
+def take_offs_table(results: Results) -> Table:
+    """For each measure on which some arm has two kinds of run, how many runs of each arm took off."""
+    arms = results.sweep.arms
+    counts = {metric: found for metric in results.metrics if (found := took_off(metric, arms))}
+
+    def count(arm: Arm, metric: Metric) -> Cell:
+        if arm not in counts[metric]:
+            return cells.blank("in between" if arm.scores(metric.name) else "")
+        rose, runs = counts[metric][arm], len(arm.scores(metric.name))
+        opens = drilldown.of_scores(metric, arms)
+        return Cell(f"{rose} of {runs}", data={"": rose, "runs": runs}, tone="number", drill_down=opens)
+
+    rows = [[cells.arm_label(arm), *(count(arm, metric) for metric in counts)] for arm in arms if counts]
+    note = "On these measures some arm's runs fall into a low and a high group. Those in the better took off."
+    return Table("take-offs", "Runs that took off", ["Arm", *(m.title for m in counts)], rows, [note])
 
 
 def _seed_cell(run: Run, sweep: Sweep) -> Cell:

@@ -130,7 +130,7 @@ def pooled_noise(arms: Iterable[Mapping[Any, float]], weights: Sequence[float] =
     Where the weights cancel, so does the luck that arms share with a seed. The variance is then pooled over
     the differences of every two arms, so two arms alone keep their paired interval.
     """
-    scored = [arm for arm in arms if len(arm) > 1]
+    scored = list({frozenset(arm.items()): arm for arm in arms if len(arm) > 1}.values())  # copies are one
     seeds = list(dict.fromkeys(seed for arm in scored for seed in arm))
     series = np.array([[arm.get(seed, np.nan) for seed in seeds] for arm in scored], ndmin=2)
     independent = 1.0  # the share of the series that do not follow from the others

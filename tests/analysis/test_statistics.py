@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from analysis.caveats import bimodal_caution
 from analysis.stats.crossed import Estimate, error_over_examples, estimate, is_bimodal
 from analysis.stats.simulation import NOISE, SCORES, SEED_COUNTS, Scenario
 from analysis.stats.verdicts import NO_VERDICT, Question, Verdict, holm, judge, seeds_to_settle
@@ -136,10 +135,6 @@ def test_no_number_of_seeds_makes_up_for_few_examples():
 )
 def test_two_kinds_of_seed(means, error, expected):
     assert is_bimodal(means, error) is expected
-
-
-def test_the_caution_says_where_each_kind_lies():
-    assert "nsp fall into two kinds: 2 near 11.6 and 1 near 34.5" in bimodal_caution("nsp", [12, 34.5, 11.2])
 
 
 def test_the_error_over_examples_ignores_how_far_apart_the_seeds_are():

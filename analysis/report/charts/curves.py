@@ -21,7 +21,7 @@ from analysis.report.charts.style import (
     colours,
     each_seed,
     plain,
-    spread,
+    seeds_and_mean,
     tips,
 )
 from analysis.report.document import Chart
@@ -124,7 +124,7 @@ def scores_along(lines_by_measure: Mapping[Metric, Lines], axis: str, arms: Sequ
         aside = min(0.025, 0.1 / len(lines))  # so that the lines' bars stay apart
         rows = [
             {"measure": plain(metric.title), "line": plain(name), "at": plain(reading.tick)}
-            | {"floor": reading.floor, **spread(reading.scores, metric.unit), **each_seed(reading.scores)}
+            | {"floor": reading.floor, **seeds_and_mean(reading.arm, reading.metric)}
             | {"_place": (spot := spots[reading.place][0]), "_x": spot + (at - (len(lines) - 1) / 2) * aside}
             for at, (name, line) in enumerate(lines.items())
             for reading in line

@@ -17,9 +17,8 @@ from analysis.report.charts.style import (
     VERDICT_COLOURS,
     amount,
     chart_of,
-    each_seed,
     plain,
-    spread,
+    seeds_and_mean,
     tips,
 )
 from analysis.report.document import Chart, DrillDown
@@ -78,7 +77,7 @@ def _score(metric: Metric, arm: Arm, at: int, opens: DrillDown) -> dict[str, Any
         "_said": number(mean_of(scores) or 0, metric.unit),
     }
     named = {"measure": plain(metric.title), "arm": plain(name), "floor": floor_of(metric, arm)}
-    return named | spread(scores, metric.unit) | each_seed(scores) | drawn | {"_opens": opens}
+    return named | seeds_and_mean(arm, metric) | drawn | {"_opens": opens}
 
 
 def _score_view(metric: Metric, arms: Sequence[Arm]) -> Chart:

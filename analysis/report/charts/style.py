@@ -5,7 +5,8 @@ from typing import Any
 
 from analysis.arms import Scores
 from analysis.caveats import if_generated
-from analysis.contrasts import combine, mean_of
+from analysis.contrasts import mean_of, score_of
+from analysis.measures import Metric
 from analysis.report.document import Chart
 from analysis.stats.verdicts import BETTER, EQUIVALENT, WORSE
 from analysis.sweeps import Arm
@@ -101,11 +102,11 @@ def tips(*fields: str) -> list[Chart]:
     return [{"field": field, "type": "nominal"} for field in fields]
 
 
-def spread(scores: Scores, unit: str) -> dict[str, Any]:
-    """The mean over seeds, with its interval if there are several."""
-    found = combine([(1, scores)]) if len(scores) > 1 else None
-    low, high = bounds(found, unit) if found else (None, None)
-    return {"mean": mean_of(scores), "low": low, "high": high}
+def seeds_and_mean(arm: Arm, metric: Metric) -> dict[str, Any]:
+    """Each seed's score and their mean, with its interval if there are several."""
+    scores, found = arm.scores(metric.name), score_of(arm, metric)
+    low, high = bounds(found, metric.unit) if found and found.seeds > 1 else (None, None)
+    return {"mean": mean_of(scores), "low": low, "high": high} | each_seed(scores)
 
 
 def each_seed(scores: Scores) -> dict[str, Any]:
