@@ -54,7 +54,8 @@ class Batches:
 
         fresh = keys_for(draws)
         keys = keys_for(draws // len(self.format) % masking.copies) if masking.schedule == "static" else fresh
-        is_target = choose_targets(tokens, keys, corpus.word_start, masking.unit, masking.rate)
+        rate = masking.rate_at(step, step_count(self.config))
+        is_target = choose_targets(tokens, keys, corpus.word_start, masking.unit, rate)
         masked_ids = hide(
             tokens.ids, is_target, keys, corpus.special.mask, self._ordinary_ids, masking.shares
         )
