@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from analysis.arms import Arm, Factor
+from analysis.arms import Arm, Factor, Scores
 from analysis.contrasts import Contrast, ContrastKind, contrast, difference
 from analysis.floors import floor_of
 from analysis.measures import GROUPS, Metric, measure_name_at, share_in
@@ -175,6 +175,10 @@ class Reading:
     arm: Arm
     metric: Metric
     floor: float | None
+
+    @property
+    def scores(self) -> Scores:
+        return self.arm.scores(self.metric.name)
 
 
 Lines = dict[str, list[Reading]]  # by name, each in order of place

@@ -44,9 +44,7 @@ def findings(results: Results) -> list[Finding]:
 
 def _along(name: str, axis: str, panels: Mapping[Metric, Lines], sweep: Sweep) -> Iterator[Figure]:
     def examples(lines: Lines) -> set[tuple[str, str]]:
-        measures = (
-            m for line in lines.values() for at in line for m in at.arm.scores(at.metric.name).values()
-        )
+        measures = (each for line in lines.values() for reading in line for each in reading.scores.values())
         return {(measure.examples, measure.basis) for measure in measures}
 
     if shown := dict([(metric, lines) for metric, lines in panels.items() if examples(lines)][:MOST_PANELS]):
