@@ -81,7 +81,7 @@ def _notes(converted: Converted, network: Network, model: LoadedModel, record: R
         yield f"No class of transformers has this shape, so the folder holds its code: {files}."
     else:
         yield f"`AutoModel` gives transformers' own `{converted.model_class}`."
-        if not converted.holds_pair_head:
+        if not (converted.holds_pair_head or network.encoder.shape.modern):
             yield "The run trained no pooler, so transformers' `pooler_output` is random. Do not read it."
     yield "`AutoModelForMaskedLM` adds the token head." if network.token_head else "It has no token head."
     token = registry.built_in(registry.TOKEN).get(record.settings.get("objective.token", ""))

@@ -75,6 +75,8 @@ def _write_model(folder: Path, converted: Converted, network: Network, model: Lo
         "pad_token_id": model.special.pad,
         "bos_token_id": model.special.cls,
         "eos_token_id": model.special.sep,
+        "cls_token_id": model.special.cls,
+        "sep_token_id": model.special.sep,
     }
     write_json(
         folder / "config.json", converted.config | tokens | {"dtype": "float32", FACTS: facts}, indent=2

@@ -8,13 +8,13 @@ from study.model.encoder import Shape
 
 
 class TokenHead(nn.Module):
-    """Dense, GELU and LayerNorm, then the word embeddings, which the caller passes in."""
+    """Dense, GELU and the encoder's kind of norm, then the word embeddings, which the caller passes in."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.dense = nn.Linear(shape.hidden_size, shape.embedding_size)
+        self.dense = nn.Linear(shape.hidden_size, shape.embedding_size, shape.bias)
         self.activation = nn.GELU(shape.gelu)
-        self.norm = nn.LayerNorm(shape.embedding_size, eps=shape.norm_eps)
+        self.norm = shape.make_norm(shape.embedding_size)
         self.bias = nn.Parameter(torch.zeros(shape.vocab_size))
 
     def forward(self, states: Tensor, words: Tensor) -> Tensor:

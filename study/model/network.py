@@ -71,7 +71,7 @@ def initialise(owner: nn.Module, seed: int, token_counts: np.ndarray) -> None:
             weight.fill_(1.0 if name.endswith("norm.weight") else 0.0)
         elif id(weight) in standard:
             generator = torch.Generator().manual_seed(stream_seed(seed, f"weights/{name}"))
-            as_bert = classic or name.endswith(("words.weight", "types.weight"))
+            as_bert = classic or name.endswith(("words.weight", "types.weight", "positions.weight"))
             scale = BERT_SCALE if as_bert else float(weight.shape[-1] ** -0.5)
             nn.init.trunc_normal_(weight, std=1.0, generator=generator).mul_(scale)
     for part in parts:
