@@ -1,4 +1,4 @@
-"""A network as transformers' files: BERT's or ALBERT's where the shape has one, otherwise with our code."""
+"""A network as transformers' files: for one of its own classes where that has the shape, or with our code."""
 
 import dataclasses
 from dataclasses import dataclass, field
@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from analysis.absent import SHAPES
+from study.export.modern import is_modernbert, modernbert_config, modernbert_weights
 from study.model.huggingface import HEADS, module_names
 from study.model.loading import MODEL_TYPE
 from study.model.network import Network
@@ -31,7 +33,12 @@ def convert(network: Network) -> Converted:
     ALBERT's class shares whole layers or nothing, and neither it nor BERT's has rotary positions.
     """
     shape = network.encoder.shape
-    if not shape.classic or shape.sharing not in ("none", "all"):
+    if is_modernbert(shape):
+        heads = "ForMaskedLM" if network.token_head else "Model"
+        config = modernbert_config(shape) | {"architectures": [f"ModernBert{heads}"]}
+        return Converted("ModernBertModel", config, modernbert_weights(network.state_dict()))
+    parts = (shape.ffn, shape.norm, shape.norm_position, shape.positions, shape.bias, shape.window)
+    if parts != tuple(SHAPES["classic"].values()) or shape.modern or shape.sharing not in ("none", "all"):
         return _with_code(network)
     projected = shape.always_project or shape.embedding_size != shape.hidden_size
     return _as_transformers_class(network, "albert" if projected or shape.sharing == "all" else "bert")
