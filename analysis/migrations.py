@@ -46,7 +46,30 @@ def _record(record: Content) -> Content:
     if "train.tokens" not in settings:
         return record
     implied = FILLED_IN if settings["train.tokens"] else dict.fromkeys(FILLED_IN)
-    return record | {"settings": settings | {key: implied[key] for key in implied if key not in settings}}
+    record = record | {"settings": settings | {key: implied[key] for key in implied if key not in settings}}
+    parts = (record.get(part) for part in ("details", "provenance"))
+    if (
+        record.get("status") == "complete"
+        and all(isinstance(part, dict) for part in parts)
+        and (fault := _fault(record))
+    ):
+        return withdrawn(record, fault)
+    return record
+
+
+def _fault(pretraining: Content) -> str:
+    """What a pretraining is known to have got wrong, given the release that made it."""
+    settings, details = pretraining["settings"], pretraining["details"]
+    first_release = "source" not in pretraining["provenance"]
+    projected = settings.get("model.embedding_size") or "albert" in str(details.get("init")).lower()
+    if first_release and projected and details.get("precision") == "bf16":
+        return "with a narrow embedding, the release that made it kept the residual stream in bf16"
+    return ""
+
+
+def withdrawn(record: Content, reason: str) -> Content:
+    """A finished record as one that failed. It keeps its scores, and nothing uses them."""
+    return record | {"status": "failed", "details": record["details"] | {"error": reason, "withdrawn": True}}
 
 
 def _corpus(corpus: Content) -> Content:

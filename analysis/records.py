@@ -108,6 +108,7 @@ class Details(TypedDict, total=False):
     """
 
     error: str
+    withdrawn: bool  # it finished, and is now known to be wrong: its status is "failed", and `error` says why
     absent: dict[str, str]  # why a measure does not apply
     pretrained_again: dict[str, float]  # `loss` of the weights that were scored, and `recorded_loss`
     # pretrain
@@ -120,6 +121,7 @@ class Details(TypedDict, total=False):
     precision: str
     validation: dict[str, float]  # token_loss, and with a pair head pair_loss and pair_accuracy
     init: dict[str, str] | None  # `name` and `trained_on` of the starting checkpoint
+    started_from: list[str]  # digests of that checkpoint's ancestors and then of itself, equal for copies
     # probe
     model: str
     own_head: str  # a few words on the head, or on why there is none
@@ -179,6 +181,8 @@ class Record:
     run: str = ""  # the name of its folder
     status: Status
     settings: dict[str, Any]
+    # By name, the digests of the starting weights and of the files that plugins read. None if not recorded.
+    read: dict[str, str | None] | None = None
     details: Details
     provenance: Provenance
     # A pretraining's points add learning_rate, each named loss, and now and then validation_token_loss.

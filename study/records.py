@@ -2,24 +2,25 @@
 
 import hashlib
 import json
-import os
 import platform
 import re
 import subprocess
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from analysis.records import Measure, Provenance, Record, Status, read_record, stored
+from analysis.migrations import withdrawn
+from analysis.records import Measure, Provenance, Record, Status, parse_json, read_record, stored
 from analysis.sweeps import MANIFESTS
 from study.errors import StudyError
 from study.files.atomic import write_json
+from study.reads import Digests, Reading
 
 RUNS = Path("runs")
 PRETRAIN_RECORD = "pretrain.json"
@@ -36,6 +37,7 @@ class StepResult:
     details: Any = field(default_factory=dict)  # strict JSON, as `Details` describes it
     curves: list[dict[str, float]] = field(default_factory=list)  # points, each with "step" and "tokens"
     status: Status = "complete"
+    read: Digests = field(default_factory=dict)  # beside what its step is known to read
 
 
 def digest(items: Iterable[Any]) -> str:
@@ -56,6 +58,7 @@ class Step:
     identity: str
     code: str
     path: Path
+    reading: Reading = field(default_factory=Reading)
 
     def is_done(self) -> bool:
         return record_status(self.path) in ("complete", "diverged")
@@ -70,7 +73,7 @@ class Step:
             run=self.path.parent.name,
             settings=dict(self.settings),
             provenance=Provenance(finished, round(seconds, 2), **_environment()),
-            **vars(result),
+            **vars(result) | {"read": self._read() | result.read},
         )
         write_json(self.path, record.as_json())
 
@@ -78,24 +81,41 @@ class Step:
         if not self.is_done():
             self.record(StepResult({}, {"error": reason}, status="failed"), 0.0)
 
+    def _read(self) -> Digests:
+        try:
+            return self.reading.so_far()
+        except (StudyError, OSError):  # a plugin was broken or removed meanwhile, which renames the step
+            return {}
+
+
+def withdraw(path: Path, reason: str) -> None:
+    """Mark a finished record as wrong. No verdict rests on it, and its step is redone under a new name."""
+    write_json(path, withdrawn(parse_json(path), reason))
+
 
 def record_status(path: Path) -> str:
     """The record's status, or "missing"."""
-    if not (file := stored(path)).exists():
-        return "missing"
-    stat = file.stat()
-    return _status(path.absolute(), stat.st_mtime_ns, stat.st_size)
+    record = brief_record(path)
+    return record.status if record else "missing"
 
 
-@cache
-def _status(path: Path, modified: int, size: int) -> str:
-    """A record's status, cached: planning asks many times, and a record holds thousands of scores."""
-    return read_record(Path(os.path.relpath(path))).status
+def brief_record(path: Path) -> Record | None:
+    """Read a record without its thousands of scores, and again only once its file has changed."""
+    try:
+        stat = stored(path).stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return _brief_record(path, (path.absolute(), stat.st_mtime_ns, stat.st_size))
+
+
+@lru_cache(maxsize=2**15)
+def _brief_record(path: Path, stamp: object) -> Record:
+    return replace(read_record(path), measures={})
 
 
 def find_run(name: str) -> Path | None:
     """The run that a folder, or the start of a run's name, stands for. None if it is not one of ours."""
-    if (Path(name) / PRETRAIN_RECORD).exists():
+    if name and stored(Path(name) / PRETRAIN_RECORD).exists():
         return Path(name)
     if Path(name).exists() or len(name) < 4:
         return None

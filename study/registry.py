@@ -22,6 +22,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
+from study import reads
 from study.errors import StudyError, suggestion
 from study.versions import plugin_hash, workspace_sources
 
@@ -153,6 +154,21 @@ def get(kind: Kind, name: str) -> Entry:
     raise StudyError(f"'{name}' is not among the {kind.noun}s: {', '.join(known)}.{suggestion(name, known)}")
 
 
+def reading(used: Iterable[Entry], given: Mapping[str, Any]) -> reads.Reading:
+    """What these components read, of which only plugins read anything. `given` has their settings."""
+    plugins = [entry for entry in used if entry.is_plugin]
+    values = [value for entry in plugins for value in entry.values(given).values()]
+    parts = (part for value in values for part in (value if isinstance(value, tuple) else [value]))
+    words = tuple(part for part in parts if isinstance(part, str))
+    return reads.Reading(tuple(entry.path for entry in plugins), words)
+
+
+def reload_if_changed() -> None:
+    """Have the plugins loaded anew if a file that one of them read has changed since."""
+    if reads.forget_if_changed():
+        _load_plugin.cache_clear()
+
+
 def strays() -> list[str]:
     """A sentence for each thing under plugins/ that no component is, or is imported by."""
     folders, found = list(dict.fromkeys(kind.folder for kind in KINDS)), []
@@ -239,6 +255,7 @@ def _load_plugin(entry: Entry, files: tuple[tuple[Path, bytes], ...]) -> Any:
     kind, (path, source) = entry.kind, files[0]
     spec = importlib.util.spec_from_file_location(f"study_plugin_{kind.variable}_{path.stem}", path)
     assert spec
+    reads.watch(file for file, _ in files)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
         with _importing_from(path.parent, [helper.stem for helper, _ in files[1:]]):

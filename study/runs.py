@@ -22,12 +22,13 @@ from study.config.rules import SHAPE_SETTINGS
 from study.config.schema import PAIR_PROBE, Config, values_of
 from study.corpus.store import Corpus
 from study.files.atomic import write_json
-from study.files.text import file_digest
 from study.probes.base import make_probe
 from study.probes.during_training import snapshot_settings
-from study.records import PRETRAIN_RECORD, RUNS, Step, StepResult, find_run, has_weights
+from study.reads import Digests, Reading
+from study.records import PRETRAIN_RECORD, RUNS, Step, StepResult, brief_record, digest, find_run, has_weights
+from study.starts import by_content
 from study.tasks.catalog import task_settings
-from study.training.checkpoints import weights_for
+from study.training.checkpoints import reading_of, weights_for
 from study.versions import step_version
 
 CONFIG_FILE = "config.json"
@@ -90,10 +91,11 @@ class Job:
 
 def plan_run(config: Config, corpus: Corpus) -> PlannedRun:
     """Name a config's run after its settings and data, and list its steps. Nothing is trained."""
+    registry.reload_if_changed()
     settings = canonical(config) | {
         "corpus.digest": corpus.digest,
         "corpus.tokenizer_digest": corpus.tokenizer_digest,
-        "model.init": _by_content(config.model.init),
+        "model.init": by_content(config.model.init),
     }
     if settings["input.paragraphs"] not in (None, "ignored"):
         settings["corpus.paragraph_digest"] = corpus.paragraph_digest
@@ -138,7 +140,7 @@ def task_step(folder: Path, config: Config, name: str) -> Step:
 
 def model_folder(name: str) -> Path:
     """Where the records about a model go: its run's folder, or one named after a foreign checkpoint."""
-    return find_run(name) or RUNS / f"model-{identity({'model': _by_content(name)})}"
+    return find_run(name) or RUNS / f"model-{identity({'model': by_content(name)})}"
 
 
 def record_task(model_name: str, config: Config, task: str, result: StepResult, seconds: float) -> Path:
@@ -162,6 +164,8 @@ def config_for_model(model_name: str, params: Mapping[str, Any], overrides: Mapp
     if run is None or not (run / CONFIG_FILE).exists():
         return resolve(params, overrides)
     stored = parse_settings(read_json(run / CONFIG_FILE)["settings"].items(), str(run / CONFIG_FILE))
+    if stored.get("model.init") and has_weights(run):  # what it started from may be gone
+        stored["corpus.tokenizer"] = str(run / "model" / "tokenizer")
     # How the run was spread over devices does not matter here, and must not clash with its settings.
     plain = {"runtime.devices": 1, "runtime.nodes": 1, "runtime.accumulate": 0, "model.size": "none"}
     # A setting that the run's file lacks did not exist yet, so today's default is not what it had.
@@ -169,26 +173,58 @@ def config_for_model(model_name: str, params: Mapping[str, Any], overrides: Mapp
 
 
 def _step(kind: str, name: str, settings: dict[str, Any], config: Config, folder: Path, pattern: str) -> Step:
-    """The step as today's code does it, or under `runtime.keep_stale` the newest finished one."""
-    key = identity(settings)
+    """The step whose finished record still holds, or else the one to do.
 
-    def made_by(code: str) -> Step:
-        return Step(kind, name, settings, key, code, folder / pattern.format(identity=key, code=code))
+    What a plugin reads is known only once it has run. So a record holds if the files that it lists are
+    unchanged, and it is not known to be wrong. Otherwise it stays, and the identity gets another ending.
+    """
+    key, today, reading = identity(settings), current_code(kind, name), _reading(kind, name, config)
 
-    current = made_by(current_code(kind, name))
-    if not config.runtime.keep_stale or current.is_done():
-        return current
-    paths = sorted(
-        folder.glob(pattern.format(identity=key, code="*")), key=lambda path: -path.stat().st_mtime
+    def named(identity: str, code: str) -> Step:
+        path = folder / pattern.format(identity=identity, code=code)
+        return Step(kind, name, settings, identity, code, path, reading)
+
+    step = named(key, today)
+    while faults := why_not_current(step):
+        step = named(key + digest([step.identity, faults])[:6], today)
+    if step.is_done():
+        return step
+    # The record that pushed an earlier step aside may be gone, as in a copy of only those that sweeps list.
+    paths = folder.glob(
+        pattern.format(identity=f"{key}*", code="*" if config.runtime.keep_stale else today) + "*"
     )
-    older = (made_by(re.findall(rf"{key}-(\w+)", str(path))[-1]) for path in paths)
-    return next((step for step in older if step.is_done()), current)
+    newest = sorted(paths, key=lambda path: -path.stat().st_mtime)
+    others = (named(*re.findall(rf"({key}\w*)-(\w+)", str(path))[-1]) for path in newest)
+    held = [other for other in others if other.is_done() and not why_not_current(other)]
+    return min(held, key=lambda other: other.code != today, default=step)
+
+
+def why_not_current(step: Step) -> Digests:
+    """Why a step's finished record cannot stand for it: what has changed, each with its present digest."""
+    record = brief_record(step.path)
+    if record and record.details.get("withdrawn"):
+        return {record.details["error"]: None}
+    return step.reading.changed(record.read) if record and step.is_done() else {}
+
+
+def _reading(kind: str, name: str, config: Config) -> Reading:
+    if kind == "pretrain":
+        return reading_of(config)
+    if undated(name) in ("probe", "shortcuts", PAIR_PROBE) and kind != "task":
+        used = [registry.get(registry.NEGATIVE, each) for each in config.probe.negatives]
+        return registry.reading(used, config.components)
+    return registry.reading(filter(None, [_entry(kind, name)]), config.components)
+
+
+def _entry(kind: str, name: str) -> registry.Entry | None:
+    """The task or the probe that a step carries out."""
+    known = {"task": registry.TASK, "probe": registry.PROBE}.get(kind)
+    return registry.entries(known).get(undated(name)) if known else None
 
 
 def current_code(kind: str, name: str) -> str:
     """The version that a step has today. A plugin's task or probe goes by its source too."""
-    known = {"task": registry.TASK, "probe": registry.PROBE}.get(kind)
-    entry = registry.entries(known).get(undated(name)) if known else None
+    entry = _entry(kind, name)
     return step_version(kind, entry.path if entry and entry.is_plugin else None)
 
 
@@ -217,10 +253,3 @@ def _has_weights_of_its_own(entry: registry.Entry, config: Config) -> bool:
     network = Network(shape_of(config, vocab_size=8), None)
     objective = entry.load()(network, replace(config, objective=replace(config.objective, pair="none")))
     return any(not name.startswith("network.") for name, _ in objective.named_parameters())
-
-
-def _by_content(name: str) -> str:
-    """A model's name without any path: its run, a hash of its folder, or its name on the Hub."""
-    if run := name and find_run(name):
-        return f"run {run.resolve().name}"
-    return f"folder with content {file_digest(Path(name))}" if name and Path(name).is_dir() else name

@@ -5,10 +5,10 @@ when that is due. A plugin has no goldens, so it goes by its source and by what 
 """
 
 import ast
-import contextlib
 import hashlib
-import importlib.util
+import importlib.machinery
 import os
+import sys
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -48,6 +48,13 @@ def workspace_sources(plugin: Path) -> list[Path]:
     return found
 
 
+def strings_in(source: Path) -> set[str]:
+    """The strings in a source file that could be a path, or a part of one."""
+    nodes = ast.walk(_tree(source, source.read_bytes()))
+    strings = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    return {text for text in strings if len(text) < 256 and text.isprintable()}
+
+
 def _imports(tree: ast.AST) -> Iterator[str]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -78,13 +85,18 @@ def _roots(name: str, folder: Path) -> list[Path]:
 
 
 def _is_installed(name: str) -> bool:
-    with contextlib.suppress(ImportError, ValueError):
-        if spec := importlib.util.find_spec(name):
-            place = Path(spec.origin if spec.has_location and spec.origin else "/")
-            return bool(spec.origin) and (
-                "site-packages" in place.parts or not place.is_relative_to(Path.cwd())
-            )
-    return False
+    """Whether a library has this name. Plugins put their folders on the path, and their helpers are none."""
+    if name in sys.stdlib_module_names:
+        return True
+    folders = (Path(entry).absolute() for entry in sys.path)
+    libraries = [
+        str(folder)
+        for folder in folders
+        if "site-packages" in folder.parts
+        or not ("plugins" in folder.parts or folder.is_relative_to(Path.cwd()))
+    ]
+    spec = importlib.machinery.PathFinder.find_spec(name, libraries)  # unlike sys.modules, it has no past
+    return bool(spec and spec.origin)
 
 
 def _workspace_folders() -> Iterator[Path]:

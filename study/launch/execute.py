@@ -23,7 +23,7 @@ from study.probes.base import make_probe
 from study.probes.during_training import score_snapshot
 from study.probes.shortcuts import shortcuts
 from study.records import Step, StepResult, has_weights
-from study.runs import Job, PlannedRun, save_config
+from study.runs import Job, PlannedRun, plan_run, save_config
 from study.tasks.finetune import finetune
 from study.tracking.wandb.sync import open_view
 from study.training.checkpoints import CHECKPOINTS, SNAPSHOTS, discard_snapshots, share_of, weights_for
@@ -44,6 +44,7 @@ def execute(job: Job, *, wait: bool = True, on_tokens: Callable[[float], None] =
         if not missing:
             return
         tune_process(job.config.runtime.threads)
+        _check_names(job)
         save_config(job.runs[0])
         with open_view(job) as view:
 
@@ -55,6 +56,17 @@ def execute(job: Job, *, wait: bool = True, on_tokens: Callable[[float], None] =
             for run, step in missing:
                 _carry_out(run, step, shares, on_point, on_tokens)
             discard_snapshots(job.folder, shares)
+
+
+def _check_names(job: Job) -> None:
+    """Refuse to record work under a name that no longer says what it would read."""
+    for run in {id(run): run for run, _ in job.missing()}.values():
+        now = plan_run(run.config, prepare(run.config.corpus))
+        if {step.path for step in run.steps() if not step.is_done()} - {step.path for step in now.steps()}:
+            raise StudyError(
+                "the code changed while this job waited, or its data or its starting weights did. Launch the "
+                "sweep again."
+            )
 
 
 def _carry_out(

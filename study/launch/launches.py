@@ -115,11 +115,12 @@ def _by_step(run: PlannedRun) -> Mapping[str, Step]:
 def _causes(step: Step, path: Path) -> list[str]:
     """In words, how a step differs from the record at a path."""
     causes = []
-    for key in differences(step.settings, read_record(path).settings, ignoring=()):
+    record = read_record(path)
+    for key in differences(step.settings, record.settings, ignoring=()):
         value = step.settings[key]
         is_plugin = isinstance(value, str) and "@" in value
         causes.append(f"the plugin {value.partition('@')[0]}" if is_plugin else _WORDS.get(key, key))
-    return causes or [f"the code of {step.name}"]
+    return causes or list(step.reading.changed(record.read)) or [f"the code of {step.name}"]
 
 
 def _launch(name: str) -> Launch | None:

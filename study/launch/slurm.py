@@ -233,8 +233,6 @@ def _execute(job: Job) -> None:
     from study.launch.execute import execute
 
     with only_rank_zero(job.config):
-        if not job.config.runtime.keep_stale and any(run.is_stale() for run in job.runs):
-            raise StudyError("the code changed while this job was in the queue. Submit the sweep again.")
         total = f"{job.config.train.tokens:,}"
         execute(job, on_tokens=lambda tokens: log.info("Trained on %s of %s tokens.", f"{tokens:,}", total))
 

@@ -10,16 +10,15 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import lru_cache
 from pathlib import Path
 
 from analysis.arms import run_label
-from analysis.records import Record, read_record, stored
+from analysis.records import Record
 from analysis.sweeps import Sweep, manifest_files, read_manifest, read_sweeps
 from study import registry
 from study.errors import StudyError
 from study.files.atomic import is_locked
-from study.records import PRETRAIN_RECORD, RUNS
+from study.records import PRETRAIN_RECORD, RUNS, brief_record
 from study.runs import CONFIG_FILE, current_code
 from study.tracking.wandb.content import pretraining_points
 from study.training.checkpoints import CHECKPOINTS, read_heartbeat
@@ -189,13 +188,15 @@ def _heartbeat(folder: Path) -> PretrainingProgress | None:
 
 def _marked_if_stale(run: RunState, change: str) -> RunState:
     """Call a run stale if older code made it, or if its data, its settings or a plugin have changed."""
+    pretraining = brief_record(run.folder / PRETRAIN_RECORD)
+    if pretraining and pretraining.details.get("withdrawn") and run.state is not State.RUNNING:
+        return replace(run, state=State.STALE, cause=f"known to be wrong: {pretraining.details['error']}")
     if run.state in (State.RUNNING, State.FAILED):
         return run
     # A run that no sweep lists may hold old probes beside new ones, so only its pretraining decides.
     asked = [path for each in run.listings for path in each.records] or [run.folder / PRETRAIN_RECORD]
     if older := dict.fromkeys(filter(None, map(_name_if_of_older_code, asked))):
         return replace(run, state=State.STALE, cause=f"the code of {', '.join(older)} has changed")
-    pretraining = brief_record(run.folder / PRETRAIN_RECORD)
     if pretraining and (change := change or _edited_plugin(pretraining)):
         return replace(run, state=State.STALE, cause=f"not of the present data or settings: {change}")
     return run
@@ -229,17 +230,3 @@ def kind_and_name(record: Path) -> tuple[str, str]:
 def scored_in(folder: Path) -> list[Path]:
     """The records of a run's probes and tasks."""
     return [*folder.glob("probe-*.json"), *folder.glob("task-*.json")]
-
-
-def brief_record(path: Path) -> Record | None:
-    """Read a record without its thousands of scores, and again only once its file has changed."""
-    try:
-        stat = stored(path).stat()
-    except FileNotFoundError:
-        return None
-    return _brief_record(path, (path.absolute(), stat.st_mtime_ns, stat.st_size))
-
-
-@lru_cache(maxsize=2**15)
-def _brief_record(path: Path, stamp: object) -> Record:
-    return replace(read_record(path), measures={})

@@ -15,17 +15,21 @@ import logging
 import pickle
 import shutil
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from analysis import migrations
 from analysis.records import FORMAT_VERSION, parse, read_json
+from study import registry
+from study.config.identity import components
 from study.config.schema import Config
 from study.errors import NewerFormat, StudyError
 from study.files.atomic import PARTIAL_SUFFIX, write_bytes
 from study.formats.batches import step_count
+from study.reads import Reading
 from study.records import Step, has_weights
+from study.starts import by_content, weights_digest
 
 CHECKPOINT_VERSION = 1
 CHECKPOINTS = "checkpoints"
@@ -113,6 +117,24 @@ def share_of(stage: Step) -> str:
 def weights_for(stage: Step) -> Path:
     """The folder whose model/ a probe or a task reads."""
     return stage.path.parent / SNAPSHOTS / share if (share := share_of(stage)) else stage.path.parent
+
+
+def reading_of(config: Config) -> Reading:
+    """What a pretraining reads beside its corpus: its plugins' files, and the weights that it starts from."""
+    init = config.model.init
+    weights = {f"the weights of {by_content(init)}": weights_digest(init)} if init else {}
+    return replace(registry.reading(components(config), config.components), weights=weights)
+
+
+def start_over_if_changed(reading: Reading, run: Path) -> None:
+    """Remove the checkpoints of an interrupted run if something that it had read has changed since."""
+    if not (saved := (reading.plugins or reading.weights) and latest_checkpoint(run / CHECKPOINTS)):
+        return
+    if changed := reading.changed(saved.get("read")):
+        log.info("%s starts over, since %s has changed.", run, min(changed))
+        shutil.rmtree(run / CHECKPOINTS)
+    else:
+        reading.resume(saved.get("read", {}))
 
 
 def start_over_if_past(shares: Collection[str], config: Config, run: Path) -> None:

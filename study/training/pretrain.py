@@ -47,7 +47,15 @@ from study.model.network import (
 from study.objectives.base import Objective
 from study.records import StepResult, find_run
 from study.rng import stream_seed
-from study.training.checkpoints import CHECKPOINTS, SNAPSHOTS, start_over_if_past, step_at
+from study.starts import hub_snapshot, require_weights
+from study.training.checkpoints import (
+    CHECKPOINTS,
+    SNAPSHOTS,
+    reading_of,
+    start_over_if_changed,
+    start_over_if_past,
+    step_at,
+)
 from study.training.checks import check_classes, check_for_leaks
 from study.training.data import PretrainingData
 from study.training.devices import chosen_gpu
@@ -79,6 +87,8 @@ def pretrain(
 
     One process evaluates, so each example counts once however many devices trained.
     """
+    require_weights(config.model.init)
+    start_over_if_changed(reading_of(config), folder)
     start_over_if_past(shares, config, folder)
     objective, progress = fit(config, corpus, folder, on_point, shares)
     validation = validate(objective, corpus)
@@ -89,7 +99,7 @@ def pretrain(
     else:
         details["absent"] = {"token_loss": NO_TOKEN_HEAD}
     save_model(objective, corpus, folder)
-    return StepResult(measures, details, progress.curves)
+    return StepResult(measures, details, progress.curves, read=progress.reading.so_far())
 
 
 def fit(
@@ -238,6 +248,7 @@ def _details(objective: Objective, corpus: Corpus, progress: Progress) -> dict[s
     config, totals, encoder = objective.config, progress.totals, objective.network.encoder
     rows, tokens, init = max(totals["rows"], 1), totals["tokens"], config.model.init
     name = Path(find_run(init) or init).name if find_run(init) or Path(init).is_dir() else init
+    commit = {"commit": snapshot.name} if name == init and init and (snapshot := hub_snapshot(init)) else {}
     return {
         "corpus": corpus.name,
         **({"generated": True} if corpus.generated else {}),
@@ -253,5 +264,6 @@ def _details(objective: Objective, corpus: Corpus, progress: Progress) -> dict[s
         "device": pick_device(config).type,
         **({"card": gpu.card} if (gpu := chosen_gpu(config.runtime.accelerator)) else {}),
         "precision": pick_precision(config),
-        "init": {"name": name, "trained_on": _earlier_training(init)} if init else None,
+        "init": {"name": name, "trained_on": _earlier_training(init), **commit} if init else None,
+        **({"started_from": progress.started_from} if init else {}),
     }

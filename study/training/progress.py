@@ -19,7 +19,14 @@ from study.model.network import own_weights
 from study.model.optimizer import schedule
 from study.model.packed import MicroBatch
 from study.objectives.base import Objective
-from study.training.checkpoints import Heartbeat, latest_checkpoint, save_checkpoint, write_heartbeat
+from study.starts import lineage
+from study.training.checkpoints import (
+    Heartbeat,
+    latest_checkpoint,
+    reading_of,
+    save_checkpoint,
+    write_heartbeat,
+)
 from study.training.evaluation import as_reported, cloze_loss
 from study.training.trainer import check_loss
 
@@ -58,6 +65,8 @@ class Progress(lightning.Callback):
         self._counts = Counter[str]()
         self._optimizer_state: dict[str, Any] | None = None
         self._stop_signal = 0
+        self.reading = reading_of(self.config)  # now, while the starting weights are those that it loaded
+        self.started_from = lineage(self.config.model.init) if self.config.model.init else []
         if saved := latest_checkpoint(folder):
             self._restore(saved)
 
@@ -171,6 +180,7 @@ class Progress(lightning.Callback):
             "totals": dict(self.totals),
             "counts": dict(self._counts),
             "sums": self._sums,
+            "read": self.reading.so_far(),
             "network": self.objective.network.state_dict(),
             "objective": own_weights(self.objective, self.objective.network),
             "optimizer": trainer.optimizers[0].state_dict(),

@@ -46,14 +46,6 @@ SECOND = Release("b2af3d4", 36, make.INTERRUPTED, ["order", "rows", "heads", "ne
 every_release = pytest.mark.parametrize("release", [FIRST, SECOND], ids=lambda release: release.commit)
 
 
-@pytest.fixture(autouse=True)
-def without_earlier_helpers(monkeypatch):
-    """A plugin puts its folder on the path, where the next workspace would take its helper for a library."""
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    yield
-    sys.modules.pop("_helper", None)
-
-
 def unpack(release, folder="."):
     """Returns what the release wrote down about its workspace."""
     with tarfile.open(HERE / f"{release.commit}.tar.xz") as archive:

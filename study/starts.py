@@ -1,0 +1,78 @@
+"""The weights that a run starts from, known by their content: a run of ours, a folder or a Hub name."""
+
+import contextlib
+import json
+from pathlib import Path
+
+from analysis.records import Record
+from study.errors import StudyError
+from study.reads import content_digest
+from study.records import PRETRAIN_RECORD, brief_record, digest, find_run, has_weights
+
+
+def by_content(name: str) -> str:
+    """A model's name without any path. It outlasts the weights of a run, which `study clean` may remove."""
+    if not (run := name and find_run(name)):
+        return f"folder with content {content_digest(Path(name))}" if name and Path(name).is_dir() else name
+    record = _record(run)
+    if record.details.get("withdrawn"):
+        raise StudyError(f"model.init: {run} is known to be wrong: {record.details['error']}")
+    renamed = run.resolve().name != record.run
+    return f"run with content {weights_digest(name)}" if renamed and has_weights(run) else f"run {record.run}"
+
+
+def weights_digest(name: str) -> str | None:
+    """A hash of a model's weights alone, which copies share. None if they are not on this machine."""
+    run = find_run(name)
+    folder = run / "model" if run else Path(name) if Path(name).is_dir() else hub_snapshot(name)
+    files = [*folder.glob("*.safetensors")] or [*folder.glob("*model*.bin")] if folder else []
+    return digest(sorted(map(content_digest, files))) if files else None
+
+
+def lineage(name: str) -> list[str]:
+    """The digest of every checkpoint that a model descends from, the oldest first, and then its own."""
+    earlier: list[str] = []
+    if run := find_run(name):
+        require_weights(name)
+        earlier = _record(run).details.get("started_from", [])
+    else:  # an export of ours says which run it is
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            config = (Path(name) if Path(name).is_dir() else hub_snapshot(name) or Path(name)) / "config.json"
+            earlier = list(map(str, json.loads(config.read_bytes())["pretraining"]["lineage"]))
+    return [*earlier, weights_digest(name) or name]
+
+
+def hub_snapshot(name: str) -> Path | None:
+    """The folder in the Hub's cache from which this name was last loaded. It is named after its commit."""
+    from huggingface_hub import try_to_load_from_cache
+
+    with contextlib.suppress(ValueError):  # it is no Hub name, which whatever loads it says
+        if isinstance(config := try_to_load_from_cache(name, "config.json"), str):
+            return Path(config).parent
+    return None
+
+
+def require_weights(name: str) -> None:
+    if (run := find_run(name)) and not has_weights(run):
+        raise StudyError(
+            f"model.init: {run} has no weights: it is unfinished, or only its records were kept."
+        )
+
+
+def tokenizer_of(name: str) -> str:
+    """Where a model's tokenizer is. A run whose weights are gone still has it in the corpus that it read."""
+    if not (run := find_run(name)):
+        return name
+    if not has_weights(run):
+        wanted = _record(run).settings.get("corpus.tokenizer_digest")
+        for folder in sorted(Path("corpora").glob("*/tokenizer")):
+            if content_digest(folder) == wanted:
+                return str(folder)
+        require_weights(name)
+    return str(run / "model" / "tokenizer")
+
+
+def _record(run: Path) -> Record:
+    record = brief_record(run / PRETRAIN_RECORD)
+    assert record
+    return record
