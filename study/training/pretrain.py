@@ -213,7 +213,7 @@ def _starting_point(config: Config, corpus: Corpus) -> Checkpoint:
         raise StudyError(
             f"model.init: '{name}' is neither a run of ours, nor a BERT or an ALBERT checkpoint."
         )
-    if start.shape.classic and config.input.max_length > start.shape.max_positions:
+    if start.shape.longest_row and config.input.max_length > start.shape.longest_row:
         raise StudyError(
             f"input.max_length={config.input.max_length} is past the {start.shape.max_positions} positions "
             f"of {name}."
