@@ -10,7 +10,8 @@ from study.config.pretraining import EVERY_BOUNDARY, NONE, InputSettings
 from study.config.scales import SIZE_SETTINGS, SIZES, Defaults
 from study.config.schema import FIELDS, Config, ProbeSettings
 from study.errors import StudyError
-from study.records import find_run, has_weights
+from study.records import find_run
+from study.starts import tokenizer_of
 
 SHAPE_SETTINGS = (
     *("model.shape", *PARTS, "model.global_every"),
@@ -91,15 +92,6 @@ def complete(defaults: Defaults, given: Mapping[str, Any]) -> dict[str, Any]:
     elif "runtime.tokens_per_pass" not in given:
         values["runtime.tokens_per_pass"] = 0
     return values
-
-
-def tokenizer_of(init: str) -> str:
-    run = find_run(init)
-    if run and not has_weights(run):
-        raise StudyError(
-            f"model.init: {run} has no weights: it is unfinished, or only its records were kept."
-        )
-    return str(run / "model" / "tokenizer") if run else init
 
 
 def _sized(given: Mapping[str, Any]) -> dict[str, Any]:
