@@ -6,7 +6,7 @@ folders open. Format version 1 has gained fields since its first release, and a 
 
 from typing import Any
 
-from analysis.absent import FILLED_IN
+from analysis.absent import FILLED_IN, GOES_WITH, parts_of_its_shape
 
 Content = dict[str, Any]
 
@@ -45,22 +45,26 @@ def _record(record: Content) -> Content:
     settings = record["settings"]
     if "train.tokens" not in settings:
         return record
-    implied = FILLED_IN if settings["train.tokens"] else dict.fromkeys(FILLED_IN)
+    implied = parts_of_its_shape(settings) | {
+        key: value if settings.get(GOES_WITH.get(key, "train.tokens")) else None
+        for key, value in FILLED_IN.items()
+    }
     record = record | {"settings": settings | {key: implied[key] for key in implied if key not in settings}}
-    parts = (record.get(part) for part in ("details", "provenance"))
-    if (
-        record.get("status") == "complete"
-        and all(isinstance(part, dict) for part in parts)
-        and (fault := _fault(record))
-    ):
-        return withdrawn(record, fault)
-    return record
+    return withdrawn(record, fault) if (fault := _fault(record)) else record
 
 
 def _fault(pretraining: Content) -> str:
     """What a pretraining is known to have got wrong, given the release that made it."""
-    settings, details = pretraining["settings"], pretraining["details"]
-    first_release = "source" not in pretraining["provenance"]
+    settings, details, provenance = (
+        pretraining["settings"],
+        pretraining.get("details"),
+        pretraining.get("provenance"),
+    )
+    if pretraining.get("status") != "complete" or not (
+        isinstance(details, dict) and isinstance(provenance, dict)
+    ):
+        return ""
+    first_release = "source" not in provenance
     projected = settings.get("model.embedding_size") or "albert" in str(details.get("init")).lower()
     if first_release and projected and details.get("precision") == "bf16":
         return "with a narrow embedding, the release that made it kept the residual stream in bf16"
@@ -97,7 +101,14 @@ def _manifest(manifest: Content) -> Content:
     defaults = _unrecorded_defaults(manifest.get("scale"))
     if any("titles" not in factor for factor in factors):  # the first release, which had only an exact search
         defaults["settings"] = defaults["settings"] | {"negatives.similar-document.search": "exact"}
-    return {"defaults": defaults} | manifest | {"factors": [_titled(factor) for factor in factors]}
+    return {"defaults": defaults} | manifest | {"factors": [_titled(_with_parts(each)) for each in factors]}
+
+
+def _with_parts(factor: Content) -> Content:
+    """A factor that changed the shape, with the parts in which the first two shapes differ."""
+    if factor.get("settings") != ["model.shape"] or factor.get("values") not in _FIRST_SHAPES:
+        return factor
+    return factor | {"settings": ["model.ffn", "model.norm_position", "model.positions", "model.shape"]}
 
 
 def _titled(factor: Content) -> Content:
@@ -107,6 +118,7 @@ def _titled(factor: Content) -> Content:
     return factor | {"titles": {name: title for name, title in known.items() if name in values}}
 
 
+_FIRST_SHAPES = (["compact", "classic"], ["classic", "compact"])
 _FIRST_TITLES = {
     "objective.pair": {"nsp": "NSP", "sop": "SOP"},
     "objective.token": {"mlm": "masked LM", "plm": "permutation LM"},

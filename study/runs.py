@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from analysis.absent import FILLED_IN
+from analysis.absent import ABSENT, FILLED_IN, SHAPES
 from analysis.measures import undated
 from analysis.records import FORMAT_VERSION, read_json
 from study import registry
@@ -169,7 +169,8 @@ def config_for_model(model_name: str, params: Mapping[str, Any], overrides: Mapp
     # How the run was spread over devices does not matter here, and must not clash with its settings.
     plain = {"runtime.devices": 1, "runtime.nodes": 1, "runtime.accumulate": 0, "model.size": "none"}
     # A setting that the run's file lacks did not exist yet, so today's default is not what it had.
-    return resolve(params, FILLED_IN, plain, stored, overrides)
+    absent = FILLED_IN | {key: value for key, value in ABSENT.items() if key.startswith("corpus.")}
+    return resolve(params, absent, SHAPES.get(stored.get("model.shape", ""), {}), plain, stored, overrides)
 
 
 def _step(kind: str, name: str, settings: dict[str, Any], config: Config, folder: Path, pattern: str) -> Step:
