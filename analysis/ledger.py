@@ -112,7 +112,7 @@ class Ledger:
             self._settled[row.key] = row
 
     def _adopt(self, row: Contrast) -> None:
-        """Gives a contrast the verdict, margin and bound of its entry, if it has one."""
+        """Gives a contrast the verdict, margin, bound and pooled noise of its entry, if it has one."""
         if (entry := self._entry(row)) is None:
             return
         outcome = entry.outcome if row.key == entry.key else _OPPOSITE.get(entry.outcome, entry.outcome)
@@ -122,7 +122,8 @@ class Ledger:
             entry.owner,
         )
         if row.estimate and entry.estimate:
-            row.estimate = replace(row.estimate, error_share=entry.estimate.error_share)
+            theirs = entry.estimate
+            row.estimate = replace(row.estimate, error_share=theirs.error_share, pooled=theirs.pooled)
 
 
 def _test(family: Sequence[Contrast]) -> None:

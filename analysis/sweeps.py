@@ -98,7 +98,8 @@ class Sweep:
             )
             for arm in self.arms
         ]
-        return replace(self, arms=arms, store=store)
+        peers = [arm.runs for arm in arms]
+        return replace(self, arms=[replace(arm, peers=peers) for arm in arms], store=store)
 
     @property
     def control(self) -> Arm:

@@ -25,7 +25,7 @@ LOSS = {"measure": "token_loss"}
 def sweep_of(name, rates, **fields):
     """The loss at rate 2 lies `GAPS` above that at rate 1. At rate 3 it is no different, and as noisy."""
     manifest = Workspace(examples=30, tasks=()).sweep(name, "my.rate", rates, **fields)
-    shifts = {"1": [0, 0, 0], "2": GAPS, "3": [0.3, -0.4, 0.1]}
+    shifts = {"1": [0, 0, 0], "2": GAPS, "3": [-0.1, 0, 0.1]}
     for arm in manifest["arms"]:
         for run, shift in zip(arm["runs"], shifts[arm["name"]], strict=True):
             scores = [5.0 + shift] * 30
