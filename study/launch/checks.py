@@ -20,6 +20,7 @@ from study.errors import StudyError
 from study.formats.batches import Batches, step_count
 from study.launch.sweep_files import naming
 from study.launch.sweeps import PlannedArm, PlannedSweep
+from study.model.sizes import shape_fields
 from study.probes.base import make_probe
 from study.runs import Job
 
@@ -48,6 +49,9 @@ def _why_one_run(first: PlannedArm, second: PlannedArm, seed: int) -> str:
     if [step.path for step in ours.steps()] == [step.path for step in theirs.steps()]:
         return "they come to the same data and settings, and so to one run"
     changed = differences(ours.pretrain.settings, theirs.pretrain.settings)
+    networks = [shape_fields(each.config, 0) for each in (ours, theirs)]
+    if changed == ["model.global_every"] and networks[0] == networks[1]:
+        return f"the same of the {networks[0]['layers']} layers are global in both"
     in_batches = all(key.startswith(_SHAPE_THE_BATCHES) and key != "input.segments" for key in changed)
     finished = ours.pretrain.is_done() and theirs.pretrain.is_done()  # then the report compares their scores
     if not changed or not in_batches or finished or not step_count(ours.config):
