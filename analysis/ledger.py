@@ -11,7 +11,8 @@ from typing import Any
 
 from analysis import stages
 from analysis.contrasts import Contrast
-from analysis.stats.verdicts import BETTER, NO_VERDICT, WORSE, Cause, Question, Verdict, judge
+from analysis.questions import ASKED_LATE, amendments, dropped_from, was_asked_late
+from analysis.stats.verdicts import BETTER, NO_VERDICT, SETTLED, WORSE, Cause, Question, Verdict, judge
 from analysis.sweeps import Sweep
 
 _OPPOSITE = {BETTER: WORSE, WORSE: BETTER}
@@ -79,10 +80,13 @@ class Ledger:
     def judge_in_sweeps(self, held: Sequence[Family]) -> None:
         """Tests each family, and then gives every contrast the verdict of its owner."""
         for family in held:
-            _test(family.rows)
+            _test(family.rows, dropped_from(family.sweep, family.rows, is_primary=family.is_primary))
+        edits = {sweep: amendments(sweep) for sweep in {family.sweep for family in held}}
         holders = [(family, row) for family in held for row in family.rows]
         for family, row in sorted(holders, key=lambda holder: holder[0].precedence(holder[1])):
-            row.owner = family.sweep.name
+            row.owner, row.amendments = family.sweep.name, edits[family.sweep]
+            if row.outcome in SETTLED and was_asked_late(family.sweep, row):
+                row.amendments = [*row.amendments, ASKED_LATE]
             if row.outcome is not NO_VERDICT:
                 self._adopt(row)
                 self._enter(row)
@@ -116,18 +120,15 @@ class Ledger:
         if (entry := self._entry(row)) is None:
             return
         outcome = entry.outcome if row.key == entry.key else _OPPOSITE.get(entry.outcome, entry.outcome)
-        row.verdict, row.margin, row.owner = (
-            replace(entry.verdict, outcome=outcome),
-            entry.margin,
-            entry.owner,
-        )
+        row.verdict, row.margin = replace(entry.verdict, outcome=outcome), entry.margin
+        row.owner, row.amendments = entry.owner, entry.amendments
         if row.estimate and entry.estimate:
             theirs = entry.estimate
             row.estimate = replace(row.estimate, error_share=theirs.error_share, pooled=theirs.pooled)
 
 
-def _test(family: Sequence[Contrast]) -> None:
-    for row, verdict in zip(family, judge([_question(row) for row in family]), strict=True):
+def _test(family: Sequence[Contrast], dropped: int = 0) -> None:
+    for row, verdict in zip(family, judge([_question(row) for row in family], dropped), strict=True):
         row.verdict = verdict
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -44,6 +45,30 @@ class Stages:
         return next(stage for stage, size in enumerate(self.sizes) if {*seeds}.isdisjoint(self.seeds[size:]))
 
 
+@dataclass(frozen=True, kw_only=True)
+class Registration:
+    """A sweep's question at one time, with what had been scored by then. Equal ones ask the same."""
+
+    name: str
+    scale: str
+    factors: list[str]
+    control: str
+    arms: dict[str, dict[str, str]]  # each with its pretraining's identity by seed
+    steps: dict[str, list[str]]  # the identities of the control's probes and tasks
+    seeds: list[int]
+    primary: Primary | None
+    stages: Stages | None
+    margins: dict[str, float]
+    time: int = field(default=0, compare=False)  # in microseconds since 1970
+    scored_seeds: list[int] = field(default_factory=list, compare=False)  # on which arms could be compared
+    seen: dict[str, list[str]] = field(default_factory=dict, compare=False)  # the steps scored, by arm
+    measures: dict[str, str] = field(default_factory=dict, compare=False)  # those reported, with their groups
+
+    @property
+    def runs_by_arm(self) -> dict[str, set[str]]:
+        return {arm: {*runs.values()} for arm, runs in self.arms.items()}
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sweep:
     """One comparison: its arms, the seeds that they ran on, and what was fixed before they did."""
@@ -56,19 +81,20 @@ class Sweep:
     design: str  # one-factor, or factorial with an arm for each combination
     factors: list[Factor]
     seeds: list[int]
-    late_seeds: list[int] = field(default_factory=list)  # added after a report was made
-    dropped_seeds: list[int] = field(default_factory=list)  # they were run, and are no longer listed
-    joined_seeds: list[int] = field(default_factory=list)  # from --set or a co-author, not the sweep's file
+    late_seeds: list[int] = field(default_factory=list)  # added after it had scores
+    dropped_seeds: list[int] = field(default_factory=list)  # asked for until then, and left out
+    joined_seeds: list[int] = field(default_factory=list)  # those that the sweep's file does not list
     primary: Primary | None = None
     stages: Stages | None = None  # with them, `seeds` and the arms go only as far as the sweep has
     margins: dict[str, float]  # of equivalence, by unit
     variant_of: str | None = None  # the sweep that this one repeats under tuned settings
-    registration: int = 0  # 1 for a workspace's first sweep to be launched, 2 for the next, and so on
+    registration: int = 0  # the time of its first launch, as in `history`
     comparison: str = ""  # a hash of the arms' settings without their seeds
     finished_steps: int = 0  # it changes as work is done, which is how DVC learns that the report is due
     outdated: str = ""  # in a copy: what had changed in the workspace since its runs
     arms: list[Arm]  # the control first
     defaults: dict[str, dict[str, Any]]  # those in force at its first launch, which it keeps
+    history: list[Registration] = field(default_factory=list, repr=False)  # see `analysis.questions`
     store: StoreField = field(default_factory=Store, repr=False)
 
     def __post_init__(self) -> None:
@@ -136,15 +162,22 @@ class Sweep:
 
     @cached_property
     def registered(self) -> tuple[Any, ...]:
-        """A key that sorts sweeps in the order of their first launches, whatever they are called.
+        """A key that sorts sweeps by the times of their first launches, whatever they are called.
 
-        Sweeps with equal numbers, or none, go by when each first had a run of every arm, and then by content.
+        One that repeats another under a new name comes right after it. Without a time, a sweep goes by when
+        it first had a run of every arm, and then by content.
         """
-        finished = [[each.provenance.finished for each in arm.records("pretrain")] for arm in self.arms]
-        first_result = max(min(times, default="never") for times in finished)
+        named = next((each.time for each in self.history if each.name == self.name), 0)
         arms = [arm.name for arm in self.arms]
         question = repr((self.primary, self.margins, self.stages, arms, self.description))
-        return self.registration, first_result, self.paths, question
+        return self.registration or self._first_result(), named, self.paths, question
+
+    def _first_result(self) -> int:
+        finished = [[each.provenance.finished for each in arm.records("pretrain")] for arm in self.arms]
+        try:
+            return int(datetime.fromisoformat(max(min(times) for times in finished)).timestamp() * 1e6)
+        except ValueError:  # an arm has no run, or a record no time
+            return 0
 
 
 @dataclass(frozen=True)
@@ -260,40 +293,3 @@ def load_study(root: Path, store: Store | None = None) -> Study:
     # By name, with a tuned sweep after the one that it repeats.
     study.sweeps.sort(key=lambda sweep: (sweep.variant_of or sweep.name, bool(sweep.variant_of)))
     return study
-
-
-def merged(kept: Manifest, arriving: Manifest, where: object) -> Manifest:
-    """The union of two manifests' seeds. Where both list a run, the arriving one says what its steps are."""
-    if isinstance(kept, ReleasedManifest) and isinstance(arriving, ReleasedManifest):
-        return arriving
-    if not (isinstance(kept, Sweep) and isinstance(arriving, Sweep)):
-        raise StudyError(f"{where} is another kind of manifest of the same name. Rename the sweep.")
-    same_arms = [arm.name for arm in kept.arms] == [arm.name for arm in arriving.arms]
-    if kept.comparison != arriving.comparison or not same_arms:
-        if {run.folder for run in kept.runs} <= {run.folder for run in arriving.runs}:
-            return replace(arriving, registration=kept.registration)
-        raise StudyError(
-            f"{where} holds another comparison named {kept.name!r}, whose runs would leave the report. "
-            "Rename one of the sweeps, or remove that file."
-        )
-    seeds = list(dict.fromkeys([*arriving.seeds, *kept.seeds]))
-
-    def union(ours: list[Run], theirs: list[Run]) -> list[Run]:
-        return list({run.seed: run for run in [*ours, *theirs] if run.seed in seeds}.values())
-
-    arms = [
-        replace(
-            new, runs=union(old.runs, new.runs), untrained_runs=union(old.untrained_runs, new.untrained_runs)
-        )
-        for old, new in zip(kept.arms, arriving.arms, strict=True)
-    ]
-    return replace(
-        arriving,
-        seeds=seeds,
-        late_seeds=sorted({*kept.late_seeds, *arriving.late_seeds}),
-        dropped_seeds=sorted({*kept.dropped_seeds, *arriving.dropped_seeds} - {*seeds}),
-        joined_seeds=[seed for seed in seeds if seed in kept.joined_seeds or seed not in kept.seeds],
-        stages=kept.stages or arriving.stages,
-        registration=kept.registration,
-        arms=arms,
-    ).opened(kept.store)

@@ -19,7 +19,7 @@ from study.launch.checks import check_factor, check_jobs, has_plugin_objective, 
 from study.launch.estimate import Speed, duration, run_flops
 from study.launch.gpus import visible_gpus, worker_environments
 from study.launch.launches import check_name
-from study.launch.manifest import damage, manifest_of
+from study.launch.manifest import damage, manifest_of, notices, with_kept_seeds
 from study.launch.stages import stages_for, standing_here
 from study.launch.sweeps import PlannedArm, PlannedSweep, also_differs, jobs_of, load_sweeps
 from study.probes.during_training import snapshot_stages
@@ -68,6 +68,9 @@ def _with_its_past(sweep: PlannedSweep, until_settled: bool) -> tuple[PlannedSwe
     """The sweep with the most seeds that `study sweep` would run, and what its manifest adds to the plan."""
     stages, standing = stages_for(sweep) if until_settled else None, standing_here(sweep)
     notes = [standing.sentence] if standing else []
+    if sweep.is_prepared():
+        notes += notices(sweep, stages)
+        sweep = with_kept_seeds(sweep) if sweep.seeds == sweep.listed_seeds else sweep
     if damaged := damage(sweep.name):
         notes.append(f"{damaged} `study sweep` writes it anew.")
     if stages and standing and standing.has_ended:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from study.cli.common import Command, Output, add_settings, config_from
 from study.errors import StudyError
+from study.launch.launches import outdated
 from study.records import find_run
 from study.tracking.publish import publish
 from study.tracking.wandb.account import check_destination, require_login
@@ -44,11 +45,15 @@ def publish_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_publish(arguments: argparse.Namespace) -> Output:
     target = arguments.folder.expanduser()
-    done = publish(target)
+    done = publish(target, _outdated())
     text = f"Wrote {done['records']:,} records ({done['bytes'] / 1e6:.1f} MB) to {target}."
     if done["missing"]:
         text += f" Another {done['missing']:,} have not been run yet."
     return Output(text, done)
+
+
+def _outdated() -> dict[str, str]:
+    return {name: cause for name, (cause, _) in outdated().items()}
 
 
 def sync_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +67,7 @@ def run_sync(arguments: argparse.Namespace) -> Output:
     settings = config_from(arguments).wandb
     check_destination(settings)
     require_login("`study sync`")
-    synced = sync(settings, everything=arguments.all)
+    synced = sync(settings, _outdated(), everything=arguments.all)
     uploaded, busy = list(map(str, synced.uploaded)), list(map(str, synced.busy))
     failed = {str(folder): failure.message for folder, failure in synced.failed.items()}
     for folder, message in failed.items():

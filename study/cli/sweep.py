@@ -15,7 +15,7 @@ from study.files.yaml_files import read_yaml
 from study.launch.checks import check_factor, check_jobs
 from study.launch.launches import check_name, note_launch
 from study.launch.local import run_locally
-from study.launch.manifest import mark_reported, with_kept_seeds, write_manifest
+from study.launch.manifest import notices, with_kept_seeds, write_manifest
 from study.launch.stages import CurrentStage, current_stage, standings
 from study.launch.sweeps import PlannedSweep, jobs_of, load_sweeps
 from study.launch.wandb_agent import run_with_wandb
@@ -62,6 +62,8 @@ def run(arguments: argparse.Namespace) -> Output:
     planned = {sweep.name: staged[sweep.name].sweep if sweep.name in staged else sweep for sweep in sweeps}
     for sweep in planned.values():
         check_factor(sweep)
+        for notice in notices(sweep, staged[sweep.name].stages if sweep.name in staged else None):
+            log.warning("%s: %s", sweep.name, notice)
     if arguments.dry_run:
         return _dry_run(_waiting(list(planned.values())), arguments.workers)
     launched, failures = _run_rounds(planned, staged, arguments)
@@ -178,7 +180,6 @@ def _answer(sweep: PlannedSweep) -> str:
         manifest = read_manifest(write_manifest(sweep))
         assert isinstance(manifest, Sweep)
         results = judge_as_reported(manifest, read_choices(Path(), read_yaml))
-        mark_reported(Path(), only=sweep.name)
         lines = [f"{sweep.name} is done. {question(results.sweep)}", *answer(results)]
         return "\n" + "\n  - ".join(lines) + "\n"
     return ""

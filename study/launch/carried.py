@@ -9,6 +9,7 @@ import contextlib
 import gzip
 import hashlib
 import logging
+import os
 import re
 import shutil
 import zlib
@@ -17,9 +18,10 @@ from pathlib import Path
 
 from analysis.records import FORMAT_VERSION, compressed, parse, read_json, stored, stored_bytes
 from analysis.sweeps import read_manifests, read_sweeps
+from study.corpus.prepare import CORPORA
 from study.errors import StudyError
 from study.files.atomic import PARTIAL_SUFFIX, locked, write_bytes, write_json
-from study.records import PRETRAIN_RECORD, RECORD_NAME, REPORTED, RUNS, find_run, has_weights, record_status
+from study.records import PRETRAIN_RECORD, RECORD_NAME, RUNS, find_run, has_weights, record_status
 
 RECORDS, WEIGHTS = Path("records"), Path("weights")
 INDEX = RECORDS / "carried.json"
@@ -45,10 +47,6 @@ def write_records() -> int:
 
 
 def _write_records() -> int:
-    from study.launch.manifest import mark_reported
-
-    # The report would, but too late for this copy; and a co-author's added seeds must count as late too.
-    mark_reported(Path())
     if not INDEX.exists():  # first, so that a copy which is broken off is known to be ours
         _write_index(INDEX, {})
     index = {}
@@ -69,9 +67,22 @@ def _write_records() -> int:
 
 def take_in() -> None:
     """Copy into runs/ what `dvc pull` or `dvc checkout` has brought since the last look."""
+    _share_with_the_workspace()
     if INDEX.is_file():
         _take_in_records()
     _take_in_weights()
+
+
+def _share_with_the_workspace() -> None:
+    """In the copy that `dvc exp run --temp` or `--queue` makes and deletes, link to the workspace's work."""
+    here, root = Path.cwd(), Path(os.environ.get("DVC_ROOT", "")).resolve()
+    if not here.is_relative_to(root / ".dvc/tmp"):
+        return
+    copy = next(folder for folder in (here, *here.parents) if (folder / ".dvc").is_dir())
+    for link in (RUNS, CORPORA):
+        if not link.exists():
+            (theirs := root / here.relative_to(copy) / link).mkdir(parents=True, exist_ok=True)
+            link.symlink_to(theirs)
 
 
 def _take_in_records() -> None:
@@ -104,7 +115,7 @@ def _contents() -> Iterator[tuple[str, bytes]]:
     records, _ = records_of(manifests.values())
     launches = [LAUNCHES / path.name for path in manifests]
     searches = [path for path in RUNS.glob("tuning/*/*") if _SEARCH.fullmatch(path.as_posix())]
-    others = filter(Path.exists, [*launches, *searches, REPORTED])
+    others = filter(Path.exists, [*launches, *searches])
     for path in (*manifests, *records, *others):
         yield path.as_posix(), stored_bytes(path)
     # No stage depends on these, so those that `study sync` adds later need `dvc repro --force`.
@@ -124,9 +135,6 @@ def _take(name: str, content: bytes) -> None:
             write_bytes(path, content)
     elif _LAUNCH.fullmatch(name):
         write_bytes(path, content)
-    elif path == REPORTED:
-        seeds = read_json(_place(name))["seeds"] | (read_json(path)["seeds"] if path.exists() else {})
-        write_json(path, {"format_version": FORMAT_VERSION, "seeds": seeds}, indent=1)
     elif _SEARCH.fullmatch(name):
         if path.suffix == ".log":
             _join_journal(_place(name), path)

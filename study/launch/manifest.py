@@ -1,7 +1,7 @@
 """Writes a planned sweep's manifest, which tells the analysis which records make it up. See docs/records.md.
 
-A manifest carries forward what the one before it knew: its place among the workspace's sweeps, the seeds that
-came late, were dropped or came from elsewhere, whether its primary measure was named in time, and its stages.
+A manifest carries forward what its history knows: its place among the sweeps, the seeds that have scores,
+whether its primary measure was named in time, and its stages.
 """
 
 import logging
@@ -11,15 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from analysis.arms import Arm, Factor, Run, Store
-from analysis.records import FORMAT_VERSION, read_json
-from analysis.sweeps import Primary, Stages, Sweep, as_json, read_manifest, read_sweeps
+from analysis.questions import amendments, with_history
+from analysis.sweeps import Primary, Registration, Stages, Sweep, as_json, read_manifest
+from analysis.words import listed
 from study import registry
 from study.config.defaults import defaults_in_force
 from study.config.identity import comparison_identity
 from study.errors import StudyError
 from study.files.atomic import write_json
+from study.launch.history import history_of, of_its_runs, registered, save_history, scored_seeds
 from study.launch.sweeps import PlannedArm, PlannedSweep, also_differs, stored_manifest
-from study.records import REPORTED, digest, manifest_path, record_status
+from study.records import digest, manifest_path, record_status
 from study.runs import PlannedRun
 
 _COMPONENTS = {
@@ -34,15 +36,10 @@ log = logging.getLogger(__name__)
 
 def write_manifest(sweep: PlannedSweep, stages: Stages | None = None) -> Path:
     """Writes the sweep's next manifest. One of another comparison under its name is set aside."""
-    path, manifest, earlier = manifest_path(sweep.name), next_manifest(sweep, stages), earlier_manifest(sweep)
-    if path.exists() and not earlier:
+    path, manifest = manifest_path(sweep.name), next_manifest(sweep, stages)
+    if path.exists() and not earlier_manifest(sweep):
         _set_aside(sweep.name)
-    elif earlier and not path.exists():
-        log.info(
-            "%s is the sweep %s under a new name. To report it once, remove that one's manifest.",
-            sweep.name,
-            earlier.name,
-        )
+    save_history(manifest)
     write_json(path, as_json(manifest), indent=1)
     return path
 
@@ -80,68 +77,54 @@ def manifest_of(sweep: PlannedSweep) -> Sweep:
 
 
 def next_manifest(sweep: PlannedSweep, stages: Stages | None = None) -> Sweep:
-    """The sweep's manifest, with what the earlier one knew.
+    """The sweep's manifest, with its history.
 
     With `stages`, the sweep's seeds are those that it has reached. Without, it keeps any that it had.
     """
-    earlier, reported = earlier_manifest(sweep), _reported(Path())
-    manifest = manifest_of(sweep if stages else with_kept_seeds(sweep))
-    in_time = reported.get(manifest.comparison, manifest.seeds)
-    if earlier is None:
-        last = max((each.registration for each in read_sweeps(skip_damaged=True)), default=0)
-        late = [seed for seed in manifest.seeds if seed not in in_time]
-        return replace(manifest, registration=last + 1, stages=stages, late_seeds=late)
-
-    if earlier.late_seeds or earlier.comparison in reported:
-        in_time = reported.get(earlier.comparison) or [*earlier.planned_seeds, *earlier.dropped_seeds]
-    ran = finished_seeds(earlier)
-    if earlier.stages and ran:
-        stages, in_time = earlier.stages, [seed for seed in in_time if seed in earlier.planned_seeds]
-    # A report counts every seed of the stages as known, whether it was run or not.
-    staged = {seed for each in (earlier.stages, stages) if each for seed in each.seeds}
-    run_before = ({*reported.get(manifest.comparison, ())} - staged) | {*earlier.dropped_seeds, *ran}
-    return replace(
+    history, earlier = history_of(sweep), earlier_manifest(sweep)
+    past = of_its_runs(sweep, history)
+    whole = sweep.with_seeds([*sweep.seeds, *scored_seeds(past)]) if stages else with_kept_seeds(sweep)
+    manifest = manifest_of(whole)
+    named = (each.primary for each in past if each.primary and each.primary.measure == sweep.primary)
+    manifest = replace(
         manifest,
-        registration=earlier.registration,
-        primary=earlier.primary if _primary_of(earlier) == sweep.primary else manifest.primary,
-        stages=stages,
-        late_seeds=[seed for seed in manifest.seeds if seed not in in_time or seed in earlier.late_seeds],
-        dropped_seeds=sorted(run_before - {*manifest.seeds}),
+        primary=next(named, manifest.primary),
+        stages=fixed_stages(past) or stages,
+        late_seeds=earlier.late_seeds if earlier else [],
+        dropped_seeds=earlier.dropped_seeds if earlier else [],
     )
+    return with_history(manifest, registered(history, manifest, sweep.listed_seeds))
+
+
+def fixed_stages(past: Sequence[Registration]) -> Stages | None:
+    """The stages under which a sweep has had scores. Their bound holds from then on."""
+    return next((each.stages for each in past if each.stages and each.scored_seeds), None)
 
 
 def earlier_manifest(sweep: PlannedSweep) -> Sweep | None:
-    """The manifest of this sweep's last launch, under its name or under the one that it had before."""
-    if manifest_path(sweep.name).exists():
-        found = stored_manifest(sweep.name)
-        return found if found and sweep.continues(found) else None
-    renamed = [each for each in read_sweeps(skip_damaged=True) if _differs_in_name_alone(sweep, each)]
-    return min(renamed, key=lambda each: each.registration, default=None)
-
-
-def _differs_in_name_alone(sweep: PlannedSweep, other: Sweep) -> bool:
-    """Whether another manifest asks the same question of the same records, unlike an edited copy."""
-    return (
-        {*sweep.listed_seeds} == {*other.planned_seeds} - {*other.joined_seeds}
-        and [arm.name for arm in sweep.arms] == [arm.name for arm in other.arms]
-        and (sweep.primary, _margins(sweep)) == (_primary_of(other), other.margins)
-        and bool(sweep.variant_of) == bool(other.variant_of)
-        and all(
-            _recorded_run(planned.run(run.seed)).paths == run.paths
-            for planned, recorded in zip(sweep.arms, other.arms, strict=True)
-            for run in recorded.runs
-        )
-    )
+    """The manifest of this sweep's last launch, unless that was on other data or settings."""
+    found = stored_manifest(sweep.name)
+    return found if found and sweep.continues(found) else None
 
 
 def with_kept_seeds(sweep: PlannedSweep) -> PlannedSweep:
-    """The sweep with the seeds that its report has and that nobody asked to drop."""
-    earlier = earlier_manifest(sweep)
-    if earlier is None:
-        return sweep
+    """The sweep with every seed that has scores, here or at a co-author's, and those that --set added."""
+    kept = scored_seeds(of_its_runs(sweep, history_of(sweep)))
+    if not (earlier := earlier_manifest(sweep)):
+        return sweep.with_seeds([*sweep.seeds, *kept])
     if sweep.seeds != sweep.listed_seeds:  # --set chose them
-        return sweep.with_seeds([*earlier.seeds, *sweep.seeds])
-    return sweep.with_seeds([*sweep.seeds, *earlier.joined_seeds])
+        return sweep.with_seeds([*earlier.seeds, *sweep.seeds, *kept])
+    return sweep.with_seeds([*sweep.seeds, *earlier.joined_seeds, *kept])
+
+
+def notices(sweep: PlannedSweep, stages: Stages | None = None) -> list[str]:
+    """What to say before a launch: which seeds stay unlisted, and how it amends the question."""
+    manifest, found = next_manifest(sweep, stages), []
+    if kept := [seed for seed in manifest.joined_seeds if seed in scored_seeds(manifest.history)]:
+        found.append(f"Its file does not list seed {listed(kept)}, but a seed with scores stays in a sweep.")
+    if edits := amendments(manifest):
+        found.append(f"It has had scores, so its results are marked as amended: {'; '.join(edits)}.")
+    return found
 
 
 def finished_seeds(manifest: Sweep) -> set[int]:
@@ -149,20 +132,8 @@ def finished_seeds(manifest: Sweep) -> set[int]:
     return {run.seed for run in manifest.runs if record_status(Path(run.pretrain)) != "missing"}
 
 
-def mark_reported(folder: Path, only: str | None = None) -> None:
-    """Remembers the seeds that each comparison had when it was first reported. Any others came late."""
-    before = _reported(folder)
-    now = {
-        each.comparison: [seed for seed in each.planned_seeds if seed not in each.late_seeds]
-        for each in read_sweeps(folder, skip_damaged=True)
-        if each.finished_steps and only in (None, each.name)
-    }
-    if now | before != before:
-        write_json(folder / REPORTED, {"format_version": FORMAT_VERSION, "seeds": now | before}, indent=1)
-
-
-def _reported(folder: Path) -> dict[str, list[int]]:
-    return dict(read_json(folder / REPORTED)["seeds"]) if (folder / REPORTED).exists() else {}
+def mark_reported(folder: Path) -> None:
+    """Does nothing."""
 
 
 def damage(name: str) -> str:
@@ -249,7 +220,3 @@ def _titles(factor: str, values: Sequence[Any]) -> dict[str, str]:
 
 def _margins(sweep: PlannedSweep) -> dict[str, float]:
     return {"points": sweep.control.report.margin, "nats": sweep.control.report.loss_margin}
-
-
-def _primary_of(manifest: Sweep) -> str:
-    return manifest.primary.measure if manifest.primary else ""

@@ -1,25 +1,32 @@
 """Copies a study's records to a folder that can be shared: without weights, logs, paths or text."""
 
+import contextlib
 import gzip
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from analysis.questions import merged
 from analysis.records import FORMAT_VERSION, compressed, read_json, stored, stored_bytes
-from analysis.sweeps import Manifest, Sweep, as_json, merged, read_manifest, read_manifests
+from analysis.sweeps import Manifest, Sweep, as_json, read_manifest, read_manifests
+from study.corpus.hub import PINS
 from study.errors import StudyError
-from study.files.atomic import write_bytes
-from study.records import PRETRAIN_RECORD, RECORD_NAME, REPORTED, record_status
+from study.files.atomic import write_bytes, write_json
+from study.files.text import file_digest
+from study.records import PRETRAIN_RECORD, RECORD_NAME, RUNS, record_status
 from study.tracking.wandb.content import LINK_FILE, is_finished, read_link
 
 NOTES = Path("notes")
+_PUBLISHED = RUNS / ".published-notes.json"  # their hashes
 
 
-def publish(target: Path) -> dict[str, int]:
-    """Copies the study to `target`. It loses nothing there, so it can be repeated, and by several people."""
+def publish(target: Path, outdated: Mapping[str, str]) -> dict[str, int]:
+    """Copies the study to `target`. It loses nothing there, so it can be repeated, and by several people.
+
+    `outdated` says, by sweep, how the workspace has changed since its runs. The copy keeps that.
+    """
     if target.resolve() == Path.cwd().resolve():
         raise StudyError(f"{target} is this workspace. Name another folder.")
     if target.exists() and not target.is_dir():
@@ -33,10 +40,16 @@ def publish(target: Path) -> dict[str, int]:
         for path in records
         if not is_finished(target / path)
     }
-    for path, joined in _joined(target, manifests):
-        files[path] = (json.dumps(joined, indent=1, ensure_ascii=False) + "\n").encode()
-    files.update(public_links({path.parent for path in records}))
-    files.update((path, path.read_bytes()) for path in NOTES.glob("[!.]*") if path.is_file())
+    for path, manifest in manifests.items():
+        if isinstance(manifest, Sweep):
+            manifest = replace(manifest, outdated=outdated.get(manifest.name, manifest.outdated))
+        if (target / path).exists():
+            manifest = merged(read_manifest(target / path), manifest, target / path)
+        files[path] = (json.dumps(as_json(manifest), indent=1, ensure_ascii=False) + "\n").encode()
+    pins = ((path, path.read_bytes()) for path in PINS.glob("*.json"))
+    links = public_links({path.parent for path in records})
+    files.update((path, content) for path, content in (*pins, *links) if not (target / path).exists())
+    files.update(_notes(target))
     for path, content in files.items():
         write_bytes(target / path, content)
         if path.suffix == ".gz":  # a failed record there would hide this one
@@ -59,18 +72,20 @@ def records_of(manifests: Iterable[Manifest]) -> tuple[list[Path], set[Path]]:
     return sorted((named | beside) - missing), missing
 
 
-def _joined(target: Path, manifests: Mapping[Path, Manifest]) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """The manifests and the seeds first reported, each joined with what the folder holds."""
-    reported = read_json(target / REPORTED)["seeds"] if (target / REPORTED).exists() else {}
-    if REPORTED.exists():
-        yield REPORTED, {"format_version": FORMAT_VERSION, "seeds": read_json(REPORTED)["seeds"] | reported}
-    for path, manifest in manifests.items():
-        if (target / path).exists():
-            manifest = merged(read_manifest(target / path), manifest, target / path)
-        if isinstance(manifest, Sweep) and (first := reported.get(manifest.comparison)):
-            late = set(manifest.seeds).difference(first).union(manifest.late_seeds)
-            manifest = replace(manifest, late_seeds=sorted(late))
-        yield path, as_json(manifest)
+def _notes(target: Path) -> dict[Path, bytes]:
+    """The notes, which may replace only those that were published from this workspace."""
+    notes = {path: path.read_bytes() for path in NOTES.glob("[!.]*") if path.is_file()}
+    ours = {*(read_json(_PUBLISHED)["notes"] if _PUBLISHED.exists() else ()), *map(file_digest, notes)}
+    for path in notes:
+        if (target / path).exists() and file_digest(target / path) not in ours:
+            raise StudyError(
+                f"{target / path} was not published from here, and {path} would overwrite it. Rename one of "
+                "them, or merge it into yours and remove it there. Nothing was written."
+            )
+    if notes:
+        with contextlib.suppress(PermissionError):  # a read-only study can still be copied
+            write_json(_PUBLISHED, {"format_version": FORMAT_VERSION, "notes": sorted(ours)}, indent=1)
+    return notes
 
 
 def public_links(folders: set[Path], *, offline: bool = False) -> Iterator[tuple[Path, bytes]]:

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from analysis.sweeps import merged, read_manifest, read_sweeps
+from analysis.sweeps import read_manifest, read_sweeps
 from study.cli import sweep as command
-from study.cli.main import main
 from study.config.schema import FIELDS
 from tests.analysis.synthetic import Workspace, edit
 from tests.launch.test_stages import Launcher
@@ -33,7 +32,7 @@ def order():
 
 
 def stored():
-    return {path.name: path.read_bytes() for path in Path("manifests").iterdir()}
+    return {path.name: path.read_bytes() for path in Path("manifests").rglob("*.json")}
 
 
 def test_sweeps_keep_the_order_in_which_they_were_first_listed(capsys):
@@ -42,27 +41,19 @@ def test_sweeps_keep_the_order_in_which_they_were_first_listed(capsys):
     first = stored()
     run_json(capsys, "sweep", *reversed(files))
     assert stored() == first
-    run_json(capsys, "sweep", write("a", (0.4, 0.15)), write("z", (0.15, 0.4, 0.2), seeds=(0, 1, 2)))
+    run_json(capsys, "sweep", write("a", (0.4, 0.25)), write("z", (0.15, 0.4, 0.2), seeds=(0, 1, 2)))
     assert order() == ["z", "m", "a"]
     run_json(capsys, "sweep", write("z", **{"train.warmup": 0.3}))  # another comparison, so a new sweep
     assert order() == ["m", "a", "z"]
 
 
-def test_a_renamed_sweep_keeps_its_place_and_an_edited_copy_does_not_take_it(capsys):
+def test_a_renamed_sweep_keeps_its_place_and_its_primary_measure(capsys):
     run_json(capsys, "sweep", write("old"), write("second", (0.15, 0.4, 0.3)))
-    assert main(["sweep", write("copy", **{"report.loss_margin": 0.5}), write("renamed")]) == 0
-    assert "renamed is the sweep old under a new name" in capsys.readouterr().err
+    run_json(capsys, "sweep", write("renamed"))
+    assert order() == ["old", "renamed", "second"]
     Path("manifests/old.json").unlink()
-    assert order() == ["renamed", "second", "copy"]
-    late = {sweep.name: sweep.primary.named_late for sweep in read_sweeps()}
-    assert late == {"renamed": False, "second": False, "copy": True}
-
-
-def test_a_merge_keeps_the_place_that_the_sweep_has_here(capsys):
-    run_json(capsys, "sweep", write("first", (0.15, 0.3)), write("rate"))
-    ours = read_manifest(path := Path("manifests/rate.json"))
-    edit(path, lambda content: content.update(registration=1))
-    assert merged(ours, read_manifest(path), path).registration == 2
+    assert order() == ["renamed", "second"]
+    assert not any(sweep.primary.named_late for sweep in read_sweeps())
 
 
 @pytest.mark.parametrize("names", [("a", "b"), ("b", "a")])

@@ -20,7 +20,7 @@ from typing import Any
 from filelock import FileLock
 
 from analysis.records import FORMAT_VERSION, Record, read_json, read_record
-from analysis.sweeps import MANIFESTS, Manifest, Sweep, read_manifest
+from analysis.sweeps import MANIFESTS, Manifest, Sweep, as_json, read_manifest
 from study.config.identity import canonical, identity
 from study.config.pretraining import NONE, InputSettings
 from study.config.resolve import resolve
@@ -62,6 +62,7 @@ class Link:
     later_blocks: list[list[str]] = field(default_factory=list)
     examples: bool = True
     weights: bool = False
+    outdated: str = ""  # of a sweep: how the workspace has changed since its runs
     uploaded: str = ""  # a digest of what the server is known to have
 
     def apply(self, settings: WandbSettings) -> None:
@@ -177,14 +178,16 @@ def sweep_key(sweep: str) -> str:
 
 
 def content_of(folder: Path, link: Link) -> Content:
-    return _sweep_content(folder) if folder.parent == SWEEP_FOLDERS else _run_content(folder, link)
+    return _sweep_content(folder, link) if folder.parent == SWEEP_FOLDERS else _run_content(folder, link)
 
 
 def content_digest(folder: Path, link: Link) -> str:
     """A hash that changes whenever there is more to send. It is cheap, as each sweep asks it of every run."""
     if folder.parent == SWEEP_FOLDERS:
         file = _manifest_file(folder)
-        return digest([link.id, read_json(file), _stamps(map(Path, read_manifest(file).paths))])
+        return digest(
+            [link.id, link.outdated, read_json(file), _stamps(map(Path, read_manifest(file).paths))]
+        )
     files = _record_files(folder) + ([] if is_finished(folder / PRETRAIN_RECORD) else [folder / POINTS])
     return digest([link.id, link.sweeps, link.weights, _stamps(files)])
 
@@ -286,7 +289,7 @@ def _summary(records: Mapping[str, Record], link: Link) -> dict[str, Any]:
     return summary
 
 
-def _sweep_content(folder: Path) -> Content:
+def _sweep_content(folder: Path, link: Link) -> Content:
     """The manifest, with the records that no W&B run carries: shortcuts, and probes of released models."""
     path = _manifest_file(folder)
     manifest = read_manifest(path)
@@ -296,6 +299,9 @@ def _sweep_content(folder: Path) -> Content:
         if record.exists() and not read_link(record.parent).name
     ]
     files = {file.as_posix(): file.read_bytes() for file in (path, *loose)}
+    if link.outdated and isinstance(manifest, Sweep):
+        manifest = dataclasses.replace(manifest, outdated=link.outdated)
+        files[path.as_posix()] = json.dumps(as_json(manifest), indent=1).encode()
     tables = {f"{sweep_key(manifest.name)}/comparison": rows} if (rows := _comparison(manifest)) else {}
     return Content(artifact_name("sweep", folder.name), SWEEP_TYPE, files, tables=tables)
 

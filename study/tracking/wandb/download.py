@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from analysis.questions import merged
 from analysis.records import read_json
-from analysis.sweeps import MANIFESTS, as_json, merged, parse_manifest, read_manifest
+from analysis.sweeps import MANIFESTS, as_json, parse_manifest, read_manifest
 from study.errors import StudyError
 from study.files.atomic import write_bytes, write_json
 from study.records import RECORD_NAME, digest

@@ -7,7 +7,7 @@ import itertools
 import logging
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -113,9 +113,13 @@ def _save_examples(job: Job) -> None:
 
     config, rows = job.config, []
     if config.train.tokens and config.wandb.examples:
-        corpus = prepare(config.corpus)
-        drawn = samples(Batches(config, corpus), build_objective(config, corpus))
-        for sample in itertools.islice(drawn, config.wandb.examples):
+        try:
+            corpus = prepare(config.corpus)
+            every = samples(Batches(config, corpus), build_objective(config, corpus))
+            drawn = list(itertools.islice(every, config.wandb.examples))
+        except Exception:  # no fault of W&B's: the run is about to meet it, and reports it
+            return
+        for sample in drawn:
             pair = {None: "", 0: "follows"}.get(sample["pair_label"], sample["negative"])
             rows.append(
                 {"tokens": len(sample["input_ids"]), "pair": pair, "example": describe(sample, corpus)}
@@ -172,7 +176,7 @@ def after_sweep(sweeps: Sequence[str], jobs: Sequence[Job]) -> None:
         log.warning("W&B was not brought up to date: %s.", reason(error))
 
 
-def sync(settings: WandbSettings, *, everything: bool = False) -> Synced:
+def sync(settings: WandbSettings, outdated: Mapping[str, str], *, everything: bool = False) -> Synced:
     """Uploads every run and sweep that is behind, from the records: a kill breaks the client's own files."""
     manifests, sweeps = read_manifests(), defaultdict(list)
     for manifest in manifests.values():
@@ -183,7 +187,7 @@ def sync(settings: WandbSettings, *, everything: bool = False) -> Synced:
         with editing_link(folder) as link:
             link.apply(settings)
             link.tag(sweeps[folder])
-    folders += [_sweep_folder(path, settings) for path in manifests]
+    folders += [_sweep_folder(path, settings, outdated) for path in manifests]
     synced = _send(folders if everything else _behind(folders), settings)
     if not synced.failed:
         upload.OUTAGE.unlink(missing_ok=True)
@@ -209,7 +213,7 @@ def _bring_up_to_date(sweeps: Sequence[str], jobs: Sequence[Job]) -> None:
         if read_link(job.folder).id != agent_run_id() or _behind([job.folder]):
             _warn(_send([job.folder], settings, for_agent=True))
     folders = [job.folder for job in started]
-    folders += [_sweep_folder(manifest_path(name), settings) for name in sweeps]
+    folders += [_sweep_folder(manifest_path(name), settings, {}) for name in sweeps]
     behind = _behind(folders)
     if behind and upload.had_an_outage():
         log.warning("W&B failed a moment ago, so %d uploads wait for `study sync`.", len(behind))
@@ -224,7 +228,7 @@ def _relabel(job: Job) -> None:
             rewrite_offline_run(job.folder)
 
 
-def _sweep_folder(path: Path, settings: WandbSettings) -> Path:
+def _sweep_folder(path: Path, settings: WandbSettings, outdated: Mapping[str, str]) -> Path:
     """Labels the W&B run that holds a sweep's manifest and comparison table, and returns its folder."""
     folder, manifest = content.SWEEP_FOLDERS / path.stem, read_manifest(path)
     runs = (read_link(Path(record).parent) for record in manifest.paths)
@@ -233,6 +237,7 @@ def _sweep_folder(path: Path, settings: WandbSettings) -> Path:
         link.entity, link.project = link.entity or first.entity, link.project or first.project
         link.apply(settings)
         link.tag([manifest.name])
+        link.outdated = outdated.get(manifest.name, "")
         link.name, link.group, link.job_type = f"{manifest.name} comparison", "comparisons", "sweep"
     return folder
 
