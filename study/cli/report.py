@@ -34,7 +34,6 @@ def run(arguments: argparse.Namespace) -> Output:
     from study.files.text import read_text
     from study.files.yaml_files import read_yaml
     from study.launch.launches import outdated
-    from study.launch.manifest import mark_reported
 
     records: Path = arguments.records or Path()
     out: Path = arguments.out or records / "report"
@@ -46,8 +45,6 @@ def run(arguments: argparse.Namespace) -> Output:
     changed = {name: cause for name, (cause, _) in outdated().items()} if here else {}
     choices = read_choices(records, read_yaml)
     report = write_report(records, out, arguments.allow_confounded, changed, read_text, choices)
-    if here:
-        mark_reported(records)
     for why in report.refused.values():
         log.error("study: %s", why)
     page = str(out / "index.html")
