@@ -18,6 +18,7 @@ from analysis.report.notes import note_sections
 from analysis.report.papers import formats_view, objectives_view, parameters_view
 from analysis.report.sweep_view import sweep_view
 from analysis.results import Results, judge_study
+from analysis.stats.crossed import ASSUMPTION
 from analysis.sweeps import Released, Study
 from analysis.words import counted
 
@@ -26,6 +27,7 @@ METHOD = [
     "Arms are paired by seed and by example. Each 95% interval covers the noise of both, and counts the "
     "examples of one document as one cluster. Verdicts are corrected by Holm's method within a family, so an "
     "interval may exclude zero while its verdict stays unresolved.",
+    f"No interval is narrower than the seeds' noise, pooled over all the sweep's arms, allows. {ASSUMPTION}",
     "A family is one table of a sweep, and a primary measure that was named before the runs is a family of "
     "its own. A comparison has one verdict wherever it is shown: that of the sweep that registered it "
     "first, as a primary measure before a secondary. Those that no sweep holds form one family.",

@@ -182,7 +182,7 @@ def _released_cell(released: Released, record: Record | None, name: str, title: 
         return cells.blank("failed")
     if measure := record.measures.get(name):
         opens = drilldown.of_one_model(title, measure, released.paths[record])
-        return cells.scores_cell({0: measure}, measure.unit, opens, one_model=True)
+        return cells.one_model_cell(measure, opens)
     if name.startswith("own/"):
         return cells.blank("no pair head")
     why = record.details.get("absent", {}).get(name)

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from analysis.arms import Arm, distinct_untrained
 from analysis.comparability import Reason, absence
-from analysis.contrasts import Contrast, mean_of
+from analysis.contrasts import Contrast, mean_of, took_off
 from analysis.floors import FloorKind, best_floor, none_beats_its_floor, reference_scores
 from analysis.measures import GROUPS, HEADS, Metric
 from analysis.report import cells, drilldown
@@ -19,19 +19,20 @@ from analysis.words import listed
 
 def primary_table(results: Results, metric: Metric) -> Table:
     sweep, compared = results.sweep, {row.arm: row for row in results.against_controls(metric)}
-    rows = []
+    rows, rose = [], took_off(metric, sweep.arms)
     for arm in sweep.arms:
         label = cells.arm_label(arm, "" if arm in compared else "control")
         score = cells.score_cell(arm, metric, opened(results, arm, metric))
         is_compared = arm in compared and arm.scores(metric.name)
         verdict = comparison(compared[arm])[1:] if is_compared else [cells.blank(), cells.blank()]
-        rows.append([label, score, _best_floor_cell(arm, metric), *verdict])
+        seeds = cells.seeds_cell(arm, metric, rose.get(arm))
+        rows.append([label, score, _best_floor_cell(arm, metric), *verdict, seeds])
     notes = [f"In {metric.unit}; {metric.direction}. {INTERVALS}", *_bound_notes(list(compared.values()))]
     if none_beats_its_floor(results.floors, metric) and metric.name not in results.uninformative:
         notes.append("No arm is shown to beat the floor, the best score without pretraining.")
     if results.ladder:
         notes.append("Each difference is from the control of the same rung.")
-    columns = ["Arm", metric.title, "Floor", "Difference", "Verdict"]
+    columns = ["Arm", metric.title, "Floor", "Difference", "Verdict", "Each seed"]
     context = [CORRECTED, *task_notes([metric], sweep.arms, results.uninformative)]
     return Table("primary", f"The primary measure: {metric.phrase}", columns, rows, notes, context)
 

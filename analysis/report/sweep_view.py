@@ -36,6 +36,7 @@ def sweep_view(results: Results, shared: Results | None) -> Section:
         figures.pop("primary", None),
         tables.pop("primary" if primary else "scores"),
         tables.pop(f"effects-{primary.group}", None) if primary and not results.ladder else None,
+        tables.pop("take-offs", None),
         Prose("What else it shows", bullets=further) if further else None,
         Prose("Read with care", bullets=care, tone="care") if care else None,
         *ladders.blocks(results),
@@ -84,6 +85,7 @@ def _tables(results: Results, shared: Results | None) -> Iterator[Table]:
     for group, rows in by_group(results.floors).items():
         yield sweep_tables.floors_table(group, rows)
     yield sweep_tables.interventions_table(results.interventions)
+    yield detail_tables.take_offs_table(results)
     yield detail_tables.spread_table(sweep)
     yield detail_tables.seeds_table(results)
     yield detail_tables.tasks_table(sweep)

@@ -74,7 +74,7 @@ TERMS = (
     Term(
         "Confounded", "The arms differ in more than their factor, so a difference cannot be put down to it."
     ),
-    Term("Two kinds", "Some seeds score far from the others, as when a run never learns the cue."),
+    Term("Took off", "The run learned the cue and scores far above those that did not."),
     Term(
         "Holm's method",
         "Makes each test stricter, so that a family of them errs at most 5% of the time.",
