@@ -12,7 +12,6 @@ from study import runs, versions
 from study.cli.main import main
 from study.corpus.prepare import prepare
 from study.launch import local
-from study.launch.manifest import mark_reported
 from tests.synthetic import documents
 from tests.tiny import refusal, run_json, write_sweep
 
@@ -42,7 +41,6 @@ def test_sweeps_share_runs_skip_finished_ones_and_add_only_new_seeds(workspace, 
         Path(run_json(capsys, "train", "--set", "objective.pair=sop")["run_dir"], "pretrain.json") in before
     )
 
-    mark_reported(Path())
     more = write_sweep(
         workspace / "more.yaml", objective__pair="none", objective__token=["mlm", "plm"], seed=[0, 1]
     )
