@@ -8,12 +8,13 @@ import pytest
 from scipy import stats
 
 from analysis.errors import StudyError
+from analysis.questions import merged
 from analysis.report.build import write_report
 from analysis.results import judge_as_reported, judge_study, standing_now
 from analysis.stages import error_shares, stage_sizes
 from analysis.stats.sequential_simulation import MARGIN, SEEDS, simulate
 from analysis.stats.simulation import Scenario
-from analysis.sweeps import load_study, merged
+from analysis.sweeps import load_study
 from tests.analysis.synthetic import Workspace, edit, parsed
 
 STAGES = {"measure": "token_loss", "seeds": list(range(10)), "sizes": [3, 5, 7, 10]}

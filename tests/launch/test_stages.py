@@ -10,7 +10,6 @@ from analysis.records import Measure
 from study.cli import sweep as command
 from study.cli.main import main
 from study.launch import slurm
-from study.launch.manifest import mark_reported
 from study.records import StepResult
 from tests.tiny import refusal, run_json
 
@@ -80,7 +79,6 @@ def test_a_failed_run_holds_the_sweep_at_its_stage_until_it_succeeds(launcher, c
     write_rate(until_settled=True)
     launcher.gaps, launcher.failing = [0.1, -0.1] * 5, [4]
     assert standing(run_json(capsys, "sweep", "rate", status=1)) == ("unfinished", 2)
-    mark_reported(Path())
     launcher.failing = ()
     assert standing(run_json(capsys, "sweep", "rate")) == ("exhausted", 4)
     assert launcher.rounds == [[0, 1, 2], [3, 4], [4], [5, 6], [7, 8, 9]] and not manifest()["late_seeds"]
@@ -99,7 +97,6 @@ def test_it_keeps_the_seeds_of_an_earlier_sweep_and_marks_those_listed_after_its
     launcher.gaps = [0.50, 0.51, 0.52, 0.5, 0.5]
     write_rate(4)
     run_json(capsys, "sweep", "rate")
-    mark_reported(Path())
     write_rate(10)
     assert standing(run_json(capsys, *STAGED)) == ("settled", 2)
     assert (manifest()["late_seeds"], manifest()["dropped_seeds"]) == ([4], [])
