@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -54,7 +54,76 @@ def adamw_arguments(weights: Iterable[Tensor], settings: TrainSettings | Finetun
     return {"params": groups, "lr": settings.learning_rate, "betas": betas, "eps": 1e-6, "fused": True}
 
 
-class Optimizer(torch.optim.AdamW):
+class Clipped(torch.optim.Optimizer):
+    """Clips a module's gradient, and then steps some optimizers. To Lightning and a scheduler it is one."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        optimizers: Sequence[torch.optim.Optimizer],
+        clip: float,
+        seeds: Iterator[int] | None = None,
+    ) -> None:
+        self.weights, self.optimizers, self.clip, self.seeds = (
+            list(module.parameters()),
+            optimizers,
+            clip,
+            seeds,
+        )
+        if not all(isinstance(each, torch.optim.Optimizer) for each in optimizers):
+            raise TypeError("`build` must return a torch optimizer, or a list of them")
+        # The very dictionaries, so that a scheduler sets their rates.
+        super().__init__([group for each in optimizers for group in each.param_groups], {})
+        self._as_built = [dict(group) for group in self.param_groups]
+
+    def step(self, closure: Any = None) -> Any:
+        loss = closure() if closure else None
+        if self.clip:
+            nn.utils.clip_grad_norm_(self.weights, self.clip, foreach=True)
+        if self.seeds:
+            torch.manual_seed(next(self.seeds))
+        for optimizer in self.optimizers:
+            optimizer.step()
+        return loss
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for weight in self.weights:
+            weight.grad = None
+
+    def state_dict(self) -> dict[str, Any]:
+        """What training has changed. Rates and options follow from the settings and the step."""
+        changed = [
+            {
+                key: value
+                for key, value in group.items()
+                if key not in ("params", "lr", "initial_lr")
+                and (value is not built.get(key) or isinstance(value, Tensor | list | dict))
+            }
+            for group, built in zip(self.param_groups, self._as_built, strict=True)
+        ]
+        return {"optimizers": [each.state_dict() for each in self.optimizers], "groups": changed}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for optimizer, saved in zip(self.optimizers, state_dict["optimizers"], strict=True):
+            own = optimizer.param_groups
+            optimizer.load_state_dict(saved | {"param_groups": optimizer.state_dict()["param_groups"]})
+            optimizer.param_groups = own  # torch has put copies in their place
+        for group, changed in zip(self.param_groups, state_dict["groups"], strict=False):
+            group.update(changed)
+
+
+def on_schedule(
+    optimizer: torch.optim.Optimizer,
+    settings: TrainSettings | FinetuneSettings,
+    steps: int,
+    first_step: int = 0,
+) -> Any:
+    """What Lightning's `configure_optimizers` returns, for a run of `steps` that starts at `first_step`."""
+    scheduler = LambdaLR(optimizer, lambda taken: schedule(first_step + taken, steps, settings))
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+
+class _Former(torch.optim.AdamW):
     """Clips the gradient and takes AdamW's step, or Muon's for the blocks' matrices if the settings ask.
 
     torch's own Muon works one matrix at a time in bf16, which is slow on a CPU; this one stacks them.
@@ -116,6 +185,9 @@ class Optimizer(torch.optim.AdamW):
             changes = orthogonalise(torch.stack([change for _, change in entries]))
             for (part, _), change in zip(entries, changes, strict=True):
                 part.sub_(change, alpha=rate * gain)
+
+
+Optimizer = _Former
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""The optimizers of pretraining, one in each file."""
