@@ -176,7 +176,7 @@ def task_settings(config: Config, name: str) -> dict[str, Any]:
     """A fine-tuning's identity: its recipe under `finetune.`, its data under `task.`. None is unused."""
     task = get_task(config, name)
     recipe = recipe_for(config, task.name)
-    if config.model.shape == "classic" and not config.model.init:
+    if config.model.positions == "learned" and not config.model.init:
         check_length(task.name, recipe.max_length, config.input.max_length)
     values = {
         f"finetune.{field}": value
