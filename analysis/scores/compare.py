@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from analysis.caveats import ONE_SEED, TWO_SEEDS, bimodal_caution
+from analysis.caveats import ONE_SEED, TWO_SEEDS
 from analysis.errors import StudyError
 from analysis.scores.sheet import Row, SheetLayout, quoted, read_cells, respelling, text_of, without_gaps
 from analysis.scores.summaries import without_summaries
 from analysis.scores.tasks import Margin, ScoredTask, check_scale, collect, default_margin, option_cautions
-from analysis.stats.crossed import error_over_examples, estimate, is_bimodal
+from analysis.stats.crossed import Noise, error_over_examples, estimate, pooled_noise, take_offs
 from analysis.stats.verdicts import NO_VERDICT, Cause, Question, Verdict, judge
 
 BEYOND_CHANCE = 3  # two runs that agree on this many scores, and on all that they have, are one
@@ -90,14 +90,16 @@ def _compare_on(
         raise StudyError(f"{place}: task '{task.name}' has no scores for the control, '{control}'.{hint}")
     usual = default_margin(task, control, higher_is_better)
     margin = usual if options.margin is None else Margin(options.margin, "given")
+    noise = pooled_noise({seed: run.mean for seed, run in runs.items()} for runs in task.arms.values())
     table = []
     for arm in (arm for arm in task.arms if arm != control):
         seeds, cautions = task.paired_seeds(arm, control)
         if not options.keep_copies:
             seeds, copies = _without_copies(tasks, task, (arm, control), seeds)
             cautions += copies
-        row = _compare_arms(task, arm, control, seeds, margin, higher_is_better)
-        cautions += [found for name in (arm, control) for found in _if_bimodal(task, name, seeds, usual.size)]
+        row = _compare_arms(task, arm, control, seeds, margin, higher_is_better, noise)
+        for name in (arm, control):
+            cautions += _took_off(task, name, seeds, usual.size, higher_is_better)
         table.append(replace(row, cautions=[*cautions, *row.cautions]))
     # Last, since a run that lacks examples would be refused here for the wrong cause.
     of_task = [] if options.same_scale else check_scale(task)
@@ -106,10 +108,16 @@ def _compare_on(
 
 
 def _compare_arms(
-    task: ScoredTask, arm: str, control: str, seeds: list[str], margin: Margin, higher_is_better: bool
+    task: ScoredTask,
+    arm: str,
+    control: str,
+    seeds: list[str],
+    margin: Margin,
+    higher_is_better: bool,
+    noise: Noise,
 ) -> _Comparison:
     ours, theirs = task.matrix(arm, seeds), task.matrix(control, seeds)
-    found = estimate(ours - theirs, task.clusters)
+    found = replace(estimate(ours - theirs, task.clusters), pooled=noise)
     question: Question | Verdict = Question(found, margin.size, higher_is_better)
     interval: tuple[float | None, float | None] = (None, None)
     cautions = [TWO_SEEDS] if found.seeds == 2 else []
@@ -131,13 +139,13 @@ def _compare_arms(
     return _Comparison(fields, question, cautions)
 
 
-def _if_bimodal(task: ScoredTask, arm: str, seeds: list[str], usual_margin: float) -> list[str]:
-    """A caution if the seeds are bimodal. With one score a run, the usual margin stands in for its error."""
+def _took_off(task: ScoredTask, arm: str, seeds: list[str], usual_margin: float, higher: bool) -> list[str]:
+    """Says so if only some runs took off. With one score a run, the usual margin stands in for its error."""
     scores = task.matrix(arm, seeds)
-    means = scores.mean(axis=1)
-    if is_bimodal(means, error_over_examples(scores, task.clusters) or usual_margin):
-        return [bimodal_caution(f"'{arm}' on '{task.name}'", means)]
-    return []
+    means = scores.mean(axis=1).tolist()
+    (count,) = take_offs([means], error_over_examples(scores, task.clusters) or usual_margin, higher)
+    each = ", ".join(f"{mean:.4g}" for mean in means)
+    return [f"{count} of {len(seeds)} runs of '{arm}' on '{task.name}' took off: {each}."] if count else []
 
 
 def _without_copies(

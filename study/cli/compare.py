@@ -63,9 +63,12 @@ def run(arguments: argparse.Namespace) -> Output:
 
 
 def _text(found: list[dict[str, Any]], given_margin: float | None) -> str:
+    from analysis.stats.crossed import ASSUMPTION
+
     header = ["task", "arm", "seeds", "mean", "control", "difference", "95% interval", "margin", "verdict"]
     notes = [
-        f"Differences from {found[0]['control']}. Intervals are uncorrected; verdicts are Holm-corrected."
+        f"Differences from {found[0]['control']}. Intervals are uncorrected; verdicts are Holm-corrected.",
+        ASSUMPTION,
     ]
     if given_margin is None:
         bases = dict.fromkeys(f"{row['margin']:g}, {row['margin_basis']}" for row in found)

@@ -375,6 +375,6 @@ def test_runs_that_collapse_alike_on_one_task_are_kept(compare):
 
 def test_cautions_reach_the_table_for_people_with_their_rows(compare, capsys):
     (ordinary, split), _ = compare(runs(base=BASE, new=NEW, nsp=(51.0, 75.2, 50.3, 51.9)))
-    assert cautioned(split, "3 near 51.1 and 1 near 75.2") and not cautioned(ordinary, "two kinds")
+    assert cautioned(split, "took off: 51, 75.2, 50.3, 51.9") and not cautioned(ordinary, "took off")
     main(["compare", "scores.csv", "--control", "base"])
-    assert "Caution (nsp on rte): The seeds of 'nsp' on 'rte' fall into two kinds" in capsys.readouterr().out
+    assert "Caution (nsp on rte): 1 of 4 runs of 'nsp' on 'rte' took off" in capsys.readouterr().out
