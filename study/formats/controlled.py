@@ -51,7 +51,7 @@ class ControlledPairs:
         self._text = Text(split, self.boundaries, self.half, longest_b=self.half)
         self._negatives = settings.negatives_in(self._text)
         if settings.limited_by:
-            key = [cuts, self.half, single_sentences, settings.limits]
+            key = [cuts, self.half, single_sentences, settings.limits_in(self._text)]
             self.boundaries = indexed(split, "usable-boundaries", key, self._usable_boundaries)
 
     def __len__(self) -> int:

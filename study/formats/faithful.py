@@ -88,7 +88,7 @@ class FaithfulPairs:
         table = indexed(
             self.split,
             "chunks",
-            [*key, settings.limits],
+            [*key, settings.limits_in(self._text)],
             lambda: (np.rec.fromarrays(chunks, layout) for chunks in self._usable_chunks(epoch)),
             layout,
             passing=True,

@@ -40,10 +40,11 @@ class RowSettings(InputSettings):
 
         return usable
 
-    @property
-    def limits(self) -> list[Any]:
+    def limits_in(self, text: Text) -> list[Any]:
         """All that decides which boundaries are usable, to name an index by."""
-        return [(entry.recorded_name, entry.values(self.components)) for entry in self.limited_by]
+        self.usable_in(text)(np.array([0]), np.array([1]))  # so that a plugin opens the files that it needs
+        read = sorted(registry.reading(self.limited_by, self.components).so_far().items())
+        return [(entry.recorded_name, entry.values(self.components)) for entry in self.limited_by] + read
 
 
 @dataclass(frozen=True)
