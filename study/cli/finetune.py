@@ -69,11 +69,12 @@ def _output(model: str, task: str, result: StepResult, record: Path) -> Output:
     measures = {name.partition("/")[2]: measure for name, measure in result.measures.items()}
     primary = result.measures[details["primary"]]
     remark = ", DIVERGED" if result.status == "diverged" else ""
+    cut = f"{details['cut_share']:.1%} of these examples are cut to fit finetune.max_length.\n"
     text = (
         f"{model} on {details['title']}{remark}\n"
         f"Trained on {details['train_size']:,} examples of {details['train_split']}; "
         f"{details['validation_score']:.2f} on the validation slice. Scores on {primary.split}:\n"
-        f"{_measure_table(measures)}\nRecord: {record}"
+        f"{_measure_table(measures)}\n{cut if details['cut_share'] else ''}Record: {record}"
     )
     data = {
         "model": model,
@@ -84,6 +85,7 @@ def _output(model: str, task: str, result: StepResult, record: Path) -> Output:
         "split": primary.split,
         "size": len(primary.scores),
         **{key: details[key] for key in ("train_split", "train_size", "validation_score")},
+        **{key: details[key] for key in ("cut_share", "repeated_examples", "unlabelled_examples")},
         "record": str(record),
     }
     return Output(text, data)

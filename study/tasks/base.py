@@ -16,6 +16,13 @@ from study.tasks.sources import HubSplit, Source
 if TYPE_CHECKING:
     from study.tasks.heads import Head
 
+# Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han put no spaces between words.
+UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+
+
+class Misleading(StudyError):
+    """Data that can be read, but whose scores would be wrong. So are any that were recorded on it."""
+
 
 @dataclass(frozen=True, slots=True)
 class Example:
@@ -55,6 +62,7 @@ class Task(Component, ABC):
     official_sizes: Mapping[str, int] = {}
     shares_name = False  # whether settings may define a task of the user's own under this built-in one's name
     split_names: Mapping[str, str] = {"train": "train", "dev": "dev"}
+    unlabelled = 0  # the rows that `read` has left out for want of a gold label
 
     def __init__(self, name: str, settings: TaskSettings) -> None:
         self.name = name

@@ -13,7 +13,7 @@ from study.config.finetune import UNSET, FinetuneSettings, RecipeSettings, TaskS
 from study.config.schema import Config
 from study.errors import StudyError, suggestion
 from study.files.tables import TableRow
-from study.tasks.base import Task
+from study.tasks.base import Misleading, Task
 from study.tasks.classification import Classification
 from study.tasks.regression import Regression, as_number
 from study.tasks.sources import Source, existing, find_named, source_digest, unusual_encodings
@@ -173,7 +173,7 @@ def fit_to_encoder(config: Config, name: str, width: int, trained_length: int) -
 
 
 def task_settings(config: Config, name: str) -> dict[str, Any]:
-    """A fine-tuning's identity: its recipe under `finetune.`, its data under `task.`. None is unused."""
+    """What settings and files say of a fine-tuning: recipe under `finetune.`, data under `task.`."""
     task = get_task(config, name)
     recipe = recipe_for(config, task.name)
     if config.model.positions == "learned" and not config.model.init:
@@ -205,11 +205,12 @@ class OwnClassification(Classification):
     def survey_labels(self, rows: Sequence[TableRow], source: Source) -> None:
         numbers = set(_numbers(rows))
         if not self.labels and self.settings.kind == "auto" and len(numbers) > 2:
-            log.warning(
-                f"{source}: its {len(numbers):,} labels, from {min(numbers):g} to {max(numbers):g}, are "
-                f"taken for classes. Set tasks.{self.name}.kind to regression if they are scores, or to "
-                "classification if they are not."
-            )
+            found = f"{source}: its {len(numbers):,} labels, from {min(numbers):g} to {max(numbers):g},"
+            advice = f"Set tasks.{self.name}.kind to regression if they are scores"
+            are_numbered = min(numbers) in (0, 1) and max(numbers) - min(numbers) == len(numbers) - 1
+            if len(numbers) > MOST_GRADES and not are_numbered:
+                raise Misleading(f"{found} may be classes or scores. {advice}, or else to classification.")
+            log.info(f"{found} are taken for classes. {advice}.")
         super().survey_labels(rows, source)
 
 

@@ -4,13 +4,13 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any
 
 from study.config.finetune import FinetuneSettings, TaskSettings
 from study.errors import StudyError, suggestion
 from study.files.tables import TableRow
-from study.tasks.base import Example, Guess
+from study.tasks.base import Example, Guess, Misleading
 from study.tasks.rows import Item, Row
 from study.tasks.sources import Source
 from study.tasks.table import TableTask
@@ -20,12 +20,30 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 MAX_LABELS = 10_000
+NO_GOLD = {"-1", "-100", "-"}  # as the Hub's data sets, transformers and SNLI write it
+_SEPARATORS = "#|;,+/& "
 
 
 def plain_label(given: Any) -> str:
     """Normalise a label: `Positive ` is `positive`, and a spreadsheet's `1.0`, `1,0` or `1E+00` is `1`."""
     words = unicodedata.normalize("NFKC", str(given)).lower().split()
     return re.sub(r"^(-?\d+)(?:[.,]0{1,2})?(?:e\+00)?$", r"\1", " ".join(words))
+
+
+def _list_of_labels(labels: Set[str]) -> str | None:
+    """A label that is really several, if there is one: a bracketed list, or others joined by a mark."""
+    for label in sorted(labels):
+        if re.fullmatch(r"[\[({].*[, ].*[\])}]", label):
+            return label
+    for mark in _SEPARATORS:
+        parts = {label: [part.strip() for part in label.split(mark)] for label in sorted(labels)}
+        joined = [label for label in parts if mark in label and not re.fullmatch(r"\d,5", label)]
+        are_combinations = 2 * len({part for each in parts.values() for part in each}) < len(labels)
+        for label in joined:
+            is_reordered = parts[label] != parts[label][::-1] and mark.join(parts[label][::-1]) in labels
+            if are_combinations or is_reordered or set(parts[label]) <= labels:
+                return label
+    return None
 
 
 class Classification(TableTask):
@@ -36,12 +54,31 @@ class Classification(TableTask):
         super().__init__(name, settings)
         self.labels = list(dict.fromkeys(map(plain_label, settings.labels))) or self.labels
 
+    def without_gold(self, labels: Set[str], source: Source) -> set[str]:
+        found = set(map(plain_label, labels))
+        marks, others = (found & NO_GOLD) - set(self.labels), found - NO_GOLD
+        is_signed = others in ({"0"}, {"1"}) or any(re.match(r"-\d|\+", label) for label in others)
+        if is_signed and not self.settings.labels:
+            return set()
+        if "-1" in marks and others == {"0", "1"} and not self.labels:
+            raise Misleading(
+                f"{source}: -1 beside 0 and 1 may be a class, or mark rows without a gold label. Set "
+                f"tasks.{self.name}.labels to -1,0,1, or to 0,1 to leave those rows out."
+            )
+        return {label for label in labels if plain_label(label) in marks}
+
     def survey_labels(self, rows: Sequence[TableRow], source: Source) -> None:
         self.labels = self.labels or self._labels_found(rows, source)
 
     def _labels_found(self, rows: Sequence[TableRow], source: Source) -> list[str]:
         """The labels of a file, with a warning for those that occur once."""
         counts = Counter(plain_label(values["label"]) for _, values in rows)
+        if several := _list_of_labels(counts.keys()):
+            place = next(place for place, values in rows if plain_label(values["label"]) == several)
+            raise Misleading(
+                f"{place}: {several!r:.60} holds several labels, and neither multi-label tasks nor token "
+                f"tagging are supported. If it is one class, list the classes in tasks.{self.name}.labels."
+            )
         if len(counts) > MAX_LABELS:
             raise StudyError(
                 f"{source}: has over {MAX_LABELS:,} labels. Check tasks.{self.name}.label_column."

@@ -7,9 +7,12 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from study.config.schema import Config
+from study.corpus.store import Corpus
 from study.records import StepResult
 from study.tasks.base import Excerpt, Task
+from study.tasks.catalog import recipe_for
 from study.tasks.regression import Regression
+from study.tasks.rows import Layout, cut_shares
 from study.tasks.scoring import LOG_LOSS, MetricScores, answers_at, measures_of, score_answers, trivial_scores
 from study.tasks.splits import TaskData, load_data
 
@@ -23,6 +26,17 @@ def check_task(config: Config, name: str) -> None:
     data = load_data(config, name)
     if data.task.set_metrics:
         trivial_scores(data.task, data.dev.examples)  # a metric may fail on a constant answer
+
+
+def task_facts(config: Config, name: str, corpus: Corpus) -> dict[str, float]:
+    """What a record will say of the task's rows, for an encoder with this corpus's tokenizer."""
+    data = load_data(config, name)
+    recipe, special = recipe_for(config, data.task.name), corpus.special
+    return _facts(data, Layout(corpus.tokenizer, special.cls, special.sep, recipe.max_length, recipe.stride))
+
+
+def _facts(data: TaskData, layout: Layout) -> dict[str, float]:
+    return cut_shares(data.task.encode(data.dev.examples, layout)) | data.left_out
 
 
 def finetune(
@@ -53,7 +67,7 @@ def finetune(
             on_predictions(dict(zip(ids, map(written, _dev_answers(repeats[0])), strict=True)))
     return StepResult(
         measures={f"{data.task.name}/{metric}": measure for metric, measure in measures.items()},
-        details=_details(data, repeats, score_dev),
+        details=_details(data, repeats, score_dev) | _facts(data, finetuner.layout),
         curves=_curves(repeats),
         status="diverged" if any(fitted.diverged for fitted in repeats) else "complete",
     )

@@ -1,15 +1,10 @@
 """Matched MNLI, from GLUE's files or the Hub's columns."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
-from study.files.tables import TableRow
 from study.tasks.classification import Classification, plain_label
-from study.tasks.sources import Source
 from study.tasks.table import Glue, on_the_hub
-
-log = logging.getLogger(__name__)
 
 
 class Mnli(Glue, Classification):
@@ -34,15 +29,6 @@ class Mnli(Glue, Classification):
         if "premise" in values and label in ("0", "1", "2"):
             found["label"] = Mnli.labels[int(label)]
         return found
-
-    def rows(self, source: Source) -> list[TableRow]:
-        rows = super().rows(source)
-        agreed = [row for row in rows if row.values["label"] != "-"]
-        if len(agreed) < len(rows):
-            log.info(
-                f"{source}: left out {len(rows) - len(agreed):,} pairs without a gold label, as GLUE does."
-            )
-        return agreed
 
 
 TASK = Mnli

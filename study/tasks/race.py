@@ -70,7 +70,7 @@ class Race(Task):
         for index, (example, four) in enumerate(zip(examples, choices, strict=True)):
             # A long question loses its beginning, since the option tends to come last.
             seconds = [tokens[text][-min(MAX_QUESTION, room // 2) :] for text in four]
-            rows = tuple(layout.pair(articles[example.texts[0]][: room - len(end)], end) for end in seconds)
+            rows = tuple(layout.pair(articles[example.texts[0]], end) for end in seconds)
             items.append(Item(index, rows, (LETTERS.index(example.answers[0]),)))
         return items
 

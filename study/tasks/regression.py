@@ -1,18 +1,17 @@
 """A number for one text or a pair, from a table, scored by its correlation with the right one."""
 
-import logging
 import math
 import re
 import statistics
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING, Any
 
 from analysis.stats.set_metrics import PEARSON, SPEARMAN
 from study.config.finetune import FinetuneSettings
 from study.errors import StudyError
 from study.files.tables import TableRow
-from study.tasks.base import Example, Guess
+from study.tasks.base import Example, Guess, Misleading
 from study.tasks.rows import Item, Row
 from study.tasks.sources import Source
 from study.tasks.table import TableTask
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
 
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,. '’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
-
-log = logging.getLogger(__name__)
 
 
 def as_number(given: Any) -> float | None:
@@ -62,6 +59,13 @@ class Regression(TableTask):
     label_range = (-math.inf, math.inf)
     _mean, _deviation = 0.0, 1.0  # of the training labels: the head learns them standardised
 
+    def without_gold(self, labels: Set[str], source: Source) -> set[str]:
+        """-1, where it is the only negative among scores that have fractions."""
+        numbers = {label: as_number(label) or 0.0 for label in labels}
+        negative = {label for label in labels if numbers[label] < 0}
+        is_apart = all(numbers[label] == -1 for label in negative)
+        return negative if is_apart and not all(map(float.is_integer, numbers.values())) else set()
+
     def survey_labels(self, rows: Sequence[TableRow], source: Source) -> None:
         labels = [(place, values["label"]) for place, values in rows]
         numbers = [float(self.parse_answer(label, place)) for place, label in labels]
@@ -72,8 +76,9 @@ class Regression(TableTask):
                 raise StudyError(f"{place}: {label!r} is off the scale of {self.name}, {low} to {high}.")
         if len(set(numbers)) == 1:
             raise StudyError(f"{labels[0][0]}: every row has this score, so nothing can correlate with it.")
-        if len(numbers) > 5 and numbers[-1] and math.isclose(numbers[-1], sum(numbers[:-1]), rel_tol=1e-4):
-            log.warning(f"{labels[-1][0]}: this score is the sum of the others. If it is a total, remove it.")
+        is_sum = math.isclose(numbers[-1], sum(numbers[:-1]), rel_tol=1e-4)
+        if len(set(numbers)) > 5 and min(numbers) >= 0 and is_sum:
+            raise Misleading(f"{labels[-1][0]}: this score is the sum of the others. Remove this total.")
 
     def parse_answer(self, given: Any, place: str) -> str:
         if (number := as_number(given)) is None:

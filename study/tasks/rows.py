@@ -11,6 +11,20 @@ class Row(NamedTuple):
     second_start: int  # token types are 0 before this position and 1 from it
 
 
+class CutRow(Row):
+    """A row whose texts did not fit."""
+
+    lost: int  # tokens
+
+
+def _row(ids: list[int], second_start: int, excess: int) -> Row:
+    if excess <= 0:
+        return Row(ids, second_start)
+    row = CutRow(ids, second_start)
+    row.lost = excess
+    return row
+
+
 @dataclass(frozen=True)
 class Item:
     """What a head scores at once: a sentence, a window of a passage, or the four rows of a RACE question."""
@@ -19,6 +33,15 @@ class Item:
     rows: tuple[Row, ...]
     target: tuple[Any, ...]  # the class, or the answer's first and last position
     target_dtype: ClassVar[str] = "int64"
+
+
+def cut_shares(items: Sequence[Item]) -> dict[str, float]:
+    """The share of the examples that lose tokens in some row, and the share of all tokens that is lost."""
+    rows = [(item.example, row) for item in items for row in item.rows]
+    cut = [(example, row.lost) for example, row in rows if isinstance(row, CutRow)]
+    lost, kept = sum(tokens for _, tokens in cut), sum(len(row.ids) for _, row in rows)
+    examples = len(dict(cut)) / len(dict(rows))
+    return {"cut_share": round(examples, 4), "cut_token_share": round(lost / (lost + kept), 4)}
 
 
 @dataclass(frozen=True)
@@ -40,11 +63,12 @@ class Layout:
 
     def single(self, text: Sequence[int]) -> Row:
         ids = [self.cls, *text[: self.max_length - 2], self.sep]
-        return Row(ids, len(ids))
+        return _row(ids, len(ids), len(text) + 2 - self.max_length)
 
     def pair(self, first: Sequence[int], second: Sequence[int]) -> Row:
         """Join two texts. Too long a pair loses the end of its longer part, or of the second on a tie."""
         room = self.max_length - 3
+        excess = len(first) + len(second) - room
         second = second[: max(room // 2, room - len(first))]
         first = first[: room - len(second)]
-        return Row([self.cls, *first, self.sep, *second, self.sep], len(first) + 2)
+        return _row([self.cls, *first, self.sep, *second, self.sep], len(first) + 2, excess)

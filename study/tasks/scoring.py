@@ -149,6 +149,6 @@ def read_predictions(path: Path, task: Task, examples: Sequence[Example]) -> lis
         )
     if len(given) > len(examples):
         log.warning(
-            f"{path}: {len(given) - len(examples):,} predictions are for no example, and do not count."
+            f"{path}: {len(given) - len(examples):,} predictions are for no scored example, and do not count."
         )
     return [task.parse_answer(given[example.id], f"{path}, id '{example.id}'") for example in examples]

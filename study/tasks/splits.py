@@ -1,23 +1,30 @@
 """A task's three splits: what is trained on, the validation slice cut from it, and what is reported.
 
 Every choice goes by a hash of the content, so it is the same for each seed, arm, tokenizer and machine.
+A reported example that repeats a training one is left out, unless the split is a benchmark's own.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+from study import registry
 from study.config.schema import Config
 from study.errors import StudyError
 from study.records import digest
-from study.tasks.base import Example, Task, fingerprint
+from study.tasks.base import Example, Misleading, Task, fingerprint
 from study.tasks.catalog import get_task, locate, recipe_for, task_settings, warn_of_ignored
-from study.tasks.sources import Source
+from study.tasks.repeats import repeats
+from study.tasks.sources import HubSplit, Source, source_digest
 
 VALIDATION_SHARE = 0.1
 HELD_OUT_SHARE = 0.2
 _FEWEST_DOCUMENTS = 10
 _KEPT_IN_MEMORY = 8
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -37,9 +44,38 @@ class TaskData:
     train: TaskSplit
     validation: TaskSplit
     dev: TaskSplit
+    repeated: int = 0  # the examples that `dev` lacks, since they repeat training ones
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        return {"repeated_examples": self.repeated, "unlabelled_examples": self.task.unlabelled}
 
 
 _loaded: dict[tuple[type, str], TaskData] = {}
+_dev_sizes: dict[tuple[str, str], int] = {}
+
+
+def task_identity(config: Config, name: str) -> dict[str, Any]:
+    """What names a fine-tuning: its settings and data, and how many rows were left out. None is unused."""
+    settings = task_settings(config, name)
+    if _is_a_benchmark(config, get_task(config, name)):
+        return settings
+    return settings | {f"task.{key}": n for key, n in load_data(config, name).left_out.items() if n}
+
+
+def _is_a_benchmark(config: Config, task: Task) -> bool:
+    """Whether nothing will be left out, as far as is known without reading a large training set."""
+    dev = locate(config, task, "dev")
+    entry = registry.entries(registry.TASK).get(task.name)
+    if isinstance(dev, HubSplit) or entry is None or entry.is_plugin:
+        return isinstance(dev, HubSplit)
+    if dev is None:
+        return locate(config, task, "train") == task.default_source("train")
+    if not task.official_sizes:
+        return False
+    if (key := (task.name, source_digest(dev))) not in _dev_sizes:
+        _dev_sizes[key] = len(task.read(dev, "dev"))
+    return _dev_sizes[key] == task.official_sizes["dev"]
 
 
 def load_data(config: Config, name: str) -> TaskData:
@@ -69,14 +105,27 @@ def _load(config: Config, task: Task, train_size: int, validation_size: int, dev
     else:
         dev = read_split(task, dev_source, "dev")
     task.check(train.examples, dev.examples)
+    is_official = isinstance(dev_source, HubSplit) or len(dev.examples) == task.official_sizes.get("dev")
+    unseen = dev.examples if is_official else _without_repeats(train.examples, dev.examples)
     wanted = min(validation_size, VALIDATION_SHARE * len(train.examples))
     rest, validation = cut_off(train.examples, wanted, "validation")
     return TaskData(
         task,
         subset(replace(train, examples=rest), train_size),
         TaskSplit("validation", subset(TaskSplit("", validation), validation_size).examples),
-        subset(dev, dev_size),
+        subset(replace(dev, examples=unseen), dev_size),
+        len(dev.examples) - len(unseen),
     )
+
+
+def _without_repeats(train: Sequence[Example], dev: Sequence[Example]) -> list[Example]:
+    repeated = repeats(train, dev)
+    if any(repeated):
+        found = f"{dev[repeated.index(True)].place}: this repeats a training example, exactly or nearly"
+        if all(repeated):
+            raise Misleading(f"{found}, as does every reported one. Give texts that training lacks.")
+        log.info(f"{found}. Left out {sum(repeated):,} such of the {len(dev):,} reported examples.")
+    return [example for example, is_repeat in zip(dev, repeated, strict=True) if not is_repeat]
 
 
 def read_split(task: Task, source: Source, split: str) -> TaskSplit:

@@ -5,7 +5,6 @@ The files are nested JSON or the Hub's flat columns. An example's texts are (que
 """
 
 import functools
-import logging
 import re
 import string
 import unicodedata
@@ -22,7 +21,7 @@ from study.config.finetune import FinetuneSettings, TaskSettings
 from study.errors import StudyError
 from study.files.tables import read_json_file
 from study.files.text import plain_suffix, read_start
-from study.tasks.base import Example, Excerpt, Guess, Task, fingerprint
+from study.tasks.base import UNSPACED, Example, Excerpt, Guess, Misleading, Task, fingerprint
 from study.tasks.rows import Item, Layout
 from study.tasks.sources import Source, field, records
 
@@ -31,15 +30,12 @@ if TYPE_CHECKING:
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(a|an|the)\b")
-# Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han put no spaces between words.
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+_UNSPACED = re.compile(f"[{UNSPACED}]")
 _UNSPACED_SHARE = 0.05  # English sets quote a few such words
 Splitter = Callable[[str], tuple[str, ...]]
 MAX_QUESTION = 64
 MAX_ANSWER = 30
 CANDIDATES = 20
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,7 @@ class SpanExtraction(Task):
                 )
         unspaced = [example for example in examples if _UNSPACED.search("".join(example.answers))]
         if len(unspaced) > _UNSPACED_SHARE * len(examples) and not self.by_characters:
-            log.warning(
+            raise Misleading(
                 f"{unspaced[0].place}: the answer is in a script without spaces, as are {len(unspaced):,} of "
                 f"{len(examples):,} in all, so F1 by words gives next to no partial credit. "
                 f"Set tasks.{self.name}.f1_by=characters."

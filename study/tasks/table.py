@@ -3,15 +3,17 @@
 import itertools
 import logging
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
+from analysis.scores.sheet import quoted
 from study.config.finetune import TaskSettings
 from study.errors import StudyError
 from study.files.tables import MissingColumn, TableRow, table_format
 from study.files.text import read_start
-from study.tasks.base import Example, Task, fingerprint
+from study.tasks.base import Example, Misleading, Task, fingerprint
+from study.tasks.columns import check_columns
 from study.tasks.rows import Item, Layout, Row
 from study.tasks.sources import HubSplit, Source, parts_of, records
 
@@ -36,9 +38,16 @@ class TableTask(Task):
 
     def read(self, source: Source, split: str) -> list[Example]:
         rows = self.rows(source)
-        if rows:
-            self.survey_labels(rows, source)
-        examples = [self._example(number, place, values) for number, (place, values) in enumerate(rows)]
+        lacking = self.without_gold({values["label"] for _, values in rows}, source)
+        labelled = {number: row for number, row in enumerate(rows) if row[1]["label"] not in lacking}
+        if lacking:
+            if not labelled:
+                raise StudyError(f"{source}: no row has a gold label, only {quoted(sorted(lacking))}.")
+            self.unlabelled += (count := len(rows) - len(labelled))
+            log.info(f"{source}: left out {count:,} rows without a gold label ({quoted(sorted(lacking))}).")
+        if labelled:
+            self.survey_labels(list(labelled.values()), source)
+        examples = [self._example(number, place, values) for number, (place, values) in labelled.items()]
         if blank := [example for example in examples if not all(example.texts)]:
             if len(blank) == len(examples):
                 raise StudyError(f"{blank[0].place}: the text is empty, as in every row.")
@@ -46,12 +55,22 @@ class TableTask(Task):
         return examples
 
     @abstractmethod
+    def without_gold(self, labels: Set[str], source: Source) -> set[str]:
+        """Those of a file's labels that mark a row as having none, as -1 does in many data sets."""
+
+    @abstractmethod
     def survey_labels(self, rows: Sequence[TableRow], source: Source) -> None:
         """Learn or check what no single label shows, before any is parsed."""
 
     def rows(self, source: Source) -> list[TableRow]:
         """Each row's place, and its values by role."""
-        return self.first_rows(source, None)
+        rows = self.first_rows(source, None)
+        is_named = self.settings.text_column and self.settings.label_column
+        if rows and type(self).columns == TableTask.columns and not is_named:  # so they are guessed
+            for part in parts_of(source):
+                if isinstance(part, Path):
+                    check_columns(part, self.name, self.settings, self.columns)
+        return rows
 
     def first_rows(self, source: Source, limit: int | None) -> list[TableRow]:
         found = (row for part in parts_of(source) for row in self._cells(part, limit))
@@ -107,6 +126,11 @@ class TableTask(Task):
         found = {}
         for role, names in {"id": self.id_columns, **self.columns}.items():
             if name := next((name for name in names if name in values), None):
+                if isinstance(values[name], list | dict):
+                    raise Misleading(
+                        f"{place}: '{name}' holds a list, as in token tagging or a task with several labels "
+                        "to a text. Neither is supported: a row has one label, and its texts are strings."
+                    )
                 found[role] = "" if values[name] is None else str(values[name]).strip()
         if not found["label"]:
             raise StudyError(f"{place}: the label is empty.")
@@ -122,12 +146,6 @@ class TableTask(Task):
         if len({example.answers for example in train}) < 2:
             raise StudyError(
                 f"{train[0].place}: every training row has this label; a task needs two or more."
-            )
-        seen = {example.texts for example in train}
-        if repeated := [example for example in dev if example.texts in seen]:
-            log.warning(
-                f"{repeated[0].place}: this text is also in the training set, as are {len(repeated):,} of "
-                f"{len(dev):,} in all. Their scores flatter the model."
             )
 
     def encode(self, examples: Sequence[Example], layout: Layout) -> list[Item]:

@@ -160,12 +160,11 @@ def test_the_manuals_whole_set_metric_runs_and_must_give_a_number():
 
 
 @pytest.mark.parametrize("name", ["squad1", "squad2"])
-def test_a_script_without_spaces_is_scored_by_characters_or_warned_of(name, capsys, caplog):
+def test_a_script_without_spaces_is_scored_by_characters_or_refused(name, capsys):
     asked = {"id": "a", "question": "?", "answers": [{"text": "山の上の古い寺", "answer_start": 0}]}
     write_json("dev.json", {"data": [{"paragraphs": [{"context": "山の上の古い寺です。", "qas": [asked]}]}]})
     write_json("p.json", {"a": "「古い 寺」"})
     words = ["score", name, "--gold", "dev.json", "--predictions", "p.json"]
     assert run_json(capsys, *words, "--set", f"tasks.{name}.f1_by=characters")["f1"] == pytest.approx(60)
-    assert not caplog.text
-    assert run_json(capsys, *words)["f1"] == 0
-    assert f"Set tasks.{name}.f1_by=characters" in caplog.text
+    with refused(f"Set tasks.{name}.f1_by=characters"):
+        read(name, "dev.json")

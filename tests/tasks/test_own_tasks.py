@@ -8,7 +8,7 @@ import pytest
 from study.config.identity import identity
 from study.tasks.catalog import get_task, recipe_for, task_settings
 from study.tasks.finetune import check_task
-from tests.tasks.builders import race_passages, sentiment_rows, write_table
+from tests.tasks.builders import race_passages, sentiment_rows, write_json, write_table
 from tests.tasks.test_reading import read, refused
 from tests.tiny import make_config, run_json
 
@@ -163,26 +163,24 @@ def test_numbers_as_people_write_them(written):
         ([*SCORES, "NaN"], {}, "a.csv, line 42: 'NaN' is not a number"),
         ([950, "1,234"], {"kind": "regression"}, "line 3: '1,234' may have decimals or thousands"),
         (["9,5", "1.234"], {}, "line 3: '1.234' may have decimals or thousands"),
+        ([*SCORES, sum(SCORES)], {}, "line 42: this score is the sum of the others"),
+        ([*range(18, 58)], {}, "from 18 to 57, may be classes or scores. Set tasks.mine.kind"),
         ([2, 2], {"kind": "regression"}, "every row has this score"),
         ([1, 2], {"kind": "regression", "labels": "1,2"}, "tasks.mine.labels lists classes"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_bad_scores(labels, settings, message):
     with refused(message):
         read("mine", labelled(labels), **settings)
 
 
-def test_a_row_of_totals_is_pointed_out(caplog):
-    read("mine", labelled([*SCORES, sum(SCORES)]))
-    assert "a.csv, line 42: this score is the sum of the others" in caplog.text
-
-
 def test_a_setting_that_a_built_in_task_cannot_use_is_named(caplog):
     with refused("tasks.sst2.kind: SST-2 is no regression task"):
         get_task(config("sst2", kind="regression"), "sst2")
     Path("a.json").write_text(json.dumps(race_passages(5)))
-    check_task(config("race", train="a.json", dev="a.json", text_column="body"), "race")
+    dev = write_json("b.json", race_passages(2, seed=1))
+    check_task(config("race", train="a.json", dev=str(dev), text_column="body"), "race")
     assert "tasks.race.text_column does not apply" in caplog.text
 
 

@@ -101,7 +101,7 @@ def test_a_dev_label_that_training_lacks_is_refused(reviews):
 def test_the_demo_task_is_balanced_and_keeps_its_sentences_apart():
     data = load_data(make_config(), "rotten-tomatoes")
     assert sum(len(split.examples) for split in (data.train, data.validation, data.dev)) == 8530
-    assert not texts(data.dev) & (texts(data.train) | texts(data.validation))
+    assert not data.repeated and not texts(data.dev) & (texts(data.train) | texts(data.validation))
     assert 0.45 < sum(each.answers == ("1",) for each in data.dev.examples) / len(data.dev.examples) < 0.55
 
 
