@@ -24,7 +24,6 @@ from study.reads import Digests, Reading
 
 RUNS = Path("runs")
 PRETRAIN_RECORD = "pretrain.json"
-REPORTED = RUNS / "reported.json"
 RECORD_NAME = r"pretrain\.json|(?:probe|task|shortcuts)-\w[\w.-]*\.json"
 _LIBRARIES = ("torch", "pytorch-lightning", "transformers", "tokenizers", "numpy")
 

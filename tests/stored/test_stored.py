@@ -24,6 +24,7 @@ from tests.tiny import run_json
 
 HERE = Path(__file__).parent
 PLUGIN_TASK = "fasttext-lines"
+DEFAULTS_THEN = ["--set=input.length_tries=8"]  # a sweep keeps them, and `study train` must be told
 
 
 @dataclass(frozen=True)
@@ -184,7 +185,7 @@ def test_its_interrupted_run_resumes_from_its_checkpoint(release, capsys):
     saved_step = int(max(Path(unbroken["run_dir"]).glob("checkpoints/*.ckpt")).stem.removeprefix("step-"))
     steps = Counter()
     with register_optimizer_step_post_hook(lambda optimizer, *_: steps.update([optimizer])):
-        resumed = run_json(capsys, "train", *release.interrupted)
+        resumed = run_json(capsys, "train", *release.interrupted, *DEFAULTS_THEN)
     assert resumed["run_dir"] == unbroken["run_dir"]
     assert set(steps.values()) == {200 - saved_step}
     assert resumed["metrics"].keys() >= unbroken["metrics"].keys()
