@@ -27,7 +27,7 @@ from study.probes.during_training import snapshot_settings
 from study.reads import Digests, Reading
 from study.records import PRETRAIN_RECORD, RUNS, Step, StepResult, brief_record, digest, find_run, has_weights
 from study.starts import by_content
-from study.tasks.catalog import task_settings
+from study.tasks.splits import task_identity
 from study.training.checkpoints import reading_of, weights_for
 from study.versions import step_version
 
@@ -134,7 +134,7 @@ def shortcuts_step(config: Config, corpus: Corpus) -> Step:
 
 
 def task_step(folder: Path, config: Config, name: str) -> Step:
-    settings = task_settings(config, name) | {"seed": config.seed}
+    settings = task_identity(config, name) | {"seed": config.seed}
     return _step("task", name, settings, config, folder, f"task-{name}-{{identity}}-{{code}}.json")
 
 
