@@ -24,6 +24,10 @@ def migrate(content: Content) -> Content:
 
 def checkpoint(state: Content) -> Content:
     """A training checkpoint, with the running sums of its losses by name. They used to go by position."""
+    if "momenta" in (old := state.get("optimizer", {})):  # one class held both AdamW's state and Muon's
+        muon = {at: {"momentum": each} for at, each in enumerate(old["momenta"])}
+        optimizers = [{"state": old["state"]}, *([{"state": muon}] if muon else [])]
+        state = state | {"optimizer": old | {"optimizers": optimizers, "groups": []}}
     if "window" not in state:
         return state
     averaged_over = {"token_loss": "predicted_tokens"}

@@ -56,7 +56,8 @@ NEGATIVE = Kind("negative", "negatives", "NEGATIVE", "study.negatives.base.Negat
 FORMAT = Kind("format", "formats", "FORMAT", "study.formats.rows.Format", "formats")
 PROBE = Kind("probe", "probes", "PROBE", "study.probes.base.Probe", "probes")
 TASK = Kind("task", "tasks", "TASK", "study.tasks.base.Task", "tasks")
-KINDS = (TOKEN, PAIR, NEGATIVE, FORMAT, PROBE, TASK)
+OPTIMIZER = Kind("optimizer", "optimizers", "OPTIMIZER", "study.optimizers.base.Optimizer", "optimizers")
+KINDS = (TOKEN, PAIR, NEGATIVE, FORMAT, PROBE, TASK, OPTIMIZER)
 _STATED_BY_A_METHOD = {
     TOKEN: {"own_losses": "losses"},
     PAIR: {"has_own_head": "make_head"},
@@ -81,8 +82,8 @@ class Entry:
 
     @property
     def declared(self) -> Any:
-        """Its facts, as attributes. This is its class, except for our own objectives, which need torch."""
-        if self.is_plugin or self.kind not in (TOKEN, PAIR):
+        """Its facts, as attributes. This is its class, except for ours that need torch."""
+        if self.is_plugin or self.kind not in (TOKEN, PAIR, OPTIMIZER):
             return self.load()
         return _read_declarations(self)
 

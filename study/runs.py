@@ -235,6 +235,7 @@ def _with_plugin_code(settings: Mapping[str, Any], config: Config) -> dict[str, 
         registry.TOKEN: ["objective.token"],
         registry.PAIR: ["objective.pair_loss"],
         registry.FORMAT: ["input.format"],
+        registry.OPTIMIZER: ["train.optimizer"],
         registry.NEGATIVE: ["input.negatives", "input.boundaries"],
     }
     found: dict[str, Any] = {}
