@@ -53,7 +53,9 @@ def load_encoder(run: str | PathLike[str]) -> tuple[Any, Any]:
 
     from study.export.modeling import AblationConfig, AblationModel
     from study.model.loading import load_run
+    from study.training.reloading import recorded_objective
 
+    recorded_objective(folder)
     loaded = load_run(folder)
     assert loaded.network
     encoder = loaded.network.encoder

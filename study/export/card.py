@@ -6,9 +6,8 @@ from pathlib import Path
 
 from analysis.measures import CONTINUOUS
 from analysis.records import BEST_POSSIBLE, Measure, Record, read_record
-from study import registry
 from study.export.convert import Converted
-from study.model.loading import PAIR_HEAD, LoadedModel
+from study.model.loading import PAIR_HEAD, TOKEN_HEAD, LoadedModel
 from study.model.network import Network
 from study.probes.summary import cell, score
 from study.records import PRETRAIN_RECORD
@@ -68,14 +67,14 @@ def model_card(run: Path, converted: Converted, network: Network, model: LoadedM
         parameters=sum(weight.numel() for weight in network.encoder.parameters()),
         trained_on=_text(model.trained_on),
         option=", trust_remote_code=True" if converted.code else "",
-        notes="\n".join(f"- {note}" for note in _notes(converted, network, model, record)),
+        notes="\n".join(f"- {note}" for note in _notes(converted, network, model)),
         scores=_table(("Measure", "Split", "Examples", "Score", "Floor"), _scores(run, record)),
         length=model.trained_length,
         settings=_table(("Setting", "Value"), settings),
     )
 
 
-def _notes(converted: Converted, network: Network, model: LoadedModel, record: Record) -> Iterator[str]:
+def _notes(converted: Converted, network: Network, model: LoadedModel) -> Iterator[str]:
     if converted.code:
         files = ", ".join(converted.code)
         yield f"No class of transformers has this shape, so the folder holds its code: {files}."
@@ -83,10 +82,15 @@ def _notes(converted: Converted, network: Network, model: LoadedModel, record: R
         yield f"`AutoModel` gives transformers' own `{converted.model_class}`."
         if not (converted.holds_pair_head or network.encoder.shape.modern):
             yield "The run trained no pooler, so transformers' `pooler_output` is random. Do not read it."
-    yield "`AutoModelForMaskedLM` adds the token head." if network.token_head else "It has no token head."
-    token = registry.built_in(registry.TOKEN).get(record.settings.get("objective.token", ""))
-    if token and token.declared.two_streams:
-        yield "That head was trained on a query stream, and has never read a masked row."
+    if network.token_head:
+        yield "`AutoModelForMaskedLM` adds the token head."
+    elif model.network and model.network.token_head:
+        yield (
+            "It is no masked LM: `AutoModelForMaskedLM` and `fill-mask` do not apply. Its objective reads "
+            f"the token head in its own way, so that head is in {TOKEN_HEAD}, where `study probe` finds it."
+        )
+    else:
+        yield "It has no token head."
     if "causal" in model.own_attention:
         yield "It was trained to predict the next token from the left, but here a token sees its whole row."
     if converted.holds_pair_head:

@@ -18,14 +18,16 @@ from study.model.loading import (
     EXPORT_VERSION,
     FACTS,
     PAIR_HEAD,
+    TOKEN_HEAD,
     WEIGHTS,
     LoadedModel,
     load_folder_or_hub,
     load_run,
 )
 from study.model.network import Network, as_safetensors, load_network
+from study.starts import lineage
+from study.training.reloading import TOLERANCE, fills_masks, recorded_objective
 
-TOLERANCE = 1e-3  # float32 sums in another order; a misplaced weight shows as tenths
 _PAIRS = [
     ("The first sentence sets a scene, and runs on for a while.", "Then a second one follows it!"),
     ("Naïve CAFÉ, 1984?", "Short."),
@@ -34,14 +36,16 @@ _PAIRS = [
 
 def export(run: Path, target: Path) -> dict[str, Any]:
     """Writes the run to `target`, which is absent or an empty folder, and returns the facts for --json."""
-    model, (network, _) = load_run(run), load_network(run / "model")
+    objective, model, (network, _) = recorded_objective(run), load_run(run), load_network(run / "model")
+    if not (objective and fills_masks(objective, network, model.special)):
+        network.token_head = None  # transformers' masked-LM classes would read it wrongly
     converted = convert(network)
     target.parent.mkdir(parents=True, exist_ok=True)
     # An empty folder may be a mount or someone's current folder, so it is filled rather than replaced.
     beside = target if target.is_dir() else target.parent
     with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", beside) as scratch:
         folder = Path(scratch, "export")
-        _write_model(folder, converted, network, model)
+        _write_model(folder, converted, network, model, lineage(str(run)))
         _write_tokenizer(folder, run / "model" / "tokenizer", model)
         write_bytes(folder / "README.md", model_card(run, converted, network, model).encode())
         difference = verify(folder, converted, network, model)
@@ -61,7 +65,9 @@ def export(run: Path, target: Path) -> dict[str, Any]:
     }
 
 
-def _write_model(folder: Path, converted: Converted, network: Network, model: LoadedModel) -> None:
+def _write_model(
+    folder: Path, converted: Converted, network: Network, model: LoadedModel, origin: list[str]
+) -> None:
     facts = {
         "format_version": EXPORT_VERSION,
         "trained_on": model.trained_on,
@@ -70,6 +76,7 @@ def _write_model(folder: Path, converted: Converted, network: Network, model: Lo
         "pair_setup": model.pair_setup,
         "own_attention": list(model.own_attention),
         "token_objective": model.token_objective,
+        "lineage": origin,  # so that it counts as a copy of its run
     }
     tokens = {
         "pad_token_id": model.special.pad,
@@ -86,6 +93,8 @@ def _write_model(folder: Path, converted: Converted, network: Network, model: Lo
         _write_weights(folder / PAIR_HEAD, network.pair_head.state_dict())
     elif model.pair_setup:
         _write_weights(folder / PAIR_HEAD, model.pair_weights)
+    if model.network and model.network.token_head and not network.token_head:
+        _write_weights(folder / TOKEN_HEAD, model.network.token_head.state_dict())
     for name, source in converted.code.items():
         write_bytes(folder / name, source.encode())
 

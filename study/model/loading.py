@@ -3,7 +3,6 @@
 An export of ours is read without running the code that it ships.
 """
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,8 +20,9 @@ from analysis.records import read_record
 from study.corpus.store import SpecialTokens
 from study.errors import NewerFormat, StudyError
 from study.model.encoder import Shape
-from study.model.heads import PAIR_HEADS
+from study.model.heads import PAIR_HEADS, TokenHead
 from study.model.huggingface import (
+    HuggingFaceEncoder,
     HuggingFaceMaskedLM,
     fetch,
     loading,
@@ -32,6 +32,7 @@ from study.model.huggingface import (
     read_masked_lm,
     read_tokenizer,
     refuse_missing,
+    shape_from_config,
     trained_on,
 )
 from study.model.network import DESCRIPTION, OWN_WEIGHTS, Network, load_network
@@ -42,6 +43,7 @@ MODEL_TYPE = "ablation-encoder"
 FACTS = "pretraining"  # a key of config.json
 WEIGHTS = "model.safetensors"
 PAIR_HEAD = "pair_head.safetensors"  # for a head that the model's class has no place for
+TOKEN_HEAD = "token_head.safetensors"  # for one that does not fill masks
 
 
 @dataclass(frozen=True)
@@ -125,31 +127,23 @@ def _token_objective(record: Path) -> str:
 
 def load_folder_or_hub(name: str, trust_remote_code: bool = False) -> LoadedModel:
     """An export of ours or any other Hugging Face encoder, from a folder or by its name on the Hub."""
-    from transformers import PreTrainedConfig
-
-    values = read_config_values(name)
-    facts = pretraining_facts(name, values)
-    ours = _read_our_encoder(name, values) if facts and values.get("model_type") == MODEL_TYPE else None
-    if ours:
-        shape = ours.encoder.shape
-        config = PreTrainedConfig(hidden_size=shape.hidden_size, vocab_size=shape.vocab_size)
-    else:
-        config = read_config(name, trust_remote_code)
+    config, facts = _read_description(name, trust_remote_code)
     tokenizer, special = read_tokenizer(name, config, trust_remote_code)
-    read = ours or read_encoder(name, config, trust_remote_code)
+    read = _read_weights(name, config, facts, trust_remote_code)
+    ours = hasattr(config, "shape")
     network = read if isinstance(read, Network) else None
     encoder, pair_head = (network.encoder, network.pair_head) if network else (read, None)
     if ours:
-        positions = shape.max_positions
+        positions = config.shape.max_positions
     else:  # RoBERTa's table has two rows more than it can use, which only its tokenizer knows
         positions = min(getattr(config, "max_position_embeddings", 512), tokenizer.model_max_length)
-    pair_weights = _read_pair_weights(name) if facts.get("pair_head") or facts.get("pair_setup") else {}
+    pair_weights = _read_head(name, PAIR_HEAD) if facts.get("pair_head") or facts.get("pair_setup") else {}
     own_attention = facts.get("own_attention", ())
     return LoadedModel(
         name=Path(name).resolve().name if Path(name).is_dir() else name,
         encoder=encoder,
         hidden_size=config.hidden_size,
-        max_positions=shape.longest_row if ours else positions,
+        max_positions=config.shape.longest_row if ours else positions,
         trained_length=facts.get("trained_length", positions),
         tokenizer=_plain(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())),
         special=special,
@@ -162,6 +156,50 @@ def load_folder_or_hub(name: str, trust_remote_code: bool = False) -> LoadedMode
         token_objective=facts.get("token_objective") or ("clm" if "causal" in own_attention else "mlm"),
         masked_lm=None if ours else partial(read_masked_lm, name, config, trust_remote_code),
     )
+
+
+def read_network(name: str) -> Network | None:
+    """A folder or Hub name as our network, if that can hold its weights."""
+    config, facts = _read_description(name, False)
+    if not hasattr(config, "shape") and shape_from_config(config) is None:
+        return None
+    read = _read_weights(name, config, facts, False)
+    return read if isinstance(read, Network) else None
+
+
+def own_pieces(name: str) -> dict[str, int]:
+    """The ids of a checkpoint's tokenizer by piece. There are none if it was saved without one."""
+    try:
+        return dict(read_tokenizer(name, _read_description(name, False)[0], False)[0].get_vocab())
+    except StudyError:
+        return {}
+
+
+def _read_description(name: str, trust_remote_code: bool) -> tuple[Any, dict[str, Any]]:
+    """Its transformers config, and an export's facts. With our encoder as its code, that has a `shape`."""
+    from transformers import PreTrainedConfig
+
+    values = read_config_values(name)
+    facts = pretraining_facts(name, values)
+    if not facts or values.get("model_type") != MODEL_TYPE:
+        return read_config(name, trust_remote_code), facts
+    with loading(name):
+        shape = Shape(**{key: values[key] for key in Shape.__dataclass_fields__ if key in values})
+    config = PreTrainedConfig(hidden_size=shape.hidden_size, vocab_size=shape.vocab_size)
+    config.shape = shape
+    return config, facts
+
+
+def _read_weights(
+    name: str, config: Any, facts: dict[str, Any], trust_remote_code: bool
+) -> Network | HuggingFaceEncoder:
+    ours = hasattr(config, "shape")
+    read = _read_our_encoder(name, config.shape) if ours else read_encoder(name, config, trust_remote_code)
+    if isinstance(read, Network) and facts and (head := _read_head(name, TOKEN_HEAD)):
+        read.token_head = TokenHead(read.encoder.shape).eval()
+        with loading(name):
+            read.token_head.load_state_dict(head)
+    return read
 
 
 def _plain(tokenizer: Tokenizer) -> Tokenizer:
@@ -182,12 +220,9 @@ def pretraining_facts(name: str, values: dict[str, Any]) -> dict[str, Any]:
     return facts
 
 
-def _read_our_encoder(name: str, values: dict[str, Any]) -> Network:
+def _read_our_encoder(name: str, shape: Shape) -> Network:
     """The network of an export that ships our encoder as its model code."""
     with loading(name):
-        shape = Shape(
-            **{each.name: values[each.name] for each in dataclasses.fields(Shape) if each.name in values}
-        )
         weights = load_file(fetch(name, WEIGHTS))
         network = Network(shape, None, token_head="token_head.bias" in weights)
         report = network.load_state_dict(weights, strict=False)
@@ -195,10 +230,10 @@ def _read_our_encoder(name: str, values: dict[str, Any]) -> Network:
     return network.eval()
 
 
-def _read_pair_weights(name: str) -> dict[str, Tensor]:
-    """An export's pair head, if it still has one. `save_pretrained` drops it, as further training should."""
+def _read_head(name: str, file: str) -> dict[str, Tensor]:
+    """An export's head in a file of its own, if it still has one. `save_pretrained` drops it."""
     try:
-        path = fetch(name, PAIR_HEAD)
+        path = fetch(name, file)
     except OSError:
         return {}
     with loading(name):

@@ -33,6 +33,10 @@ DESCRIPTION = "network.json"
 OWN_WEIGHTS = "objective.safetensors"
 
 
+class OtherWeights(StudyError):
+    """A model folder is as it was saved, but its weights are not those of the network that it describes."""
+
+
 class Network(nn.Module):
     """The encoder with the heads that the papers' models hold. Any other head belongs to its objective."""
 
@@ -149,7 +153,11 @@ def load_network(folder: Path) -> tuple[Network, dict[str, Any]]:
         network = Network(shape, description["pair_head"], token_head=description["token_head"])
         if description["weights_sha256"] not in (None, file_digest(folder / "weights.safetensors")):
             raise ValueError("its weights are not those that were saved")
-        network.load_state_dict(load_file(folder / "weights.safetensors"))
+        weights = load_file(folder / "weights.safetensors")
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
         raise StudyError(f"{folder}: the model is damaged or incomplete: {error}") from error
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        raise OtherWeights(f"{folder}: the model is damaged or incomplete: {error}") from error
     return network.eval(), description

@@ -4,34 +4,86 @@ The main check is for leaks: does a prediction depend on the token that it predi
 true token and nothing that the objective may show, and runs the objective again. Whatever the encoder or the
 token head then computes for that target must be the same. It looks at what is computed and not at the view,
 so it also finds a token that gets through by attention or by another route.
+
+A plugin is then trained for a few steps, saved and loaded, as every run is at its end (reloading.py).
 """
 
 import contextlib
 import dataclasses
 import random
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from study import registry
+from study.config.identity import components
+from study.config.schema import Config
+from study.corpus.store import Corpus
 from study.errors import StudyError
 from study.formats.batches import Batches
 from study.formats.examples import Examples
 from study.model.packed import MicroBatch
 from study.objectives.base import Objective
+from study.objectives.losses import Encoded
 from study.rng import stream
+from study.training.building import build_objective, save_model
 from study.training.data import MicroBatches
 from study.training.evaluation import cloze_examples, cloze_rows
+from study.training.reloading import Unsound, check_reloaded, named
+from study.training.trainer import make_trainer
 
 TOKENS_AT_ONCE = 2048
 ROUNDS = 3  # at each trial step. A round tries one target of each row, as targets may depend on one another
 _ROUNDING = 1e-6
 
 Observe = Callable[[Examples], Tensor]  # [targets, anything]
+
+
+def check_objective(config: Config, corpus: Corpus) -> None:
+    """Refuse an objective whose classes are not its rows', that leaks, or that a saved run would lose."""
+    objective, batches = build_objective(config, corpus), Batches(config, corpus)
+    check_classes(objective, batches)
+    check_for_leaks(objective, batches)
+    if any(each.is_plugin and each.kind in (registry.TOKEN, registry.PAIR) for each in components(config)):
+        with _on_trial(), tempfile.TemporaryDirectory() as folder:
+            _rehearse(objective, batches)
+            save_model(objective, corpus, Path(folder))
+            check_saved(objective, batches, Path(folder))
+
+
+def check_saved(objective: Objective, batches: Batches, folder: Path) -> None:
+    """Refuse the run that `objective` saved in `folder` unless, once loaded, it gives the same outputs."""
+    data = MicroBatches(objective.eval(), batches)
+    objective.trainer = None  # type: ignore[assignment]  # it would refuse a `self.log` outside its loop
+    with _on_trial():
+        check_reloaded(objective, folder, _small_batch(data, len(data.steps)).packed)
+
+
+def _rehearse(objective: Objective, batches: Batches) -> None:
+    """A run in small, on the CPU, so that the objective's hooks do whatever they will."""
+    config, data = objective.config, MicroBatches(objective, batches)
+    steps: Any = [_small_batch(data, step) for step in _trial_steps(data)]
+    runtime = dataclasses.replace(config.runtime, accelerator="cpu", precision="fp32")
+    trainer = make_trainer(dataclasses.replace(config, runtime=runtime), max_epochs=1, limit_val_batches=0)
+    trainer.fit(objective, DataLoader(steps, batch_size=None, collate_fn=lambda batch: batch))
+    for weight in objective.parameters():  # as large as trained ones, or a changed block would hardly show
+        weight.data.add_(torch.randn_like(weight), alpha=0.5 * max(weight.shape[-1:], default=1) ** -0.5)
+    if objective.pair is not None:
+        with torch.no_grad():
+            encoded = Encoded(objective.eval(), data.micro_batch(*_first_rows(data, 0)[1:]).packed)
+            objective.pair.calibrate(encoded.first, encoded.means, encoded.labels)
+
+
+def _small_batch(data: MicroBatches, step: int) -> MicroBatch:
+    _, examples, totals = _first_rows(data, step, TOKENS_AT_ONCE // 8)
+    return data.micro_batch(examples, totals, step)
 
 
 def check_classes(objective: Objective, batches: Batches) -> None:
@@ -75,10 +127,12 @@ def _trial_steps(data: MicroBatches) -> list[int]:
     return np.unique(np.linspace(0, len(data.steps) - 1, 3).astype(int)).tolist()
 
 
-def _first_rows(data: MicroBatches, step: int) -> tuple[np.ndarray, Examples, dict[str, int]]:
+def _first_rows(
+    data: MicroBatches, step: int, tokens: int = TOKENS_AT_ONCE
+) -> tuple[np.ndarray, Examples, dict[str, int]]:
     """For the start of a step: the tokens that masking hid, the objective's examples, and their counts."""
     rows = data.batches.rows(step)
-    rows = rows.select((np.cumsum(rows.lengths) <= TOKENS_AT_ONCE) | (np.arange(len(rows)) < 4))
+    rows = rows.select((np.cumsum(rows.lengths) <= tokens) | (np.arange(len(rows)) < 4))
     masked = data.batches.examples(step, rows)
     examples = data.with_targets(masked)
     return masked.is_target, examples, data.count(rows, examples)
@@ -95,7 +149,7 @@ def _check_training(objective: Objective, data: MicroBatches, step: int) -> None
         rotated = dataclasses.replace(examples, labels=(examples.labels + 1) % objective.pair.classes)
         first, again, other = (predictions(each)[1] for each in (examples, examples, rotated))
         if not _moved(first, again).any() and _moved(first, other).any():
-            raise StudyError(
+            raise Unsound(
                 f"objective.token={objective.config.objective.token} with objective.pair="
                 f"{objective.config.objective.pair} leaks: what it predicts of a pair changes with the label."
             )
@@ -138,9 +192,8 @@ def _check_targets(
         # Alone once more, in case it was another row's change that moved it.
         if any(len(leaking(at[None])) for at in found[:3]):
             entry = registry.get(registry.TOKEN, objective.config.objective.token)
-            place = f"{entry.path}: " if entry.is_plugin else ""
-            raise StudyError(
-                f"{place}the objective {entry.name} leaks: {when}, its "
+            raise Unsound(
+                f"{named(entry)} leaks: {when}, its "
                 f"prediction of a token depends on that very token, for {len(found)} of the {len(tried)} "
                 "targets tried. " + _advice(objective)
             )
