@@ -1,7 +1,7 @@
 """An arm and its runs, as a manifest lists them. A run reads its records when they are first asked for."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -86,12 +86,24 @@ class Run:
 
     @cached_property
     def records(self) -> dict[str, Record]:
-        """The records of the steps that gave scores."""
+        """The records of the steps that gave scores. None counts if the pretraining was withdrawn."""
+        if (pretraining := self.steps["pretrain"]) and pretraining.details.get("withdrawn"):
+            return {}
         return {step: record for step, record in self.steps.items() if record and record.status != "failed"}
 
     @cached_property
     def measures(self) -> dict[str, Measure]:
         return {name: found for record in self.records.values() for name, found in record.measures.items()}
+
+    @cached_property
+    def weights(self) -> Hashable:
+        """What names the weights that were scored, so that a copy is known under any seed or folder."""
+        record = self.records.get("pretrain")
+        if record and record.settings.get("model.init") and not record.settings.get("train.tokens"):
+            return (record.details.get("started_from") or [record.settings["model.init"]])[-1]
+        if record and record.curves and record.measures:
+            return repr(record.curves), *(each.scores.tobytes() for each in record.measures.values())
+        return self.folder
 
     def status(self, step: str) -> str:
         record = self.steps.get(step)
@@ -113,6 +125,7 @@ class Factor:
     values: list[Any]  # its levels, the control's first
     settings: list[str]  # the recorded ones that it may change; outside a factorial, an arm changes one
     titles: dict[str, str] = field(default_factory=dict)  # of the components that its values name
+    follows: list[str] = field(default_factory=list)  # recorded settings that the plan derived from those
 
 
 @dataclass(frozen=True)
@@ -138,6 +151,7 @@ class Arm:
     also_differs: list[str] = field(default_factory=list)  # from the control, in words
     # By step, the factors' settings as its records must hold them.
     recorded: dict[str, dict[str, Any]] = field(default_factory=dict)
+    seen_documents: list[int] = field(default_factory=list)  # of its test split, with a near-copy in another
     runs: list[Run]
     untrained_runs: Annotated[list[Run], Field(alias="untrained")]  # of its encoder without pretraining
 
@@ -180,6 +194,11 @@ class Arm:
         return next((record.settings for record in recorded if record), {})
 
     @property
+    def is_pretrained(self) -> bool:
+        """Whether it has a budget of its own. Without one it is its checkpoint, or its initial weights."""
+        return self.settings.get("train.tokens") != 0
+
+    @property
     def negatives(self) -> list[str]:
         """The kinds of negative that its rows hold, without a plugin's hash."""
         kinds = (self.settings.get("input.negatives") or "").split("+")
@@ -197,6 +216,19 @@ class Arm:
 
     def scores(self, measure: str) -> Scores:
         return {run.seed: run.measures[measure] for run in self.runs if measure in run.measures}
+
+    def distinct_scores(self, measure: str) -> Scores:
+        """Its scores without those of copies. A checkpoint counts again only where its scores vary."""
+        found: dict[Hashable, Run] = {}
+        for run in (run for run in self.runs if measure in run.measures):
+            scores = None if self.is_pretrained else run.measures[measure].scores.tobytes()
+            found.setdefault((run.weights, scores), run)
+        return {run.seed: run.measures[measure] for run in found.values()}
+
+    def seen_in(self, step: str) -> list[int]:
+        """Its `seen_documents`, if this step scores its own test split and no other text."""
+        records = (each for each in self.records(step) if "text" not in each.details)
+        return self.seen_documents if any(each.settings.get("corpus.digest") for each in records) else []
 
     def records(self, step: str) -> list[Record]:
         return [run.records[step] for run in self.runs if step in run.records]

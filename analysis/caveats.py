@@ -14,9 +14,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from analysis.arms import Arm, distinct_untrained
-from analysis.contrasts import Contrast, mean_of
+from analysis.comparability import shared_checkpoints
+from analysis.contrasts import Contrast
 from analysis.floors import none_beats_its_floor
-from analysis.measures import COMMON_CLOZE, Metric, mean_detail, reported_metrics
+from analysis.measures import COMMON_CLOZE, Metric, mean_detail, reported_metrics, task_metrics
+from analysis.questions import amendments
 from analysis.records import GENERATED, Record
 from analysis.stats.crossed import error_over_examples, is_bimodal, modes
 from analysis.sweeps import Sweep
@@ -32,26 +34,28 @@ BIMODAL_MISLEADS = (
 class Concern(Enum):
     # Of the report as a whole.
     LEFT_OUT = auto()
-    OUTDATED = auto()
     UNUSED_CHOICE = auto()
     # Of the comparison.
     CONFOUNDED = auto()
+    AMENDED = auto()  # its question was, after it had scores
     ALSO_DIFFERS = auto()  # the factor cannot help changing something else
     BELOW_FLOOR = auto()
     NAMED_LATE = auto()
-    TEXT = auto()  # it is generated, or may have been seen
+    TEXT = auto()  # it is generated, or some of it was left out
     # Of the seeds.
     FEW_SEEDS = auto()
-    SEEDS_CHANGED = auto()
     BIMODAL = auto()
     # Of the runs.
     FAILED = auto()
     UNFINISHED = auto()
-    DIVERGED = auto()
     STALE = auto()
     UNLIKE_RUNS = auto()
     CONTINUED = auto()
     TUNED_TO_AN_EDGE = auto()
+
+
+# These stand above every table and figure, and are columns of the files for programs.
+MARKS = {Concern.CONFOUNDED: "confounded", Concern.STALE: "stale", Concern.AMENDED: "amended"}
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class Caveat:
 _INCOMPLETE = {
     "failed": (Concern.FAILED, "failed", "failed"),
     "missing": (Concern.UNFINISHED, "is missing", "are missing"),
-    "diverged": (Concern.DIVERGED, "diverged, and keeps its scores,", "diverged, and keep their scores,"),
+    "diverged": (Concern.FAILED, "diverged", "diverged"),
 }
 
 
@@ -77,6 +81,22 @@ def texts(caveats: Iterable[Caveat], *concerns: Concern) -> list[str]:
 
 def of_confounds(problems: Iterable[str]) -> list[Caveat]:
     return [Caveat(Concern.CONFOUNDED, f"Confounded: {problem}.") for problem in problems]
+
+
+def of_changes(sweep: Sweep, rows: Iterable[Contrast]) -> Iterator[Caveat]:
+    """What has changed since a sweep's runs: the workspace, or the question that these contrasts answer."""
+    if sweep.outdated:
+        said = f"the records of {sweep.name} are not of the present data or settings: {sweep.outdated}"
+        yield Caveat(Concern.STALE, f"Stale: {said}.")
+    if clauses := _amendments(sweep, rows):
+        yield Caveat(
+            Concern.AMENDED, f"Amended: in {sweep.name}, after scores had been seen, {listed(clauses)}."
+        )
+
+
+def _amendments(sweep: Sweep, rows: Iterable[Contrast]) -> list[str]:
+    """A sweep's own, and those of any sweep from which these contrasts take their verdicts."""
+    return list(dict.fromkeys([*amendments(sweep), *(each for row in rows for each in row.amendments)]))
 
 
 def of_sweep(sweep: Sweep) -> list[Caveat]:
@@ -93,10 +113,12 @@ def of_arms(arms: Sequence[Arm]) -> list[Caveat]:
             title = f"{arm.title} without pretraining" if controls[1:] else "the untrained control"
             named.append((title, arm.untrained))
     found = [Caveat(Concern.TEXT, text) for text in (*if_generated(arms), *_of_common_text(arms))]
-    found += _incomplete(named)
+    found += [*_of_tasks(arms), *_incomplete(named)]
     if stale := [name for name, arm in named if any(run.stale for run in arm.runs)]:
         found.append(
-            Caveat(Concern.STALE, f"Kept although the code has changed since: runs of {listed(stale)}.")
+            Caveat(
+                Concern.STALE, f"Stale: kept although the code has changed since: runs of {listed(stale)}."
+            )
         )
     found += _of_starts(arms)
     found += [Caveat(Concern.UNLIKE_RUNS, text) for text in _unlike_runs(arms, named)]
@@ -114,14 +136,16 @@ def of_answer(
     step = metric.step if metric else "pretrain"
     if confounded:
         yield Caveat(Concern.CONFOUNDED, "the arms differ in more than their factor")
+    if sweep.outdated:
+        yield Caveat(Concern.STALE, f"since the runs, {sweep.outdated}")
+    if clauses := _amendments(sweep, rows):
+        yield Caveat(Concern.AMENDED, f"after scores had been seen, {listed(clauses)}")
     if any(arm.count(each, "failed") for arm in sweep.arms for each in ("pretrain", step)):
         yield Caveat(Concern.FAILED, "some runs failed")
-    if any(arm.awaits(step) for arm in sweep.arms) or any(row.is_provisional for row in rows):
+    if any(each.awaits(step) for arm in sweep.arms for each in filter(None, (arm, arm.untrained))):
         yield Caveat(Concern.UNFINISHED, "some runs have yet to finish")
     if _paired_seeds(sweep, rows) < 3:
         yield Caveat(Concern.FEW_SEEDS, "too few seeds for an interval to be trusted")
-    if sweep.late_seeds or sweep.dropped_seeds:
-        yield Caveat(Concern.SEEDS_CHANGED, "the seeds were changed after scores had been seen")
     if none_beats_its_floor(floors, metric):
         yield Caveat(Concern.BELOW_FLOOR, "no arm is shown to beat the floor")
     if split := [arm.title for arm in sweep.arms if metric in _bimodal_measures(arm)]:
@@ -133,13 +157,7 @@ def of_answer(
 
 
 def provisional(row: Contrast) -> str:
-    """Says what a contrast's verdict still waits for, if anything."""
-    if not (row.estimate and row.is_provisional):
-        return ""
-    planned = max(len(side.arm.runs) for side in row.sides if side.arm)
-    if row.estimate.seeds == planned:
-        return "provisional, until the control without pretraining has run"
-    return f"provisional, with {row.estimate.seeds} of {planned} seeds"
+    return ""
 
 
 def if_generated(arms: Iterable[Arm]) -> list[str]:
@@ -147,19 +165,6 @@ def if_generated(arms: Iterable[Arm]) -> list[str]:
 
 
 def _of_seeds(sweep: Sweep) -> Iterator[Caveat]:
-    if sweep.late_seeds:
-        when = "scores had been seen" if sweep.stages else "a report was made"
-        yield Caveat(
-            Concern.SEEDS_CHANGED,
-            f"Added after {when}: seed {listed(sweep.late_seeds)}. Adding seeds until a difference appears "
-            "makes it look surer than it is.",
-        )
-    if sweep.dropped_seeds:
-        yield Caveat(
-            Concern.SEEDS_CHANGED,
-            f"Run, and then dropped from the sweep: seed {listed(sweep.dropped_seeds)}. Leaving out seeds "
-            "can make a difference appear.",
-        )
     if len(sweep.seeds) == 1:
         yield Caveat(Concern.FEW_SEEDS, ONE_SEED)
     if any(len(arm.records("pretrain")) == 2 for arm in sweep.arms):
@@ -251,16 +256,8 @@ def _of_starts(arms: Sequence[Arm]) -> Iterator[Caveat]:
 def _unlike_runs(arms: Sequence[Arm], named: Sequence[tuple[str, Arm]]) -> Iterator[str]:
     """Names the differences between runs that are too small for the guard to refuse."""
     details = [record.details for arm in arms for record in arm.records("pretrain")]
-    for key, how in (("precision", "at different precisions"), ("device", "on different kinds of device")):
-        if len(used := sorted({str(each.get(key)) for each in details if each.get(key)})) > 1:
-            yield f"The runs were trained {how}: {listed(used)}."
-    for arm in arms:  # the guard takes a setting that a run lacks for one that does not apply
-        given = [{k for k, v in each.settings.items() if v is not None} for each in arm.records("pretrain")]
-        for key in sorted({key for keys in given for key in keys if not all(key in each for each in given)}):
-            yield (
-                f"{arm.title}: only some seeds have {key}, so they were not trained alike. Remove the older "
-                "runs' folders to train them again."
-            )
+    if len(used := sorted({each["device"] for each in details if each.get("device")})) > 1:
+        yield f"The runs were trained on different kinds of device: {listed(used)}."
     libraries = [record.provenance.libraries for _, arm in named for record in _records([arm])]
     for name in sorted({name for each in libraries for name in each}):
         if len(used := sorted({each[name] for each in libraries if name in each})) > 1:
@@ -296,18 +293,28 @@ def _other_differences(arms: Sequence[Arm]) -> Iterator[str]:
             "tokens; the vocabulary, with its embeddings; and the number of pieces of a hidden word, which "
             "an encoder that sees to the right is shown."
         )
-        starts = {a.title: mean_of(a.untrained.scores(COMMON_CLOZE.name)) for a in scored if a.untrained}
-        if len(said := [f"{loss:.3f} in {name}" for name, loss in starts.items() if loss is not None]) > 1:
-            yield f"Before pretraining, that loss is already {listed(said)}."
-    if len({each["cased"] for each in facts.values()}) > 1:
-        cased = listed(arm.title for arm, each in facts.items() if each["cased"])
-        yield f"Capital letters are kept, and must be predicted, only in {cased}."
     if len({arm.settings.get("input.max_length") for arm in scored}) > 1:
         shortest = next(iter(scored.values())).settings["probe.max_length"]
         yield (
             f"Every arm is probed on rows of up to {shortest} tokens, the shortest arm's, so these scores "
             "show no gain from a longer context."
         )
+
+
+def _of_tasks(arms: Sequence[Arm]) -> Iterator[Caveat]:
+    """Counts the examples of each task that were left out, or cut to fit the rows."""
+    for metric in task_metrics(arms):
+        details = [record.details for arm in arms for record in arm.records(metric.step)]
+        said = []
+        if count := max((each.get("repeated_examples", 0) for each in details), default=0):
+            said.append(f"left out as repeats of training examples: {count:,}")
+        if count := max((each.get("unlabelled_examples", 0) for each in details), default=0):
+            said.append(f"left out for lack of a label: {count:,}")
+        if any(shares := sorted(each.get("cut_share", 0.0) for each in details)):
+            span = " to ".join(dict.fromkeys(f"{share:.1%}" for share in (shares[0], shares[-1])))
+            said.append(f"cut to fit finetune.max_length: {span}")
+        if said:
+            yield Caveat(Concern.TEXT, f"Examples of {metric.title} that were {'; '.join(said)}.")
 
 
 def _of_common_text(arms: Sequence[Arm]) -> Iterator[str]:
@@ -331,13 +338,21 @@ def scope_of(sweep: Sweep) -> str:
     facts += dict.fromkeys(
         f"probed on {r.details['text']}" for r in _records(sweep.arms) if "text" in r.details
     )
-    return ", ".join([*facts, *pair_cuts(sweep.arms), counted(len(sweep.seeds), "seed")])
+    return ", ".join([*facts, *pair_cuts(sweep.arms), _seeds(sweep)])
+
+
+def _seeds(sweep: Sweep) -> str:
+    """Counts a sweep's seeds, which are pretrainings of their own unless they share a checkpoint."""
+    seeds = counted(len(sweep.seeds), "seed")
+    if len(shared := {*shared_checkpoints(sweep.arms)}) > 1:
+        return "one pretraining for each checkpoint"
+    return f"{seeds} from one checkpoint" if any(shared) else seeds
 
 
 def extent_of(sweep: Sweep, rows: Sequence[Contrast]) -> str:
     """Names the seeds, size and text on which some contrasts rest, as an answer does."""
-    seeds, paired = counted(len(sweep.seeds), "seed"), _paired_seeds(sweep, rows)
-    if paired < len(sweep.seeds):
+    seeds, paired = _seeds(sweep), _paired_seeds(sweep, rows)
+    if paired < len(sweep.seeds) and len({*shared_checkpoints(sweep.arms)}) == 1:
         seeds = f"{paired} of {seeds}"
     text = (
         "generated text, which is no evidence about language" if sweep.generated else listed(_corpora(sweep))

@@ -5,21 +5,24 @@ what it knows and leaves out the rest, so a plan never foresees a failed run.
 """
 
 import json
+from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
 from analysis.absent import parts_of_its_shape
 from analysis.arms import Arm, Scores
-from analysis.measures import Metric
+from analysis.measures import COMMON_CLOZE, Metric
 from analysis.stats.verdicts import NO_VERDICT, Cause, Verdict
+from analysis.words import joined, listed
 
 NO_CONFOUND = ("seed", "probe.interventions")  # an intervention adds measures, and changes none
 # These follow from a setting that names the corpus or a checkpoint.
 CORPUS_DIGESTS = ("corpus.digest", "corpus.tokenizer_digest", "corpus.paragraph_digest")
 # A pair objective is recorded as the first. The second is recorded as 0 at the size whose width it equals.
 _WITH_IMPLIED = ("objective.pair_loss", "model.embedding_size")
+_TRAIN_AGAIN = "Remove the older runs' folders to train them again"
 
 
 class Reason(Enum):
@@ -28,6 +31,7 @@ class Reason(Enum):
     ONE_RUN = auto()
     # Of one arm on a measure.
     RUNS_FAILED = auto()
+    UNFINISHED = auto()
     FAILED = auto()
     NOT_RUN = auto()
     NO_PAIR_HEAD = auto()
@@ -37,12 +41,20 @@ class Reason(Enum):
     DIFFERENT_BASES = auto()
     DIFFERENT_EXAMPLES = auto()
     NO_COMMON_SEED = auto()
+    ONE_CHECKPOINT = auto()
+    COPIES = auto()
+    TRAINED_UNLIKE = auto()
+    CUT_UNEQUALLY = auto()
+    # Found in judging, by `analysis.learning` and `analysis.near_copies`.
+    HEAD_START = auto()
+    SEEN = auto()
 
 
 _LABELS = {
     Reason.SEVERAL_CHANGES: "",
     Reason.ONE_RUN: "the arms are one run, with the same score on every example",
     Reason.RUNS_FAILED: "",
+    Reason.UNFINISHED: "",
     Reason.FAILED: "failed",
     Reason.NOT_RUN: "not run",
     Reason.NO_PAIR_HEAD: "no pair head",
@@ -51,6 +63,13 @@ _LABELS = {
     Reason.DIFFERENT_BASES: "",
     Reason.DIFFERENT_EXAMPLES: "scored on different examples",
     Reason.NO_COMMON_SEED: "no seed in common",
+    Reason.ONE_CHECKPOINT: "the arms start from different checkpoints, and a checkpoint is one pretraining "
+    "however many seeds go on from it",
+    Reason.COPIES: "its seeds are copies of one run",
+    Reason.TRAINED_UNLIKE: "the runs were not trained alike",
+    Reason.CUT_UNEQUALLY: "the arms lose different shares of the task's text",
+    Reason.HEAD_START: "the arms already differ without pretraining",
+    Reason.SEEN: "near-copies could have moved it",
 }
 _NOT_COMPARABLE = (Reason.ONE_RUN, Reason.SHARED_SCORES, Reason.DIFFERENT_BASES, Reason.DIFFERENT_EXAMPLES)
 
@@ -72,6 +91,11 @@ class Obstacle:
     def not_comparable(self) -> bool:
         """Whether a difference would mean nothing, so that not even an estimate is shown."""
         return self.reason in _NOT_COMPARABLE
+
+    @property
+    def is_one_seed(self) -> bool:
+        """Whether its seeds are not independent, so that a difference is shown without an interval."""
+        return self.reason in (Reason.ONE_CHECKPOINT, Reason.COPIES)
 
     @property
     def cause(self) -> str:
@@ -96,11 +120,15 @@ class Facts:
     settings: Mapping[str, Any] = field(default_factory=dict)
     implied: Collection[str] = ()  # the settings that its pair objective or its size fixes
     repeats_the_first: bool = False  # whether it is the same run as the first of the arms compared
-    failures: str = ""  # in words
+    lost: Obstacle | None = None  # why some of its runs do not count
     absent: Obstacle | None = None  # why it has no score
     source: Hashable = None  # what names its scores
     bases: Collection[str] = ()  # see `Measure.basis`
     examples: Mapping[int, Hashable] | None = None  # by seed, what names the examples that it is scored on
+    checkpoints: frozenset[str] | None = None  # those that several of its seeds descend from
+    has_copies: bool = False  # whether some of its seeds are one run
+    precisions: Mapping[int, str | None] = field(default_factory=dict)  # by seed
+    cut: tuple[float, ...] | None = None  # the shares of a task's examples that are cut, and of their tokens
 
 
 def obstacle(sides: Sequence[Facts]) -> Obstacle | None:
@@ -110,11 +138,12 @@ def obstacle(sides: Sequence[Facts]) -> Obstacle | None:
         moves = "; ".join(f"{show(before[key])} to {show(after[key])}" for key in changed)
         return Obstacle(Reason.SEVERAL_CHANGES, f"changes {' and '.join(changed)} at once ({moves})")
     # Runs that fail are seldom a random few, so the survivors get no verdict.
-    if failed := next((side for side in sides if side.failures), None):
-        return Obstacle(Reason.RUNS_FAILED, failed.failures, failed.title)
+    for side in sides:
+        if side.lost and side.lost.reason is Reason.RUNS_FAILED:
+            return replace(side.lost, arm=side.title)
     for side in sides:
         if side.absent:
-            return Obstacle(side.absent.reason, side.absent.detail, side.title)
+            return replace(side.absent, arm=side.title)
     sources = [side.source for side in sides if side.source is not None]
     if len(sources) > 1 and len(set(sources)) == 1:
         return Obstacle(Reason.SHARED_SCORES)
@@ -130,7 +159,28 @@ def obstacle(sides: Sequence[Facts]) -> Obstacle | None:
             return Obstacle(Reason.NO_COMMON_SEED)
         if len({each[seed] for each in examples for seed in seeds}) > 1:
             return Obstacle(Reason.DIFFERENT_EXAMPLES)
-    return None
+    return _against_a_verdict(sides)
+
+
+def _against_a_verdict(sides: Sequence[Facts]) -> Obstacle | None:
+    """What leaves a difference that can be shown, but not put down to the factor."""
+    # Runs that start from one checkpoint share its luck, which cancels only if all the arms share it.
+    if len({side.checkpoints for side in sides} - {None}) > 1:
+        return Obstacle(Reason.ONE_CHECKPOINT)
+    if copied := next((side for side in sides if side.has_copies), None):
+        return Obstacle(Reason.COPIES, arm=copied.title)
+    for seed in sides[0].precisions:
+        if len(used := {*filter(None, (side.precisions.get(seed) for side in sides))}) > 1:
+            said = f"seed {seed} ran in {listed(sorted(used))}"
+            return Obstacle(Reason.TRAINED_UNLIKE, f"{said}. {_TRAIN_AGAIN}")
+    cuts = [(side.cut, side.title) for side in sides if side.cut]
+    if len({cut for cut, _ in cuts}) > 1:
+        said = listed(
+            f"{cut[0]:.1%} of examples and {cut[1]:.1%} of tokens in {title}" for cut, title in cuts
+        )
+        return Obstacle(Reason.CUT_UNEQUALLY, said)
+    # A look at some of the seeds would be a test that no bound allows for.
+    return next((replace(side.lost, arm=side.title) for side in sides if side.lost), None)
 
 
 def changes(first: Facts, second: Facts) -> list[str]:
@@ -165,18 +215,25 @@ def show(value: Any) -> str:
 def recorded(metric: Metric, arms: Sequence[Arm], floors: Sequence[Scores] = ()) -> list[Facts]:
     """What the records say of some arms on one measure, and of any floors that are no arms."""
     one_run = len(arms) == 2 and arms[0].is_one_run_with(arms[1])
+    copied = [len(arm.distinct_scores(metric.name)) < len(arm.scores(metric.name)) for arm in arms]
     sides = []
-    for arm in arms:
+    for arm, checkpoints, has_copies in zip(arms, shared_checkpoints(arms), copied, strict=True):
         scores = arm.scores(metric.name)
+        is_floor = any(arm is other.untrained for other in arms)  # which has no objective to be scored by
         sides.append(
             Facts(
                 arm.title,
                 repeats_the_first=one_run and arm is not arms[0],
-                failures=_failures(arm, metric),
+                lost=lost_runs(arm, metric) or _unlike_seeds(arm),
                 absent=None if scores else absence(arm, metric),
                 source=evidence(metric, arm, scores.keys()),
-                bases=[measure.basis for measure in scores.values()],
+                bases=[] if is_floor else _bases(arm, metric),
                 examples=_examples(scores),
+                checkpoints=checkpoints,
+                # A checkpoint as it came is a fixed mark, against which others' seeds still count.
+                has_copies=has_copies and (arm.is_pretrained or all(copied)),
+                precisions=_precisions(arm),
+                cut=_cut(arm, metric),
             )
         )
     return sides + [Facts("", examples=_examples(scores)) for scores in floors]
@@ -189,7 +246,8 @@ def absence(arm: Arm, metric: Metric) -> Obstacle:
     for record in arm.records(metric.step):
         if why := record.details.get("absent", {}).get(metric.name):
             return Obstacle(Reason.DOES_NOT_APPLY, why)
-    return Obstacle(Reason.FAILED if _failures(arm, metric) else Reason.NOT_RUN)
+    lost = lost_runs(arm, metric)
+    return Obstacle(Reason.FAILED if lost and lost.reason is Reason.RUNS_FAILED else Reason.NOT_RUN)
 
 
 def evidence(metric: Metric, arm: Arm, seeds: Collection[int]) -> Hashable:
@@ -204,11 +262,56 @@ def evidence(metric: Metric, arm: Arm, seeds: Collection[int]) -> Hashable:
     )
 
 
-def _failures(arm: Arm, metric: Metric) -> str:
+def shared_checkpoints(arms: Sequence[Arm]) -> list[frozenset[str]]:
+    """For each arm, the checkpoints that several of its seeds descend from. Old records only name them."""
+    records = [[r for r in arm.records("pretrain") if r.settings.get("model.init")] for arm in arms]
+    by_content = all(record.details.get("started_from") for own in records for record in own)
+    found = []
+    for own in records:
+        lineages = ({*r.details["started_from"]} if by_content else {r.settings["model.init"]} for r in own)
+        uses = Counter(checkpoint for lineage in lineages for checkpoint in lineage)
+        found.append(frozenset(checkpoint for checkpoint, seeds in uses.items() if seeds > 1))
+    return found
+
+
+def lost_runs(arm: Arm, metric: Metric) -> Obstacle | None:
+    """Names the runs that failed on the way to a measure, or else those that have yet to give it."""
     for step, name in (("pretrain", "pretraining"), (metric.step, metric.step)):
-        if failed := arm.count(step, "failed"):
-            return f"{failed} of {len(arm.runs)} runs failed in {name}"
-    return ""
+        for status in ("failed", "diverged"):
+            if count := arm.count(step, status):
+                details = (record.details for run in arm.runs if (record := run.steps.get(step)))
+                why = [each["error"] for each in details if each.get("withdrawn")]
+                said = f"{count} of {len(arm.runs)} runs {status} in {name}"
+                return Obstacle(Reason.RUNS_FAILED, ": ".join([said, *why[:1]]).rstrip("."))
+    if missing := arm.count(metric.step, "missing"):
+        return Obstacle(Reason.UNFINISHED, f"{missing} of {len(arm.runs)} runs have yet to finish")
+    return None
+
+
+def _unlike_seeds(arm: Arm) -> Obstacle | None:
+    """A setting that only some of an arm's runs have. The guard takes it not to apply to the others."""
+    given = [{key for key, value in r.settings.items() if value is not None} for r in arm.records("pretrain")]
+    if given and (partly := set.union(*given) - set.intersection(*given)):
+        return Obstacle(Reason.TRAINED_UNLIKE, f"only some seeds have {min(partly)}. {_TRAIN_AGAIN}")
+    return None
+
+
+def _precisions(arm: Arm) -> dict[int, str | None]:
+    trained = (run for run in arm.runs if "pretrain" in run.records and arm.is_pretrained)
+    return {run.seed: run.records["pretrain"].details.get("precision") for run in trained}
+
+
+def _bases(arm: Arm, metric: Metric) -> list[str]:
+    bases = [measure.basis for measure in arm.scores(metric.name).values()]
+    if metric.step == COMMON_CLOZE.step and any(r.details.get("cased") for r in arm.records(metric.step)):
+        return [joined(basis, "capital letters must be predicted too", by=", and ") for basis in bases]
+    return bases
+
+
+def _cut(arm: Arm, metric: Metric) -> tuple[float, ...] | None:
+    for details in (record.details for record in arm.records(metric.step) if "cut_share" in record.details):
+        return details["cut_share"], details.get("cut_token_share", 0.0)
+    return None
 
 
 def _examples(scores: Scores) -> dict[int, Hashable]:

@@ -1,7 +1,7 @@
 """A floor is the best score to be had without pretraining, and every score stands beside its own.
 
 On a pair probe that is the best shortcut. Elsewhere it is the better of the untrained encoder and the
-trivial answer. A task on which no arm beats its floor is uninformative, and gets no other verdict.
+trivial answer. `analysis.learning` says what follows where no arm beats it.
 """
 
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,7 @@ from analysis.arms import Arm, Scores
 from analysis.contrasts import Contrast, ContrastKind, Margins, Side, contrast, mean_of
 from analysis.measures import HEADS, SHORTCUTS, Metric
 from analysis.records import BEST_POSSIBLE
-from analysis.stats.verdicts import BETTER, UNINFORMATIVE, Cause, Verdict
+from analysis.stats.verdicts import BETTER
 from analysis.words import capitalised
 
 CHANCE = 50.0  # on a pair probe
@@ -48,7 +48,8 @@ def floors_of(metric: Metric, arm: Arm) -> list[Floor]:
             if (mean := mean_of(scores := arm.scores(f"{name}/{metric.kind}"))) is not None:
                 floors.append(Floor(FloorKind.SHORTCUT, title, mean, scores))
         return floors
-    if arm.untrained and (mean := mean_of(arm.untrained.scores(metric.name))) is not None:
+    untrained = arm.untrained if arm.is_pretrained else None  # or it would be its own floor
+    if untrained and (mean := mean_of(untrained.scores(metric.name))) is not None:
         floors.append(Floor(FloorKind.UNTRAINED, "no pretraining", mean))
     if (trivial := next((each.trivial for each in arm.scores(metric.name).values()), None)) is not None:
         floors.append(Floor(FloorKind.TRIVIAL, trivial_name(metric), trivial))
@@ -87,7 +88,7 @@ def over_chance(metric: Metric, arm: Arm, margins: Margins) -> Contrast:
 
 
 def over_floors(metrics: Iterable[Metric], arms: Sequence[Arm], margins: Margins) -> list[Contrast]:
-    """Each arm against its floor on each measure, but for the cloze loss, where any training beats it."""
+    """Each arm against its floor on each measure, but for the losses, whose floors need no table."""
     found = (over_floor(metric, arm, margins) for metric in metrics if metric.group != "loss" for arm in arms)
     return [row for row in found if row]
 
@@ -98,25 +99,6 @@ def _constant(metric: Metric, arm: Arm, value: float) -> Scores:
         seed: replace(each, scores=np.full_like(each.scores, each.floor_scores or value))
         for seed, each in arm.scores(metric.name).items()
     }
-
-
-def uninformative_measures(judged: Iterable[Contrast]) -> dict[str, Verdict]:
-    """The tasks, and probes with a baseline, on which arms were tested and none beat its floor."""
-    unbeaten, beaten = {}, set()
-    for row in judged:
-        metric, untrained = row.metric, row.arm.untrained
-        if row.verdict.p is None or not (metric.group == "tasks" or metric.baseline):
-            continue
-        # Untrained encoders run last. Until an arm's has scores, beating the trivial answer is not enough.
-        if row.outcome is BETTER and not (untrained and not untrained.scores(metric.name)):
-            beaten.add(metric.name)
-        floor = best_floor(metric, row.arm)
-        if row.outcome is BETTER or (floor and floor.kind is FloorKind.UNTRAINED):
-            name = "the control without pretraining"
-        else:
-            name = metric.baseline or "the trivial answer"
-        unbeaten[metric.name] = Verdict(UNINFORMATIVE, Cause.FLOOR_UNBEATEN, {"floor": name})
-    return {name: verdict for name, verdict in unbeaten.items() if name not in beaten}
 
 
 def none_beats_its_floor(judged: Iterable[Contrast], metric: Metric | None) -> bool:

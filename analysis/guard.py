@@ -111,7 +111,7 @@ def _one_run(sweep: Sweep) -> list[str]:
 def confounds(arms: Sequence[Arm], factors: Sequence[Factor]) -> list[str]:
     """Every way in which the arms' settings, code, examples, tokens or seeds differ beyond the factors."""
     tuned, found = _tuned_settings(arms)
-    free = {key for factor in factors for key in factor.settings}
+    free = {key for factor in factors for key in (*factor.settings, *factor.follows)}
     for step in dict.fromkeys(step for arm in arms for run in arm.runs for step in run.steps):
         found += _setting_confounds(arms, step, factors, tuned) + _code_confounds(arms, step)
     comparable = [[arm] for arm in arms] if any(key.startswith(_CHANGE_EXAMPLES) for key in free) else [arms]
@@ -152,7 +152,7 @@ def _setting_confounds(
     groups: dict[tuple[str, str], list[tuple[Place, Any]]] = defaultdict(list)
     owners, tuned = defaultdict(list), _keys_in(step, tuned)
     for factor in factors:
-        for key in _keys_in(step, factor.settings):
+        for key in _keys_in(step, [*factor.settings, *factor.follows]):
             owners[key].append(factor.name)
     for arm, place, record in _recorded(arms, step):
         for key, value in record.settings.items():

@@ -16,12 +16,14 @@ import numpy as np
 import pandas as pd
 
 from analysis.arms import Arm, Run, control_name, distinct_untrained
-from analysis.comparability import differences
+from analysis.caveats import MARKS
+from analysis.comparability import CORPUS_DIGESTS, Facts, Obstacle, Reason, changes, differences
 from analysis.contrasts import Contrast, difference, mean_of
 from analysis.errors import StudyError
 from analysis.ladders import at_each_share
+from analysis.learning import require_learning, unlearned_measures
 from analysis.ledger import Ledger, apply_rules
-from analysis.measures import Metric, measure_names
+from analysis.measures import HEADS, Metric, measure_names, pair_metric, probed_kinds
 from analysis.results import Results, judge_study
 from analysis.sweeps import Sweep, load_study
 
@@ -99,7 +101,7 @@ class LoadedStudy:
                 "run": Path(run.folder).name,
                 "folder": str(self.folder / run.folder),
                 "state": _state(run),
-                "stale": run.stale,
+                "stale": run.stale or bool(found.sweep.outdated),
                 "generated": arm.generated,
                 "confounded": bool(found.confounds),
                 "seconds": record.provenance.seconds if record else None,
@@ -132,22 +134,16 @@ class LoadedStudy:
         first, second = both = _find_arms(self._results, (arm, against), sweep)
         names = [measure] if isinstance(measure, str) else list(measure)
         names = names or [metric.name for each in both for metric in each.results.metrics]
-        rows = []
-        for name in dict.fromkeys(names):
-            row = difference(_find_metric(name, both), first.arm, second.arm, first.results.sweep.margins)
-            for found in (first.results, second.results):
-                apply_rules(row, found.sweep, found.uninformative)
-            rows.append(row)
+        rows = [_asked(_find_metric(name, both), first, second) for name in dict.fromkeys(names)]
         about = {
             "arm": first.name,
             "against": second.name,
             "differs_in": ", ".join(_differing(first, second)),
             "generated": first.arm.generated or second.arm.generated,
-            "confounded": bool(first.results.confounds or second.results.confounds),
-        }
+        } | {mark: any(each.results.marks[mark] for each in both) for mark in MARKS.values()}
         Ledger(row for found in self._results for row in found.contrasts).judge_exploratory(rows)
         listed = (_contrast_row(row) | {"planned_in": row.owner} | about for row in rows)
-        return _frame(listed, [*_CONTRAST, "planned_in", "differs_in", "generated", "confounded"])
+        return _frame(listed, [*_CONTRAST, "planned_in", "differs_in", "generated", *MARKS.values()])
 
     def disagreements(
         self,
@@ -183,13 +179,9 @@ def _frame(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> pd.Data
 def _contrasts(by_sweep: Mapping[Results, Sequence[Contrast]]) -> pd.DataFrame:
     rows = []
     for found, contrasts in by_sweep.items():
-        about = {
-            "sweep": found.sweep.name,
-            "generated": found.sweep.generated,
-            "confounded": bool(found.confounds),
-        }
+        about = {"sweep": found.sweep.name, "generated": found.sweep.generated, **found.marks}
         rows += [_contrast_row(row) | about | {"primary": row.metric == found.primary} for row in contrasts]
-    return _frame(rows, ["sweep", *_CONTRAST, "primary", "generated", "confounded"])
+    return _frame(rows, ["sweep", *_CONTRAST, "primary", "generated", *MARKS.values()])
 
 
 def _contrast_row(row: Contrast) -> dict[str, Any]:
@@ -269,6 +261,9 @@ def _find_metric(measure: str, arms: Sequence[NamedArm]) -> Metric:
             if metric.name == measure:
                 return metric
     _known(measure, measure_names([each.arm for each in arms]), "a measure of these arms")
+    head, _, kind = measure.partition("/")
+    if head in HEADS and kind in probed_kinds([each.arm for each in arms]):
+        return pair_metric(head, kind)
     step, scored = next(
         (step, record.measures[measure])
         for each in arms
@@ -286,6 +281,32 @@ def _known(name: str, known: Collection[str], what: str) -> str:
     close = "".join(f" Did you mean {each!r}?" for each in difflib.get_close_matches(name, known, n=1))
     listed = ", ".join([*[*known][:MOST_LISTED], "..."] if len(known) > MOST_LISTED else known)
     raise StudyError(f"{name!r} is not {what}.{close} There are: {listed or 'none'}.")
+
+
+def _asked(metric: Metric, first: NamedArm, second: NamedArm) -> Contrast:
+    """One arm less another, under every rule that holds for the report's own comparisons."""
+    row = difference(metric, first.arm, second.arm, first.results.sweep.margins)
+    if first.results is not second.results and len(changed := _changed(first, second)) > 1:
+        row.withheld = Obstacle(Reason.SEVERAL_CHANGES, f"the arms differ in {' and '.join(changed)}").verdict
+    is_floor = any(each.arm not in each.results.sweep.arms for each in (first, second))
+    for found in (first.results, second.results):
+        sweep, reported = found.sweep, metric.undated_name in {each.name for each in found.metrics}
+        if not is_floor:  # a comparison with no pretraining is itself the test of learning
+            unlearned = (
+                found.unlearned if reported else unlearned_measures([metric], sweep.arms, sweep.margins)
+            )
+            require_learning(row, [*sweep.arms, first.arm, second.arm], unlearned)
+        apply_rules(row, sweep, {})
+    return row
+
+
+def _changed(first: NamedArm, second: NamedArm) -> list[str]:
+    """The settings that differ, with those that one choice fixes counted once, as a corpus's hashes are."""
+    keys = _differing(first, second)
+    own = changes(*(Facts(each.name, each.arm.settings, each.arm.implied) for each in (first, second)))
+    own = [key for key in own if key in keys]  # the seed is no change
+    later = [key for key in keys if key not in first.arm.settings]
+    return list(dict.fromkeys([*own, *later, *[key for key in keys if key in CORPUS_DIGESTS][:1]]))
 
 
 def _differing(first: NamedArm, second: NamedArm) -> list[str]:

@@ -6,6 +6,7 @@ timeline at several points of training.
 """
 
 import contextlib
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,14 +18,15 @@ from analysis.caveats import Caveat
 from analysis.choices import Choices, with_titles
 from analysis.contrasts import Contrast, difference, effects, interventions, mean_of
 from analysis.errors import StudyError
-from analysis.floors import over_floors, uninformative_measures
+from analysis.floors import over_floors
 from analysis.guard import check_sweep
 from analysis.ladders import Course, Ladder, ladder_of, timeline_of, timeline_tables
+from analysis.learning import require_learning, unlearned_measures
 from analysis.ledger import Ledger, families, planned_primary
 from analysis.measures import GROUPS, Metric, metrics_of
 from analysis.stages import Standing, standing_of
 from analysis.stats.crossed import Estimate
-from analysis.stats.verdicts import Verdict
+from analysis.stats.verdicts import UNINFORMATIVE, Verdict
 from analysis.sweeps import Study, Sweep, read_sweeps
 
 
@@ -41,7 +43,12 @@ class Results:
     ladder: Ladder | None
     timeline: list[Course]
     interventions: list[Contrast]
-    uninformative: dict[str, Verdict] = field(default_factory=dict)  # by measure
+    unlearned: dict[str, Verdict] = field(default_factory=dict)  # by measure, in place of its verdicts
+
+    @property
+    def uninformative(self) -> dict[str, Verdict]:
+        """The measures on which no arm beats no pretraining, without those where that is not yet known."""
+        return {name: why for name, why in self.unlearned.items() if why.outcome is UNINFORMATIVE}
 
     def tables(self) -> list[list[Contrast]]:
         """Its contrasts but the floors, as they are corrected together.
@@ -80,10 +87,17 @@ class Results:
 
     @cached_property
     def caveats(self) -> list[Caveat]:
-        return [*caveats.of_confounds(self.confounds), *caveats.of_sweep(self.sweep)]
+        changes = caveats.of_changes(self.sweep, self.contrasts)
+        return [*caveats.of_confounds(self.confounds), *changes, *caveats.of_sweep(self.sweep)]
+
+    @cached_property
+    def marks(self) -> dict[str, bool]:
+        """Whether it is confounded, stale or amended, which every output must say."""
+        concerns = {caveat.concern for caveat in self.caveats}
+        return {name: concern in concerns for concern, name in caveats.MARKS.items()}
 
     def flat_rows(self) -> list[dict[str, Any]]:
-        """`measure, arm, mean, difference, low, high, verdict, reason` for every measure and arm."""
+        """`measure, arm, mean, difference, low, high, verdict, reason` and its marks, by measure and arm."""
         compared, rows = {(row.metric, row.arm): row for row in self.differences}, []
         for metric in self.metrics:
             for arm in self.sweep.arms:
@@ -95,6 +109,7 @@ class Results:
                     | {"difference": found.mean if found else None, "low": low, "high": high}
                     | {"verdict": row.outcome.value if row else "control"}
                     | {"reason": row.verdict.reason if row else ""}
+                    | self.marks
                 )
         return rows
 
@@ -111,13 +126,16 @@ def judge_sweeps(checked: Mapping[Sweep, list[str]]) -> list[Results]:
     """Judges sweeps together. Each comes with the confounds that `check_sweep` allowed it."""
     results = [_estimated(sweep, confounds) for sweep, confounds in checked.items()]
     ledger, of_floors, of_the_rest = Ledger(), [], []
-    # The floors come first, since they decide which tasks can tell anything.
+    # The floors come first, since they decide which measures can tell anything.
     for found in results:
         of_floors += families(found.sweep, by_group(found.floors).values(), {})
     ledger.judge_in_sweeps(of_floors)
     for found in results:
-        found.uninformative = uninformative_measures(found.floors)
-        of_the_rest += families(found.sweep, found.tables(), found.uninformative)
+        sweep, tables = found.sweep, found.tables()
+        found.unlearned = unlearned_measures(found.metrics, sweep.arms, sweep.margins, found.floors)
+        for row in itertools.chain(*tables):
+            require_learning(row, sweep.arms, found.unlearned)
+        of_the_rest += families(sweep, tables, {})
     ledger.judge_in_sweeps(of_the_rest)
     return results
 

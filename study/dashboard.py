@@ -35,6 +35,7 @@ from study.errors import StudyError
 from study.files.text import read_text
 from study.files.yaml_files import read_yaml
 from study.launch.estimate import Speed, duration
+from study.launch.present import as_of_now
 from study.launch.state import RunState, State, live_states
 
 HOST = "127.0.0.1"
@@ -166,7 +167,8 @@ class Watch:
     def _composed(self, version: str) -> Edition:
         try:
             choices = read_choices(self._root, read_yaml)
-            report, results = compose(load_study(self._root, self._store), read_text, choices)
+            marked = as_of_now() if self._root.resolve() == Path.cwd().resolve() else None
+            report, results = compose(load_study(self._root, self._store), read_text, choices, False, marked)
         except (StudyError, OSError) as error:  # the runs are still worth watching, and it may be mended
             why = str(error).replace(f"{self._root}/", "").replace(f"{self._root}: ", "")
             choices, results, report = Choices(), [], Report.refusing(QUESTION, why)

@@ -98,10 +98,14 @@ class Evidence:
         if self.contrast is None or self.contrast.outcome not in SETTLED:
             return Support.OPEN if self.contrast else Support.NOT_TESTED
         assert self.contrast.estimate and self.published is not None
+        agrees, (low, high) = self.claim.agrees, self.contrast.estimate.interval
+        if self.contrast.outcome in agrees:
+            return Support.AGREES
+        # Only a gap that falls short of the paper's, and that may lack its direction, speaks against it.
+        if (low > self.published and high >= 0) if WORSE in agrees else (high < self.published and low <= 0):
+            return Support.DISAGREES
         # "Teaches nothing" allows as much as the paper itself found, such as 2 points over chance.
-        as_little = WORSE in self.claim.agrees and EQUIVALENT in self.claim.agrees
-        within = as_little and self.contrast.estimate.interval[0] <= self.published
-        return Support.AGREES if self.contrast.outcome in self.claim.agrees or within else Support.DISAGREES
+        return Support.AGREES if agrees == (WORSE, EQUIVALENT) else Support.OPEN
 
     @property
     def is_settled(self) -> bool:
@@ -208,7 +212,7 @@ def _test_claim(pool: ArmPool, claim: Claim, matched: MatchedArms) -> list[Evide
     """Compares matched arms on the paper's own measures and against its own baseline, or not at all."""
     found = []
     if not claim.probe:
-        metrics = [metric for metric in task_metrics(matched.found) if claim.counterpart(metric.name)]
+        metrics = [m for m in task_metrics(matched.found, every_metric=True) if claim.counterpart(m.name)]
         found = [Evidence(claim, matched, pool.difference(matched, metric, 0, 1)) for metric in metrics]
     elif matched.found and matched.sweep:
         (metric,), arm = titled([pair_metric("own", claim.probe)], matched.found), matched.found[0]

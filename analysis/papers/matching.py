@@ -11,11 +11,11 @@ from analysis import guard
 from analysis.arms import Arm, Factor
 from analysis.comparability import differences
 from analysis.contrasts import Contrast, difference
-from analysis.ledger import apply_rules
+from analysis.learning import require_learning, unlearned_measures
 from analysis.measures import Metric
 from analysis.papers.published import Wanted
 from analysis.results import Results
-from analysis.stats.verdicts import Verdict
+from analysis.stats.verdicts import UNINFORMATIVE, Verdict
 from analysis.sweeps import Sweep
 
 
@@ -83,15 +83,18 @@ class ArmPool:
         if not (arm and control and matched.sweep):
             return None
         row = difference(metric, arm, control, matched.sweep.margins)
-        apply_rules(row, None, self._uninformative([arm, control]))
+        unlearned = self._unlearned([arm, control])
+        if metric not in self._results[arm].metrics:  # a task's second metric, which the paper printed
+            unlearned = unlearned_measures([metric], [arm, control], matched.sweep.margins)
+        require_learning(row, matched.found, unlearned)
         return row
 
-    def _uninformative(self, arms: Sequence[Arm]) -> dict[str, Verdict]:
+    def _unlearned(self, arms: Sequence[Arm]) -> dict[str, Verdict]:
         """The measures that none of these arms' own sweeps finds informative."""
         own = [self._results[arm] for arm in arms]
-        informative = {m.name for found in own for m in found.metrics if m.name not in found.uninformative}
+        informative = {m.name for found in own for m in found.metrics if m.name not in found.unlearned}
         return {
-            name: why for found in own for name, why in found.uninformative.items() if name not in informative
+            name: why for found in own for name, why in found.unlearned.items() if name not in informative
         }
 
     def _nearest(self, anchor: Arm, arms: Sequence[Arm], free: set[str]) -> Arm | None:
@@ -120,7 +123,10 @@ class ArmPool:
             matched.refusals.append("; ".join(problems) if refused else "")
             if not refused:
                 matched.confounds.extend(problem for problem in problems if problem not in matched.confounds)
-        return replace(matched, uninformative=self._uninformative(matched.found))
+        unlearned = self._unlearned(matched.found).items()
+        return replace(
+            matched, uninformative={n: why for n, why in unlearned if why.outcome is UNINFORMATIVE}
+        )
 
 
 def _fits(arm: Arm, wanted: Wanted) -> bool:

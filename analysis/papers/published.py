@@ -25,7 +25,7 @@ PAPERS = {
     "ELECTRA": "Clark et al. (2020), ELECTRA: Pre-training Text Encoders as Discriminators Rather Than "
     "Generators, arXiv:2003.10555",
 }
-# By the name of our measure. Any other, the SQuAD 2.0 resplit included, has no published counterpart.
+# The columns of most of the papers' tables, by the name of our measure.
 TASKS = {
     "squad1/f1": "SQuAD 1.1",
     "squad2/f1": "SQuAD 2.0",
@@ -33,6 +33,8 @@ TASKS = {
     "sst2/accuracy": "SST-2",
     "race/accuracy": "RACE",
 }
+# No other measure has a published counterpart, the SQuAD 2.0 resplit included.
+CLAIMED_ON = TASKS | {"qnli/accuracy": "QNLI", "mrpc/accuracy": "MRPC"}
 # Where a paper's table has only the average, its claim is weighed on each of these tasks in it.
 GLUE_AVERAGE, GLUE_TASKS = "glue/average", ("mnli/accuracy", "sst2/accuracy")
 
@@ -90,7 +92,7 @@ class Claim:
     def published(self) -> dict[str, float]:
         """The published gap on each of its measures; for a probe, the gap over chance."""
         gaps = {}
-        for measure in [f"own/{self.probe}"] if self.probe else [*TASKS, GLUE_AVERAGE]:
+        for measure in [f"own/{self.probe}"] if self.probe else [*CLAIMED_ON, GLUE_AVERAGE]:
             arm, control = [*(self.source.figure(name, measure) for name in self.theirs), CHANCE][:2]
             if arm is not None and control is not None and measure not in self.leaves_out:
                 gaps[measure] = round(arm - control, 2)
@@ -111,6 +113,7 @@ def _sharing(mode: str) -> tuple[Wanted, Wanted]:
 CLAIMS = (
     Claim(PaperTable("BERT", 5), "NSP helps downstream tasks.", (BETTER,),
           (WITH_NSP, NO_PAIR_LOSS), ("bert-base", "no-nsp"), "NSP minus no pair loss",
+          leaves_out=("sst2/accuracy", "mrpc/accuracy"),
           unlike="BERT does not say whether its arm without NSP kept the pairs, as ours does"),
     Claim(PaperTable("RoBERTa", 2), "Dropping NSP does no harm.", (BETTER, EQUIVALENT),
           (FULL_SENTENCES, WITH_NSP), ("full-sentences", "segment-pair-nsp"),

@@ -97,9 +97,10 @@ def _sentence(results: Results, metric: Metric, rows: Sequence[Contrast], concer
         said += f"; no primary measure was named, and {settled or 'none'} of "
         said += f"{counted(len(every), 'comparison')} {'is' if settled < 2 else 'are'} settled"
     outcomes = {row.outcome for row in rows}
+    marks = " and ".join(name for concern, name in caveats.MARKS.items() if concern in concerns)
     leads = {
-        "Confounded": Concern.CONFOUNDED in concerns,
-        "Provisional": Concern.UNFINISHED in concerns,
+        capitalised(marks): bool(marks),
+        "Unfinished": Concern.UNFINISHED in concerns and outcomes.isdisjoint(SETTLED),
         "No difference that matters": outcomes == {EQUIVALENT},
         "Not settled": outcomes.isdisjoint(SETTLED),
     }

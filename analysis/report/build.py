@@ -22,7 +22,7 @@ from analysis.report.markdown import markdown_report, markdown_table
 from analysis.report.page import html_page
 from analysis.results import Results
 from analysis.stats.verdicts import NO_VERDICT, UNINFORMATIVE
-from analysis.sweeps import load_study
+from analysis.sweeps import Sweep, load_study
 
 FORMAT_VERSION = 1
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -42,13 +42,13 @@ def write_report(
     records: Path,
     out: Path,
     allow_confounded: bool = False,
-    outdated: Mapping[str, str] | None = None,
+    as_of_now: Callable[[Sweep], Sweep] | None = None,
     read_text: Callable[[Path], str] = lambda path: path.read_text("utf-8"),
     choices: Choices | None = None,
 ) -> Report:
     """Writes the report of a folder of records. `compose` explains the other arguments."""
     study, choices = load_study(records), choices or Choices()
-    report, results = compose(study, read_text, choices, allow_confounded, outdated)
+    report, results = compose(study, read_text, choices, allow_confounded, as_of_now)
     files = _made(report, choices)
     texts = {
         "index.html": html_page(report, choices, study.store, files),
@@ -66,7 +66,7 @@ def _made(report: Report, choices: Choices) -> dict[str, bytes]:
     theirs = figures[len(figures) // 3 :] if len(figures) >= FIGURES_FOR_TWO else []
     names = [f"figures/{figure.name}.{suffix}" for figure in theirs for suffix in ("svg", "pdf")]
     makers = block_files(report, choices)
-    with drawing.drawn_elsewhere([figure.chart for figure in theirs]) as finished:
+    with drawing.drawn_elsewhere([figure.marked_chart for figure in theirs]) as finished:
         files = {name: make() for name, make in makers.items() if name not in names}
         drawing.script()  # for the page, while there is time
         drawn = (content for svg, pdf in finished() for content in (_encoded(svg), pdf))
@@ -92,7 +92,7 @@ def _table_files(table: Table, choices: Choices) -> Makers:
 
 
 def _figure_files(figure: Figure) -> Makers:
-    svg = cache(lambda: drawing.svg(figure.chart))
+    svg = cache(lambda: drawing.svg(figure.marked_chart))
     makers = {
         "svg": _encoding(svg),
         "pdf": lambda: drawing.pdf(svg()),
@@ -213,26 +213,31 @@ def dvc_files(results: Sequence[Results]) -> dict[str, str]:
     """The files that dvc.yaml names: metrics.json, plots/, differences/, and at least one in primary/."""
     metrics: dict[str, Any] = {}
     columns, scores = ["measure", "arm", "mean", "difference", "low", "high", "verdict"], []
+    columns += ["confounded", "generated", "reason", "stale", "amended"]
     for found in results:
-        sweep, marks = found.sweep.name, (bool(found.confounds), found.sweep.generated)
-        for row in (row for row in found.flat_rows() if row["mean"] is not None):
-            metrics.setdefault(sweep, {}).setdefault(row["arm"], {})[row["measure"]] = row["mean"]
-            label = f"{sweep} / {row['measure']} / {row['arm']}"
-            scores.append([label, sweep, *(row[name] for name in columns), *marks, row["reason"]])
+        sweep, about = found.sweep.name, {"generated": found.sweep.generated}
+        for row in (row | about for row in found.flat_rows() if row["mean"] is not None):
+            metrics.setdefault(sweep, {}).setdefault(row["arm"], _marks(found))[row["measure"]] = row["mean"]
+            scores.append(
+                [f"{sweep} / {row['measure']} / {row['arm']}", sweep, *(row[name] for name in columns)]
+            )
     files = {
         "metrics.json": _json(metrics),
-        "plots/scores.csv": _csv(
-            [["label", "sweep", *columns, "confounded", "generated", "reason"], *scores]
-        ),
+        "plots/scores.csv": _csv([["label", "sweep", *columns], *scores]),
     }
     files |= _primary_files(results) or {"primary/none.json": _json({})}
     for file, in_points in (("points", True), ("losses", False)):
         header = ["sweep", "measure", "title", "unit", *_DIFFERENCE]
         files[f"differences/{file}.csv"] = _for_a_page([header, *_difference_rows(results, in_points)])
     for name, file in _CURVE_FILES.items():
-        header = ["run", "sweep", "arm", "seed", "step", "tokens", name, "generated"]
+        header = ["run", "sweep", "arm", "seed", "step", "tokens", name, "generated", "stale"]
         files[f"plots/{file}.csv"] = _for_a_page([header, *_curve_rows(results, name)])
     return files
+
+
+def _marks(found: Results) -> dict[str, bool]:
+    """The marks that hold, for files in which each key is a column."""
+    return {name: True for name, holds in found.marks.items() if holds}
 
 
 def _for_a_page(rows: Iterable[Sequence[Any]]) -> str:
@@ -253,7 +258,7 @@ def _primary_files(results: Sequence[Results]) -> dict[str, str]:
             if row["verdict"] in (NO_VERDICT, UNINFORMATIVE):
                 content["reason"] = row["reason"]
             name = stem if seen[stem] == 1 else f"{stem}~{seen[stem]}"
-            files[f"primary/{name}.json"] = _json(content)
+            files[f"primary/{name}.json"] = _json(content | _marks(found))
     return files
 
 
@@ -268,8 +273,7 @@ def _difference_rows(results: Sequence[Results], in_points: bool) -> Iterator[li
             row for row in found.flat_rows() if row["measure"] in metrics and row["difference"] is not None
         ]
         sweep = f"{found.sweep.name} (generated text)" if found.sweep.generated else found.sweep.name
-        if found.confounds:
-            sweep += " (confounded)"
+        sweep += "".join(f" ({mark})" for mark in _marks(found))
         for row in rows:
             metric = metrics[row["measure"]]
             title = f"{metric.title} (primary)" if metric == found.primary else metric.title
@@ -277,10 +281,10 @@ def _difference_rows(results: Sequence[Results], in_points: bool) -> Iterator[li
 
 
 def _curve_rows(results: Sequence[Results], name: str) -> Iterator[list[Any]]:
-    for sweep in (found.sweep for found in results):
-        generated = sweep.generated
+    for found in results:
+        sweep, marks = found.sweep, (found.sweep.generated, found.marks["stale"])
         trained = [(arm, run) for arm in sweep.arms for run in arm.runs if "pretrain" in run.records]
         for arm, run in trained:
             run_columns = [f"{sweep.name} / {arm.name} / {run.seed}", sweep.name, arm.name, run.seed]
             for point in (point for point in run.records["pretrain"].curves if name in point):
-                yield [*run_columns, int(point["step"]), int(point["tokens"]), point[name], generated]
+                yield [*run_columns, int(point["step"]), int(point["tokens"]), point[name], *marks]

@@ -7,11 +7,11 @@ from analysis import caveats
 from analysis.floors import CHANCE
 from analysis.measures import mean_detail
 from analysis.papers.evidence import ClaimOutcome, Evidence, Support, claim_outcome
-from analysis.papers.published import CLAIMS, GLUE_AVERAGE, TASKS
+from analysis.papers.published import CLAIMED_ON, CLAIMS, GLUE_AVERAGE
 from analysis.report import cells
 from analysis.report.answers import finding
 from analysis.report.document import Cell, Finding, Section, Table
-from analysis.stats.verdicts import UNRESOLVED
+from analysis.stats.verdicts import SETTLED, UNRESOLVED
 from analysis.words import counted, joined, listed, number, rounded_count
 
 _TONES = {
@@ -56,8 +56,9 @@ def _where(item: Evidence) -> str:
 
 def verdicts_table(evidence: Sequence[Evidence]) -> Table:
     notes = [
-        "A claim is borne out if some comparison settles it and none goes against it. Each line shows "
-        "its first settled comparison, or else its first on an informative measure.",
+        "A claim is borne out if some comparison settles it and none goes against it. None goes against it "
+        "while our interval reaches the published gap. Each line shows its first settled comparison, or else "
+        "its first on an informative measure.",
         "Published gaps are at base scale, with no interval.",
     ]
     columns = ["The paper says", "Here it is", "On", "Our gap", "Published gap"]
@@ -73,7 +74,7 @@ def _verdict_row(items: Sequence[Evidence]) -> list[Cell]:
     row = shown.contrast
     assert row
     count = f"{len(settled)} of {counted(len(items), 'comparison')} settled" if items[1:] else ""
-    detail = joined(caveats.provisional(row), count if settled else row.outcome.value)
+    detail = count if settled else row.outcome.value
     measure = f"{row.metric.phrase} over chance" if shown.claim.probe else row.metric.phrase
     return [
         cells.label(shown.claim.says, shown.claim.source.paper),
@@ -139,7 +140,7 @@ def _published(item: Evidence) -> Cell:
         detail = f"{gaps[name] + CHANCE:.1f} minus chance" if item.claim.probe else ""
         detail = "GLUE average" if name == GLUE_AVERAGE else detail
         return Cell(_signed(gaps[name]), detail, {"": gaps[name]}, tone="published")
-    each = ", ".join(f"{TASKS[name]}: {_signed(gap)}" for name, gap in gaps.items())
+    each = ", ".join(f"{CLAIMED_ON[name]}: {_signed(gap)}" for name, gap in gaps.items())
     span = f"{_signed(min(gaps.values()))} to {_signed(max(gaps.values()))}"
     return Cell(span, each, {"": None, "by task": each}, tone="published")
 
@@ -149,6 +150,10 @@ def remarks(item: Evidence) -> list[str]:
     found = []
     if item.excludes_published and item.published is not None:
         found.append(f"our interval excludes the published {_signed(item.published)}")
+    if item.support is Support.OPEN and item.contrast and item.contrast.outcome in SETTLED:
+        found.append("our interval allows as much as the paper found")
+    if item.contrast and item.contrast.amendments:
+        found.append("amended")
     if item.may_be_a_shortcut:
         found.append("not shown to beat the best shortcut")
     return found

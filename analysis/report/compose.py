@@ -7,19 +7,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from analysis.caveats import Caveat, Concern, size_of
+from analysis.caveats import Caveat, Concern, of_changes, size_of
 from analysis.choices import MOST_HEADLINES, Choices, names_nothing, unused_titles, with_titles
 from analysis.errors import StudyError
 from analysis.papers.evidence import Ablation, Papers, judge_papers
 from analysis.papers.published import PAPERS
 from analysis.report import answers, claims, ladders, probes
-from analysis.report.document import Block, Figure, Finding, Report, Section, Table
+from analysis.report.document import Block, Figure, Finding, Prose, Report, Section, Table
 from analysis.report.notes import note_sections
 from analysis.report.papers import formats_view, objectives_view, parameters_view
 from analysis.report.sweep_view import sweep_view
 from analysis.results import Results, judge_study
 from analysis.stats.crossed import ASSUMPTION
-from analysis.sweeps import Released, Study
+from analysis.sweeps import Released, Study, Sweep
 from analysis.words import counted
 
 QUESTION = "What does a pretraining objective really teach?"
@@ -32,8 +32,8 @@ METHOD = [
     "its own. A comparison has one verdict wherever it is shown: that of the sweep that registered it "
     "first, as a primary measure before a secondary. Those that no sweep holds form one family.",
     "A comparison is equivalent if it lies within the margin, otherwise better or worse if it differs from "
-    "zero, and otherwise unresolved. Unresolved does not mean equal. A task on which no arm beats its floor "
-    "is uninformative. One seed or a failed run gives no verdict; a diverged fine-tuning keeps its score.",
+    "zero, and otherwise unresolved. Unresolved does not mean equal. A measure on which no arm beats no "
+    "pretraining is uninformative. Where there is no verdict, as after a failed run, the cause is given.",
     "Before a table is drawn, its records are checked for any difference but the factor: a setting, "
     "the corpus, the tokenizer, the tokens consumed, the code or the evaluation examples. A finding "
     "holds for this scale and corpus, and need not hold for the papers'.",
@@ -46,20 +46,21 @@ def compose(
     read_text: Callable[[Path], str],
     choices: Choices,
     allow_confounded: bool = False,
-    outdated: Mapping[str, str] | None = None,
+    as_of_now: Callable[[Sweep], Sweep] | None = None,
 ) -> tuple[Report, list[Results]]:
     """Judges a study and draws its report.
 
-    `read_text` reads the notes. `outdated` says, by sweep, how the workspace has changed since its runs.
+    `read_text` reads the notes. `as_of_now` adds to a sweep what only its workspace knows.
     """
-    study = replace(study, sweeps=[with_titles(sweep, choices) for sweep in study.sweeps])
+    sweeps = map(as_of_now, study.sweeps) if as_of_now else study.sweeps
+    study = replace(study, sweeps=[with_titles(sweep, choices) for sweep in sweeps])
     results = judge_study(study, allow_confounded)
     if study.refused and not (results or study.released):
         raise StudyError("\n".join(study.refused.values()))
     papers = judge_papers(results, allow_confounded)
     report = _draw(study, results, papers, note_sections(study.store.root, read_text), choices)
     unused = [*unused_titles(choices, study.sweeps), *_unused_columns(choices, report)]
-    return replace(report, caveats=list(_caveats(study, results, outdated or {}, unused))), results
+    return replace(report, caveats=list(_caveats(study, results, unused))), results
 
 
 def _draw(
@@ -72,7 +73,8 @@ def _draw(
         views[name] = sweep_view(found, shared)
         findings += [answers.sweep_finding(found, shared), *ladders.findings(found)]
     findings += [Finding(f"From the authors: {n.title}", n.paragraphs[:1]) for n in notes if n.paragraphs]
-    paper_views, unshown = _paper_views(papers, study.released)
+    changes = [each for found in results for each in of_changes(found.sweep, found.contrasts)]
+    paper_views, unshown = _paper_views(papers, study.released, changes)
     leading = [views[name] for name in choices.lead if name in views] or _leading(results, views)
     figures = (block for view in leading for block in view.blocks if isinstance(block, Figure))
     return Report(
@@ -92,8 +94,18 @@ def _draw(
     )
 
 
-def _paper_views(papers: Papers, released: Sequence[Released]) -> tuple[list[Section], list[Block]]:
-    """The views that some arms match, and the blocks of the others, whose files are written all the same."""
+def _paper_views(
+    papers: Papers, released: Sequence[Released], changes: Sequence[Caveat]
+) -> tuple[list[Section], list[Block]]:
+    """The views that some arms match, and the blocks of the others, whose files are written all the same.
+
+    Any sweep's arms may stand in them, so each carries the `changes` of all.
+    """
+
+    def marked(view: Section) -> list[Block]:
+        return [
+            b if isinstance(b, Prose) else replace(b, caveats=[*changes, *b.caveats]) for b in view.blocks
+        ]
 
     def varies(ablation: Ablation, setting: str) -> bool:
         return len({arm.settings.get(setting) for arm in ablation.matched.found}) > 1
@@ -107,8 +119,12 @@ def _paper_views(papers: Papers, released: Sequence[Released]) -> tuple[list[Sec
         objectives_view(papers.objectives): varies(papers.objectives, "objective.token"),
         parameters_view(papers.parameters): any(len(each.found) > 1 for each in papers.parameters.values()),
     }
-    shown = [replace(view, group="The papers") for view, matched in is_matched.items() if matched]
-    return shown, [block for view, matched in is_matched.items() if not matched for block in view.blocks]
+    shown = [
+        replace(view, group="The papers", blocks=marked(view))
+        for view, matched in is_matched.items()
+        if matched
+    ]
+    return shown, [block for view, matched in is_matched.items() if not matched for block in marked(view)]
 
 
 def _leading(results: Sequence[Results], views: Mapping[str, Section]) -> list[Section]:
@@ -136,15 +152,9 @@ def _scope(results: Sequence[Results]) -> str:
     return f"{runs} in {counted(len(results), 'sweep')}. Brackets hold 95% intervals."
 
 
-def _caveats(
-    study: Study, results: Sequence[Results], outdated: Mapping[str, str], unused: Sequence[str]
-) -> Iterator[Caveat]:
+def _caveats(study: Study, results: Sequence[Results], unused: Sequence[str]) -> Iterator[Caveat]:
     for why in study.refused.values():
         yield Caveat(Concern.LEFT_OUT, f"Refused, and left out: {' '.join(why.split())}")
-    for name, why in outdated.items():
-        yield Caveat(
-            Concern.OUTDATED, f"The records of {name} are not of the present data or settings: {why}."
-        )
     yield from (Caveat(Concern.UNUSED_CHOICE, text) for text in unused)
     for found in results:
         yield from (replace(caveat, sweep=found.sweep.name) for caveat in found.caveats)

@@ -2,21 +2,22 @@
 
 import hashlib
 import re
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from analysis.arms import Arm
-from analysis.caveats import Caveat, Concern, texts
+from analysis.caveats import MARKS, Caveat, Concern, texts
 from analysis.choices import Choices
 from analysis.words import CUT, listed
 
-LETTERS_IN_A_LINE = 28
+LETTERS_IN_A_LINE, LETTERS_IN_A_TITLE = 28, 70
 CUT_NOTE = (
     f"{CUT} The interval runs past the end of its scale, and is cut there: its few seeds disagree widely."
 )
-_BEFORE_ANY_FINDING = (Concern.LEFT_OUT, Concern.OUTDATED)
+_BEFORE_ANY_FINDING = (Concern.LEFT_OUT, Concern.STALE, Concern.AMENDED)
 Chart = dict[str, Any]  # a Vega-Lite specification
 
 
@@ -84,12 +85,12 @@ class Table:
     @property
     def warnings(self) -> list[str]:
         """The caveats that stand above it in every form."""
-        return texts(self.caveats, Concern.CONFOUNDED)
+        return texts(self.caveats, *MARKS)
 
     @property
     def footnotes(self) -> list[str]:
         """All that must stand under the table when it is on its own."""
-        lesser = [caveat.text for caveat in self.caveats if caveat.concern is not Concern.CONFOUNDED]
+        lesser = [caveat.text for caveat in self.caveats if caveat.concern not in MARKS]
         return [*self.notes, *self.context, *lesser]
 
     def shown_rows(self) -> list[list[Cell]]:
@@ -138,7 +139,16 @@ class Figure:
 
     @property
     def warnings(self) -> list[str]:
-        return texts(self.caveats, Concern.CONFOUNDED)
+        return texts(self.caveats, *MARKS)
+
+    @property
+    def marked_chart(self) -> Chart:
+        """Its chart as a file has it, which travels without the warnings and so is titled with them."""
+        title = self.chart.get("title", {"fontSize": 11, "limit": 0, "offset": 10})
+        lines = [line for text in self.warnings for line in textwrap.wrap(text, LETTERS_IN_A_TITLE)]
+        if not lines:
+            return self.chart
+        return self.chart | {"title": title | {"text": [*lines, *filter(None, [title.get("text")])]}}
 
 
 @dataclass(frozen=True)
@@ -208,7 +218,7 @@ class Report:
     @property
     def warnings(self) -> list[str]:
         """The caveats that stand before any finding."""
-        return texts(self.caveats, *_BEFORE_ANY_FINDING)
+        return list(dict.fromkeys(texts(self.caveats, *_BEFORE_ANY_FINDING)))
 
     @property
     def read_with_care(self) -> list[str]:

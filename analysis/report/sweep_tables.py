@@ -64,7 +64,7 @@ def scores_table(results: Results) -> Table:
 
 
 def _seed_count(arm: Arm) -> Cell:
-    done = len(arm.records("pretrain"))
+    done = len({run.weights for run in arm.runs if "pretrain" in run.records})  # copies are one run
     lost = {status: arm.count("pretrain", status) for status in ("failed", "missing")}
     detail = ", ".join(f"{count} {status}" for status, count in lost.items() if count)
     return Cell(str(done), detail, {"": done, **lost}, cells.runs_link(arm), tone="number")

@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> Output:
     from analysis.report.build import write_report
     from study.files.text import read_text
     from study.files.yaml_files import read_yaml
-    from study.launch.launches import outdated
+    from study.launch.present import as_of_now
 
     records: Path = arguments.records or Path()
     out: Path = arguments.out or records / "report"
@@ -42,9 +42,9 @@ def run(arguments: argparse.Namespace) -> Output:
 
         download_records(arguments.from_wandb, records)
     here = records.resolve() == Path.cwd().resolve()
-    changed = {name: cause for name, (cause, _) in outdated().items()} if here else {}
+    marked = as_of_now() if here else None
     choices = read_choices(records, read_yaml)
-    report = write_report(records, out, arguments.allow_confounded, changed, read_text, choices)
+    report = write_report(records, out, arguments.allow_confounded, marked, read_text, choices)
     for why in report.refused.values():
         log.error("study: %s", why)
     page = str(out / "index.html")

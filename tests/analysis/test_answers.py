@@ -64,7 +64,7 @@ def test_the_answer_follows_the_numbers(gain, margin, sentence):
     )
 
 
-def test_missing_seeds_make_it_provisional_and_a_failed_run_takes_the_verdict():
+def test_a_missing_seed_or_a_failed_run_takes_the_verdict():
     manifest = with_gain(12).sweep("s", "objective.token", ["mlm", "plm"], seeds=range(4), **SST2)
     record = Path(manifest["arms"][1]["runs"][3]["tasks"]["sst2"])
     edit(record, lambda content: content.update(status="failed", measures={}))
@@ -72,24 +72,25 @@ def test_missing_seeds_make_it_provisional_and_a_failed_run_takes_the_verdict():
         "some runs failed"
     )
     record.unlink()
-    assert words(manifest).startswith("Provisional: against masked LM, SST2 accuracy is better")
+    assert words(manifest).startswith("Unfinished: against masked LM, SST2 accuracy has no verdict")
     (table,) = [block for block in report().blocks if block.name == "s_primary" and isinstance(block, Table)]
-    assert table.rows[1][-1].detail == "provisional, with 3 of 4 seeds"
+    assert (
+        table.rows[1][table.columns.index("Verdict")].detail
+        == "permutation LM: 1 of 4 runs have yet to finish"
+    )
 
 
-def test_it_is_provisional_while_an_arm_or_the_control_without_pretraining_has_yet_to_run():
+def test_it_is_unfinished_while_an_arm_or_the_control_without_pretraining_has_yet_to_run():
     manifest = Workspace().pair_objective(**SST2)
     for runs, said in (
-        (manifest["arms"][0]["untrained"], "tells nothing"),
+        (manifest["arms"][0]["untrained"], "the control without pretraining: 3 of 3 runs have yet"),
         (manifest["arms"][2]["runs"], "SOP (not run)"),
     ):
         for run in runs:
             shutil.rmtree(Path(run["pretrain"]).parent)
         found = answer(manifest)
-        assert found.sentence.startswith("Provisional: ") and said in found.sentence
+        assert found.sentence.startswith("Unfinished: ") and said in found.sentence
         assert found.limit.startswith("some runs have yet to finish")
-    (claims,) = [view for view in report().sections if view.name == "claims"]
-    assert claims.blocks[0].rows[0][1].detail.startswith("provisional, until the control")
 
 
 def test_a_reason_that_several_arms_share_is_given_once():

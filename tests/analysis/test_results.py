@@ -69,11 +69,13 @@ def test_a_failed_pretraining_takes_its_arms_verdicts_and_no_others():
     assert "Pretraining failed in 1 of 3 runs of no pair loss." in cautions(manifest)
 
 
-def test_a_missing_run_leaves_the_other_seeds_paired():
+def test_a_missing_run_leaves_the_other_seeds_paired_and_no_verdict():
     space = Workspace()
     two_seeds, manifest = rows(space.pair_objective(seeds=[0, 2])), space.pair_objective()
     Path(manifest["arms"][1]["runs"][1]["pretrain"]).unlink()
-    assert rows(manifest)["token_loss", "none"] == two_seeds["token_loss", "none"]
+    row, paired = rows(manifest)["token_loss", "none"], two_seeds["token_loss", "none"]
+    assert (row["difference"], paired["verdict"]) == (paired["difference"], "better")
+    assert row["verdict"] == "no verdict" and "1 of 3 runs have yet to finish" in row["reason"]
     assert "Pretraining is missing in 1 of 3 runs of no pair loss." in cautions(manifest)
 
 
@@ -95,12 +97,17 @@ def test_findings_from_two_seeds_say_so(seeds, warned):
     assert ("Two seeds can agree by chance" in cautions(manifest)) == warned
 
 
-def test_a_diverged_fine_tuning_keeps_its_score_and_is_counted():
+def test_a_diverged_fine_tuning_keeps_its_score_and_takes_the_verdict():
     manifest = Workspace().pair_objective()
     before = rows(manifest)
     edit(Path(manifest["arms"][2]["runs"][0]["tasks"]["sst2"]), lambda r: r.update(status="diverged"))
-    assert rows(manifest) == before
-    assert "sst2 step diverged, and keeps its scores, in 1 of 3 runs of SOP." in cautions(manifest)
+    ((place, row),) = [(place, row) for place, row in rows(manifest).items() if row != before[place]]
+    assert (place, row["verdict"], row["mean"]) == (
+        ("sst2/accuracy", "sop"),
+        "no verdict",
+        before[place]["mean"],
+    )
+    assert "1 of 3 runs diverged" in row["reason"]
 
 
 def test_steps_that_are_missing_alike_share_a_sentence():
@@ -122,26 +129,27 @@ def test_runs_from_different_kinds_of_device_are_said():
     assert cautions(manifest) == "The runs were trained on different kinds of device: cpu and cuda."
 
 
-def test_seeds_that_found_their_negatives_in_different_ways_are_a_caution():
+def test_seeds_that_found_their_negatives_in_different_ways_get_no_verdict():
     manifest = Workspace(examples=30).pair_objective()
     method = {"negatives.similar-document.method": "approximate"}
     first, *others = (Path(run["pretrain"]) for run in manifest["arms"][0]["runs"])
     for path in others:
         edit(path, lambda r: r["settings"].update(method))
-    assert "NSP: only some seeds have negatives.similar-document.method" in cautions(manifest)
+    said = rows(manifest)["token_loss", "none"]["reason"]
+    assert "only some seeds have negatives.similar-document.method" in said
     edit(first, lambda r: r["settings"].update(method))
-    assert not cautions(manifest)
+    assert rows(manifest)["token_loss", "none"]["verdict"] == "better"
 
 
-def test_stale_runs_late_seeds_and_a_starting_checkpoint_are_said():
-    manifest = Workspace(examples=30).pair_objective(late_seeds=[2])
+def test_stale_runs_and_a_starting_checkpoint_are_said():
+    manifest = Workspace(examples=30).pair_objective()
     run = manifest["arms"][0]["runs"][0]
     run["stale"] = True
     edit(
         Path(run["pretrain"]),
         lambda r: r["details"].update(init={"name": "bert", "trained_on": "MLM and NSP"}),
     )
-    for said in ("code has changed since: runs of NSP", "report was made: seed 2", "trained on MLM and NSP"):
+    for said in ("code has changed since: runs of NSP", "trained on MLM and NSP"):
         assert said in cautions(manifest)
 
 
@@ -164,7 +172,7 @@ def test_a_control_that_has_yet_to_run_does_not_make_a_task_count():
     manifest = Workspace(task_score=score).sweep("s", "model.sharing", ["none", "all"])
     for run in manifest["arms"][1]["untrained"]:
         shutil.rmtree(Path(run["pretrain"]).parent)
-    assert rows(manifest)["sst2/accuracy", "all"]["verdict"] == "uninformative"
+    assert rows(manifest)["sst2/accuracy", "all"]["verdict"] == "no verdict"
 
 
 def test_tasks_that_are_uninformative_for_one_reason_share_a_sentence():
@@ -230,7 +238,9 @@ def test_a_comparison_across_sweeps_is_guarded_too():
 
 @pytest.mark.parametrize(("bonus", "reading"), [(12, "agrees"), (-12, "disagrees"), (0, "open")])
 def test_a_claim_follows_the_numbers(bonus, reading):
-    Workspace(task_score=lambda s: expected_task(s) + bonus * bool(s["objective.pair_loss"])).pair_objective()
+    Workspace(
+        tasks=("mnli",), task_score=lambda s: expected_task(s) + bonus * bool(s["objective.pair_loss"])
+    ).pair_objective()
     readings = {item.claim.says: item.support for item in papers().evidence}
     assert readings["NSP helps downstream tasks."] == reading
     assert readings["Permutation LM beats masked LM."] == "not tested"
@@ -241,19 +251,19 @@ def test_a_claim_is_weighed_under_each_way_of_cutting_pairs():
         bonus = -12 if settings.get("input.paragraphs") == "between" else 12
         return expected_task(settings) + bonus * bool(settings["objective.pair_loss"])
 
-    space = Workspace(task_score=score)
+    space = Workspace(tasks=("mnli",), task_score=score)
     for cut in ("between", "ignored"):
         space.sweep(cut, "objective.pair", ["nsp", "none"], {"input.paragraphs": cut})
     evidence = papers().evidence
     found = claims_finding(evidence).sentences
     says = "NSP helps downstream tasks (BERT)."
     assert any(
-        re.sub(r";.*\):", "):", each) == f"Borne out on SST2 accuracy (pairs cut at any boundary): {says}"
+        re.sub(r";.*\):", "):", each) == f"Borne out on MNLI accuracy (pairs cut at any boundary): {says}"
         for each in found
     )
     assert any(
         re.sub(r";.*\):", "):", each)
-        == f"Not borne out on SST2 accuracy (pairs cut between paragraphs): {says}"
+        == f"Not borne out on MNLI accuracy (pairs cut between paragraphs): {says}"
         for each in found
     )
     assert [item.support for item in evidence if item.claim.says == "SOP teaches order."] == ["not tested"]
@@ -264,18 +274,18 @@ def test_a_second_corpus_adds_to_the_evidence_for_a_claim_and_is_named():
         bonus = -12 if settings["corpus.digest"] == "wiki" else 12
         return expected_task(settings) + bonus * bool(settings["objective.pair_loss"])
 
-    space = Workspace(task_score=score)
+    space = Workspace(tasks=("mnli",), task_score=score)
     space.sweep("a", "objective.pair", ["nsp", "none"])
     space.sweep("b", "objective.pair", ["nsp", "none"], {"corpus.digest": "wiki"}, corpus="wikipedia")
     evidence = papers().evidence
     found = claims_finding(evidence).sentences
     says = "NSP helps downstream tasks (BERT)."
     assert any(
-        re.sub(r";.*\):", "):", each) == f"Borne out on SST2 accuracy (movie-reviews): {says}"
+        re.sub(r";.*\):", "):", each) == f"Borne out on MNLI accuracy (movie-reviews): {says}"
         for each in found
     )
     assert any(
-        re.sub(r";.*\):", "):", each) == f"Not borne out on SST2 accuracy (wikipedia): {says}"
+        re.sub(r";.*\):", "):", each) == f"Not borne out on MNLI accuracy (wikipedia): {says}"
         for each in found
     )
     scales = [row[-1].detail for row in claims_table(evidence).rows[:2]]
@@ -299,7 +309,7 @@ def test_robertas_claim_is_tested_on_robertas_arms_and_a_contrast_has_one_verdic
         packed = settings["input.format"] == "full-sentences"
         return expected_task(settings) + 12 * (bool(settings["objective.pair_loss"]) or packed)
 
-    space = Workspace(task_score=score)
+    space = Workspace(tasks=("mnli",), task_score=score)
     space.sweep("with", "input.format", ["segment-pair", "sentence-pair"], {"objective.pair": "nsp"})
     space.sweep("without", "input.format", ["segment-pair", "full-sentences"], {"objective.pair": "none"})
     space.sweep("x-loss", "objective.pair", ["nsp", "none"])
@@ -310,11 +320,11 @@ def test_robertas_claim_is_tested_on_robertas_arms_and_a_contrast_has_one_verdic
         for name in ("claims", "roberta-steps", "x-loss_differences-tasks", "y-loss_differences-tasks")
     }
     bert, roberta = rows["claims"][:2]
-    drop, _, both = (row for row in rows["roberta-steps"] if row["Measure"] == "SST2 accuracy")
+    drop, _, both = (row for row in rows["roberta-steps"] if row["Measure"] == "MNLI accuracy")
     assert (
         bert["Our gap"] > 9
         and bert["The claim"] == "agrees"
-        and "excludes the published +0.1" in bert["The claim note"]
+        and "excludes the published +0.5" in bert["The claim note"]
     )
     assert (
         roberta["Our gap"] == both["Difference"]

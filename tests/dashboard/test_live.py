@@ -95,7 +95,7 @@ def test_the_page_follows_a_running_sweep(tiny_workspace, server, browser):
         assert page.locator("#figure_live_s .concat_0_group .mark-line path[opacity='1']").count() == 2
 
         page.locator("nav a", has_text=re.compile("^s$")).click()
-        expect(page.locator("#table_s_primary")).to_contain_text("provisional, with 2 of 3 seeds")
+        expect(page.locator("#table_s_primary")).to_contain_text("1 of 3 runs have yet to finish")
         page.locator("#table_s_runs summary").click()
     finally:
         Path("fail").touch()

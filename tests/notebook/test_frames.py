@@ -71,7 +71,7 @@ def test_a_planned_comparison_has_the_reports_verdict_either_way_round(records):
 
 
 def test_any_other_comparison_is_paired_and_says_what_differs(workspace):
-    """With one cluster, the crossed interval is Student's on the seeds' differences."""
+    """With one cluster, the crossed interval is at least Student's on the seeds' differences."""
     space = Workspace(examples=3, tasks=())
     sop = space.pair_objective()["arms"][2]
     plm = space.sweep("tokens", "objective.token", ["mlm", "plm"], {"objective.pair": "none"})["arms"][1]
@@ -81,7 +81,9 @@ def test_any_other_comparison_is_paired_and_says_what_differs(workspace):
     ]
     expected = stats.ttest_rel(*losses)
     (row,) = analysis.load().compare(("pair-objective", "sop"), ("tokens", "plm"), "token_loss").itertuples()
-    assert (row.low, row.high, row.p) == pytest.approx((*expected.confidence_interval(), expected.pvalue))
+    assert row.difference == pytest.approx(np.mean(expected.confidence_interval()))
+    assert row.low <= expected.confidence_interval().low + 1e-9
+    assert row.verdict == "no verdict" and "input.negatives and objective.pair_loss" in row.reason
     assert (row.planned_in, row.differs_in) == ("", "input.negatives, objective.pair_loss, objective.token")
 
 
