@@ -8,7 +8,7 @@ from torch import nn
 
 from study.formats.batches import Batches
 from study.model import cpu_kernels
-from study.model.optimizer import orthogonalise
+from study.optimizers.muon import orthogonalise
 from study.training.data import MicroBatches
 from study.training.pretrain import build_objective
 
