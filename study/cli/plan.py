@@ -28,7 +28,14 @@ QUICKLY_PREPARED = 5_000_000  # bytes
 # Whether one of these changes anything as a factor depends on the text.
 _MAY_CHANGE_NOTHING = (
     *("corpus.", "finetune.", "tasks.", "formats.", "negatives."),
-    *("masking.unit", "input.paragraphs", "input.boundaries", "input.format"),
+    *(
+        "masking.unit",
+        "masking.final_rate",
+        "model.global_every",
+        "input.paragraphs",
+        "input.boundaries",
+        "input.format",
+    ),
 )
 
 Json = dict[str, Any]

@@ -109,10 +109,11 @@ def check_jobs(jobs: Sequence[Job], *, tasks: bool = True) -> None:
 
 
 def has_plugin_objective(config: Config) -> bool:
-    """Whether its objective rests on a plugin, and so is checked before any run starts."""
+    """Whether its objective or optimizer rests on a plugin, and so is checked before any run starts."""
     plugins = {entry.kind for entry in components(config) if entry.is_plugin}
     return bool(
-        {registry.TOKEN, registry.PAIR} & plugins or (registry.FORMAT in plugins and pair_objective(config))
+        {registry.TOKEN, registry.PAIR, registry.OPTIMIZER} & plugins
+        or (registry.FORMAT in plugins and pair_objective(config))
     )
 
 

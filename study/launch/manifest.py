@@ -29,6 +29,7 @@ _COMPONENTS = {
     "objective.pair": registry.PAIR,
     "input.negatives": registry.NEGATIVE,
     "input.format": registry.FORMAT,
+    "train.optimizer": registry.OPTIMIZER,
 }
 
 log = logging.getLogger(__name__)
