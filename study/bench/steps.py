@@ -21,8 +21,9 @@ from study.formats.examples import Examples
 from study.model.encoder import attention_for_any_shape
 from study.model.huggingface import HuggingFaceMaskedLM
 from study.model.network import log_frequencies
-from study.model.optimizer import Optimizer, adamw_arguments, schedule
+from study.model.optimizer import adamw_arguments, schedule
 from study.model.packed import CPU_BLOCK_COST, GPU_BLOCK_COST, MicroBatch
+from study.optimizers.base import optimizer_for
 from study.rng import stream_seed
 from study.training.data import MicroBatches
 from study.training.evaluation import CLOZE_ROWS_AT_ONCE, cloze_examples, cloze_loss, cloze_rows
@@ -95,7 +96,7 @@ class OurStep:
         compile_blocks(self.objective.network.encoder, config)
         self.data = MicroBatches(self.objective, Batches(config, corpus))
         self.data.block_cost = CPU_BLOCK_COST if self.device.type == "cpu" else GPU_BLOCK_COST
-        self.optimizer = Optimizer(self.objective, config.train)
+        self.optimizer = optimizer_for(self.objective, config)
 
     def __call__(self, step: int) -> float:
         return self.train_on(self.batches(step))

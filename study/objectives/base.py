@@ -21,10 +21,11 @@ from study.formats.views import View
 from study.model import sizes
 from study.model.cpu_kernels import summed_token_loss
 from study.model.network import Network
-from study.model.optimizer import scheduled_optimizer
+from study.model.optimizer import on_schedule
 from study.model.packed import MicroBatch, Packed
 from study.objectives.losses import Encoded, Loss
 from study.objectives.pair import PairSetup
+from study.optimizers.base import optimizer_for
 from study.rng import stream_seed
 
 
@@ -103,7 +104,8 @@ class Objective(registry.Component, lightning.LightningModule):
             self.log(name, each.total * batch.count / count, batch_size=count)
 
     def configure_optimizers(self) -> Any:
-        return scheduled_optimizer(self, self.config.train, step_count(self.config), self.resumed_from_step)
+        optimizer = optimizer_for(self, self.config, self.resumed_from_step)
+        return on_schedule(optimizer, self.config.train, step_count(self.config), self.resumed_from_step)
 
     def predicted_share(self) -> float:
         """The share of the tokens that it predicts, for the plan's FLOPs."""
