@@ -65,9 +65,9 @@ def _arm_of(pretraining: Step | Record) -> str:
 
 
 def _withdraw(arm: str, reason: str) -> None:
-    """Withdraw each finished run of this arm, on any seed."""
+    """Withdraw each run of this arm that is older than the checks, on any seed."""
     for folder in sorted({path.parent for path in RUNS.glob(f"*/{PRETRAIN_RECORD}*")}):
         with contextlib.suppress(StudyError):  # whatever needs a damaged record names it
             record = read_record(folder / PRETRAIN_RECORD)
-            if record.status != "failed" and _arm_of(record) == arm:
+            if record.status != "failed" and is_unchecked(record) and _arm_of(record) == arm:
                 withdraw(folder / PRETRAIN_RECORD, reason)
