@@ -82,7 +82,7 @@ def _train_arm(sweep: PlannedSweep, overrides: dict[str, Any], point: dict[str, 
 
 def _train(jobs: list[Job], shown: PlannedRun) -> Output:
     waiting = [job for job in jobs if job.missing()]
-    check_jobs(waiting)
+    check_jobs(jobs)
     if waiting and not _execute(waiting):
         return Output("", {"run_dir": str(shown.folder), "metrics": {}}, status=1)
     records = [read_record(step.path) for step in shown.steps() if step.kind != "shortcuts"]

@@ -16,8 +16,9 @@ from analysis.sweeps import ReleasedManifest, Sweep, read_manifest, read_sweeps
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
 from study.files.atomic import write_json
+from study.launch.soundness import check_plugins, is_unchecked
 from study.launch.sweep_files import BUILT_IN_WORKSPACE, SWEEPS, read_sweep
-from study.launch.sweeps import Corpora, PlannedSweep, load_sweep
+from study.launch.sweeps import Corpora, PlannedSweep, jobs_of, load_sweep
 from study.records import RUNS, Step, file_name, manifest_path
 from study.runs import PlannedRun
 
@@ -79,8 +80,7 @@ def outdated() -> dict[str, tuple[str, set[Path]]]:
 def _change(manifest: Sweep, corpora: Corpora) -> tuple[str, set[Path]] | None:
     """One entry of `outdated`. With no note of the launch, --set may explain it, so it names no run."""
     launch = _launch(manifest.name)
-    file = launch.file if launch else _file_named(manifest.name) or manifest.name
-    sweep = load_sweep(file, read_params(), read_overrides(launch.assignments if launch else []), corpora)
+    sweep = _as_launched(manifest.name, corpora)
     if not sweep.is_prepared():
         if launch and all(Path(folder).exists() for folder in launch.corpora):
             return "the corpus has changed", {Path(run.folder) for run in manifest.runs}
@@ -91,6 +91,21 @@ def _change(manifest: Sweep, corpora: Corpora) -> tuple[str, set[Path]] | None:
         return None
     said = f"{', '.join(causes[:4])} {'has' if len(causes) == 1 else 'have'} changed"
     return said, {path.parent for _, path in moved if launch}
+
+
+def _as_launched(name: str, corpora: Corpora) -> PlannedSweep:
+    launch = _launch(name)
+    file = launch.file if launch else _file_named(name) or name
+    return load_sweep(file, read_params(), read_overrides(launch.assignments if launch else []), corpora)
+
+
+def withdraw_unsound() -> None:
+    """Before a report: try out the plugins whose runs are older than the checks of a pretraining."""
+    for manifest in (each for each in read_sweeps(skip_damaged=True) if not each.variant_of):
+        with contextlib.suppress(StudyError):  # a withdrawn record says why
+            if any(is_unchecked(record) for arm in manifest.arms for record in arm.records("pretrain")):
+                sweep = _as_launched(manifest.name, Corpora()).with_seeds(manifest.seeds)
+                check_plugins(jobs_of([sweep]) if sweep.is_prepared() else [])
 
 
 def _moved_steps(manifest: Sweep, sweep: PlannedSweep) -> Iterator[tuple[Step, Path]]:
