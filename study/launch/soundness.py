@@ -20,10 +20,11 @@ _NAME_THE_OBJECTIVE = ("objective.token", "objective.pair_loss", "input.format")
 
 
 def has_plugin_objective(config: Config) -> bool:
-    """Whether its objective rests on a plugin, and so is checked before any run starts."""
+    """Whether its objective or optimizer rests on a plugin, and so is checked before any run starts."""
     plugins = {entry.kind for entry in components(config) if entry.is_plugin}
     return bool(
-        {registry.TOKEN, registry.PAIR} & plugins or (registry.FORMAT in plugins and pair_objective(config))
+        {registry.TOKEN, registry.PAIR, registry.OPTIMIZER} & plugins
+        or (registry.FORMAT in plugins and pair_objective(config))
     )
 
 

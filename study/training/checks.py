@@ -41,6 +41,7 @@ from study.training.trainer import make_trainer
 
 TOKENS_AT_ONCE = 2048
 ROUNDS = 3  # at each trial step. A round tries one target of each row, as targets may depend on one another
+_REHEARSED = (registry.TOKEN, registry.PAIR, registry.OPTIMIZER)
 _ROUNDING = 1e-6
 
 Observe = Callable[[Examples], Tensor]  # [targets, anything]
@@ -51,7 +52,7 @@ def check_objective(config: Config, corpus: Corpus) -> None:
     objective, batches = build_objective(config, corpus), Batches(config, corpus)
     check_classes(objective, batches)
     check_for_leaks(objective, batches)
-    if any(each.is_plugin and each.kind in (registry.TOKEN, registry.PAIR) for each in components(config)):
+    if any(each.is_plugin and each.kind in _REHEARSED for each in components(config)):
         with _on_trial(), tempfile.TemporaryDirectory() as folder:
             _rehearse(objective, batches)
             save_model(objective, corpus, Path(folder))
