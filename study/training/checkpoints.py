@@ -31,7 +31,7 @@ from study.reads import Reading
 from study.records import Step, has_weights
 from study.starts import by_content, weights_digest
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 CHECKPOINTS = "checkpoints"
 HEARTBEAT_FILE = "progress.json"
 SNAPSHOTS = "snapshots"

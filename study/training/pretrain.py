@@ -11,7 +11,7 @@
    `pack` (model/packed.py) makes tensors of them.
 4. `Objective.training_step` (objectives/base.py) runs the encoder (model/encoder.py), and adds up the token
    and pair losses. Lightning takes the gradient, over all micro-batches.
-5. `Optimizer.step` (model/optimizer.py) clips it and moves the weights, at the schedule's rate.
+5. `Clipped.step` (model/optimizer.py) clips it and moves the weights, at the schedule's rate.
 6. `Progress` (training/progress.py) adds to the curves and writes checkpoints.
 """
 

@@ -10,7 +10,9 @@ import pytest
 import torch
 
 from study.model.network import Network
-from study.model.optimizer import Optimizer, orthogonalise, schedule
+from study.model.optimizer import schedule
+from study.optimizers.base import optimizer_for
+from study.optimizers.muon import orthogonalise
 from study.training.checkpoints import latest_checkpoint
 from study.training.evaluation import cloze_rows
 from study.training.pretrain import build_objective, pretrain
@@ -124,7 +126,7 @@ def test_our_muon_follows_torchs(tiny_config, tiny_corpus):
     ours: Network = build_objective(config, tiny_corpus).network
     theirs, start = copy.deepcopy(ours), copy.deepcopy(ours)
     names = [f"encoder.feed_forwards.0.{name}.weight" for name in ("up", "down")]
-    optimizer = Optimizer(ours, config.train)
+    optimizer = optimizer_for(ours, config)
     reference = torch.optim.Muon(map(theirs.get_parameter, names), lr=0.01, weight_decay=0.01)
     generator = torch.Generator().manual_seed(0)
     for _ in range(3):
