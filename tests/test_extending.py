@@ -267,7 +267,7 @@ def test_our_objectives_are_listed_and_costed_without_torch():
     script = """
 import sys
 from study import registry
-from study.model.sizes import planned_flops
+from study.training.cost import planned_flops
 from tests.tiny import make_config
 assert len(registry.built_in(registry.TOKEN)) == 5 and len(registry.built_in(registry.PAIR)) == 4
 for name in registry.built_in(registry.TOKEN):

@@ -43,9 +43,9 @@ def _finetune(arguments: argparse.Namespace) -> Output:
         raise StudyError(f"--predictions: {arguments.predictions} is a folder; name a file.")
     check_task(config, name)
 
-    from study.model.loading import load_model
+    from study.training.reloading import load_sound_model
 
-    model = load_model(arguments.model, trust_remote_code=arguments.trust_remote_code)
+    model = load_sound_model(arguments.model, trust_remote_code=arguments.trust_remote_code)
     if not find_run(arguments.model):
         config = fit_to_encoder(config, name, model.hidden_size, model.trained_length)
     predictions: dict[str, Any] = {}

@@ -15,18 +15,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from study import registry
-from study.config.pretraining import NONE
 from study.config.schema import Config
 from study.errors import StudyError
 from study.formats.examples import Examples, assemble
 from study.formats.rows import Rows
 from study.model.huggingface import HuggingFaceMaskedLM
 from study.model.loading import LoadedModel
-from study.model.network import own_weights
 from study.model.packed import pack
 from study.objectives.base import Objective
 from study.probes.pair_heads import TOKENS_AT_ONCE, with_progress
 from study.training.evaluation import LEFT_ALONE, NO_TOKEN_HEAD
+from study.training.reloading import objective_around
 from study.training.trainer import pick_device
 
 UNSCORED = -1
@@ -116,13 +115,4 @@ def _predictor(model: LoadedModel, config: Config) -> Objective | HuggingFaceMas
     name = model.token_objective or config.objective.token
     if name not in registry.entries(registry.TOKEN):
         raise StudyError(f"'{model.name}' scores tokens by the objective {name}, which this workspace lacks.")
-    chosen = dataclasses.replace(config.objective, token=name, pair=NONE)
-    with torch.random.fork_rng(devices=[]):  # the caller may be in the middle of training
-        built = registry.get(registry.TOKEN, name).load()(
-            model.network, dataclasses.replace(config, objective=chosen)
-        )
-    own, saved = own_weights(built, model.network), model.objective_weights
-    if any(key not in saved or saved[key].shape != each.shape for key, each in own.items()):
-        raise StudyError(f"'{model.name}' lacks the weights that the objective {name} now has of its own.")
-    built.load_state_dict({key: saved[key] for key in own}, strict=False)
-    return built
+    return objective_around(model, name, config)
