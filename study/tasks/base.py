@@ -56,6 +56,7 @@ class Task(Component, ABC):
     set_metrics: Mapping[str, SetMetric] = {}  # those that are no mean over examples, by name
     score_basis = ""  # in words, if a setting changes what its metrics mean
     abstains = False
+    ignores: Sequence[str] = ()  # settings that its head has no use for, such as "finetune.pooling"
     hub: Mapping[str, HubSplit] = {}  # by split: "train" and "dev"
     files: Mapping[str, Sequence[str]] = {}  # by split, the official names without their endings
     folders: Sequence[str] = ()  # other names for its folder under `finetune.data`

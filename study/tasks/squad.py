@@ -47,6 +47,7 @@ class Window(Item):
 
 class SpanExtraction(Task):
     primary = "f1"
+    ignores = ("finetune.pooling",)
 
     class Settings:
         f1_by: str = setting(
