@@ -15,6 +15,8 @@ FILLED_IN: dict[str, Any] = {
     "masking.shares": "80/10/10",
     "masking.final_rate": 0.0,
     "train.decay_shape": "linear",
+    "train.flops": 0.0,
+    "train.branch_at": 0.0,
 }
 # Some of those apply only where another setting is not empty or 0. The rest apply to every pretraining.
 GOES_WITH = {"masking.final_rate": "masking.rate", "train.decay_shape": "train.decay"}

@@ -95,6 +95,7 @@ def canonical(config: Config) -> dict[str, Any]:
         "input.paragraphs": controlled,
         "input.length_tries": controlled and not all(swaps),
         "input.sop_fallback": paired and not controlled and any(swaps),
+        "train.tokens": not (config.train.flops and config.train.tokens),
         "masking.copies": config.masking.schedule == "static",
         "objective.pair_weight": pair,
         "model.pair_head": pair and not pair.declared.has_own_head,

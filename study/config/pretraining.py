@@ -223,6 +223,16 @@ class TrainSettings:
     tokens: int = setting(
         1_500_000, "Non-padding tokens in a run. 0 leaves the encoder untrained.", minimum=0
     )
+    flops: float = setting(
+        0.0, "A budget in FLOPs, in place of `train.tokens`: each arm gets the steps that it buys.", minimum=0
+    )
+    branch_at: float = setting(
+        0.0,
+        "The share of each run that a sweep's arms have in common. Up to there, all train as the control "
+        "does, and that part is trained once.",
+        minimum=0,
+        maximum=0.9999,
+    )
     tokens_per_step: int = setting(3000, "Non-padding tokens in a step, over all devices.", minimum=16)
     pair_groups: int = setting(
         1,

@@ -231,6 +231,7 @@ class Config:
     components: Mapping[str, Any] = field(default_factory=dict)  # their own settings, by their full names
     # No settings: a sweep fills them in.
     peers: tuple[Peer, ...] = ()
+    trunk: "Config | None" = None  # under train.branch_at, the control's on this seed, unless this is it
     defaults: Defaults | None = None  # those that it was launched with, if any has moved since
 
     @property
