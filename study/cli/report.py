@@ -33,6 +33,7 @@ def run(arguments: argparse.Namespace) -> Output:
     from analysis.report.build import write_report
     from study.files.text import read_text
     from study.files.yaml_files import read_yaml
+    from study.launch.launches import withdraw_unsound
     from study.launch.present import as_of_now
 
     records: Path = arguments.records or Path()
@@ -42,6 +43,8 @@ def run(arguments: argparse.Namespace) -> Output:
 
         download_records(arguments.from_wandb, records)
     here = records.resolve() == Path.cwd().resolve()
+    if here:
+        withdraw_unsound()
     marked = as_of_now() if here else None
     choices = read_choices(records, read_yaml)
     report = write_report(records, out, arguments.allow_confounded, marked, read_text, choices)
