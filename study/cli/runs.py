@@ -21,6 +21,7 @@ from study.launch.carried import INDEX, RECORDS
 from study.launch.estimate import Speed, duration
 from study.launch.launches import outdated
 from study.launch.stages import standings
+from study.launch.starts import named_runs
 from study.launch.state import RunState, State, brief_record, run_states
 from study.launch.sweep_files import find_sweep, read_sweep
 from study.records import PRETRAIN_RECORD, RUNS
@@ -205,7 +206,8 @@ def _clean_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _clean(arguments: argparse.Namespace) -> Output:
     asked = {"leftover": True, "weights": arguments.weights, "stale": arguments.stale}
-    sizes = {item: item.size for item in _removable()}
+    starts = named_runs()
+    sizes = {item: item.size for item in _removable() if item.kind == "leftover" or item.run not in starts}
     chosen = [item for item in sizes if asked[item.kind]]
     if chosen:
         rows = [(item.path, item.kind, _megabytes(sizes[item])) for item in chosen]
@@ -222,6 +224,8 @@ def _clean(arguments: argparse.Namespace) -> Output:
     for kind in ("weights", "stale"):
         if more := sum(size for item, size in sizes.items() if item.kind == kind and not asked[kind]):
             lines.append(f"--{kind} would free {_megabytes(more)} more.")
+    if arguments.weights or arguments.stale:
+        lines += [f"{run} is kept, since {file} names it." for run, file in starts.items()]
     listing = [
         {"path": str(item.path), "kind": item.kind, "bytes": sizes[item], "removed": item in removed}
         for item in chosen
