@@ -71,9 +71,10 @@ def dvc_here(folder, *words, status=0):
     """
     commands, printed = [], io.StringIO()
 
-    def shell(executable, command, cwd, **_):
+    def shell(executable, command, cwd, env, **_):
         commands.append(command)
         line, _, target = command.partition(" > ")
+        patch.setenv("DVC_ROOT", env["DVC_ROOT"])
         with contextlib.chdir(cwd), contextlib.redirect_stdout(io.StringIO()) as output:
             failure = main(shlex.split(line)[1:])
         Path(cwd, target).write_text(output.getvalue()) if target else print(output.getvalue())

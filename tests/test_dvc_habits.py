@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import vl_convert
 
 from study.cli.main import main
 from study.launch.workspace import write_workspace
+from study.records import has_weights
 from tests.pipeline import (
     commit,
     dvc_here,
@@ -98,7 +100,9 @@ def pretrainings(records):
 
 def test_git_has_the_small_results_and_the_remote_has_the_records(origin, clone):
     in_git = {
-        name for name in git(origin, "ls-files").split() if not name.startswith(("sweeps/", "plugins/"))
+        name
+        for name in git(origin, "ls-files").split()
+        if not name.startswith(("sweeps/", "plugins/", "manifests/history/"))
     }
     assert in_git == {
         *(".dvc/.gitignore", ".dvc/config", ".dvc/plots/curves.json", ".dvc/plots/differences.json"),
@@ -111,9 +115,7 @@ def test_git_has_the_small_results_and_the_remote_has_the_records(origin, clone)
     records = {f"{path}.gz" for path in work_done(origin)}
     links = {str(path.relative_to(origin)) for path in origin.glob("runs/*/wandb.json")}
     assert len(records) == 6 * 3 + 1 and len(links) == 6
-    assert pulled - records - links == {
-        *("carried.json", "manifests/far.json", "runs/reported.json", "runs/.launches/far.json")
-    }
+    assert pulled - records - links == {*("carried.json", "manifests/far.json", "runs/.launches/far.json")}
     for path in work_done(origin):
         assert gzip.decompress(Path(f"records/{path}.gz").read_bytes()) == (origin / path).read_bytes()
 
@@ -169,26 +171,25 @@ def test_an_edited_note_redoes_the_report_alone(author):
     [
         (
             lambda: write_corpus("made-up.jsonl", seed=5),
-            {"pretrain": 3, "probe": 3, "task": 3, "shortcuts": 1},
+            {"pretrain": 6, "probe": 6, "task": 6, "shortcuts": 1},
         ),
-        (lambda: replace_in("parity.csv", "First", "Then"), {"task": 3}),
+        (lambda: replace_in("parity.csv", "First", "Then"), {"task": 6}),
         (
             lambda: replace_in("plugins/negatives/far.py", "100", "200"),
-            {"pretrain": 1, "probe": 1, "task": 1},
+            {"pretrain": 2, "probe": 2, "task": 2},
         ),
-        (lambda: write_params(Path(), {"probe.boundaries": 30}), {"probe": 3, "shortcuts": 1}),
+        (lambda: write_params(Path(), {"probe.boundaries": 30}), {"probe": 6, "shortcuts": 1}),
     ],
     ids=["corpus", "task", "plugin", "setting"],
 )
 def test_an_edit_redoes_what_it_affects(change, redone, author):
     before = work_done(author)
-    replace_in("sweeps/far.yaml", "[0, 1]", "[0]")  # half the work
     change()
     dvc_here(author, "repro", "sweeps")
     after = work_done(author)
     kinds = [path.stem.partition("-")[0] for path in after.keys() - before.keys()]
     assert {kind: kinds.count(kind) for kind in kinds} == redone and before.items() <= after.items()
-    assert len(list(Path("records").rglob("pretrain.json.gz"))) == 3  # the others have left the copy
+    assert len(list(Path("records").rglob("pretrain.json.gz"))) == 6  # the others have left the copy
     assert (
         "records"
         in json.loads(dvc_here(author, "status", "report", "--json")[0])["report"][0]["changed deps"]
@@ -230,13 +231,42 @@ def test_an_experiment_shares_finished_runs_and_shows_in_every_table(author):
     )  # one for each arm, seed and revision; a colour for each arm
 
 
-def test_a_temporary_experiment_starts_from_the_records_and_hands_its_own_back(author, capsys):
+def test_a_temporary_experiment_leaves_its_runs_in_the_workspace(author, capsys):
     before = work_done(author)
     replace_in("sweeps/far.yaml", "[0, 1]", "[0]")
     dvc_here(author, "exp", "run", "sweeps", "--temp", "--name", "apart", "-S", "masking.rate=0.3")
     assert "3 runs, counting 1 without pretraining; 1 already done" in capsys.readouterr().err
+    made = {path.parent for path in work_done(author).keys() - before.keys()}
+    assert len(made) == 2 and all(map(has_weights, made)) and before.items() <= work_done(author).items()
     dvc_here(author, "exp", "apply", "apart")
-    assert run_json(capsys, "sweep")["skipped"] == 3 and work_done(author) == before
+    assert run_json(capsys, "sweep")["skipped"] == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("side", ["--theirs", "--ours"])
+def test_a_merge_loses_neither_authors_seed(side, origin, clone, tmp_path_factory):
+    other = tmp_path_factory.mktemp("other")
+    git(other, "clone", "--quiet", origin, other)
+    dvc_here(other, "pull")
+    for folder, seed in ((other, 5), (clone, 7)):
+        replace_in(folder / "sweeps/far.yaml", "[0, 1]", f"[0, 1, {seed}]")
+        dvc_here(folder, "repro")
+        commit(folder)
+    dvc_here(other, "push")
+    with pytest.raises(subprocess.CalledProcessError):
+        git(clone, "pull", "--no-rebase", other)
+    assert "history" not in git(clone, "diff", "--name-only", "--diff-filter=U")
+    git(clone, "checkout", side, ".")
+    commit(clone)
+    dvc_here(clone, "pull")
+    dvc_here(clone, "repro")
+    (row,) = json.loads(Path("report/tables/far_differences-loss.json").read_bytes())["rows"]
+    assert row["Paired seeds"] == 4 and json.loads(Path("manifests/far.json").read_bytes())["late_seeds"] == [
+        5,
+        7,
+    ]
+    trained = {each["seed"] for each in pretrainings(work_done(clone))}
+    assert trained == ({7} if side == "--theirs" else {5, 7})
 
 
 def test_weights_travel_on_request(author, tmp_path_factory, capsys):

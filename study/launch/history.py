@@ -30,6 +30,11 @@ def history_of(sweep: PlannedSweep) -> list[Registration]:
     return min(repeated, key=lambda past: past[0].time, default=[])
 
 
+def past_of(sweep: PlannedSweep) -> list[Registration]:
+    """The part of its history that is about its own runs."""
+    return of_its_runs(sweep, history_of(sweep))
+
+
 def of_its_runs(sweep: PlannedSweep, history: Iterable[Registration]) -> list[Registration]:
     """The registrations that share a pretraining with the sweep, and so its data and settings."""
     return [each for each in history if any(_shared_arms(sweep, each))]

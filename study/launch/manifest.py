@@ -19,7 +19,7 @@ from study.config.defaults import defaults_in_force
 from study.config.identity import comparison_identity
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.launch.history import history_of, of_its_runs, registered, save_history, scored_seeds
+from study.launch.history import history_of, of_its_runs, past_of, registered, save_history, scored_seeds
 from study.launch.sweeps import PlannedArm, PlannedSweep, also_differs, stored_manifest
 from study.records import digest, manifest_path, record_status
 from study.runs import PlannedRun
@@ -110,7 +110,7 @@ def earlier_manifest(sweep: PlannedSweep) -> Sweep | None:
 
 def with_kept_seeds(sweep: PlannedSweep) -> PlannedSweep:
     """The sweep with every seed that has scores, here or at a co-author's, and those that --set added."""
-    kept = scored_seeds(of_its_runs(sweep, history_of(sweep)))
+    kept = scored_seeds(past_of(sweep))
     if not (earlier := earlier_manifest(sweep)):
         return sweep.with_seeds([*sweep.seeds, *kept])
     if sweep.seeds != sweep.listed_seeds:  # --set chose them
@@ -131,10 +131,6 @@ def notices(sweep: PlannedSweep, stages: Stages | None = None) -> list[str]:
 def finished_seeds(manifest: Sweep) -> set[int]:
     """The seeds on which some pretraining has left a record."""
     return {run.seed for run in manifest.runs if record_status(Path(run.pretrain)) != "missing"}
-
-
-def mark_reported(folder: Path) -> None:
-    """Does nothing."""
 
 
 def damage(name: str) -> str:

@@ -9,6 +9,7 @@ import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from analysis.comparability import Facts, changes, differences, obstacle
 from analysis.measures import CONTINUOUS, HEADS
 from analysis.sweeps import Sweep, read_manifest
 from analysis.words import level_name
+from study import registry
 from study.config.corpus import CorpusSettings
 from study.config.defaults import keeping
 from study.config.identity import canonical, components, scoring_components, warn_of_unused
@@ -274,20 +276,25 @@ def _recorded_as(key: str) -> list[str]:
 
 
 def _primary(path: Path, metric: str, config: Config) -> str:
-    """The measure that `metric` names. W&B takes any name there, so another is a warning and no error."""
-    probed = config.probe.negatives if config.probe.boundaries else ()
+    """The measure that `metric` names. It cannot be named again in time, so a misspelt one is refused."""
     heads = [*HEADS, *(CONTINUOUS.values() if config.probe.continuous else ())]
-    exact = ["test/token_loss", *(f"probe/{head}/{kind}" for head in heads for kind in probed)]
-    owners = [f"probe/{name}/" for name in config.probe.also]
-    owners += [f"task/{name}/" for name in config.finetune.tasks]
-    if metric in exact or metric.startswith(tuple(owners)):
+
+    def named(kinds: Iterable[str], probes: Iterable[str], tasks: Iterable[str]) -> list[str]:
+        known = ["test/token_loss", *(f"probe/{head}/{kind}" for head in heads for kind in kinds)]
+        return known + [f"probe/{name}/*" for name in probes] + [f"task/{name}/*" for name in tasks]
+
+    probed = config.probe.negatives if config.probe.boundaries else ()
+    here = named(probed, config.probe.also, config.finetune.tasks)
+    if not metric or any(fnmatchcase(metric, each) for each in here):
         return metric.partition("/")[2]
-    if metric:
-        known = [*exact, *(f"{owner}NAME" for owner in owners)]
-        hint = suggestion(metric, known) or f" It takes {', '.join(known)}."
-        log.warning(
-            "%s: its metric, %s, is not measured here, so it has no primary measure.%s", path, metric, hint
-        )
+    hint = suggestion(metric, here) or f" It takes {', '.join(here)}."
+    tasks = [*registry.entries(registry.TASK), *config.tasks]
+    anywhere = named(registry.entries(registry.NEGATIVE), registry.entries(registry.PROBE), tasks)
+    if not any(fnmatchcase(metric, each) for each in anywhere):
+        raise StudyError(f"its metric, {metric}, is no measure.{hint}")
+    log.warning(
+        "%s: its metric, %s, is not measured here, so it has no primary measure.%s", path, metric, hint
+    )
     return ""
 
 

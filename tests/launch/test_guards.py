@@ -122,16 +122,6 @@ def test_records_that_contradict_their_arm_are_refused_and_the_other_sweeps_repo
     assert list(json.loads(Path("report/metrics.json").read_bytes())) == ["sound"]
 
 
-def test_dropped_and_late_seeds_stay_marked(capsys):
-    assert not cautions(capsys).count("seed 1")
-    for seeds, rates in [((0, 1, 2), (0.15, 0.4)), ((0, 1, 2), (0.15, 0.4, 0.3)), ((0, 2), (0.15, 0.4, 0.3))]:
-        write_rate(seeds, rates)
-        run_json(capsys, "sweep")
-        assert "Added after a report was made: seed 2." in cautions(capsys)
-    run_json(capsys, "sweep")
-    assert "dropped from the sweep: seed 1." in cautions(capsys)
-
-
 def test_no_seed_or_sweep_leaves_the_report_unasked(capsys):
     assert run_json(capsys, "sweep", "--set", "seed=5")["runs"] == 3
     assert run_json(capsys, "sweep")["skipped"] == 9
@@ -254,6 +244,43 @@ def test_clean_follows_no_link_out_of_the_workspace(capsys, tmp_path_factory):
     assert (elsewhere / "model/weights.safetensors").exists()
 
 
+@pytest.mark.parametrize("named", ["runs/{run}", "{run:.8}", "best", "starts/{{seed}}"])
+def test_clean_keeps_the_weights_that_a_sweep_starts_from(named, capsys):
+    folder = Path(manifest()["arms"][0]["runs"][0]["pretrain"]).parent
+    Path("starts").mkdir()
+    for link in ("best", "starts/0"):
+        Path(link).symlink_to(folder.absolute())
+    write_sweep(Path("sweeps/on.yaml"), model__init=named.format(run=folder.name), masking__rate=[0.1, 0.2])
+    assert main(["clean", "--weights", "--yes"]) == 0 and "sweeps/on.yaml names it" in capsys.readouterr().out
+    assert list(Path("runs").glob("*/model")) == [folder / "model"]
+
+
+def test_a_published_copy_says_that_its_records_are_outdated(capsys):
+    write_corpus("text.jsonl", 119)
+    run_json(capsys, "publish", "copy")
+    assert "the corpus has changed" in cautions(capsys, "copy")
+    write_corpus("text.jsonl")
+    run_json(capsys, "publish", "copy")
+    assert not manifest("copy")["outdated"]
+
+
+def test_publishing_overwrites_only_its_own_notes(capsys, finished, tmp_path_factory, monkeypatch):
+    ours, shared = Path.cwd(), tmp_path_factory.mktemp("shared")
+    (note := Path("notes/discussion.txt")).parent.mkdir()
+    for text in ("Ours\nA draft.", "Ours\nThe last word."):
+        note.write_text(text)
+        run_json(capsys, "publish", str(shared))
+    monkeypatch.chdir(shutil.copytree(finished, tmp_path_factory.mktemp("theirs") / "study"))
+    note.parent.mkdir()
+    note.write_text("Theirs\nAnother view.")
+    for target in (shared, ours):
+        assert f"{target / note} was not published from here" in refusal(capsys, "publish", str(target))
+    note.rename("notes/reply.txt")
+    for target in (shared, ours):
+        run_json(capsys, "publish", str(target))
+        assert (target / note).read_text() == text and (target / "notes/reply.txt").exists()
+
+
 def test_a_co_authors_seeds_join_ours(capsys, finished, tmp_path_factory, monkeypatch):
     ours, shared = Path.cwd(), tmp_path_factory.mktemp("shared")
     path = Path("manifests/rate.json")
@@ -301,7 +328,9 @@ def test_a_primary_measure_is_late_only_if_its_scores_could_be_seen(capsys):
         run_json(capsys, "sweep")
         assert not manifest()["primary"]["named_late"]
     write_rate(metric={"name": "test/token_los"})
-    assert main(["plan", "rate"]) == 0 and "Did you mean 'test/token_loss'" in capsys.readouterr().err
+    assert "Did you mean 'test/token_loss'" in refusal(capsys, "plan", "rate")
+    write_rate(metric={"name": "probe/own/swapped"})
+    assert main(["plan", "rate"]) == 0 and "is not measured here" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -128,11 +128,21 @@ def test_a_resumed_run_has_each_point_once(finished):
     assert offline_curve(job.folder, "train/step") == list(range(1, 11))
 
 
-def test_examples_can_be_left_out_and_weights_put_in(finished, home):
-    assert train("pairs", "nsp", "--set", "wandb.examples=0", "--set", "wandb.upload_weights=true") == 0
+def test_no_text_is_logged_by_default_and_weights_can_be(finished, home):
+    Path("params.yaml").write_text(json.dumps(wandb_support.PARAMS | {"wandb": {}}))
+    assert train("pairs", "nsp", "--set", "wandb.upload_weights=true") == 0
     logged = artifacts(job_of("pairs", "nsp").folder)
     assert set(logged) == {"record", "model"} and "weights.safetensors" in logged["model"]
     assert not list(home.iterdir())
+
+
+def test_a_runs_own_error_is_not_blamed_on_wandb(finished, monkeypatch, caplog):
+    def refuse(*_):
+        raise ValueError("no such encoder")
+
+    monkeypatch.setattr("study.training.pretrain.build_objective", refuse)
+    with open_view(job_of("pairs", "nsp")):
+        assert "W&B" not in caplog.text
 
 
 @pytest.mark.parametrize("trouble", ["disabled", "not installed", "damaged link"])

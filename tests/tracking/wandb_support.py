@@ -21,7 +21,7 @@ PARAMS = {
     "model": {"hidden_size": 16},
     "probe": {"boundaries": 20},
     "finetune": {"tasks": []},
-    "wandb": {"timeout_seconds": 120},  # room for a busy machine; the tests of outages set their own
+    "wandb": {"examples": 8, "timeout_seconds": 120},  # room for a busy machine; outages set their own
 }
 _trained = []
 
