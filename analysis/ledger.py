@@ -11,8 +11,9 @@ from typing import Any
 
 from analysis import stages
 from analysis.contrasts import Contrast
+from analysis.near_copies import judge_unseen
 from analysis.questions import ASKED_LATE, amendments, dropped_from, was_asked_late
-from analysis.stats.verdicts import BETTER, NO_VERDICT, SETTLED, WORSE, Cause, Question, Verdict, judge
+from analysis.stats.verdicts import BETTER, NO_VERDICT, SETTLED, WORSE, Cause, Question, Verdict
 from analysis.sweeps import Sweep
 
 _OPPOSITE = {BETTER: WORSE, WORSE: BETTER}
@@ -128,7 +129,8 @@ class Ledger:
 
 
 def _test(family: Sequence[Contrast], dropped: int = 0) -> None:
-    for row, verdict in zip(family, judge([_question(row) for row in family], dropped), strict=True):
+    questions = [_question(row) for row in family]
+    for row, verdict in zip(family, judge_unseen(family, questions, dropped), strict=True):
         row.verdict = verdict
 
 

@@ -7,9 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
-from analysis.comparability import Facts, Obstacle, Reason, differences, obstacle
+from analysis.comparability import Facts, Obstacle, Reason, obstacle
 from analysis.measures import COMMON_CLOZE, TOKEN_LOSS
 from study import registry
 from study.config.identity import canonical, components, identity
@@ -17,15 +15,13 @@ from study.config.rules import is_paired, pair_objective
 from study.config.schema import MINIMAL_PAIRS, Config
 from study.corpus.prepare import prepare
 from study.errors import StudyError
-from study.formats.batches import Batches, step_count
+from study.formats.batches import Batches
 from study.launch.sweep_files import naming
 from study.launch.sweeps import PlannedArm, PlannedSweep
-from study.model.sizes import shape_fields
+from study.launch.work import why_the_same
 from study.probes.base import make_probe
 from study.runs import Job
 
-STEPS_COMPARED = 32
-_SHAPE_THE_BATCHES = ("input.", "masking.", "negatives.", "formats.")
 _FINE_TUNING = ("finetune.", "tasks.")
 _CHANGE_THE_PROBES = ("probe.", "probes.", "negatives.")
 _OWN_HEAD = "the own pair head"
@@ -37,37 +33,11 @@ log = logging.getLogger(__name__)
 def check_factor(sweep: PlannedSweep) -> None:
     """Refuses two arms that would be one run, whatever their settings say."""
     for first, second in itertools.combinations(sweep.arms, 2):
-        if cause := _why_one_run(first, second, sweep.seeds[0]):
+        if cause := why_the_same(*((arm.run(sweep.seeds[0]), arm.corpus()) for arm in (first, second))):
             raise StudyError(
                 f"{sweep.path}: between the arms {first.name} and {second.name}, "
                 f"{' and '.join(sweep.factors)} changes nothing: {cause}."
             )
-
-
-def _why_one_run(first: PlannedArm, second: PlannedArm, seed: int) -> str:
-    ours, theirs = first.run(seed), second.run(seed)
-    if [step.path for step in ours.steps()] == [step.path for step in theirs.steps()]:
-        return "they come to the same data and settings, and so to one run"
-    changed = differences(ours.pretrain.settings, theirs.pretrain.settings)
-    networks = [shape_fields(each.config, 0) for each in (ours, theirs)]
-    if changed == ["model.global_every"] and networks[0] == networks[1]:
-        return f"the same of the {networks[0]['layers']} layers are global in both"
-    in_batches = all(key.startswith(_SHAPE_THE_BATCHES) and key != "input.segments" for key in changed)
-    finished = ours.pretrain.is_done() and theirs.pretrain.is_done()  # then the report compares their scores
-    if not changed or not in_batches or finished or not step_count(ours.config):
-        return ""
-    steps = np.unique(np.linspace(0, step_count(ours.config) - 1, STEPS_COMPARED).astype(int)).tolist()
-    left, right = (Batches(arm.config(seed), arm.corpus()) for arm in (first, second))
-    if all(_content(left, step) == _content(right, step) for step in steps):
-        return f"on this corpus their batches are the same, in each of {len(steps)} steps across the run"
-    return ""
-
-
-def _content(batches: Batches, step: int) -> list[bytes]:
-    examples = batches.examples(step, batches.rows(step))
-    tokens = examples.tokens
-    arrays = (tokens.ids, tokens.types, examples.is_target, examples.masked_ids, examples.labels)
-    return [each.tobytes() for each in arrays if each is not None]
 
 
 def check_jobs(jobs: Sequence[Job], *, tasks: bool = True) -> None:

@@ -4,6 +4,7 @@ A manifest carries forward what its history knows: its place among the sweeps, t
 whether its primary measure was named in time, and its stages.
 """
 
+import itertools
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis.arms import Arm, Factor, Run, Store
+from analysis.comparability import differences
 from analysis.questions import amendments, with_history
 from analysis.sweeps import Primary, Registration, Stages, Sweep, as_json, read_manifest
 from analysis.words import listed
@@ -62,7 +64,9 @@ def manifest_of(sweep: PlannedSweep) -> Sweep:
         corpus=sweep.arms[0].corpus().name,
         design=sweep.design,
         factors=[
-            Factor(name, list(values), list(sweep.changes[name]), _titles(name, values))
+            Factor(
+                name, list(values), list(sweep.changes[name]), _titles(name, values), _following(sweep, name)
+            )
             for name, values in sweep.factors.items()
         ],
         seeds=list(sweep.seeds),
@@ -181,6 +185,17 @@ def _recorded_run(run: PlannedRun) -> Run:
         tasks={name: step.path.as_posix() for name, step in run.tasks.items()},
         probes={name: step.path.as_posix() for name, step in run.probes.items()},
     )
+
+
+def _following(sweep: PlannedSweep, factor: str) -> list[str]:
+    """The recorded settings that a factor's own decide, as a run's row length does a task's."""
+    found: set[str] = set()
+    for arms in itertools.combinations(sweep.arms, 2):
+        if [name for name in sweep.factors if arms[0].levels[name] != arms[1].levels[name]] == [factor]:
+            ours, theirs = ({(s.kind, s.name): s for s in arm.run(sweep.seeds[0]).steps()} for arm in arms)
+            for step in ours.keys() & theirs.keys():
+                found.update(differences(ours[step].settings, theirs[step].settings))
+    return sorted(found - {*sweep.changes[factor]})
 
 
 def _factor_settings(run: PlannedRun, changed: set[str]) -> dict[str, dict[str, Any]]:
