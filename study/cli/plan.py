@@ -15,13 +15,15 @@ from study.config.resolve import read_overrides, read_params
 from study.config.schema import Config
 from study.corpus.sources import locate
 from study.errors import StudyError
-from study.launch.checks import check_factor, check_jobs, has_plugin_objective, without_verdict
+from study.launch.checks import check_factor, check_jobs, without_verdict
 from study.launch.estimate import Speed, duration, run_flops
 from study.launch.gpus import visible_gpus, worker_environments
 from study.launch.launches import check_name
 from study.launch.manifest import damage, manifest_of, notices, with_kept_seeds
+from study.launch.soundness import has_plugin_objective
 from study.launch.stages import stages_for, standing_here
 from study.launch.sweeps import PlannedArm, PlannedSweep, also_differs, jobs_of, load_sweeps
+from study.model.starting import check_start
 from study.probes.during_training import snapshot_stages
 
 QUICKLY_PREPARED = 5_000_000  # bytes
@@ -104,6 +106,8 @@ def _check(sweeps: Sequence[PlannedSweep]) -> None:
     at_hand = []
     for sweep in sweeps:
         check_name(sweep)
+        for arm in [] if sweep.is_prepared() else sweep.arms:  # otherwise `check_jobs` does, for runs to come
+            check_start(arm.config(sweep.seeds[0]))
         if sweep.is_prepared() or _is_worth_preparing(sweep):
             check_factor(sweep)
             at_hand.append(sweep)

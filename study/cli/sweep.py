@@ -127,7 +127,7 @@ def _waiting(sweeps: list[PlannedSweep]) -> list[Job]:
     """The jobs with work left, once they have passed their checks."""
     jobs = jobs_of(sweeps)
     waiting = [job for job in jobs if job.missing()]
-    check_jobs(waiting)
+    check_jobs(jobs)
     untrained, done = sum(not job.config.train.tokens for job in jobs), len(jobs) - len(waiting)
     log.info("%d runs, counting %d without pretraining; %d already done.", len(jobs), untrained, done)
     return waiting

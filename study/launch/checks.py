@@ -10,15 +10,16 @@ from typing import NamedTuple
 from analysis.comparability import Facts, Obstacle, Reason, obstacle
 from analysis.measures import COMMON_CLOZE, TOKEN_LOSS
 from study import registry
-from study.config.identity import canonical, components, identity
 from study.config.rules import is_paired, pair_objective
-from study.config.schema import MINIMAL_PAIRS, Config
+from study.config.schema import MINIMAL_PAIRS
 from study.corpus.prepare import prepare
 from study.errors import StudyError
 from study.formats.batches import Batches
+from study.launch.soundness import check_plugins
 from study.launch.sweep_files import naming
 from study.launch.sweeps import PlannedArm, PlannedSweep
 from study.launch.work import why_the_same
+from study.model.starting import check_start, note_missing_head
 from study.probes.base import make_probe
 from study.runs import Job
 
@@ -59,6 +60,11 @@ def check_jobs(jobs: Sequence[Job], *, tasks: bool = True) -> None:
             further = step.kind == "probe" and step.name in config.probe.also
             if tasks and further and is_new((step.name, step.identity)):
                 make_probe(step.name, config, prepare(config.corpus)).check()
+            if step.kind == "pretrain" and config.model.init:
+                with naming(job.name):
+                    check_start(config, prepare(config.corpus))
+                if config.train.tokens and is_new(config.model.init):
+                    note_missing_head(config)
             if step.kind != "pretrain" or not config.train.tokens:
                 continue
             with naming(job.name):
@@ -72,19 +78,7 @@ def check_jobs(jobs: Sequence[Job], *, tasks: bool = True) -> None:
                     batches.rows(0)
                     for note in filter(is_new, batches.format.notes()):
                         log.info("%s: %s", config.input.format, note)
-                if has_plugin_objective(config) and is_new(identity(canonical(config) | {"seed": None})):
-                    from study.training.pretrain import check_objective
-
-                    check_objective(config, prepare(config.corpus))
-
-
-def has_plugin_objective(config: Config) -> bool:
-    """Whether its objective or optimizer rests on a plugin, and so is checked before any run starts."""
-    plugins = {entry.kind for entry in components(config) if entry.is_plugin}
-    return bool(
-        {registry.TOKEN, registry.PAIR, registry.OPTIMIZER} & plugins
-        or (registry.FORMAT in plugins and pair_objective(config))
-    )
+    check_plugins(jobs, withdrawing=tasks)
 
 
 def without_verdict(sweep: PlannedSweep) -> list[dict[str, str]]:

@@ -19,14 +19,17 @@ from threadpoolctl import threadpool_limits
 
 from analysis.measures import undated
 from analysis.records import Record, read_json
+from study import registry
 from study.config.rules import is_paired
 from study.config.schema import CLOZE_PROBE, PAIR_PROBE, Config
+from study.corpus.prepare import find_prepared
 from study.errors import StudyError
 from study.launch.state import RunState, State, brief_record, kind_and_name, scored_in
-from study.model.sizes import planned_flops
+from study.model.starting import sizes_of
 from study.probes.during_training import CLOZE
 from study.records import PRETRAIN_RECORD, RUNS
 from study.runs import CONFIG_FILE, Job
+from study.training.cost import planned_flops
 
 RUNS_CONSULTED = 12
 SECONDS_BETWEEN_LOGGED_LINES = 30
@@ -49,7 +52,8 @@ class Speed:
         speed = self.flops_per_second or _matrix_product_speed() * config.runtime.threads * EFFICIENCY
         if name == "pretrain":
             return run_flops(config) / speed
-        per_token = _flops_per_token(config.model.layers, config.model.hidden_size)
+        shape = sizes_of(config, config.corpus.vocab_size)
+        per_token = _flops_per_token(shape["layers"], shape["hidden_size"])
         timed = self._timed(name, per_token)
         return _guessed_tokens(config, name) * per_token / speed if timed is None else timed
 
@@ -109,7 +113,8 @@ class Speed:
 
 def run_flops(config: Config) -> int:
     """The FLOPs that a pretraining is expected to take."""
-    return planned_flops(config, _row_length(config))
+    counted = registry.get(registry.TOKEN, config.objective.token).is_plugin  # on its own text, if at hand
+    return planned_flops(config, _row_length(config), find_prepared(config.corpus) if counted else None)
 
 
 def duration(seconds: float) -> str:

@@ -43,9 +43,9 @@ class ModelProbes:
 
     @cached_property
     def _model(self) -> "LoadedModel":
-        from study.model.loading import load_model
+        from study.training.reloading import load_sound_model
 
-        return load_model(self.name, trust_remote_code=self.trust_remote_code)
+        return load_sound_model(self.name, trust_remote_code=self.trust_remote_code)
 
     def _probe(self, model: "LoadedModel", probe: str) -> StepResult:
         from study.training.trainer import tune_process
