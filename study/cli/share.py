@@ -4,9 +4,10 @@ import argparse
 import logging
 from pathlib import Path
 
+from analysis.sweeps import read_sweeps
 from study.cli.common import Command, Output, add_settings, config_from
 from study.errors import StudyError
-from study.launch.launches import outdated
+from study.launch.present import as_of_now
 from study.records import find_run
 from study.tracking.publish import publish
 from study.tracking.wandb.account import check_destination, require_login
@@ -45,15 +46,11 @@ def publish_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_publish(arguments: argparse.Namespace) -> Output:
     target = arguments.folder.expanduser()
-    done = publish(target, _outdated())
+    done = publish(target, as_of_now())
     text = f"Wrote {done['records']:,} records ({done['bytes'] / 1e6:.1f} MB) to {target}."
     if done["missing"]:
         text += f" Another {done['missing']:,} have not been run yet."
     return Output(text, done)
-
-
-def _outdated() -> dict[str, str]:
-    return {name: cause for name, (cause, _) in outdated().items()}
 
 
 def sync_arguments(parser: argparse.ArgumentParser) -> None:
@@ -67,7 +64,8 @@ def run_sync(arguments: argparse.Namespace) -> Output:
     settings = config_from(arguments).wandb
     check_destination(settings)
     require_login("`study sync`")
-    synced = sync(settings, _outdated(), everything=arguments.all)
+    outdated = {sweep.name: sweep.outdated for sweep in map(as_of_now(), read_sweeps())}
+    synced = sync(settings, outdated, everything=arguments.all)
     uploaded, busy = list(map(str, synced.uploaded)), list(map(str, synced.busy))
     failed = {str(folder): failure.message for folder, failure in synced.failed.items()}
     for folder, message in failed.items():

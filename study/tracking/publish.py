@@ -4,8 +4,7 @@ import contextlib
 import gzip
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from analysis.questions import merged
@@ -22,10 +21,10 @@ NOTES = Path("notes")
 _PUBLISHED = RUNS / ".published-notes.json"  # their hashes
 
 
-def publish(target: Path, outdated: Mapping[str, str]) -> dict[str, int]:
+def publish(target: Path, as_of_now: Callable[[Sweep], Sweep]) -> dict[str, int]:
     """Copies the study to `target`. It loses nothing there, so it can be repeated, and by several people.
 
-    `outdated` says, by sweep, how the workspace has changed since its runs. The copy keeps that.
+    `as_of_now` adds what only this workspace knows of a sweep, such as that it is outdated.
     """
     if target.resolve() == Path.cwd().resolve():
         raise StudyError(f"{target} is this workspace. Name another folder.")
@@ -42,7 +41,7 @@ def publish(target: Path, outdated: Mapping[str, str]) -> dict[str, int]:
     }
     for path, manifest in manifests.items():
         if isinstance(manifest, Sweep):
-            manifest = replace(manifest, outdated=outdated.get(manifest.name, manifest.outdated))
+            manifest = as_of_now(manifest)
         if (target / path).exists():
             manifest = merged(read_manifest(target / path), manifest, target / path)
         files[path] = (json.dumps(as_json(manifest), indent=1, ensure_ascii=False) + "\n").encode()
