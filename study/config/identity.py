@@ -13,7 +13,10 @@ from study.config.rules import SHAPE_SETTINGS, is_paired, pair_objective
 from study.config.schema import FIELDS, Config, component_of, is_components_own, values_of
 from study.records import digest
 
-PRETRAINING_SECTIONS = ("input.", "masking.", "objective.", "model.", "train.", "negatives.", "formats.")
+PRETRAINING_SECTIONS = (
+    *("input.", "masking.", "objective.", "model.", "train."),
+    *("negatives.", "formats.", "optimizers."),
+)
 _DEFINE_AN_UNTRAINED_RUN = {
     *SHAPE_SETTINGS,
     *("seed", "model.dropout", "model.init", "input.max_length", "train.tokens", "train.cloze_rows"),
@@ -23,11 +26,12 @@ log = logging.getLogger(__name__)
 
 
 def components(config: Config) -> list[registry.Entry]:
-    """The objectives, format and negatives that a pretraining uses."""
+    """The objectives, format, negatives and optimizer that a pretraining uses."""
     if not config.train.tokens:
         return []
     rows, pair = config.input, pair_objective(config)
     used = [registry.get(registry.TOKEN, config.objective.token), registry.get(registry.FORMAT, rows.format)]
+    used.append(registry.get(registry.OPTIMIZER, config.train.optimizer))
     if is_paired(rows.format):
         used += [*(registry.get(registry.NEGATIVE, kind) for kind in rows.kinds), *rows.limited_by]
     return list(dict.fromkeys([*used, *filter(None, [pair])]))
@@ -100,12 +104,12 @@ def canonical(config: Config) -> dict[str, Any]:
         "objective.pair_weight": pair,
         "model.pair_head": pair and not pair.declared.has_own_head,
         "train.pair_groups": is_grouped(config.objective.pair, config.model.pair_head),
-        "train.muon_learning_rate": config.train.optimizer == "muon",
         "model.window": not model.window or (has_local_layers and model.window < rows.max_length - 1),
         "model.global_every": 0 < model.window < rows.max_length - 1,
         **dict.fromkeys(SHAPE_SETTINGS if model.init else (), False),
     }
     ignored = tuple(registry.get(registry.TOKEN, config.objective.token).declared.ignores)
+    ignored += tuple(registry.get(registry.OPTIMIZER, config.train.optimizer).declared.ignores)
     applies |= {key: False for key in values if key.startswith(ignored)}
     applies |= {
         key: False for key, other in GOES_WITH.items() if not (values[other] and applies.get(other, True))

@@ -241,7 +241,9 @@ class TrainSettings:
         minimum=1,
     )
     optimizer: str = setting(
-        "muon", "`muon` uses Muon for the blocks' matrices and AdamW for the rest.", choices=("muon", "adamw")
+        "muon",
+        "`muon` uses Muon for the blocks' matrices and AdamW for the rest.",
+        choices=names_of(registry.OPTIMIZER),
     )
     learning_rate: float = setting(3e-3, "Peak rate of AdamW.", minimum=1e-12)
     muon_learning_rate: float = setting(1e-2, "Peak rate of Muon.", minimum=1e-12)
