@@ -81,14 +81,6 @@ class Contrast:
         return bool(self.estimate and self.estimate.error_share < 1)
 
     @property
-    def is_provisional(self) -> bool:
-        """Whether some seed has yet to give this score, or the floor that makes it informative."""
-        arms = [side.arm for side in self.sides if side.arm]
-        if self.metric.group in ("tasks", "probes"):
-            arms += [arm.untrained for arm in arms if arm.untrained]
-        return bool(self.estimate) and any(arm.awaits(self.metric.step) for arm in arms)
-
-    @property
     def size(self) -> str:
         """The estimate as a sentence gives it, by which the page also knows what those words open."""
         return difference_in_words(self.estimate, self.metric.unit) if self.estimate else ""
@@ -127,7 +119,7 @@ def noise_of(measure: str, weights: Sequence[tuple[float, Arm]], less: str = "")
 
 def score_of(arm: Arm, metric: Metric) -> Estimate | None:
     """An arm's own mean score."""
-    return combine([(1, arm.scores(metric.name))], noise_of(metric.name, [(1, arm)]))
+    return combine([(1, arm.distinct_scores(metric.name))], noise_of(metric.name, [(1, arm)]))
 
 
 def took_off(metric: Metric, arms: Sequence[Arm]) -> dict[Arm, int]:
@@ -157,13 +149,14 @@ def contrast(
     blocked = obstacle(recorded(metric, arms, [side.scores for side in baselines]))
     means_nothing = blocked and blocked.not_comparable
     pooled = pooled or noise_of(metric.name, weights)
+    found = None if means_nothing else combine([(side.weight, side.scores) for side in sides], pooled)
     return Contrast(
         metric=metric,
         kind=kind,
         arm=arms[0],
         sides=sides,
         terms=frozenset(terms),
-        estimate=None if means_nothing else combine([(side.weight, side.scores) for side in sides], pooled),
+        estimate=replace(found, seeds=1) if found and blocked and blocked.is_one_seed else found,
         obstacle=blocked,
         margin=metric.margin(margins),
         label=arms[0].name,

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from analysis.arms import Arm
-from analysis.caveats import provisional
 from analysis.comparability import Reason, absence
 from analysis.contrasts import Contrast, combine, mean_of, score_of
 from analysis.measures import Metric, mean_detail
@@ -14,7 +13,7 @@ from analysis.report.document import Cell, DrillDown, slug
 from analysis.results import Results
 from analysis.stats.crossed import Estimate, Noise
 from analysis.stats.verdicts import Verdict
-from analysis.words import bounds, counted, interval, joined, number
+from analysis.words import bounds, counted, interval, number
 
 INTERVALS = "Brackets hold 95% intervals over seeds and examples."
 CORRECTED = "The 95% intervals are uncorrected; verdicts are corrected by Holm's method within a family."
@@ -143,7 +142,7 @@ def _interval_cell(found: Estimate, unit: str, opens: DrillDown, *, signed: bool
 
 
 def verdict_cell(row: Contrast) -> Cell:
-    word, reason = row.outcome.value, joined(provisional(row), row.verdict.reason)
+    word, reason = row.outcome.value, row.verdict.reason
     data = {"": word, "reason": reason, "corrected p": row.verdict.p}
     return Cell(word, reason, data, tone=word.replace(" ", "-"))
 

@@ -5,7 +5,6 @@ from statistics import fmean
 from typing import Any
 
 from analysis.arms import Arm
-from analysis.caveats import provisional
 from analysis.comparability import show
 from analysis.contrasts import Contrast, Side
 from analysis.measures import HEADS, Metric, share_in
@@ -97,7 +96,7 @@ def _by_seed(sides: Sequence[Side], unit: str) -> list[list[str]]:
 
 
 def _verdict(row: Contrast) -> str:
-    remarks = joined(provisional(row), row.verdict.reason)
+    remarks = row.verdict.reason
     if (p := row.verdict.p) is not None:
         remarks = joined(remarks, "corrected p below 0.001" if p < 0.001 else f"corrected p {p:.3f}")
     return f"{capitalised(row.outcome)}{f' ({remarks})' if remarks else ''}: {row.size}."

@@ -126,6 +126,5 @@ def _difference(name: str, row: Contrast, at: int) -> dict[str, Any]:
     verdict = row.outcome.value
     named = {"measure": plain(row.metric.title), "arm": plain(name)}
     found = {"mean": row.estimate.mean, "low": low, "high": high, "verdict": verdict, "margin": row.margin}
-    said = f"{verdict}, provisional" if row.is_provisional else verdict
-    drawn = {"_row": at, "_colour": VERDICT_COLOURS.get(row.outcome, MUTED), "_said": said}
+    drawn = {"_row": at, "_colour": VERDICT_COLOURS.get(row.outcome, MUTED), "_said": verdict}
     return named | found | drawn | {"_opens": drilldown.of_contrast(row)}
