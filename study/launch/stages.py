@@ -11,7 +11,8 @@ from analysis.results import standing_now
 from analysis.stages import FEWEST_SEEDS, FIRST_STAGE, StageState, Standing, stage_sizes
 from analysis.sweeps import Manifest, Stages, Sweep
 from study.errors import StudyError
-from study.launch.manifest import earlier_manifest, finished_seeds, next_manifest
+from study.launch.history import past_of, scored_seeds
+from study.launch.manifest import earlier_manifest, fixed_stages, next_manifest
 from study.launch.sweeps import PlannedSweep
 
 
@@ -57,28 +58,27 @@ def stages_for(sweep: PlannedSweep) -> Stages:
         raise StudyError(
             f"{sweep.path}: stages take the seeds that it lists, so --set seed does not go with them."
         )
-    earlier = _earlier(sweep)
-    if not (earlier and earlier.stages and finished_seeds(earlier)):
+    if not (fixed := fixed_stages(past_of(sweep)) if sweep.is_prepared() else None):
         return Stages(sweep.primary, list(sweep.listed_seeds), stage_sizes(len(sweep.listed_seeds)))
-    if list(sweep.listed_seeds) != earlier.stages.seeds:
+    if list(sweep.listed_seeds) != fixed.seeds:
         raise StudyError(
-            f"{sweep.path}: its stages were fixed for the seeds {earlier.stages.seeds}, and the bound holds "
+            f"{sweep.path}: its stages were fixed for the seeds {fixed.seeds}, and the bound holds "
             "for no others once scores have been seen. List those again, or run the new list whole, without "
             "--until-settled or until_settled; the report then marks the change."
         )
-    return earlier.stages
+    return fixed
 
 
 def current_stage(sweep: PlannedSweep) -> CurrentStage:
     """Where the sweep goes on. It never goes back behind a seed that it has run."""
-    earlier = earlier_manifest(sweep)  # first, since this prepares the corpus that `stages_for` goes by
+    past = past_of(sweep)  # first, since this prepares the corpus that `stages_for` goes by
     stages = stages_for(sweep)
-    return CurrentStage(sweep, stages, stages.holding(finished_seeds(earlier) if earlier else ())).caught_up()
+    return CurrentStage(sweep, stages, stages.holding(scored_seeds(past))).caught_up()
 
 
 def standing_here(sweep: PlannedSweep) -> Standing | None:
     """Where the sweep stands under the present settings, if it has run in stages."""
-    earlier = _earlier(sweep)
+    earlier = earlier_manifest(sweep) if sweep.is_prepared() else None  # `study plan` prepares no corpus
     if not (earlier and earlier.stages):
         return None
     return standing_now(next_manifest(sweep.with_seeds(earlier.seeds), earlier.stages))
@@ -88,8 +88,3 @@ def standings(manifests: Iterable[Manifest]) -> dict[str, Standing]:
     """Where each sweep that ran in stages stands, by its name."""
     staged = (each for each in manifests if isinstance(each, Sweep) and each.stages)
     return {each.name: found for each in staged if (found := standing_now(each))}
-
-
-def _earlier(sweep: PlannedSweep) -> Sweep | None:
-    """Its earlier manifest, if that can be told without preparing a corpus, which `study plan` must not."""
-    return earlier_manifest(sweep) if sweep.is_prepared() else None
