@@ -1,30 +1,49 @@
 """Each arm against the control on each task, with the cautions that its numbers need."""
 
 import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from analysis.caveats import ONE_SEED, TWO_SEEDS
 from analysis.errors import StudyError
-from analysis.scores.sheet import Row, SheetLayout, quoted, read_cells, respelling, text_of, without_gaps
+from analysis.scores.columns import confound
+from analysis.scores.sheet import (
+    Row,
+    SheetCell,
+    SheetLayout,
+    has_failed,
+    is_gap,
+    read_cells,
+    with_settings,
+    without_listed_again,
+)
 from analysis.scores.summaries import without_summaries
-from analysis.scores.tasks import Margin, ScoredTask, check_scale, collect, default_margin, option_cautions
+from analysis.scores.tasks import Margin, ScoredTask, check_scale, collect, default_margin, direction
+from analysis.scores.words import quoted, respelling, text_of
 from analysis.stats.crossed import Noise, error_over_examples, estimate, pooled_noise, take_offs
-from analysis.stats.verdicts import NO_VERDICT, Cause, Question, Verdict, judge
+from analysis.stats.verdicts import DIFFERENT, NO_VERDICT, Cause, Question, Verdict, judge
 
 BEYOND_CHANCE = 3  # two runs that agree on this many scores, and on all that they have, are one
 FLOAT_NOISE = 1e-12  # of the scores' size: 67.6 - 66.1 and 69.0 - 67.5 differ in their last bits
 SEED_NOISE_ONLY = "With one score or cluster for each run, the interval covers seed noise only."
 TIED = "The difference is the same on every seed, so nothing measures its noise. Add seeds, or more digits."
 IDENTICAL = "Every score equals the control's. Are the two arms one run?"
+EXAMPLE_NOISE_ONLY = "With one seed, the interval is over examples, and leaves out seed noise."
+MISSING = "Runs that fail are seldom a random few. If these were never started, give --skip-missing."
+UNKNOWN_DIRECTION = "give --higher-is-better or --lower-is-better"
+_DIRECTIONS = {True: "higher", False: "lower", None: None}
 
 
 @dataclass(frozen=True)
 class Options:
     control: str
     margin: float | None = None
-    lower_is_better: Collection[str] | None = None  # names tasks; an empty collection means all of them
+    lower_is_better: Collection[str] | None = None  # names tasks; empty means all whose metric does not say
+    higher_is_better: Collection[str] | None = None
+    factor: Collection[str] = ()  # the columns in which the arms are meant to differ
+    has_factor: bool = False  # whether the arms' column is itself a setting
+    skip_missing: bool = False
     same_scale: bool = False
     keep_copies: bool = False
 
@@ -37,23 +56,30 @@ class _Comparison:
 
 
 def compare_scores(
-    source: str, layout: SheetLayout, rows: Iterable[Row], options: Options
+    source: str, layout: SheetLayout, rows: Sequence[Row], options: Options
 ) -> list[dict[str, Any]]:
     """The rows of `study compare --json`. All of them are one family for Holm's correction."""
-    tasks, notes = _read_tasks(source, layout, rows, options.control)
+    rows = without_listed_again(rows, layout)
+    layout = with_settings(layout, rows)
+    tasks, gaps, notes = _read_tasks(source, layout, rows, options.control)
     arms = {arm: None for task in tasks.values() for arm in task.arms}
     control = _find(source, "arm", options.control, arms)
     if len(arms) == 1:
         problem = f"{source}: every score belongs to the control, so there is nothing to compare."
         raise StudyError(" ".join([problem, *notes]))
-    lower = {_find(source, "task", name, tasks) for name in options.lower_is_better or ()}
+    directions = _directions(source, tasks, options)
     table = []
     for task in tasks.values():
-        higher = options.lower_is_better is None or (bool(lower) and task.name not in lower)
-        table += _compare_on(task, tasks.values(), control, higher, options)
+        own_gaps = [gap for gap in gaps if gap.task == task.name]
+        table += _compare_on(task, tasks.values(), own_gaps, control, directions[task.name], options)
         if absent := [arm for arm in arms if arm not in task.arms]:
             notes.append(f"Task '{task.name}' has no scores for {quoted(absent)}.")
-    verdicts = judge([row.question for row in table])
+    verdicts = [
+        _withheld(UNKNOWN_DIRECTION, verdict.p)
+        if verdict.outcome in DIFFERENT and not row.fields["direction"]
+        else verdict
+        for row, verdict in zip(table, judge([row.question for row in table]), strict=True)
+    ]
     return [
         row.fields
         | {"verdict": verdict.outcome.value, "reason": verdict.reason, "p": verdict.p}
@@ -62,16 +88,39 @@ def compare_scores(
     ]
 
 
+def _withheld(reason: str, p: float | None = None) -> Verdict:
+    return Verdict(NO_VERDICT, Cause.OBSTACLE, {"obstacle": reason}, p)
+
+
 def _read_tasks(
-    source: str, layout: SheetLayout, rows: Iterable[Row], control: str
-) -> tuple[dict[str, ScoredTask], list[str]]:
-    cells, unread = read_cells(layout, rows)
-    cells, summaries = without_summaries(cells, control)
-    cells, gaps = without_gaps(layout, cells)
-    notes = [*([f"Columns left out: {quoted(unread)}."] if unread else []), *summaries, *gaps]
-    if not cells:
+    source: str, layout: SheetLayout, rows: Sequence[Row], control: str
+) -> tuple[dict[str, ScoredTask], list[SheetCell], list[str]]:
+    """The tasks, the cells without a score, and the notes."""
+    cells, summaries = without_summaries(read_cells(layout, rows), control)
+    gaps = [cell for cell in cells if is_gap(layout, cell)]
+    notes = [*layout.notes, *summaries]
+    if gaps:
+        more = f", nor in {len(gaps) - 1} more of the cells" if len(gaps) > 1 else ""
+        state = f" ({gaps[0].written})" if has_failed(gaps[0]) else ""
+        notes.append(f"{gaps[0].place_of_score}: no score here{state}{more}.")
+    if len(gaps) == len(cells):
         raise StudyError(" ".join([f"{source}: there are no scores below the header.", *notes]))
-    return collect(cells, unread), notes
+    return (
+        collect([cell for cell in cells if not is_gap(layout, cell)], layout.unread, layout.across),
+        gaps,
+        notes,
+    )
+
+
+def _directions(source: str, tasks: dict[str, ScoredTask], options: Options) -> dict[str, bool | None]:
+    """For each task, whether higher is better. A flag that lists the task beats its name."""
+    flags = {True: options.higher_is_better, False: options.lower_is_better}
+    listed = {way: {_find(source, "task", name, tasks) for name in flags[way] or ()} for way in flags}
+    bare = [way for way, names in flags.items() if names is not None and not names]
+    if listed[True] & listed[False] or len(bare) > 1:
+        raise StudyError("--higher-is-better and --lower-is-better cover the same task. List each under one.")
+    by_name = {name: direction(task, bare[0] if bare else None) for name, task in tasks.items()}
+    return by_name | {name: way for way, names in listed.items() for name in names}
 
 
 def _find(source: str, what: str, wanted: str, known: Collection[str]) -> str:
@@ -82,7 +131,12 @@ def _find(source: str, what: str, wanted: str, known: Collection[str]) -> str:
 
 
 def _compare_on(
-    task: ScoredTask, tasks: Collection[ScoredTask], control: str, higher_is_better: bool, options: Options
+    task: ScoredTask,
+    tasks: Collection[ScoredTask],
+    gaps: Sequence[SheetCell],
+    control: str,
+    higher_is_better: bool | None,
+    options: Options,
 ) -> list[_Comparison]:
     if control not in task.arms:
         place = task.runs[0].first.place
@@ -94,17 +148,38 @@ def _compare_on(
     table = []
     for arm in (arm for arm in task.arms if arm != control):
         seeds, cautions = task.paired_seeds(arm, control)
+        lost = _missing_runs(task, gaps, (arm, control), options)
+        confounded, changes = confound(
+            task.settings(arm), task.settings(control), options.factor, options.has_factor
+        )
+        cautions += filter(None, [lost and MISSING, changes])
         if not options.keep_copies:
             seeds, copies = _without_copies(tasks, task, (arm, control), seeds)
             cautions += copies
         row = _compare_arms(task, arm, control, seeds, margin, higher_is_better, noise)
         for name in (arm, control):
-            cautions += _took_off(task, name, seeds, usual.size, higher_is_better)
-        table.append(replace(row, cautions=[*cautions, *row.cautions]))
+            cautions += _took_off(task, name, seeds, usual.size, higher_is_better is not False)
+        question = _withheld(confounded or lost) if confounded or lost else row.question
+        table.append(_Comparison(row.fields, question, [*cautions, *row.cautions]))
     # Last, since a run that lacks examples would be refused here for the wrong cause.
-    of_task = [] if options.same_scale else check_scale(task)
-    of_task += option_cautions(task, margin.size, higher_is_better)
+    if of_task := [] if options.same_scale else check_scale(task):
+        table = [replace(row, question=_withheld("two scales, unless --same-scale")) for row in table]
+    if 0 < task.size <= 2 * margin.size:
+        of_task.append(
+            f"A margin of {margin.size:g} is wide for '{task.name}', which reaches {task.size:.3g}."
+        )
     return [replace(row, cautions=[*of_task, *row.cautions]) for row in table]
+
+
+def _missing_runs(
+    task: ScoredTask, gaps: Sequence[SheetCell], arms: tuple[str, str], options: Options
+) -> str:
+    """In words, the seeds that one of two arms lacks: those that failed, and those that the other has."""
+    started = {gap.seed for gap in gaps if gap.arm in arms and has_failed(gap)}
+    seeds = started.union(*(task.arms[arm] for arm in arms))
+    lacking = {arm: len(seeds - task.arms[arm].keys()) for arm in arms}
+    said = [f"'{arm}' lacks {count} of {len(seeds)} runs" for arm, count in lacking.items() if count]
+    return "" if options.skip_missing else " and ".join(said)
 
 
 def _compare_arms(
@@ -113,16 +188,19 @@ def _compare_arms(
     control: str,
     seeds: list[str],
     margin: Margin,
-    higher_is_better: bool,
+    higher_is_better: bool | None,
     noise: Noise,
 ) -> _Comparison:
     ours, theirs = task.matrix(arm, seeds), task.matrix(control, seeds)
     found = replace(estimate(ours - theirs, task.clusters), pooled=noise)
-    question: Question | Verdict = Question(found, margin.size, higher_is_better)
+    question: Question | Verdict = Question(found, margin.size, higher_is_better is not False)
     interval: tuple[float | None, float | None] = (None, None)
     cautions = [TWO_SEEDS] if found.seeds == 2 else []
     if found.seeds == 1:
-        cautions.append(ONE_SEED)
+        over_examples = replace(found, pooled=Noise())
+        has_noise = over_examples.error > FLOAT_NOISE * abs(ours).max()
+        interval = over_examples.interval if has_noise else interval
+        cautions.append(EXAMPLE_NOISE_ONLY if has_noise else ONE_SEED)
     elif (ours == theirs).all():
         question = Verdict(NO_VERDICT, Cause.SAME_AS_CONTROL)
         cautions.append(IDENTICAL)
@@ -136,6 +214,7 @@ def _compare_arms(
     fields |= {"control_mean": float(theirs.mean()), "difference": found.mean}
     fields |= {"low": interval[0], "high": interval[1], "seeds": found.seeds, "examples": len(task.examples)}
     fields |= {"clusters": found.clusters, "margin": margin.size, "margin_basis": margin.basis}
+    fields["direction"] = _DIRECTIONS[higher_is_better]
     return _Comparison(fields, question, cautions)
 
 

@@ -1,24 +1,25 @@
 """From a table, long or wide, to one cell for each score, with labels and numbers as people write them.
 
-The header alone decides the layout.
+The header decides the layout. The values show which further columns are settings.
 """
 
 import math
 import re
-import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from analysis.errors import StudyError
+from analysis.scores.columns import Role, role_of
+from analysis.scores.directions import is_benchmark, of_metric
+from analysis.scores.words import folded, quoted, text_of, words_of
 
 LABELS = ("arm", "seed", "task", "example")
 UNNAMED_TASK, ONLY_EXAMPLE = "score", "all"
 _SEED_COLUMN = re.compile(r"(?:score)?(?:seed|run|rep|repeat|trial|s|r)?(\d+)(?:score)?")
-_ABOUT_THE_RUN = re.compile(
-    r"(run|job|trial)?(id|name)?|index(level\d+)?|idx|row|unnamed\d*|n|lr|learningrate|batch(size)?"
-    r"|(n|num|best|global)?(steps?|epochs?|params|parameters|tokens|examples|seeds)|date|timestamp|cluster"
-)
+_UNFINISHED = {"crashed", "failed", "killed", "error", "diverged", "oom", "timeout", "preempted", "cancelled"}
+_UNFINISHED |= {"canceled", "running", "queued", "pending"}
 _NO_SCORE = ("", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none")
 LARGEST_SCORE = 1e100  # squares of anything larger could overflow
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII)
@@ -38,6 +39,7 @@ class SheetCell(NamedTuple):
     cluster: str
     written: str
     column: str  # empty in a long table
+    settings: tuple[tuple[str, str], ...] = ()  # of its row, by column
 
     @property
     def place_of_score(self) -> str:
@@ -49,37 +51,54 @@ class SheetLayout:
     labels: dict[str, str]  # the column of each of LABELS, and of the cluster, that has one
     scores: list[str]  # the columns that hold scores
     across: str  # the label that their names give; empty in a long table
-    unread: list[str]
+    unread: dict[str, Role | None]  # the other columns; None where neither name nor values have told yet
+    state: str = ""  # the column that says how each run ended
 
     @property
     def optional(self) -> list[str]:
         """The columns that a row of JSON may lack."""
         cluster = [self.labels["cluster"]] if "cluster" in self.labels else []
-        return [*cluster, *(self.scores if self.across else [])]
+        return [*cluster, *(self.scores if self.across else []), *self.unread]
+
+    @property
+    def notes(self) -> list[str]:
+        """What the columns were taken for, if any is no label or score."""
+        if not self.unread:
+            return []
+        roles = {f"the {label}": [column] for label, column in self.labels.items()} | {"scores": self.scores}
+        for role in (Role.SETTING, Role.TIMING):
+            roles[role.value] = [column for column in self.unread if self.unread[column] is role]
+        taken = "; ".join(f"{quoted(columns)} for {role}" for role, columns in roles.items() if columns)
+        others = [column for column, role in self.unread.items() if role is Role.OTHER]
+        return [f"Columns read: {taken}.", *([f"Columns left out: {quoted(others)}."] if others else [])]
 
     @property
     def required(self) -> list[str]:
         return [column for column in (*self.labels.values(), *self.scores) if column not in self.optional]
 
 
-def find_layout(place: str, columns: Sequence[str], control: str) -> SheetLayout:
-    """Works out from a header which columns are labels, and which hold scores."""
+def find_layout(place: str, columns: Sequence[str], control: str, given: Mapping[str, str]) -> SheetLayout:
+    """Works out from a header which columns hold labels, and which scores. `given` names some labels'."""
     plain = {column: "".join(words_of(column)) for column in columns}
     named = {plain[column]: column for column in sorted(columns, key=len, reverse=True)}  # the barest wins
     wanted = (*LABELS, "cluster") if "example" in named else LABELS
-    labels = {label: named[label] for label in wanted if label in named}
+    labels = {label: named[label] for label in wanted if label in named} | dict(given)
     others = [column for column in columns if column not in labels.values()]
-    measured = [column for column in others if not _ABOUT_THE_RUN.fullmatch(plain[column])]
+    is_export = "created" in named and bool({"state", "rev"} & named.keys())  # as W&B and DVC write
+    roles = {column: role_of(column, is_export=is_export) for column in others}
+    measured = [column for column in others if roles[column] is None]
     across, scores = "", list[str]()
     if "arm" in labels and "seed" in labels:
-        across, scores = ("", [named["score"]]) if "score" in named else ("task", measured)
+        across, scores = ("", [named["score"]]) if "score" in named and not given else ("task", measured)
     elif "arm" in labels:
         across, scores = "seed", [column for column in others if _SEED_COLUMN.fullmatch(plain[column])]
     elif "seed" in labels and any(_is_named(column, control) for column in others):
         across, scores = "arm", [c for c in others if c in measured or _is_named(c, control)]
     if not scores:
         raise StudyError(f"{place}: {_lacking(labels, control)}. Found: {quoted(columns[:30]) or 'none'}.")
-    return SheetLayout(labels, scores, across, [column for column in others if column not in scores])
+    unread = {column: role for column, role in roles.items() if column not in scores}
+    state = named.get("state") or named.get("status", "")
+    return SheetLayout(labels, scores, across, unread, state if state in unread else "")
 
 
 def _is_named(column: str, arm: str) -> bool:
@@ -89,39 +108,84 @@ def _is_named(column: str, arm: str) -> bool:
 def _lacking(labels: Mapping[str, str], control: str) -> str:
     if "arm" not in labels:
         instead = "" if "seed" in labels else " beside a column 'seed'"
-        return f"no column 'arm', nor one for each arm, such as '{control}'{instead}"
+        return f"no column 'arm', nor one for each arm, such as '{control}'{instead}. --arm names another"
     if "seed" not in labels:
-        return "no column 'seed', nor one for each seed, such as 'seed 1'. Arms are paired by seed"
+        return "no column 'seed', nor one for each seed, such as 'seed 1'. --seed names another"
     return "no column 'score', nor one for each task"
 
 
-def read_cells(layout: SheetLayout, rows: Iterable[Row]) -> tuple[list[SheetCell], list[str]]:
-    """The cells, and the columns that were not read, such as those of a wide table that hold no number."""
+def with_settings(layout: SheetLayout, rows: Sequence[Row]) -> SheetLayout:
+    """Sorts the columns that their names leave open. One that no seed of any arm changes is a setting."""
+    group = [layout.labels[label] for label in ("arm", "task") if label in layout.labels]
+    arms: dict[tuple[str, ...], list[Mapping[str, Any]]] = defaultdict(list)
+    for _, values in rows:
+        arms[tuple(text_of(values.get(column)) for column in group)].append(values)
+
+    def is_fixed(column: str) -> bool:
+        filled = [[cell for row in arm if (cell := _setting(row.get(column)))] for arm in arms.values()]
+        is_measure = len(of_metric(column)) == 1 or is_benchmark(column)
+        return (
+            not is_measure and any(each[1:] for each in filled) and all(len({*each}) < 2 for each in filled)
+        )
+
+    numeric = [c for c in layout.scores if any(not math.isnan(number_in(text_of(v.get(c)))) for _, v in rows)]
+    varying = [column for column in numeric if layout.across != "task" or not is_fixed(column)]
+    scores = varying or numeric or layout.scores  # without any, the first cell is refused with its place
+    unread = layout.unread | {column: None for column in layout.scores if column not in scores}
+    told = {c: role or (Role.SETTING if is_fixed(c) else Role.OTHER) for c, role in unread.items()}
+    return replace(layout, scores=scores, unread=dict(told))
+
+
+def _setting(value: Any) -> str:
+    """A setting's value in one spelling, so that 1e-4 is 0.0001. A blank does not apply."""
+    text = text_of(value)
+    if folded(text) in _NO_SCORE and folded(text) != "none":
+        return ""
+    return f"{number_in(text):.10g}" if _NUMBER.fullmatch(text.lower()) else text
+
+
+def read_cells(layout: SheetLayout, rows: Iterable[Row]) -> list[SheetCell]:
+    """A cell for each row and column of scores. That of a run which did not finish holds how it ended."""
+    settings = [column for column, role in layout.unread.items() if role is Role.SETTING]
     by_column: dict[str, list[SheetCell]] = {column: [] for column in layout.scores}
+    spellings: dict[str, str] = {}
     for place, values in rows:
+        own = tuple((column, _setting(values.get(column))) for column in settings)
+        state = folded(text_of(values.get(layout.state)))
         for column, cells in by_column.items():
-            cells.append(_cell(layout, place, values, column))
-    read = [column for column, cells in by_column.items() if any(map(_is_number, cells))]
-    read = read or layout.scores  # so that the first cell is refused, with its place
-    if layout.across == "task" and "task" in layout.labels and len(read) > 1:
-        for column in read:
-            by_column[column] = [c._replace(task=c.task and f"{c.task}/{column}") for c in by_column[column]]
-    unread = [*layout.unread, *(column for column in layout.scores if column not in read)]
-    return [cell for column in read for cell in by_column[column]], unread
+            cell = _cell(layout, place, values, column)
+            task = cell.task
+            if layout.across == "task" and "task" in layout.labels and len(layout.scores) > 1:
+                task = task and f"{task}/{column}"
+            task = spellings.setdefault(re.sub(r"[\s_-]", "", folded(task)), task)  # `SST-2` is `sst2`
+            written = state if state in _UNFINISHED else cell.written
+            cells.append(cell._replace(task=task, written=written, settings=own))
+    return [cell for cells in by_column.values() for cell in cells]
 
 
-def without_gaps(layout: SheetLayout, cells: list[SheetCell]) -> tuple[list[SheetCell], list[str]]:
-    """Leaves out a wide table's blank cells, with a note. A long table simply omits a missing run's row."""
-    gaps = [cell.place_of_score for cell in cells if folded(cell.written) in _NO_SCORE]
-    if not (layout.across and gaps):
-        return cells, []
-    more = f", nor in {len(gaps) - 1} more of the cells" if len(gaps) > 1 else ""
-    note = f"{gaps[0]}: no score here{more}. Such a run is taken as missing."
-    return [cell for cell in cells if folded(cell.written) not in _NO_SCORE], [note]
+def is_gap(layout: SheetLayout, cell: SheetCell) -> bool:
+    """Whether a run has no score. Only a wide table has blank cells, since a long one omits the row."""
+    return cell.written in _UNFINISHED or bool(layout.across) and folded(cell.written) in _NO_SCORE
 
 
-def _is_number(cell: SheetCell) -> bool:
-    return not math.isnan(number_in(cell.written))
+def has_failed(gap: SheetCell) -> bool:
+    """Whether a gap shows a run that was started. A blank may be one that nobody asked for."""
+    return folded(gap.written) in {"nan", *_UNFINISHED}
+
+
+def without_listed_again(rows: Sequence[Row], layout: SheetLayout) -> list[Row]:
+    """Leaves out DVC's rows for the workspace and the commits, unless they alone hold some arm's seed."""
+    if "typ" not in layout.unread:
+        return list(rows)
+
+    def run_of(row: Row) -> tuple[str, ...]:
+        return tuple(_setting(row[1].get(column)) for column in layout.labels.values())
+
+    kept = [row for row in rows if row[1].get("typ") != "baseline"]
+    for row in sorted(rows, key=lambda row: row[1].get("rev") == "workspace"):
+        if all(run_of(row)) and run_of(row) not in map(run_of, kept):
+            kept.append(row)
+    return kept
 
 
 def _cell(layout: SheetLayout, place: str, values: Mapping[str, Any], column: str) -> SheetCell:
@@ -133,29 +197,6 @@ def _cell(layout: SheetLayout, place: str, values: Mapping[str, Any], column: st
     return SheetCell(
         place, **labels, written=text_of(values.get(column)), column=column if layout.across else ""
     )
-
-
-def text_of(value: Any) -> str:
-    return "" if value is None else unicodedata.normalize("NFC", str(value).strip())
-
-
-def folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
-
-
-def words_of(label: str) -> list[str]:
-    """Splits a label into words, which are the same for `valLoss`, `val_loss` and `Val. loss`."""
-    return re.findall(r"[^\W\d_]+|\d+|±", folded(re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", label)))
-
-
-def quoted(labels: Iterable[str]) -> str:
-    return ", ".join(f"'{label}'" for label in labels)
-
-
-def respelling(label: str, labels: Iterable[str], what: str) -> str:
-    """A sentence on a label that differs only in case, width or punctuation; nothing if none does."""
-    twins = [other for other in labels if other != label and words_of(other) == words_of(label)]
-    return f" Is '{twins[0]}' the same {what}, spelled another way?" if twins else ""
 
 
 def number_in(written: str) -> float:

@@ -12,7 +12,8 @@ from decimal import Decimal
 from operator import attrgetter
 from statistics import fmean, median
 
-from analysis.scores.sheet import LABELS, SheetCell, folded, number_in, words_of
+from analysis.scores.sheet import LABELS, SheetCell, number_in
+from analysis.scores.words import folded, words_of
 
 Statistic = Callable[[Sequence[float]], float]
 Scores = dict[tuple[str, ...], float]  # of one arm or task, by the other three labels

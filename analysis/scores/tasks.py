@@ -1,9 +1,9 @@
-"""Cells gathered by task, arm and seed; whether a task's scores share a scale; and the margin for it."""
+"""Cells gathered by task, arm and seed; whether a task's scores share a scale; its direction and margin."""
 
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean, median
@@ -12,27 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.errors import StudyError
-from analysis.scores.sheet import (
-    LABELS,
-    SheetCell,
-    check_notation,
-    is_percentage,
-    quoted,
-    respelling,
-    score_of,
-    words_of,
-)
+from analysis.scores.directions import ERROR_RATES, LOSSES, PERPLEXITIES, is_benchmark, of_metric, terms
+from analysis.scores.sheet import LABELS, SheetCell, check_notation, is_percentage, score_of
+from analysis.scores.words import quoted, respelling
 from analysis.stats.crossed import Array
 
 LOSS_MARGIN = 0.02  # nats, as in the report; on a perplexity that is 2%
 LARGEST_LOSS = 12  # about that of guessing among 160,000 tokens
 MIXED_RATIO = 10  # from here on, a ratio is nearer to 100 than to 1
 ODD_RATIO = 5
-_PERPLEXITIES = {"perplexity", "ppl", "pppl"}
-_LOSSES = {"loss", "nll", "xent", "entropy", "bpb", "bpc", "mse", "rmse", "mae", "squared", "absolute"}
-_LOSSES |= _PERPLEXITIES
-_ERROR_RATES = {"error", "err", "wer", "cer"}
-_ACCURACIES = {"accuracy", "acc", "bleu", "rouge", "auc", "recall", "precision"}
+_LOSSES = LOSSES | {"entropy", "squared", "absolute"}
 
 
 @dataclass
@@ -63,6 +52,7 @@ class ScoredTask:
     )
     examples: dict[str, SheetCell] = field(default_factory=dict)  # where each first appears
     in_percent: bool = False  # written with the sign
+    measure: str = ""  # the name of its column, where that names what is measured
 
     @property
     def runs(self) -> list[ScoredRun]:
@@ -74,7 +64,24 @@ class ScoredTask:
         return max(abs(run.mean) for run in self.runs)
 
     def is_named(self, *vocabularies: set[str]) -> bool:
-        return any(word in vocabulary for word in words_of(self.name) for vocabulary in vocabularies)
+        return any(word in vocabulary for word in terms(self.full_name) for vocabulary in vocabularies)
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.name} {self.measure}"
+
+    @property
+    def point(self) -> float | None:
+        """One point in 100, if the scores look like percentages or like fractions."""
+        largest = max(run.largest for run in self.runs)
+        return next((full / 100 for full in (100, 1) if full / 10 <= self.size and largest <= full), None)
+
+    def settings(self, arm: str) -> dict[str, set[str]]:
+        """By column, the values that an arm's runs have."""
+        found: dict[str, set[str]] = defaultdict(set)
+        for column, value in (each for run in self.arms[arm].values() for each in run.first.settings):
+            found[column] |= {value} - {""}
+        return found
 
     @cached_property
     def clusters(self) -> NDArray[np.intp]:
@@ -94,7 +101,7 @@ class ScoredTask:
         if not shared:
             hint = respelling(control, self.arms, "arm") or respelling(arm, self.arms, "arm")
             raise StudyError(f"{unpaired[0]}. Arms are paired by seed, and these share none.{hint}")
-        return shared, [f"{problem}, so it is left out of their comparison." for problem in unpaired]
+        return shared, [f"{problem}." for problem in unpaired]
 
     def matrix(self, arm: str, seeds: list[str]) -> Array:
         """An arm's scores, as seeds by examples."""
@@ -109,14 +116,16 @@ class ScoredTask:
         return np.array([[self.arms[arm][seed].scores[example] for example in examples] for seed in seeds])
 
 
-def collect(cells: list[SheetCell], unread: Sequence[str]) -> dict[str, ScoredTask]:
+def collect(cells: list[SheetCell], unread: Collection[str], across: str) -> dict[str, ScoredTask]:
     """Gathers cells into tasks, refusing a missing label, a repeated score or an example in two clusters."""
     tasks: dict[str, ScoredTask] = {}
     for cell in cells:
         for label in LABELS:
             if not getattr(cell, label):
                 raise StudyError(f"{cell.place}: the {label} is empty.")
-        task = tasks.get(cell.task) or tasks.setdefault(cell.task, ScoredTask(cell.task))
+        if cell.task not in tasks:
+            tasks[cell.task] = ScoredTask(cell.task, measure=cell.column if across == "task" else "")
+        task = tasks[cell.task]
         run = task.arms[cell.arm][cell.seed]
         if cell.example in run.cells:
             raise _scored_twice(cell, run.cells[cell.example], unread)
@@ -132,7 +141,7 @@ def collect(cells: list[SheetCell], unread: Sequence[str]) -> dict[str, ScoredTa
     return tasks
 
 
-def _scored_twice(cell: SheetCell, earlier: SheetCell, unread: Sequence[str]) -> StudyError:
+def _scored_twice(cell: SheetCell, earlier: SheetCell, unread: Collection[str]) -> StudyError:
     hint = ""
     if unread:
         hint = f" If one of the columns {quoted(unread)} tells them apart, name it 'task' or 'example'."
@@ -142,41 +151,38 @@ def _scored_twice(cell: SheetCell, earlier: SheetCell, unread: Sequence[str]) ->
     )
 
 
+def direction(task: ScoredTask, otherwise: bool | None) -> bool | None:
+    """Whether higher is better: by the metric named, else as `otherwise` says, else if it is a score."""
+    by_metric = of_metric(task.measure) or of_metric(task.name)
+    if len(by_metric) == 1:
+        return by_metric.pop()
+    if otherwise is not None or by_metric:
+        return otherwise
+    # A column may measure anything, while a `task` names a data set, on which these are the scores.
+    is_score = is_benchmark(task.measure) if task.measure else is_benchmark(task.name) or task.point
+    return True if is_score else None
+
+
 @dataclass(frozen=True)
 class Margin:
     size: float
     basis: str
 
 
-def default_margin(task: ScoredTask, control: str, higher_is_better: bool) -> Margin:
+def default_margin(task: ScoredTask, control: str, higher_is_better: bool | None) -> Margin:
     """The margin of equivalence: one point where the scores look like points, and otherwise about 2%."""
-    largest = max(run.largest for run in task.runs)
-    is_loss = task.is_named(_LOSSES) or not (
-        higher_is_better or task.in_percent or task.is_named(_ERROR_RATES)
-    )
-    if not is_loss and task.size >= 10 and largest <= 100:
-        return Margin(1.0, "one point in 100")
-    if not is_loss and task.size >= 0.1 and largest <= 1:
-        return Margin(0.01, "one point on a scale of 0 to 1")
+    in_points = higher_is_better is not False or task.in_percent or task.is_named(ERROR_RATES)
+    is_loss = task.is_named(_LOSSES) or not in_points
+    if task.point and not is_loss:
+        return Margin(task.point, "one point in 100" if task.point == 1 else "one point on a scale of 0 to 1")
     level = abs(fmean(run.mean for run in task.arms[control].values())) or task.size
-    if is_loss and not task.is_named(_PERPLEXITIES) and 1 <= level <= LARGEST_LOSS:
+    if is_loss and not task.is_named(PERPLEXITIES) and 1 <= level <= LARGEST_LOSS:
         return Margin(LOSS_MARGIN, "that of a loss in nats")
     return Margin(float(f"{LOSS_MARGIN * level:.2g}"), "2% of the control's mean")
 
 
-def option_cautions(task: ScoredTask, margin: float, higher_is_better: bool) -> Iterator[str]:
-    """Says where the direction or the margin does not seem meant for this task."""
-    is_cost = task.is_named(_LOSSES, _ERROR_RATES)
-    if higher_is_better and is_cost:
-        yield f"Higher is taken as better on '{task.name}'. If it is not, give --lower-is-better."
-    if not higher_is_better and not is_cost and task.is_named(_ACCURACIES):
-        yield f"Lower is taken as better on '{task.name}'. If it is not, list tasks after --lower-is-better."
-    if 0 < task.size <= 2 * margin:
-        yield f"A margin of {margin:g} is wide for '{task.name}', whose runs reach only {task.size:.3g}."
-
-
 def check_scale(task: ScoredTask) -> list[str]:
-    """Refuses fractions beside percentages, and gives a caution for what may be another mix of units."""
+    """Refuses fractions beside percentages, and describes what may be another mix of units."""
     if task.in_percent:
         return []
     runs = sorted((run for run in task.runs if run.mean), key=lambda run: abs(run.mean))  # 0 fits any scale

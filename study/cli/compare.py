@@ -25,11 +25,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_margin,
         help="differences within this are equivalent (default: one point, 0.02 on a loss, or else 2%%)",
     )
+    for way in ("lower", "higher"):
+        parser.add_argument(
+            f"--{way}-is-better",
+            nargs="*",
+            metavar="TASK",
+            help="on these tasks; alone, on all but those that name a known metric",
+        )
+    for label in ("arm", "seed"):
+        parser.add_argument(
+            f"--{label}", metavar="COLUMN", help=f"the column of the {label}, if not '{label}'"
+        )
     parser.add_argument(
-        "--lower-is-better",
-        nargs="*",
-        metavar="TASK",
-        help="for losses and error rates; alone, on every task",
+        "--factor",
+        nargs="+",
+        default=[],
+        metavar="COLUMN",
+        help="settings that make up the change under study",
+    )
+    parser.add_argument(
+        "--skip-missing",
+        action="store_true",
+        help="runs without a score were never started, and did not fail",
     )
     parser.add_argument("--encoding", default="", help="the file's, such as cp1250 (default: detected)")
     parser.add_argument(
@@ -41,21 +58,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Output:
+    from analysis.scores.columns import Role, role_of
     from analysis.scores.compare import Options, compare_scores
     from analysis.scores.sheet import find_layout
-    from study.files.tables import read_header, read_rows
+    from study.files.tables import match_columns, read_header, read_rows
 
+    likely = (arguments.arm or "arm", arguments.seed or "seed")
+    place, columns = read_header(Path(arguments.file), arguments.encoding, likely)
+    given = {label: name for label in ("arm", "seed") if (name := getattr(arguments, label))}
+    spelled = match_columns(place, columns, [*given.values(), *arguments.factor])
     options = Options(
         arguments.control,
         arguments.margin,
         arguments.lower_is_better,
-        arguments.same_scale,
-        arguments.keep_copies,
+        arguments.higher_is_better,
+        factor=[spelled[name] for name in arguments.factor],
+        has_factor=bool(arguments.factor) or role_of(likely[0], is_export=False) is not Role.OTHER,
+        skip_missing=arguments.skip_missing,
+        same_scale=arguments.same_scale,
+        keep_copies=arguments.keep_copies,
     )
-    place, columns = read_header(Path(arguments.file), arguments.encoding, likely=("arm", "seed"))
-    layout = find_layout(place, columns, options.control)
-    rows = read_rows(arguments.file, layout.required, layout.optional, encoding=arguments.encoding)
-    found = compare_scores(arguments.file, layout, ((row.place, row.values) for row in rows), options)
+    layout = find_layout(place, columns, options.control, {label: spelled[given[label]] for label in given})
+    optional = [name for name in layout.optional if name in layout.scores or columns.count(name) == 1]
+    rows = read_rows(arguments.file, layout.required, optional, encoding=arguments.encoding)
+    found = compare_scores(arguments.file, layout, list(rows), options)
     if arguments.json:
         for caution in _cautions(found):
             log.warning("%s", caution)
@@ -65,7 +91,18 @@ def run(arguments: argparse.Namespace) -> Output:
 def _text(found: list[dict[str, Any]], given_margin: float | None) -> str:
     from analysis.stats.crossed import ASSUMPTION
 
-    header = ["task", "arm", "seeds", "mean", "control", "difference", "95% interval", "margin", "verdict"]
+    header = [
+        "task",
+        "direction",
+        "arm",
+        "seeds",
+        "mean",
+        "control",
+        "difference",
+        "95% interval",
+        "margin",
+        "verdict",
+    ]
     notes = [
         f"Differences from {found[0]['control']}. Intervals are uncorrected; verdicts are Holm-corrected.",
         ASSUMPTION,
@@ -92,7 +129,8 @@ def _line(row: dict[str, Any]) -> list[object]:
     interval = "" if row["low"] is None else f"[{row['low']:+.3g}, {row['high']:+.3g}]"
     verdict = f"{row['verdict']} ({row['reason']})" if row["reason"] else row["verdict"]
     numbers = [f"{row['mean']:.4g}", f"{row['control_mean']:.4g}", f"{row['difference']:+.3g}"]
-    return [row["task"], row["arm"], row["seeds"], *numbers, interval, f"{row['margin']:g}", verdict]
+    task = [row["task"], row["direction"] or "unknown"]
+    return [*task, row["arm"], row["seeds"], *numbers, interval, f"{row['margin']:g}", verdict]
 
 
 def _margin(text: str) -> float:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import median
 
-from analysis.scores.sheet import quoted, words_of
+from analysis.scores.words import quoted, words_of
 from study.config.finetune import TaskSettings
 from study.errors import StudyError
 from study.files.tables import match_columns, read_header, read_rows

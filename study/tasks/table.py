@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
-from analysis.scores.sheet import quoted
+from analysis.scores.words import quoted
 from study.config.finetune import TaskSettings
 from study.errors import StudyError
 from study.files.tables import MissingColumn, TableRow, table_format

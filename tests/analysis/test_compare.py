@@ -190,7 +190,9 @@ def test_a_wide_table_names_the_columns_and_cells_that_it_leaves_out(compare):
     lines = [f"{line},{x},0.001,fine" for line, x in zip(LONG, other, strict=True)]
     (rte, cola), _ = compare(lines, header="arm,seed,rte,cola,lr,remark")
     assert is_paired_t(rte) and is_paired_t(cola, (52, 54, 53.5), (50, 51, 53))
-    assert cautioned(rte, "Columns left out: 'lr', 'remark'")
+    assert cautioned(rte, "'rte', 'cola' for scores; 'lr' for settings") and cautioned(
+        rte, "left out: 'remark'"
+    )
     assert cautioned(cola, "line 9, column 'cola': no score here")
 
 
@@ -255,8 +257,10 @@ def test_fractions_beside_percentages_are_refused(compare, lines):
         (runs("cola", base=(0, 51, 53), new=(55, 54, 0)), False),
     ],
 )
-def test_other_mixes_of_units_get_a_caution(compare, lines, expected):
-    assert cautioned(compare(lines)[0][0], "may mix two scales") == expected
+def test_other_mixes_of_units_get_no_verdict(compare, lines, expected):
+    (row,), _ = compare(lines)
+    assert cautioned(row, "may mix two scales") == ("two scales" in row["reason"]) == expected
+    assert "two scales" not in compare(lines, "--same-scale")[0][0]["reason"]
 
 
 @pytest.mark.parametrize(
@@ -282,17 +286,9 @@ def test_the_default_margin_suits_the_scores(compare, task, level, gap, lower, m
     assert (row["margin"], row["verdict"]) == (pytest.approx(margin), verdict)
 
 
-@pytest.mark.parametrize(
-    ("task", "options", "words"),
-    [
-        ("eval_loss", [], "give --lower-is-better"),
-        ("accuracy", ["--lower-is-better"], "Lower is taken as better"),
-        ("rte", ["--margin", "1"], "A margin of 1 is wide"),
-    ],
-)
-def test_an_option_that_does_not_suit_the_task_gets_a_caution(compare, task, options, words):
-    (row,), _ = compare(runs(task, base=times(0.01, BASE), new=times(0.01, NEW)), *options)
-    assert cautioned(row, words)
+def test_a_margin_that_does_not_suit_the_task_gets_a_caution(compare):
+    (row,), _ = compare(runs(base=times(0.01, BASE), new=times(0.01, NEW)), "--margin", "1")
+    assert cautioned(row, "A margin of 1 is wide")
 
 
 MEANS = [round((base + new) / 2, 1) for base, new in zip(BASE, NEW, strict=True)]
