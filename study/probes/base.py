@@ -39,6 +39,11 @@ class Probe(registry.Component):
             **self._entry.values(self.config.components),
         }
 
+    @staticmethod
+    def hub_commits(settings: Any) -> dict[str, str | None]:
+        """The commit of each Hub data set that it reads, which is None until the workspace has pinned one."""
+        return {}
+
     def check(self) -> None:
         """Raise a StudyError for bad input, before anything is trained."""
 

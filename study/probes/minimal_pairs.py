@@ -16,6 +16,7 @@ import numpy as np
 
 from analysis.records import Measure
 from study.config.fields import setting
+from study.corpus.hub import pinned, recorded
 from study.corpus.sources import ABOUT_THE_DATA, loading, looks_like_hub_name
 from study.errors import StudyError, suggestion
 from study.files.tables import SUFFIX_FORMATS, TableRow, match_columns, numbered_rows, read_rows
@@ -59,6 +60,11 @@ class MinimalPairs(Probe):
             f"probes.{self.name}.paradigms": sorted(set(self.settings.paradigms)),
         }
 
+    @staticmethod
+    def hub_commits(settings: Any) -> dict[str, str | None]:
+        source = settings.source.strip()
+        return {} if _files(source) else {source: recorded(source) or None}
+
     def check(self) -> None:
         _ = self.pairs
 
@@ -99,7 +105,7 @@ class MinimalPairs(Probe):
             for name in dict.fromkeys(paradigms.tolist())
         }
         facts = {"scored_as": scorer.method, "ties": int((margins == 0).sum()), "paradigms": by_paradigm}
-        return StepResult(measures, details | facts)
+        return StepResult(measures, details | facts, read=self.hub_commits(self.settings))
 
     @property
     def _sentences(self) -> list[str]:
@@ -199,9 +205,13 @@ def _hub_rows(name: str, paradigms: Sequence[str]) -> Iterator[tuple[str, TableR
     import datasets
 
     with loading(f"Minimal pairs: {name} is no file or folder, and cannot be loaded from the Hub"):
-        known = datasets.get_dataset_config_names(name)
+        commit = pinned(name)
+        known = datasets.get_dataset_config_names(name, revision=commit)
         chosen = [each for each in known if each in paradigms] if set(paradigms) <= set(known) else known
-        tables = {each: datasets.load_dataset(name, each, split="train") for each in chosen or known}
+        tables = {
+            each: datasets.load_dataset(name, each, split="train", revision=commit)
+            for each in chosen or known
+        }
     for subset, table in tables.items():
         columns = match_columns(f"{name}:{subset}", table.column_names, SENTENCES, [PARADIGM])
         yield from ((subset, row) for row in numbered_rows(f"{name}:{subset}", table, columns))

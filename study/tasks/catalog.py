@@ -11,12 +11,13 @@ from study import registry
 from study.config.fields import spelling
 from study.config.finetune import UNSET, FinetuneSettings, RecipeSettings, TaskSettings
 from study.config.schema import Config
+from study.corpus.hub import recorded
 from study.errors import StudyError, suggestion
 from study.files.tables import TableRow
 from study.tasks.base import Misleading, Task
 from study.tasks.classification import Classification
 from study.tasks.regression import Regression, as_number
-from study.tasks.sources import Source, existing, find_named, source_digest, unusual_encodings
+from study.tasks.sources import HubSplit, Source, existing, find_named, source_digest, unusual_encodings
 from study.tasks.table import ROLES, TableTask
 
 _LEAST = {"learning_rate": 1e-12, "batch_size": 1, "epochs": 1e-6, "max_length": 8, "stride": 1}
@@ -116,6 +117,15 @@ def locate(config: Config, task: Task, split: str) -> Source | None:
     if source is None and split == "train":
         raise StudyError(f"{setting} is not set: the task '{task.name}' needs a training file.")
     return source
+
+
+def hub_commits(config: Config, name: str) -> dict[str, str | None]:
+    """The commit of each Hub data set that a task reads, which is None until the workspace has pinned one."""
+    task = get_task(config, name)
+    sources = (locate(config, task, split) for split in ("train", "dev"))
+    return {
+        each.repository: recorded(each.repository) or None for each in sources if isinstance(each, HubSplit)
+    }
 
 
 def _in_data_folder(given: str, task: Task, split: str) -> Source:

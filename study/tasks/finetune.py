@@ -10,7 +10,7 @@ from study.config.schema import Config
 from study.corpus.store import Corpus
 from study.records import StepResult
 from study.tasks.base import Excerpt, Task
-from study.tasks.catalog import recipe_for
+from study.tasks.catalog import hub_commits, recipe_for
 from study.tasks.regression import Regression
 from study.tasks.rows import Layout, cut_shares
 from study.tasks.scoring import LOG_LOSS, MetricScores, answers_at, measures_of, score_answers, trivial_scores
@@ -70,6 +70,7 @@ def finetune(
         details=_details(data, repeats, score_dev) | _facts(data, finetuner.layout),
         curves=_curves(repeats),
         status="diverged" if any(fitted.diverged for fitted in repeats) else "complete",
+        read=hub_commits(config, name),
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from study.corpus.hub import pinned
 from study.corpus.sources import loading
 from study.errors import StudyError
 from study.files.tables import MissingColumn, TableRow, match_columns, numbered_rows, read_rows, table_format
@@ -49,7 +50,7 @@ def parts_of(source: Source) -> Sequence[Source]:
 
 
 def source_digest(source: Source) -> str:
-    """A hash of the content, without its path. A Hub set goes by its name."""
+    """A hash of the content, without its path. A Hub set goes by its name, and its record by its commit."""
     if isinstance(source, HubSplit):
         return str(source)
     return _cached_digest(source.resolve(), source.stat().st_mtime_ns, source.stat().st_size)
@@ -114,7 +115,8 @@ def _rows(
 
     advice = "Without the Hub, set finetune.data, or tasks.NAME.train and tasks.NAME.dev."
     with loading(f"{part}: cannot be loaded", advice):
-        table = datasets.load_dataset(part.repository, part.subset, split=part.split)
+        commit = None if Path(part.repository).is_dir() else pinned(part.repository)
+        table = datasets.load_dataset(part.repository, part.subset, split=part.split, revision=commit)
     return numbered_rows(part, table, match_columns(str(part), table.column_names, required, optional))
 
 

@@ -18,6 +18,7 @@ from analysis.floors import over_floor
 from analysis.measures import Metric
 from analysis.records import Measure, read_record
 from study.cli.main import main
+from study.corpus.hub import pinned
 from study.errors import StudyError
 from study.model.loading import load_model, load_run
 from study.probes.base import make_probe
@@ -196,11 +197,12 @@ def test_a_folder_and_a_hub_data_set_give_the_same_paradigms(monkeypatch):
     rows = [f"{bad}\t{good}\tislands\n" for good, bad in parts["islands"]]
     Path("blimp/more.tsv").write_text("".join(["Sentence bad\tSentence good\tUID\n", *rows]))
 
-    def load_dataset(name, subset, split):
-        assert (name, split) == ("lab/pairs", "train")
+    def load_dataset(name, subset, split, revision):
+        assert (name, split, revision) == ("lab/pairs", "train", commit)
         return datasets.Dataset.from_list([{"sentence_good": g, "sentence_bad": b} for g, b in parts[subset]])
 
-    monkeypatch.setattr(datasets, "get_dataset_config_names", lambda name: list(parts))
+    monkeypatch.setattr(datasets, "get_dataset_config_names", lambda name, revision: list(parts))
+    commit = pinned("lab/pairs", otherwise="b" * 40)
     monkeypatch.setattr(datasets, "load_dataset", load_dataset)
     expected = [(good.strip(), bad.strip(), name) for name, pairs in parts.items() for good, bad in pairs]
     for source in ("blimp", "lab/pairs"):
