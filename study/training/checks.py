@@ -32,6 +32,7 @@ from study.formats.examples import Examples
 from study.model.packed import MicroBatch
 from study.objectives.base import Objective
 from study.objectives.losses import Encoded
+from study.optimizers.checks import check_optimizer
 from study.rng import stream
 from study.training.building import build_objective, save_model
 from study.training.data import MicroBatches
@@ -49,6 +50,7 @@ Observe = Callable[[Examples], Tensor]  # [targets, anything]
 
 def check_objective(config: Config, corpus: Corpus) -> None:
     """Refuse an objective whose classes are not its rows', that leaks, or that a saved run would lose."""
+    check_optimizer(config)
     objective, batches = build_objective(config, corpus), Batches(config, corpus)
     check_classes(objective, batches)
     check_for_leaks(objective, batches)
