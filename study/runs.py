@@ -28,7 +28,15 @@ from study.reads import Digests, Reading
 from study.records import PRETRAIN_RECORD, RUNS, Step, StepResult, brief_record, digest, find_run, has_weights
 from study.starts import by_content
 from study.tasks.splits import task_identity
-from study.training.checkpoints import reading_of, weights_for
+from study.training.budget import within_budget
+from study.training.checkpoints import (
+    CHECKPOINTS,
+    TRUNKS,
+    branch_step,
+    checkpoint_path,
+    reading_of,
+    weights_for,
+)
 from study.versions import step_version
 
 CONFIG_FILE = "config.json"
@@ -46,6 +54,7 @@ class PlannedRun:
     shortcuts: Step | None
     tasks: Mapping[str, Step]
     probes: Mapping[str, Step]  # those of probe.also and probe.at
+    trunk: Path | None = None  # under train.branch_at, the folder of the part that its seed's arms share
 
     def steps(self) -> Iterator[Step]:
         return filter(
@@ -73,6 +82,16 @@ class Job:
     def folder(self) -> Path:
         return self.runs[0].folder
 
+    @property
+    def trunk(self) -> Path | None:
+        """The folder of the trunk that it must train or wait for, if that is unfinished."""
+        trunk = self.runs[0].trunk
+        if trunk is None or checkpoint_path(trunk / CHECKPOINTS, branch_step(self.config)).exists():
+            return None
+        has_branched = any((self.folder / CHECKPOINTS).glob("step-*.ckpt"))
+        pretrains = any(step.kind == "pretrain" for _, step in self.work_left())
+        return trunk if pretrains and not has_branched else None
+
     def steps(self) -> list[tuple[PlannedRun, Step]]:
         """Each step once, the pretraining first."""
         return list({step.path: (run, step) for run in self.runs for step in run.steps()}.values())
@@ -92,18 +111,10 @@ class Job:
 def plan_run(config: Config, corpus: Corpus) -> PlannedRun:
     """Name a config's run after its settings and data, and list its steps. Nothing is trained."""
     registry.reload_if_changed()
-    settings = canonical(config) | {
-        "corpus.digest": corpus.digest,
-        "corpus.tokenizer_digest": corpus.tokenizer_digest,
-        "model.init": by_content(config.model.init),
-    }
-    if settings["input.paragraphs"] not in (None, "ignored"):
-        settings["corpus.paragraph_digest"] = corpus.paragraph_digest
-    settings |= _with_plugin_code(settings, config)
-    settings |= methods(config, corpus)
-    pretrain = _step(
-        "pretrain", "pretrain", settings, config, RUNS, f"{{identity}}-{{code}}/{PRETRAIN_RECORD}"
-    )
+    config = within_budget(config, corpus)
+    pretrain, trunk = _pretraining_step(config, corpus), None
+    if config.train.branch_at and config.train.tokens:
+        trunk = TRUNKS / _pretraining_step(config.trunk or config, corpus).path.parent.name
     folder, probed = pretrain.path.parent, config.probe.boundaries > 0
     return PlannedRun(
         config,
@@ -117,7 +128,29 @@ def plan_run(config: Config, corpus: Corpus) -> PlannedRun:
             name: _step("probe", name, defining, config, folder, f"probe-{name}-{{identity}}-{{code}}.json")
             for name, defining in snapshot_settings(config, corpus).items()
         },
+        trunk=trunk,
     )
+
+
+def _pretraining_step(config: Config, corpus: Corpus) -> Step:
+    settings = _pretraining_settings(config, corpus)
+    if settings["train.branch_at"]:  # what its first steps were, in a form that all arms and seeds share
+        control = _pretraining_settings(config.trunk or config, corpus)
+        settings["train.trunk"] = identity(control | {"seed": None, "model.init": None})
+    return _step("pretrain", "pretrain", settings, config, RUNS, f"{{identity}}-{{code}}/{PRETRAIN_RECORD}")
+
+
+def _pretraining_settings(config: Config, corpus: Corpus) -> dict[str, Any]:
+    settings = canonical(config) | {
+        "corpus.digest": corpus.digest,
+        "corpus.tokenizer_digest": corpus.tokenizer_digest,
+        "train.tokens": config.train.tokens,
+        "model.init": by_content(config.model.init),
+    }
+    if settings["input.paragraphs"] not in (None, "ignored"):
+        settings["corpus.paragraph_digest"] = corpus.paragraph_digest
+    settings |= _with_plugin_code(settings, config)
+    return settings | methods(config, corpus)
 
 
 def probe_step(folder: Path, config: Config, corpus: Corpus, name: str = PAIR_PROBE) -> Step:

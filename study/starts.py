@@ -33,7 +33,6 @@ def lineage(name: str) -> list[str]:
     """The digest of every checkpoint that a model descends from, the oldest first, and then its own."""
     earlier: list[str] = []
     if run := find_run(name):
-        require_weights(name)
         earlier = _record(run).details.get("started_from", [])
     else:  # an export of ours says which run it is
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):

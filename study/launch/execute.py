@@ -80,7 +80,7 @@ def _carry_out(
                     _record(step, lambda: shortcuts(prepare(run.config.corpus), run.config))
         elif step.kind == "pretrain":
             corpus = prepare(run.config.corpus)
-            _record(step, lambda: pretrain(run.config, corpus, run.folder, on_point, shares))
+            _record(step, lambda: pretrain(run.config, corpus, run.folder, on_point, shares, run.trunk))
             shutil.rmtree(run.folder / CHECKPOINTS, ignore_errors=True)
         else:
             # Its curve is in W&B already, so only the launcher hears of it.
@@ -134,7 +134,7 @@ def _restore_weights(run: PlannedRun, wanted: Path, shares: set[str], on_point: 
     recorded = read_record(run.pretrain.path)
     # Beside the run, so that weights which are not yet checked never pass for its own.
     scratch = run.folder / AGAIN
-    result = pretrain(run.config, prepare(run.config.corpus), scratch, on_point, shares)
+    result = pretrain(run.config, prepare(run.config.corpus), scratch, on_point, shares, run.trunk)
     losses = {"loss": _final_loss(result), "recorded_loss": _final_loss(recorded)}
     if abs(losses["loss"] - losses["recorded_loss"]) > LOSS_TOLERANCE:
         shutil.rmtree(scratch)

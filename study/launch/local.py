@@ -3,8 +3,7 @@
 import contextlib
 import sys
 import traceback
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -26,14 +25,15 @@ def run_locally(
         return []
     largest = max(jobs, key=lambda job: (job.config.runtime.devices, job.config.model.hidden_size))
     free = place_workers(largest.config, workers)
-    queue = deque((job, False) for job in jobs)
+    queue = [(job, False) for job in jobs]
     progress, failures = LaunchProgress(jobs), []
     running: dict[Worker, Job] = {}
     errors: dict[Path, str] = {}
     with worker_pool() as pool:
         while queue or running:
-            while queue and free:
-                job, wait = queue.popleft()
+            while free and (entry := _next(queue, running.values())):
+                queue.remove(entry)
+                job, wait = entry
                 running[pool.start(partial(_work, job, wait), free.pop())] = job
             if not (events := pool.events(SECONDS_BETWEEN_LOGGED_LINES)):
                 progress.show()
@@ -56,6 +56,12 @@ def run_locally(
                     case tokens:
                         progress.trained(job, tokens)
     return failures
+
+
+def _next(queue: Iterable[tuple[Job, bool]], running: Iterable[Job]) -> tuple[Job, bool] | None:
+    """The first job that would not idle while a running one trains its trunk."""
+    growing = {job.trunk for job in running} - {None}
+    return next((entry for entry in queue if entry[0].runs[0].trunk not in growing), None)
 
 
 def _work(job: Job, wait: bool, send: Send) -> None:

@@ -60,7 +60,8 @@ def scripts(jobs: Sequence[Job], workers: int | None = None) -> str:
     """What `run_on_slurm` would give to sbatch, and which run each index of an array stands for."""
     return "\n".join(
         executor.script(len(array)) + "".join(f"# {index}: {job.name!r}\n" for index, job in enumerate(array))
-        for executor, array in _arrays(jobs, workers)
+        for part, after in zip(_in_turn(jobs), ([], ["THE_ARRAYS_ABOVE"]), strict=True)
+        for executor, array in _arrays(part, workers, after)
     )
 
 
@@ -77,8 +78,14 @@ def run_on_slurm(jobs: Sequence[Job], workers: int | None = None) -> list[str]:
     own: dict[str, Job] = {}
     try:
         with exiting_on_sigterm():
-            for executor, array in _arrays([job for job in jobs if job not in followed.values()], workers):
-                own |= _submit(executor, array)
+            first, later = _in_turn(
+                [*followed.values(), *(job for job in jobs if job not in followed.values())]
+            )
+            for part in (first, later):
+                leading = [name for name, job in (followed | own).items() if job.trunk and job in first]
+                new = [job for job in part if job not in followed.values()]
+                for executor, array in _arrays(new, workers, leading if part is later else []):
+                    own |= _submit(executor, array)
             return _wait(followed | own) if jobs[0].config.slurm.wait else []
     except (KeyboardInterrupt, SystemExit):
         if own:  # each saves a checkpoint as it goes
@@ -86,8 +93,20 @@ def run_on_slurm(jobs: Sequence[Job], workers: int | None = None) -> list[str]:
         raise
 
 
-def _arrays(jobs: Sequence[Job], workers: int | None) -> list[tuple[_Executor, list[Job]]]:
-    """Group the jobs into arrays, each of jobs that ask for the same resources."""
+def _in_turn(jobs: Sequence[Job]) -> tuple[list[Job], list[Job]]:
+    """The jobs that can start now, and those that would hold a node idle while another trains their trunk."""
+    leaders: dict[Path, Job] = {}
+    first, later = list[Job](), list[Job]()
+    for job in jobs:
+        (later if (trunk := job.trunk) and leaders.setdefault(trunk, job) is not job else first).append(job)
+    return first, later
+
+
+def _arrays(
+    jobs: Sequence[Job], workers: int | None, after: Sequence[str]
+) -> list[tuple[_Executor, list[Job]]]:
+    """Group the jobs into arrays, each of jobs that ask for the same resources and wait for those `after`."""
+    waits = {"dependency": ":".join(["afterany", *after])} if after else {}
     groups: dict[tuple[tuple[str, Any], ...], list[Job]] = defaultdict(list)
     for job in jobs:
         groups[tuple(_resources(job.config).items())].append(job)
@@ -105,7 +124,7 @@ def _arrays(jobs: Sequence[Job], workers: int | None) -> list[tuple[_Executor, l
                 stderr_to_stdout=True,
                 wckey=None,
                 srun_args=["--kill-on-bad-exit=1", f"--cpus-per-task={dict(resources)['cpus_per_task']}"],
-                additional_parameters={"requeue": True},
+                additional_parameters={"requeue": True, **waits},
             )
             arrays.append((executor, group[start : start + LARGEST_ARRAY]))
     return arrays

@@ -3,6 +3,7 @@
 - A checkpoint is what it resumes from. The file is the SHA-256 of its content followed by that content. It is
   written atomically and loaded without executing anything, and the last two are kept.
 - The heartbeat says how far it is. It lies among the checkpoints, and need not survive a crash.
+- A trunk is the checkpoint at `train.branch_at` of a seed's control, from which every arm goes on.
 - A snapshot holds its weights at a share of its steps, for `probe.at`. Snapshots are scored afterwards, so no
   measure can change the run.
 """
@@ -28,13 +29,14 @@ from study.errors import NewerFormat, StudyError
 from study.files.atomic import PARTIAL_SUFFIX, write_bytes
 from study.formats.batches import step_count
 from study.reads import Reading
-from study.records import Step, has_weights
+from study.records import RUNS, Step, has_weights
 from study.starts import by_content, weights_digest
 
 CHECKPOINT_VERSION = 2
 CHECKPOINTS = "checkpoints"
 HEARTBEAT_FILE = "progress.json"
 SNAPSHOTS = "snapshots"
+TRUNKS = RUNS / "trunks"
 _DIGEST_SIZE = 32
 
 log = logging.getLogger(__name__)
@@ -46,10 +48,14 @@ def save_checkpoint(folder: Path, state: dict[str, Any]) -> None:
     buffer = io.BytesIO()
     torch.save({"format_version": CHECKPOINT_VERSION, **state}, buffer)
     content = buffer.getvalue()
-    path = folder / f"step-{state['step']:012d}.ckpt"
+    path = checkpoint_path(folder, state["step"])
     write_bytes(path, hashlib.sha256(content).digest() + content)
     for old in [other for other in sorted(folder.glob("step-*.ckpt")) if other <= path][:-2]:
         old.unlink()
+
+
+def checkpoint_path(folder: Path, step: int) -> Path:
+    return folder / f"step-{step:012d}.ckpt"
 
 
 def latest_checkpoint(folder: Path) -> dict[str, Any] | None:
@@ -109,6 +115,11 @@ def step_at(config: Config, share: str) -> int:
     return round(float(share) * step_count(config))
 
 
+def branch_step(config: Config) -> int:
+    """The number of steps that a run has in common with its control."""
+    return round(config.train.branch_at * step_count(config))
+
+
 def share_of(stage: Step) -> str:
     """The share of the run whose snapshot a stage scores. Empty if it scores the finished run."""
     return str(stage.settings.get("probe.at", ""))
@@ -123,7 +134,8 @@ def reading_of(config: Config) -> Reading:
     """What a pretraining reads beside its corpus: its plugins' files, and the weights that it starts from."""
     init = config.model.init
     weights = {f"the weights of {by_content(init)}": weights_digest(init)} if init else {}
-    return replace(registry.reading(components(config), config.components), weights=weights)
+    used = dict.fromkeys([*components(config), *components(config.trunk or config)])
+    return replace(registry.reading(used, config.components), weights=weights)
 
 
 def start_over_if_changed(reading: Reading, run: Path) -> None:

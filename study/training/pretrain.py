@@ -24,6 +24,7 @@ from typing import Any
 from study.config.micro_batches import micro_batch_tokens, out_of_memory_advice
 from study.config.schema import Config
 from study.corpus.store import Corpus
+from study.files.atomic import locked
 from study.formats.batches import Batches
 from study.objectives.base import Objective
 from study.records import StepResult, find_run
@@ -32,7 +33,10 @@ from study.training.building import build_objective, earlier_training, save_mode
 from study.training.checkpoints import (
     CHECKPOINTS,
     SNAPSHOTS,
+    branch_step,
+    latest_checkpoint,
     reading_of,
+    save_checkpoint,
     start_over_if_changed,
     start_over_if_past,
     step_at,
@@ -63,14 +67,18 @@ def pretrain(
     folder: Path,
     on_point: OnPoint = lambda point: None,
     shares: Collection[str] = (),
+    trunk: Path | None = None,
 ) -> StepResult:
     """Train, score and save one run in `folder`, leaving a snapshot of the weights at each of `shares`.
 
-    One process evaluates, so each example counts once however many devices trained.
+    A branch goes on from the checkpoint in `trunk`. One process evaluates, so each example counts once however
+    many devices trained.
     """
     require_weights(config.model.init)
     start_over_if_changed(reading_of(config), folder)
     start_over_if_past(shares, config, folder)
+    if trunk and not latest_checkpoint(folder / CHECKPOINTS):
+        _branch_off(config, corpus, folder, on_point, trunk)
     objective, progress = fit(config, corpus, folder, on_point, shares)
     validation = validate(objective, corpus)
     details = _details(objective, corpus, progress) | {"validation": validation}
@@ -86,6 +94,25 @@ def pretrain(
     return StepResult(measures, details, progress.curves, read=progress.reading.so_far())
 
 
+def _branch_off(config: Config, corpus: Corpus, folder: Path, on_point: OnPoint, trunk: Path) -> None:
+    """Make the trunk's last checkpoint this run's first. Whichever arm comes first trains the trunk."""
+    control, checkpoints, reading = config.trunk or config, trunk / CHECKPOINTS, reading_of(config)
+    with locked(trunk):
+        start_over_if_changed(reading_of(control), trunk)
+        state = latest_checkpoint(checkpoints)
+        for point in state["curves"] if state else ():
+            on_point(point)
+        if not state or state["step"] < branch_step(control):
+            log.info("Training the %d steps that this seed's arms share, in %s.", branch_step(control), trunk)
+            fit(control, corpus, folder, on_point, trunk=checkpoints)
+            state = latest_checkpoint(checkpoints)
+        assert state
+        for earlier in sorted(checkpoints.glob("step-*.ckpt"))[:-1]:
+            earlier.unlink()
+    reading.resume(state["read"])
+    save_checkpoint(folder / CHECKPOINTS, state | {"read": reading.so_far()})
+
+
 def fit(
     config: Config,
     corpus: Corpus,
@@ -94,10 +121,11 @@ def fit(
     shares: Collection[str] = (),
     *,
     checked: bool = False,
+    trunk: Path | None = None,
 ) -> tuple[Objective, Progress]:
     """Take the steps that the run still lacks. Every rank runs this, and only rank 0 has `on_point`.
 
-    An objective that is `checked` already skips the check for leaks.
+    An objective that is `checked` already skips the check for leaks. With a `trunk`, it ends at the branch.
     """
     tune_process(config.runtime.threads)
     objective = build_objective(config, corpus)
@@ -107,15 +135,15 @@ def fit(
             if step_at(config, share) == step:
                 save_model(objective, corpus, folder / SNAPSHOTS / share)
 
-    progress = Progress(objective, corpus, folder / CHECKPOINTS, on_point, save_snapshots)
-    steps = range(progress.step, progress.steps)
+    progress = Progress(objective, corpus, folder / CHECKPOINTS, on_point, save_snapshots, trunk)
+    steps = range(progress.step, branch_step(config) if trunk else progress.steps)
     if steps and on_point:
         _warn_of_a_large_micro_batch(config)
-        if not (progress.step or checked):
+        if progress.step in (0, branch_step(config)) and not checked:
             check_objective(config, corpus)
     if steps:
         data = PretrainingData(objective, Batches(config, corpus), steps)
-        with joined(config, progress.step, partial(fit, config, corpus, folder, None)) as ddp:
+        with joined(config, progress.step, partial(fit, config, corpus, folder, None, trunk=trunk)) as ddp:
             compile_blocks(objective.network.encoder, config)  # only now has each rank chosen its GPU
             trainer = make_trainer(
                 config,

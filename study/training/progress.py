@@ -22,6 +22,7 @@ from study.objectives.base import Objective
 from study.starts import lineage
 from study.training.checkpoints import (
     Heartbeat,
+    branch_step,
     latest_checkpoint,
     reading_of,
     save_checkpoint,
@@ -44,7 +45,10 @@ def is_validated(step: int, steps: int) -> bool:
 
 
 class Progress(lightning.Callback):
-    """Records curves and checkpoints. Making one resumes the objective from the last in `folder`, if any."""
+    """Records curves and checkpoints. Making one resumes the objective from the last in `folder`, if any.
+
+    With a `trunk`, the checkpoints lie there instead, and the last is at the branch.
+    """
 
     def __init__(
         self,
@@ -53,10 +57,12 @@ class Progress(lightning.Callback):
         folder: Path,
         on_point: OnPoint | None,
         after_step: Callable[[int], None] = lambda step: None,
+        trunk: Path | None = None,
     ) -> None:
         self.objective, self.corpus, self.folder, self.on_point = objective, corpus, folder, on_point
         self._after_step = after_step
         self.config, self.steps = objective.config, step_count(objective.config)
+        self._checkpoints, self._branch = (trunk, branch_step(self.config)) if trunk else (folder, None)
         self.step, self.seconds = 0, 0.0
         self.curves: list[dict[str, float]] = []
         self.totals = Counter[str]()
@@ -67,7 +73,7 @@ class Progress(lightning.Callback):
         self._stop_signal = 0
         self.reading = reading_of(self.config)  # now, while the starting weights are those that it loaded
         self.started_from = lineage(self.config.model.init) if self.config.model.init else []
-        if saved := latest_checkpoint(folder):
+        if saved := latest_checkpoint(self._checkpoints):
             self._restore(saved)
 
     @contextmanager
@@ -118,7 +124,7 @@ class Progress(lightning.Callback):
         due = now - self._saved_at >= self.config.runtime.checkpoint_seconds
         # A signal to any rank stops them all at the same step.
         stopping = trainer.strategy.reduce_boolean_decision(bool(self._stop_signal), all=False)
-        if trainer.is_global_zero and (due or stopping):
+        if trainer.is_global_zero and (due or stopping or self.step == self._branch):
             self._save(trainer)
         if stopping or self.step == self.steps or now - self._beat_at >= SECONDS_BETWEEN_HEARTBEATS:
             self._beat(trainer)
@@ -185,7 +191,7 @@ class Progress(lightning.Callback):
             "objective": own_weights(self.objective, self.objective.network),
             "optimizer": trainer.optimizers[0].state_dict(),
         }
-        save_checkpoint(self.folder, state)
+        save_checkpoint(self._checkpoints, state)
         self._saved_at = time.monotonic()
 
     def _restore(self, saved: dict[str, Any]) -> None:

@@ -1,0 +1,44 @@
+"""`train.flops`: the tokens that a budget in FLOPs buys an arm."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from study.config.rules import is_paired
+from study.config.schema import Config
+from study.corpus.store import Corpus
+from study.errors import StudyError
+from study.formats.batches import Batches
+from study.training.cost import planned_flops
+
+PAIR_ROW_FILL = 0.72  # a guess, for when there is no corpus to measure it on
+STEPS_COSTED, ROWS_MEASURED = 1000, 2000
+_row_lengths: dict[str, float] = {}
+
+
+def within_budget(config: Config, corpus: Corpus | None) -> Config:
+    """The config with as many whole steps as come nearest to its `train.flops`, the same on every seed."""
+    train = config.train
+    if not (train.flops and train.tokens):
+        return config
+    sample = replace(train, flops=0.0, branch_at=0.0, tokens=STEPS_COSTED * train.tokens_per_step)
+    costed = replace(config, seed=0, train=sample, trunk=None)
+    per_step = planned_flops(costed, row_length(costed, corpus), corpus) / STEPS_COSTED
+    if train.flops < per_step:
+        raise StudyError(f"train.flops={train.flops:g} is less than one step, which takes {per_step:.2g}.")
+    budgeted = replace(train, tokens=round(train.flops / per_step) * train.tokens_per_step)
+    return replace(config, train=budgeted, trunk=config.trunk and within_budget(config.trunk, corpus))
+
+
+def row_length(config: Config, corpus: Corpus | None = None) -> float:
+    """The mean length of the row that a token lies in, which decides what attention costs."""
+    if corpus is None:
+        return config.input.max_length * (PAIR_ROW_FILL if is_paired(config.input.format) else 1)
+    if (key := repr((corpus.digest, config))) not in _row_lengths:
+        batches, steps = (
+            Batches(config, corpus),
+            ROWS_MEASURED * config.input.max_length // config.train.tokens_per_step,
+        )
+        lengths = np.concatenate([batches.rows(step).lengths for step in range(min(steps + 1, 50))])
+        _row_lengths[key] = float(np.square(lengths).sum() / lengths.sum())
+    return _row_lengths[key]
