@@ -14,6 +14,7 @@ from study.config.resolve import parse_settings, read_overrides, read_params, re
 from study.config.schema import flatten
 from study.corpus.prepare import prepare
 from study.errors import StudyError
+from study.launch.branches import check_branch
 from study.launch.checks import check_jobs
 from study.launch.estimate import LaunchProgress
 from study.launch.manifest import join_manifest
@@ -43,6 +44,7 @@ def run(arguments: argparse.Namespace) -> Output:
     with only_rank_zero(config):
         warn_of_unused({**point, **overrides}, [config])
         planned = plan_run(config, prepare(config.corpus))
+        check_branch(planned.config, prepare(config.corpus))
         jobs = [Job(planned.folder.name, [planned])]
         output = _train(jobs, planned)
         after_sweep([], jobs)
@@ -71,6 +73,7 @@ def _train_arm(sweep: PlannedSweep, overrides: dict[str, Any], point: dict[str, 
             f"{sweep.path} has no run with seed {seed} and {point}. Has the file changed since launch?"
         )
     trained, control = matching[0].run(seed), matching[0].run(seed, pretrained=False)
+    check_branch(trained.config, matching[0].corpus())
     jobs = [job for job in jobs_of([sweep]) if job.folder in (trained.folder, control.folder)]
     try:
         output = _train(jobs, trained)

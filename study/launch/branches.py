@@ -38,10 +38,8 @@ _SCHEDULE = {"train.decay", "train.decay_shape"}
 _ONLY_CHOOSE_AND_SHOW = {"targets", "view", "shown", "Settings"}
 
 
-def check_settings(control: Config, arm: Config) -> None:
+def check_branch_settings(control: Config, arm: Config) -> None:
     """Refuses an arm whose settings cannot take over from the control's."""
-    if not (control.train.branch_at or arm.train.branch_at):
-        return
     changed = differences(canonical(control), canonical(arm))
     if control.corpus != arm.corpus and "model.init" not in changed:
         raise _refusal("the corpus", "the arm would lose its place in the text. `train.mix` can change there")
