@@ -11,7 +11,7 @@ import os
 import site
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
@@ -41,7 +41,7 @@ class Reading:
 
     plugins: tuple[Path, ...] = ()
     words: tuple[str, ...] = ()  # the values of their settings, which may name files
-    weights: Mapping[str, str | None] = field(default_factory=dict)  # to start from; None if not at hand
+    known: Digests = field(default_factory=dict)  # starting weights and Hub commits; None if not at hand
 
     def so_far(self) -> Digests:
         """The digest of everything that its plugins have read in this process, or that they name."""
@@ -49,19 +49,19 @@ class Reading:
         named = {n: None if _path(n).stat().st_mtime_ns > since else _digest(n) for n in self._files_named()}
         _named.update(named)
         opened = {name: digest for name, digest in self._opened().items() if digest or name in named}
-        return dict(sorted((named | opened).items())) | {**self.weights}
+        return dict(sorted((named | opened).items())) | self.known
 
     def changed(self, recorded: Digests | None) -> Digests:
         """The present digest of all that is not as a record has it. None is a record that did not say."""
         unlisted = [*self._files_named(), *(self._opened() if recorded is None else ())]
         then = dict.fromkeys(unlisted, ABSENT) | (recorded or {})
-        now = {name: self.weights.get(name, _at_hand(name)) for name in then if then[name]}
+        now = {name: self.known.get(name, _at_hand(name)) for name in then if then[name]}
         return {name: digest for name, digest in now.items() if digest not in (None, then[name])}
 
     def resume(self, recorded: Digests) -> None:
         """Take over what an interrupted attempt had read, since this one may not open it again."""
         for source in self._sources()[:1]:
-            _seen.setdefault(source, {}).update({k: v for k, v in recorded.items() if k not in self.weights})
+            _seen.setdefault(source, {}).update({k: v for k, v in recorded.items() if k not in self.known})
 
     def _sources(self) -> list[str]:
         return [_real(path.absolute()) for plugin in self.plugins for path in workspace_sources(plugin)]

@@ -27,6 +27,7 @@ from study.probes.during_training import snapshot_settings
 from study.reads import Digests, Reading
 from study.records import PRETRAIN_RECORD, RUNS, Step, StepResult, brief_record, digest, find_run, has_weights
 from study.starts import by_content
+from study.tasks.catalog import hub_commits
 from study.tasks.splits import task_identity
 from study.training.budget import within_budget
 from study.training.checkpoints import (
@@ -247,7 +248,13 @@ def _reading(kind: str, name: str, config: Config) -> Reading:
     if undated(name) in ("probe", "shortcuts", PAIR_PROBE) and kind != "task":
         used = [registry.get(registry.NEGATIVE, each) for each in config.probe.negatives]
         return registry.reading(used, config.components)
-    return registry.reading(filter(None, [_entry(kind, name)]), config.components)
+    entry = _entry(kind, name)
+    reading = registry.reading(filter(None, [entry]), config.components)
+    if kind == "task":
+        return replace(reading, known=hub_commits(config, name))
+    return replace(
+        reading, known=entry.load().hub_commits(entry.settings(config.components)) if entry else {}
+    )
 
 
 def _entry(kind: str, name: str) -> registry.Entry | None:

@@ -17,7 +17,7 @@ from study.errors import StudyError
 from study.launch.branches import check_branch
 from study.launch.checks import check_jobs
 from study.launch.estimate import LaunchProgress
-from study.launch.manifest import join_manifest
+from study.launch.manifest import join_manifest, with_kept_seeds
 from study.launch.sweeps import PlannedSweep, jobs_of, load_sweep
 from study.runs import Job, PlannedRun, plan_run
 from study.tracking.wandb.sync import after_sweep
@@ -68,13 +68,15 @@ def _train_arm(sweep: PlannedSweep, overrides: dict[str, Any], point: dict[str, 
         if arm.levels.keys() <= point.keys()
         and all(arm.given.get(key) == value for key, value in point.items() if key not in overrides)
     ]
-    if not matching or seed not in sweep.seeds:
+    if not matching or seed not in with_kept_seeds(sweep).seeds:
         raise StudyError(
             f"{sweep.path} has no run with seed {seed} and {point}. Has the file changed since launch?"
         )
     trained, control = matching[0].run(seed), matching[0].run(seed, pretrained=False)
     check_branch(trained.config, matching[0].corpus())
-    jobs = [job for job in jobs_of([sweep]) if job.folder in (trained.folder, control.folder)]
+    jobs = [
+        job for job in jobs_of([sweep.with_seeds([seed])]) if job.folder in (trained.folder, control.folder)
+    ]
     try:
         output = _train(jobs, trained)
     finally:

@@ -21,6 +21,7 @@ from study.launch.sweep_files import BUILT_IN_WORKSPACE, SWEEPS, read_sweep
 from study.launch.sweeps import Corpora, PlannedSweep, jobs_of, load_sweep
 from study.records import RUNS, Step, file_name, manifest_path
 from study.runs import PlannedRun
+from study.tasks.base import Misleading
 
 LAUNCHES = RUNS / ".launches"
 _WORDS = {
@@ -85,7 +86,11 @@ def _change(manifest: Sweep, corpora: Corpora) -> tuple[str, set[Path]] | None:
         if launch and all(Path(folder).exists() for folder in launch.corpora):
             return "the corpus has changed", {Path(run.folder) for run in manifest.runs}
         return None
-    moved = list(_moved_steps(manifest, sweep))
+    try:
+        moved = list(_moved_steps(manifest, sweep))
+    except StudyError as error:  # as with a task's file that would now be refused
+        folders = {Path(run.folder) for run in manifest.runs if isinstance(error, Misleading)}
+        return (f"it cannot be planned as it was ({str(error).rstrip('.')})", folders) if launch else None
     causes = list(dict.fromkeys(cause for step, path in moved for cause in _causes(step, path)))
     if not causes:
         return None
@@ -135,6 +140,8 @@ def _causes(step: Step, path: Path) -> list[str]:
         value = step.settings[key]
         is_plugin = isinstance(value, str) and "@" in value
         causes.append(f"the plugin {value.partition('@')[0]}" if is_plugin else _WORDS.get(key, key))
+    if not causes and {"task.repeated_examples", "task.unlabelled_examples"} & step.settings.keys():
+        causes.append(f"the handling of repeated or unlabelled rows in {step.name}")
     return causes or list(step.reading.changed(record.read)) or [f"the code of {step.name}"]
 
 

@@ -135,12 +135,12 @@ def reading_of(config: Config) -> Reading:
     init = config.model.init
     weights = {f"the weights of {by_content(init)}": weights_digest(init)} if init else {}
     used = dict.fromkeys([*components(config), *components(config.trunk or config)])
-    return replace(registry.reading(used, config.components), weights=weights)
+    return replace(registry.reading(used, config.components), known=weights)
 
 
 def start_over_if_changed(reading: Reading, run: Path) -> None:
     """Remove the checkpoints of an interrupted run if something that it had read has changed since."""
-    if not (saved := (reading.plugins or reading.weights) and latest_checkpoint(run / CHECKPOINTS)):
+    if not (saved := (reading.plugins or reading.known) and latest_checkpoint(run / CHECKPOINTS)):
         return
     if changed := reading.changed(saved.get("read")):
         log.info("%s starts over, since %s has changed.", run, min(changed))

@@ -71,8 +71,8 @@ def pretrain(
 ) -> StepResult:
     """Train, score and save one run in `folder`, leaving a snapshot of the weights at each of `shares`.
 
-    A branch goes on from the checkpoint in `trunk`. One process evaluates, so each example counts once however
-    many devices trained.
+    A branch goes on from the checkpoint in `trunk`. One process evaluates, so each example counts once
+    however many devices trained.
     """
     require_weights(config.model.init)
     start_over_if_changed(reading_of(config), folder)
