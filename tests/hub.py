@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlparse
 
 import yaml
 
-COMMIT = "a" * 40
+COMMIT, LATER_COMMIT = "a" * 40, "b" * 40
 # The client reads its address on import, hence a new process. It may reach nothing but the stand-in.
 CLIENT = """
 import sys
@@ -29,9 +29,12 @@ sys.exit(max(main([*command.split(), "--json"]) for command in sys.argv[1:]))
 """
 
 
-def run_against(data_sets, *commands):
-    """Runs `study` commands with --json. `data_sets` holds rows by repository, subset and split."""
-    with serving(data_sets) as address:
+def run_against(data_sets, *commands, later=None):
+    """Runs `study` commands with --json. `data_sets` holds rows by repository, subset and split.
+
+    `later` is what they hold after another commit.
+    """
+    with serving(data_sets, later) as address:
         environment = {name: os.environ.get(name, "") for name in ("PATH", "PYTHONPATH", "OMP_NUM_THREADS")}
         environment |= {"HOME": str(Path.cwd()), "HF_ENDPOINT": address, "WANDB_MODE": "disabled"}
         environment |= {"HF_UPDATE_DOWNLOAD_COUNTS": "0"}
@@ -40,9 +43,11 @@ def run_against(data_sets, *commands):
 
 
 @contextlib.contextmanager
-def serving(data_sets):
+def serving(data_sets, later=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.files = {name: files_of(subsets) for name, subsets in data_sets.items()}
+        versions = {COMMIT: data_sets} | ({LATER_COMMIT: later} if later else {})
+        server.commits = list(versions)
+        server.files = {at: {name: files_of(sets[name]) for name in sets} for at, sets in versions.items()}
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
@@ -63,7 +68,9 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         path = unquote(urlparse(self.path).path)
         repository, name = re.search(r"/datasets/([^/]+/[^/]+)|$", path)[1], path.rpartition("/")[2]
-        files = self.server.files.get(repository, {})
+        head = self.server.commits[-1]
+        self.commit = next((each for each in self.server.commits if each in path), head)
+        files = self.server.files[self.commit].get(repository, {})
         entries = [
             {"type": "file", "path": key, "size": len(body), "oid": COMMIT} for key, body in files.items()
         ]
@@ -71,7 +78,7 @@ class Hub(BaseHTTPRequestHandler):
             self.reply(404, b"{}", {"X-Error-Code": "RepoNotFound"})
         elif "/resolve/" in path and name in files:
             self.reply(200, files[name], {"ETag": hashlib.sha1(files[name]).hexdigest()})
-        elif "/resolve/" in path or ("/tree/" in path and name not in (COMMIT, "main")):
+        elif "/resolve/" in path or ("/tree/" in path and name not in (self.commit, "main")):
             self.reply(404, b"{}", {"X-Error-Code": "EntryNotFound"})
         elif "/paths-info/" in path:
             asked = unquote(self.rfile.read(int(self.headers["Content-Length"])).decode())
@@ -79,14 +86,15 @@ class Hub(BaseHTTPRequestHandler):
         elif "/tree/" in path:
             self.reply(200, json.dumps(entries).encode())
         else:
-            info = {"id": repository, "sha": COMMIT, "siblings": [{"rfilename": key} for key in files]}
+            info = {"id": repository, "sha": self.commit, "siblings": [{"rfilename": key} for key in files]}
             self.reply(200, json.dumps(info).encode())
 
     do_HEAD = do_POST = do_GET
 
     def reply(self, status, body, headers=None):
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), "X-Repo-Commit": COMMIT, **(headers or {})}.items():
+        usual = {"Content-Length": len(body), "X-Repo-Commit": self.commit}
+        for name, value in (usual | (headers or {})).items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(b"" if self.command == "HEAD" else body)

@@ -7,9 +7,12 @@ from typing import Any
 
 from analysis.records import GENERATED
 from study.cli.common import Command, Output, add_settings, config_from, table
+from study.config.resolve import read_overrides, read_params
 from study.config.schema import Config
 from study.corpus.indexes import is_large, sentence_lengths
+from study.corpus.overlap import seen_documents
 from study.corpus.prepare import prepare
+from study.corpus.sources import files_at
 from study.corpus.store import Corpus, describe_loss
 from study.errors import StudyError
 
@@ -22,6 +25,9 @@ def run(arguments: argparse.Namespace) -> Output:
     config = config_from(arguments)
     corpus = prepare(config.corpus, verify=True)
     _build_indexes(corpus, config)
+    for path in (read_params() | read_overrides(arguments.set)).get("corpus.exclude", ()):
+        if not files_at(path):
+            raise StudyError(f"corpus.exclude: nothing matches {path}.")
     data = {
         "name": corpus.name,
         "generated": corpus.generated,
@@ -31,6 +37,7 @@ def run(arguments: argparse.Namespace) -> Output:
         "vocab_size": corpus.vocab_size,
         "cut_from_running_text": corpus.cut_from_running_text,
         **corpus.summary,
+        "seen_test_documents": len(seen_documents(corpus)),
         "cut": _longer_than_a_row(corpus, config.input.max_length),
     }
     return Output(_describe(data), data)
@@ -67,12 +74,16 @@ def _describe(data: dict[str, Any]) -> str:
     lone = sum(totals["one_sentence_documents"] for totals in kept.values())
     surplus = dropped["beyond_max_documents"]
     beyond = f", and {surplus:,} beyond corpus.max_documents" if surplus else ""
+    near = f", {dropped['near_duplicate']:,} near-duplicate" if "near_duplicate" in dropped else ""
+    seen = f"Seen: {data['seen_test_documents']:,} test documents are near-copies of training text."
     lines = [
         f"{data['name']} is ready in {data['folder']}\n",
         *([f"{GENERATED}\n"] if data["generated"] else []),
         table(["Kept", *COUNTS], rows) + "\n",
-        f"Dropped: {dropped['duplicate']:,} duplicate and {dropped['empty']:,} empty documents"
+        f"Dropped: {dropped['duplicate']:,} duplicate{near} and {dropped['empty']:,} empty documents"
         f" of {data['documents_read']:,} read{beyond}.",
+        *([seen] if data["seen_test_documents"] else []),
+        *(f"Commit: {name} is read at {commit}." for name, commit in data.get("commits", {}).items()),
         f"Cut: {cut['sentences']:,} sentences are longer than a row of {cut['max_length']} tokens"
         f" (input.max_length), by {cut['tokens']:,} tokens in all. They are stored whole, and cut in rows.",
         f"Documents of one sentence, which give no pairs: {lone:,}.",

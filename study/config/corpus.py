@@ -1,7 +1,13 @@
 """Settings that say which text is prepared, and how."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from os.path import expanduser
+from pathlib import Path
+from typing import Any
 
+from study import registry
 from study.config.fields import setting
 from study.errors import StudyError
 
@@ -28,7 +34,13 @@ class CorpusSettings:
     sentences: str = setting(
         "auto", "`lines` takes each line as one sentence, instead of splitting.", choices=("auto", "lines")
     )
-    language: str = setting("en", "The language code whose abbreviations the sentence splitter knows.")
+    language: str = setting("auto", "The language code for the sentence splitter. `auto` detects it.")
+    exclude: tuple[str, ...] = setting(
+        (), "Files, folders or globs that are not read. What a task or a probe scores on is always added."
+    )
+    near_duplicates: str = setting(
+        "drop", "Whether documents that nearly repeat another are dropped.", choices=("drop", "keep")
+    )
     encoding: str = setting("", "The files' encoding, such as cp1250. Empty guesses it.")
     subset: str = setting("", "The configuration of a Hub data set.")
     split: str = setting("train", "The split of a Hub or saved data set that is read.")
@@ -54,3 +66,31 @@ class CorpusSettings:
     @property
     def generated(self) -> bool:
         return self.source.strip() == PLANTED
+
+
+def place_of(source: str) -> Path:
+    return Path(expanduser(source.strip())).resolve()  # noqa: PTH111 (pathlib raises on an unknown user)
+
+
+def excluded(values: Mapping[str, Any]) -> tuple[str, ...]:
+    """`corpus.exclude`, with the files that tasks and probes score on."""
+    found = []
+    for key, path in values.items():
+        section, name, ending = (*key.split("."), "", "")[:3]
+        is_own_task = section == "tasks" and name not in registry.built_in(registry.TASK)
+        # A task without a dev file holds out part of its training file.
+        gives_dev = is_own_task and ending == "train" and not values.get(f"tasks.{name}.dev")
+        if (section, ending) in (("tasks", "dev"), ("probes", "source")) or gives_dev:
+            found.append(path)
+    if data := values["finetune.data"]:
+        found += [f"{data}/*/{name}*" for name in ("dev", "*-dev", "validation")]
+    # An arm's own corpus may be the common text, of which only held-out documents are scored.
+    trained = [values["corpus.source"], *(peer.corpus.source for peer in values.get("peers", ()))]
+    if (text := values["probe.source"]) and not any(_lies_in(source, text) for source in trained):
+        found.append(text)
+    local = (path for path in found if path and (re.search(r"[*?\[]", path) or place_of(path).exists()))
+    return tuple(dict.fromkeys([*values["corpus.exclude"], *local]))
+
+
+def _lies_in(source: str, other: str) -> bool:
+    return place_of(source).is_relative_to(place_of(other))

@@ -20,7 +20,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from study.corpus.store import INDEXES, Split
+from study.corpus.store import Split
 from study.files.atomic import PARTIAL_SUFFIX, atomic_path, locked
 from study.versions import VERSIONS
 
@@ -88,14 +88,6 @@ def indexed(
     return np.concatenate([np.empty(0, dtype), *(np.asarray(piece, dtype) for piece in build())])
 
 
-def remove_damaged(store: Path) -> list[Path]:
-    """Check every index whole, and remove the damaged. Each is built again when it is next needed."""
-    damaged = [path for path in sorted(store.glob(f"{INDEXES}/*/*.bin")) if not _is_sound(path)]
-    for path in damaged:
-        path.unlink(missing_ok=True)
-    return damaged
-
-
 def _stored(path: Path, build: Build, dtype: DTypeLike, passing: bool) -> np.ndarray:
     """Build and map an index, unless another process has built it meanwhile."""
     with locked(path.parent):
@@ -120,14 +112,16 @@ def _write(path: Path, content: Iterable[np.ndarray]) -> None:
 
 
 def _mapped(path: Path, dtype: DTypeLike) -> np.ndarray | None:
-    """Map an index, or give None if it is missing or cut short. A shared lock marks it as in use."""
+    """Map an index, or give None if it is missing or damaged. A shared lock marks it as in use."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_SH)
         state = os.fstat(file.fileno())
         if state.st_nlink and (size := state.st_size - _TRAILER.size) >= 0:
-            content = np.asarray(np.memmap(file, "u1", mode="r"))
-            if _TRAILER.unpack(content[size:].data)[0] == size:
-                return content[:size].view(dtype)
+            checksum = 0
+            while (left := size - file.tell()) > 0:
+                checksum = zlib.crc32(file.read(min(left, PIECE)), checksum)
+            if _TRAILER.unpack(file.read()) == (size, checksum):
+                return np.asarray(np.memmap(file, "u1", mode="r"))[:size].view(dtype)
     return None
 
 
@@ -137,12 +131,3 @@ def _remove_unused(folder: Path) -> None:
         with suppress(BlockingIOError, PermissionError), path.open("r+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             path.unlink()
-
-
-def _is_sound(path: Path) -> bool:
-    content = _mapped(path, "u1")
-    if content is None:
-        return not path.exists()
-    with path.open("rb") as file:
-        file.seek(len(content))
-        return bool(_TRAILER.unpack(file.read())[1] == zlib.crc32(content.data))

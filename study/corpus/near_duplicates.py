@@ -6,7 +6,7 @@ compared with its neighbour alone, so the work is linear even where a million do
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from rensa import RMinHash
@@ -42,3 +42,25 @@ def _runs(text: str) -> list[str]:
     words = WORD.findall(text.casefold())
     runs = zip(*(words[start:] for start in range(RUN_OF_WORDS)), strict=False)
     return list(map(" ".join, runs)) or [" ".join(words) or text]
+
+
+class HeldOutSentences:
+    """Which held-out sentences the training text has. MinHash misses an excerpt of a longer document."""
+
+    def __init__(self) -> None:
+        self._unseen: set[int] = set()
+
+    def add(self, documents: Iterable[list[str]]) -> None:
+        self._unseen.update(_key(sentence) for document in documents for sentence in document)
+
+    def train_on(self, documents: Iterable[list[str]]) -> None:
+        self._unseen.difference_update(_key(sentence) for document in documents for sentence in document)
+
+    def are_seen(self, sentences: list[str]) -> bool:
+        """Whether the training text has most of a held-out document."""
+        unseen = sum(len(sentence) for sentence in sentences if _key(sentence) in self._unseen)
+        return unseen < (1 - SIMILAR) * sum(map(len, sentences))
+
+
+def _key(sentence: str) -> int:
+    return hash(sentence.casefold())

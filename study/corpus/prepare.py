@@ -1,16 +1,15 @@
 """Finds or builds the store for some settings. Its folder is named after everything that decides its bytes.
 
-Building goes through `sources` (which files), `readers` and `layouts` (their documents), `sentences`,
-`vocabulary` and `writer`. `store` reads the result.
+Building goes through `sources` (which files), `readers` and `layouts` (their documents), `documents`
+(which are kept), `sentences`, `vocabulary` and `writer`. `store` reads the result.
 """
 
 import dataclasses
-import hashlib
-import json
 import logging
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -18,38 +17,34 @@ from pathlib import Path
 from analysis.errors import NewerFormat
 from analysis.records import GENERATED
 from study.config.corpus import CorpusSettings
-from study.corpus.indexes import remove_damaged
+from study.corpus.checksums import changed_files, content, damaged_files, hash_of, withdraw_scores
+from study.corpus.hub import pinned
 from study.corpus.planted import GENERATOR_VERSION
-from study.corpus.sources import CorpusSource, locate
-from study.corpus.store import CONFIRMATION, MANIFEST, Corpus, changed_file, damage
+from study.corpus.sources import CorpusSource, source_of
+from study.corpus.store import CONFIRMATION, MANIFEST, Corpus
 from study.errors import StudyError
-from study.files.atomic import PARTIAL_SUFFIX, locked, write_json
-from study.files.text import file_digest, visible_files
+from study.files.atomic import PARTIAL_SUFFIX, locked
+from study.files.text import visible_files
 from study.versions import VERSIONS
 
 log = logging.getLogger(__name__)
 
 CORPORA = Path("corpora")
 TOKENIZER_SUFFIXES = (".json", ".txt", ".model")
-# Sources within both bounds are hashed on every look; larger ones only when a size or a time has changed.
-QUICK_BYTES, QUICK_FILES = 100_000_000, 2000
-
-_unconfirmable: set[Path] = set()  # stores on which this process has given up
 
 
 def prepare(settings: CorpusSettings, root: Path = CORPORA, *, verify: bool = False) -> Corpus:
-    """The store for these settings. If it exists, no thread starts and nothing heavy is imported.
+    """The store for these settings, built anew if it is damaged. If it is sound, nothing heavy is imported.
 
-    `verify` reads all of an existing store, to build it again if it is damaged.
+    `verify` reads all of a large store, even if none of its files seems to have changed.
     """
-    source = locate(settings.source)
+    source = source_of(settings)
     folder = _folder(source, settings, root)
-    if corpus := _open(folder, settings, verify)[0]:
-        for path in remove_damaged(folder) if verify else ():
-            log.warning("%s was damaged, and is built again when it is needed.", path)
-        if not (corpus.confirmed or corpus.folder in _unconfirmable):
-            return _confirm(corpus, source, settings, folder)
-        return corpus
+    corpus, fault = _open(folder, settings, verify)
+    if corpus:
+        return corpus if corpus.confirmed else _confirm(corpus, source, settings, folder)
+    if fault and not os.access(root, os.W_OK):
+        raise StudyError(f"{folder} cannot be used: {fault}, and {root} cannot be written.")
     with locked(root):
         corpus, fault = _open(folder, settings, verify)  # another process may have built it meanwhile
         if fault:
@@ -57,17 +52,35 @@ def prepare(settings: CorpusSettings, root: Path = CORPORA, *, verify: bool = Fa
         if corpus:
             return corpus
         log.info("Preparing the corpus %s", source.name)
-        with _built(source, settings, folder) as fresh:
+        with _built(source, settings, folder, root) as fresh:
             shutil.rmtree(folder, ignore_errors=True)  # a damaged copy
             return _install(fresh, folder)
 
 
 def find_prepared(settings: CorpusSettings, root: Path = CORPORA) -> Corpus | None:
-    """The store if it is there, without building or confirming it. A missing source is an error."""
-    source = locate(settings.source)
+    """The store if it is there and sound, without building or confirming it. A missing source is an error."""
+    source = source_of(settings)
     if not any(root.glob(f"{_label(source)}-*")):
         return None
     return _open(_folder(source, settings, root), settings)[0]
+
+
+def stores_at_hand(workspace: Path = Path()) -> dict[str, Corpus]:
+    """A workspace's sound stores by their digests, whatever settings made them."""
+    found = {}
+    for manifest in sorted((workspace / CORPORA).glob(f"[!.]*/{MANIFEST}")):
+        with suppress(StudyError):  # it is not whole
+            if not _damage(corpus := Corpus(manifest.parent)):
+                found[corpus.digest] = corpus
+    return found
+
+
+def _damage(corpus: Corpus, *, thorough: bool = False) -> str:
+    """The name of a damaged file, if any. Whoever finds one withdraws the scores that it may have spoilt."""
+    if not (damaged := damaged_files(corpus, thorough=thorough)):
+        return ""
+    withdraw_scores(corpus, damaged)
+    return damaged[0]
 
 
 def _open(folder: Path, settings: CorpusSettings, verify: bool = False) -> tuple[Corpus | None, str]:
@@ -80,8 +93,11 @@ def _open(folder: Path, settings: CorpusSettings, verify: bool = False) -> tuple
         raise
     except StudyError:
         return None, "it is not whole"
-    if damaged := damage(corpus, thorough=verify):
+    if damaged := _damage(corpus, thorough=verify):
         return None, f"{damaged} is damaged"
+    for repository, commit in corpus.summary.get("commits", {}).items():
+        if commit != pinned(repository, settings.revision, otherwise=commit):
+            return None, f"this workspace keeps to another commit of {repository}"
     # With a given tokenizer, both values of `cased` lead to one folder.
     if settings.tokenizer and settings.cased:
         from study.corpus.vocabulary import refuse_lower_casing
@@ -92,36 +108,37 @@ def _open(folder: Path, settings: CorpusSettings, verify: bool = False) -> tuple
 
 def _confirm(corpus: Corpus, source: CorpusSource, settings: CorpusSettings, folder: Path) -> Corpus:
     """Prepare an unconfirmed store again. Keep it if the bytes agree, and otherwise set it aside."""
-    try:
-        with locked(folder.parent):
-            if (corpus := Corpus(folder)).confirmed:  # by another process
-                return corpus
-            log.info("Reading %s once more, to confirm %s.", source.given, folder)
-            with _built(source, settings, folder) as fresh:
-                if not (changed := changed_file(folder, Corpus(fresh).checksums)):
-                    (fresh / MANIFEST).rename(folder / CONFIRMATION)
-                    return Corpus(folder)
-                aside = folder.rename(f"{folder}.until-{datetime.now():%Y%m%d-%H%M%S}")
-                log.warning(
-                    f"{folder} is prepared again: {changed} is not what {source.given} gives now, so it was "
-                    "misread or is damaged. Runs on other text no longer count as done. "
-                    f"The old store is now {aside}."
-                )
-                return _install(fresh, folder)
-    except (OSError, StudyError) as error:  # a read-only copy, or a source that is out of reach
-        _unconfirmable.add(corpus.folder)
-        log.warning(
-            "%s is used as it is, but may hold misread text. It cannot be confirmed: %s", folder, error
-        )
+    log.info("Reading %s once more, to confirm %s.", source.given, folder)
+    if not os.access(folder, os.W_OK):
+        with tempfile.TemporaryDirectory() as spare, _built(source, settings, folder, Path(spare)) as fresh:
+            if changed := changed_files(folder, Corpus(fresh).checksums):
+                raise StudyError(f"{folder} cannot be written, and {changed[0]} was misread or is damaged.")
         return corpus
+    with locked(folder.parent):
+        if (corpus := Corpus(folder)).confirmed:  # by another process
+            return corpus
+        with _built(source, settings, folder, folder.parent) as fresh:
+            right = Corpus(fresh)
+            if not (changed := changed_files(folder, right.checksums)):
+                (fresh / MANIFEST).rename(folder / CONFIRMATION)
+                return Corpus(folder)
+            if (right.digest, right.tokenizer_digest) == (corpus.digest, corpus.tokenizer_digest):
+                withdraw_scores(corpus, changed)
+            aside = folder.rename(f"{folder}.until-{datetime.now():%Y%m%d-%H%M%S}")
+            log.warning(
+                f"{folder} is prepared again: {changed[0]} is not what {source.given} gives now, so it was "
+                "misread or is damaged. Runs on other text no longer count as done. "
+                f"The old store is now {aside}."
+            )
+            return _install(fresh, folder)
 
 
 @contextmanager
-def _built(source: CorpusSource, settings: CorpusSettings, folder: Path) -> Iterator[Path]:
-    """Write the store for `folder` in a scratch folder beside it. The caller holds the lock."""
+def _built(source: CorpusSource, settings: CorpusSettings, folder: Path, place: Path) -> Iterator[Path]:
+    """Write the store for `folder` in a scratch folder within `place`. The caller holds its lock."""
     from study.corpus.writer import write_store
 
-    scratch = folder.with_name(PARTIAL_SUFFIX)
+    scratch = place / PARTIAL_SUFFIX
     shutil.rmtree(scratch, ignore_errors=True)  # the lock is ours, so whoever left this is dead
     try:
         write_store(source, settings, scratch)
@@ -150,45 +167,25 @@ def _install(fresh: Path, folder: Path) -> Corpus:
 def _folder(source: CorpusSource, settings: CorpusSettings, root: Path) -> Path:
     """The store's folder: the source's name, and a hash of the settings and of the files' content."""
     recipe = dataclasses.asdict(settings) | {"code": VERSIONS["corpus"]}
+    del recipe["exclude"]
+    if settings.near_duplicates == "keep":  # as before there was a choice
+        del recipe["near_duplicates"]
     if settings.generated:
         recipe |= {"generator": GENERATOR_VERSION, "topic_strength": float(settings.topic_strength)}
     else:
         del recipe["topic_strength"]
     if source.files:
         recipe["source"] = [
-            _content(source.files, source.given, root),
-            [path.name for path in source.skipped],
+            content(source.files, source.given, root),
+            [path.name for path in (*source.skipped, *source.excluded)],
         ]
     if settings.tokenizer:
         del recipe["vocab_size"], recipe["cased"]
         if (local := Path(settings.tokenizer).expanduser()).is_dir():
             files = sorted(path for path in local.iterdir() if path.suffix in TOKENIZER_SUFFIXES)
-            recipe["tokenizer"] = _content(files, settings.tokenizer, root)
-    return root / f"{_label(source)}-{_hash(recipe)[:12]}"
+            recipe["tokenizer"] = content(files, settings.tokenizer, root)
+    return root / f"{_label(source)}-{hash_of(recipe)[:12]}"
 
 
 def _label(source: CorpusSource) -> str:
     return source.name.replace("/", "-")
-
-
-def _content(files: Sequence[Path], given: str, root: Path) -> str:
-    """A hash of the files' names and bytes. For large ones, it is remembered by their sizes and times."""
-    states = [path.stat() for path in files if path.is_file()]
-    if len(files) <= QUICK_FILES and sum(state.st_size for state in states) <= QUICK_BYTES:
-        return _hash_files(files)
-    stamp = _hash([list(map(str, files)), [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states]])
-    note = root / ".sources" / f"{_hash(given)[:12]}.json"
-    with suppress(OSError, ValueError, KeyError):
-        return str(json.loads(note.read_bytes())[stamp])
-    digest = _hash_files(files)
-    with suppress(OSError):  # a workspace that cannot be written is only slower
-        write_json(note, {stamp: digest})
-    return digest
-
-
-def _hash_files(files: Sequence[Path]) -> str:
-    return _hash([(path.name, file_digest(path)) for path in files])
-
-
-def _hash(content: object) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -13,6 +13,7 @@ from typing import Any
 
 from study.config.corpus import CorpusSettings
 from study.corpus import layouts
+from study.corpus.hub import pinned
 from study.corpus.planted import planted_documents
 from study.corpus.sources import (
     MIN_DOCUMENTS,
@@ -67,9 +68,13 @@ class Reader:
             f"{note} This holds for {len(paths):,} of {files:,} files." if 0 < len(paths) < files else note
             for note, paths in self._notes.items()
         ]
-        if skipped := [path.name for path in self._source.skipped]:
-            names = skipped if len(skipped) <= 3 else [*skipped[:3], "..."]
-            notes.append(f"Files that are not part of the text: {len(skipped):,} ({', '.join(names)}).")
+        left = {
+            "Files that are not part of the text": self._source.skipped,
+            "Files that are held out, for a task or a probe or by corpus.exclude": self._source.excluded,
+        }
+        for kind, paths in left.items():
+            if names := [path.name for path in paths[:3]] + ["..."] * (len(paths) > 3):
+                notes.append(f"{kind}: {len(paths):,} ({', '.join(names)}).")
         return notes
 
     def _note(self, note: str) -> None:
@@ -212,7 +217,7 @@ class Reader:
         given = self._source.given
         failure, advice = f"{given}: not a whole saved data set", ""
         if self._source.kind == "hub":
-            failure = f"There is no file or folder {given}, and it cannot be read as a Hub data set"
+            failure = f"{given} cannot be read as a Hub data set"
             advice = "corpus.subset, corpus.split and corpus.revision choose within a data set."
         with loading(failure, advice):
             data_set = _open_data_set(self._source, self._settings)
@@ -229,6 +234,9 @@ class Reader:
             advice = "Set corpus.text_column, to a number counted from 1 if a CSV or TSV file has no header."
             raise StudyError(f"{MissingColumn(place, wanted[:1], found)} {advice}")
         name, column = next(iter(columns.items()))
+        if name != wanted[0] and len(columns) > 1:
+            names = " and ".join(f"'{each}'" for each in columns)
+            raise StudyError(f"{place}: the columns {names} may each hold the text. Set corpus.text_column.")
         if name != wanted[0]:
             self._note(f"The text is in the column '{name}'; corpus.text_column changes that.")
         return column
@@ -286,17 +294,12 @@ def _text_of(row: TableRow, column: str) -> str:
 def _open_data_set(source: CorpusSource, settings: CorpusSettings) -> Any:
     """Open the chosen split. A Hub data set is streamed, so that no cache can serve older text."""
     import datasets
-    import huggingface_hub
 
     if source.kind == "saved":
         loaded = datasets.load_from_disk(source.given)
     else:
-        revision = settings.revision or None
-        # A mistyped path lands here too. Offline, this fails at once, while datasets retries.
-        huggingface_hub.dataset_info(source.given, revision=revision, timeout=10)
-        loaded = datasets.load_dataset(
-            source.given, settings.subset or None, revision=revision, streaming=True
-        )
+        commit = pinned(source.given, settings.revision)
+        loaded = datasets.load_dataset(source.given, settings.subset or None, revision=commit, streaming=True)
     if not isinstance(loaded, dict):
         return loaded
     if settings.split not in loaded:

@@ -5,6 +5,7 @@ holds the IMDb reviews of Maas, Daly, Pham, Huang, Ng and Potts (2011), which ar
 Tomatoes sentences of Pang and Lee (2005), which are a task and so stay out of pretraining.
 """
 
+import filecmp
 import glob
 import importlib.metadata
 import itertools
@@ -13,11 +14,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from study.config.corpus import PLANTED
+from study.config.corpus import PLANTED, CorpusSettings, place_of
 from study.errors import StudyError, suggestion
 from study.files.tables import SUFFIX_FORMATS, TableRow, read_rows
 from study.files.text import COMPRESSED_SUFFIXES, plain_suffix, read_lines, visible_files
@@ -50,6 +51,38 @@ class CorpusSource:
     name: str  # short, and free of this machine's paths
     files: tuple[Path, ...] = ()
     skipped: tuple[Path, ...] = ()  # in the folder, but not text
+    excluded: tuple[Path, ...] = ()
+
+
+def source_of(settings: CorpusSettings) -> CorpusSource:
+    """The corpus's source, without the files of `corpus.exclude` or any copy of one."""
+    source = locate(settings.source)
+    if source.kind != "files":
+        return source
+    by_size = defaultdict(list)
+    for file in itertools.chain.from_iterable(map(files_at, settings.exclude)):
+        by_size[file.stat().st_size].append(file)
+
+    def is_excluded(file: Path) -> bool:
+        alike = by_size.get(file.stat().st_size, ()) if file.is_file() else ()
+        return any(file.samefile(other) or filecmp.cmp(file, other, shallow=False) for other in alike)
+
+    excluded = dict.fromkeys(filter(is_excluded, source.files) if by_size else ())
+    if len(excluded) == len(source.files):
+        raise StudyError(
+            f"corpus.source: all of {source.given} is held out: a task or a probe scores on it, or "
+            "corpus.exclude names it. To pretrain on a task's training file, give the task a dev file."
+        )
+    files = tuple(file for file in source.files if file not in excluded)
+    return replace(source, files=files, excluded=tuple(excluded))
+
+
+def files_at(given: str) -> list[Path]:
+    """The files that a path or a glob names, with those in its folders."""
+    path = place_of(given)
+    matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+    found = (file for match in matches for file in (visible_files(match) if match.is_dir() else [match]))
+    return list(filter(Path.is_file, found))
 
 
 def locate(given: str, setting: str = "corpus.source") -> CorpusSource:

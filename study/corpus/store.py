@@ -19,7 +19,6 @@ MANIFEST = "corpus.json"
 CONFIRMATION = ".confirmed.json"  # the manifest of a second preparation that gave the same bytes
 INDEXES = "indexes"
 SPLITS = ("train", "validation", "test")
-GLIMPSED_TOKENS = 32
 
 
 @dataclass(frozen=True)
@@ -153,21 +152,6 @@ def describe_loss(lost: dict[str, Any]) -> str:
 
 def token_type(vocab_size: int) -> np.dtype[Any]:
     return np.dtype("<u2" if vocab_size <= 1 << 16 else "<u4")
-
-
-def damage(corpus: Corpus, *, thorough: bool) -> str:
-    """The name of a damaged file, if any. Unless thorough, this reads a few tokens whatever the size."""
-    tokens, special = corpus.split("train").tokens, corpus.special
-    glimpsed = tokens[np.linspace(0, len(tokens) - 1, GLIMPSED_TOKENS, dtype=int)]
-    # No text yields these ids, and zero is nearly always one of them.
-    if np.isin(glimpsed, list({special.pad, special.cls, special.sep, special.mask} - {special.unk})).any():
-        return "train/tokens.bin"
-    return changed_file(corpus.folder, corpus.checksums) if thorough else ""
-
-
-def changed_file(folder: Path, checksums: Mapping[str, str]) -> str:
-    """The name of the first file that does not have its checksum, if any."""
-    return next((name for name, digest in checksums.items() if file_digest(folder / name) != digest), "")
 
 
 def write_manifest(

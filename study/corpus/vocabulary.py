@@ -33,6 +33,7 @@ LONGEST_WORD = 100  # characters; WordPiece makes a longer one unknown, and rais
 LONG_RUN_SHARES = (0.001, 0.01)  # of the text, from which runs are cut: those beyond ASCII, and any
 Encoded = tuple[np.ndarray, np.ndarray]  # all the ids, and how many belong to each text
 NAMED_CODE_POINTS = 20
+MANY_CAPITALISED = 0.01  # of the pieces
 
 
 @dataclass(frozen=True)
@@ -144,6 +145,8 @@ def refuse_lower_casing(tokenizer: Tokenizer, name: str) -> None:
 def adopt(name: str) -> Vocabulary:
     """A transformers tokenizer with its own pieces and ids, and the study's way of joining a pair."""
     loaded = _load(name)
+    if _is_lower_cased_by_a_guess(loaded, Path(name).expanduser()):
+        loaded = _load(name, do_lower_case=False)
     pieces = {role: getattr(loaded, f"{role}_token") for role in SPECIAL_PIECES}
     if missing := [role for role, piece in pieces.items() if piece is None]:
         raise StudyError(
@@ -159,7 +162,15 @@ def adopt(name: str) -> Vocabulary:
     return _finish(tokenizer, pieces)
 
 
-def _load(name: str) -> Any:
+def _is_lower_cased_by_a_guess(loaded: Any, folder: Path) -> bool:
+    """Whether a vocabulary has capitals that transformers would never use, though no file says so."""
+    if not folder.is_dir() or any(b"lower" in file.read_bytes() for file in folder.glob("tokenizer*.json")):
+        return False
+    capitalised = sum(piece.istitle() and piece.isascii() for piece in loaded.get_vocab())
+    return getattr(loaded, "do_lower_case", False) and capitalised > MANY_CAPITALISED * len(loaded)
+
+
+def _load(name: str, **options: bool) -> Any:
     path = Path(name).expanduser()
     if path.is_file() or (not path.exists() and (name.startswith((".", "/", "~")) or name.count("/") > 1)):
         raise StudyError(
@@ -168,7 +179,8 @@ def _load(name: str) -> Any:
     from transformers import AutoTokenizer
 
     with loading(f"corpus.tokenizer: cannot load {name} as a folder or a Hub name"):
-        return AutoTokenizer.from_pretrained(str(path) if path.exists() else name, trust_remote_code=False)
+        place = str(path) if path.exists() else name
+        return AutoTokenizer.from_pretrained(place, trust_remote_code=False, **options)
 
 
 def _finish(tokenizer: Tokenizer, pieces: dict[str, str]) -> Vocabulary:

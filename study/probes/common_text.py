@@ -5,28 +5,21 @@ and rows are as long as the shortest arm's, under the tokenizer that needs the m
 that joins a sweep may change the examples, and then every arm is scored again.
 """
 
-import contextlib
 import dataclasses
-import itertools
-import logging
-import os
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from analysis.records import FORMAT_VERSION, read_json
-from study.config.corpus import CorpusSettings
+from study.config.corpus import CorpusSettings, place_of
 from study.config.schema import Config, Peer, ProbeSettings
+from study.corpus.overlap import overlapping
 from study.corpus.prepare import prepare
 from study.corpus.sources import MIN_PER_SPLIT, locate
 from study.corpus.store import Corpus, Split
 from study.errors import StudyError
-from study.files.atomic import write_json
 from study.records import digest
-from study.rng import scramble
 
 HELD_OUT = ("validation", "test")
 # Text that no arm trains on is mostly held out. The rest fits its tokenizer and the shortcuts.
@@ -34,13 +27,6 @@ FOR_SCORING_ALONE: dict[str, Any] = {"held_out": 0.4, "max_documents": 50_000}
 MOST_TOKENS = 4_000_000  # of each held-out split
 SENTENCES_MEASURED = 2000
 FILL = 0.9  # of a row, where tokenizers differ: some text splits worse than the average
-OVERLAP_VERSION = 1  # raise it when other documents would be found
-RUN_OF_WORDS = 20  # with punctuation marks
-SHARE_IN_SENTENCES = 0.5  # of a document's words
-TOKENS_AT_ONCE = 1 << 22
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
-
-log = logging.getLogger(__name__)
 
 
 class CommonText(Corpus):
@@ -59,7 +45,7 @@ class CommonText(Corpus):
             first = split.document_starts[: max(int((starts < MOST_TOKENS).sum()), MIN_PER_SPLIT) + 1]
             sample = dataclasses.replace(split, document_starts=first)
             key = f"{source.digest}/{name}/{first[-1]}"
-            self._kept[name] = ~np.any([_overlapping(sample, key, arm) for arm in arms], axis=0)
+            self._kept[name] = ~np.any([overlapping(sample, key, arm) for arm in arms], axis=0)
             if (left := self._kept[name]).sum() < MIN_PER_SPLIT:
                 raise StudyError(
                     f"probe.source: {(~left).sum():,} of the {len(left):,} {name} documents of {source.name} "
@@ -162,11 +148,9 @@ def _common_text(
 def _source_settings(probe: ProbeSettings, arms: Sequence[CorpusSettings]) -> CorpusSettings:
     """How the common text is prepared. An arm's own source is split as that arm splits it."""
 
-    def place(source: str) -> Path:
-        return Path(os.path.expanduser(source.strip())).resolve()  # noqa: PTH111 (as in `locate`)
-
-    alone = CorpusSettings(source=probe.source, language=arms[0].language, **FOR_SCORING_ALONE)
-    settings = next((arm for arm in arms if place(arm.source) == place(probe.source)), alone)
+    shared = {"language": arms[0].language, "near_duplicates": arms[0].near_duplicates}
+    alone = CorpusSettings(source=probe.source, **shared, **FOR_SCORING_ALONE)
+    settings = next((arm for arm in arms if place_of(arm.source) == place_of(probe.source)), alone)
     return dataclasses.replace(dataclasses.replace(settings, topic_strength=1.0), **probe.for_source)
 
 
@@ -183,86 +167,3 @@ def _documents(split: Split, kept: np.ndarray) -> Split:
         split.paragraph_starts[: len(sentences)][sentences],
         [split.texts[number] for number in np.flatnonzero(sentences).tolist()],
     )
-
-
-class _Hashes(NamedTuple):
-    runs: np.ndarray  # by the word at which each starts
-    sentences: np.ndarray
-    sentence_starts: np.ndarray  # [sentences + 1], in words
-
-
-def _overlapping(split: Split, name: str, corpus: Corpus) -> np.ndarray:
-    """For each document, whether the corpus's training text holds some part of it.
-
-    The answer is kept on disk under `name`, the split's hash.
-    """
-    key = digest([OVERLAP_VERSION, name, corpus.digest, corpus.tokenizer_digest])
-    note = corpus.folder.parent / ".overlap" / f"{key}.json"
-    if note.exists():
-        found = read_json(note)["documents"]
-    else:
-        log.info("Looking for held-out text in the training text of %s", corpus.name)
-        found = np.flatnonzero(_search(split, corpus)).tolist()
-        with contextlib.suppress(OSError):  # a workspace that cannot be written is only slower
-            write_json(note, {"format_version": FORMAT_VERSION, "documents": found})
-    return np.isin(np.arange(len(split.document_starts) - 1), found)
-
-
-def _search(split: Split, corpus: Corpus) -> np.ndarray:
-    """Compare documents with the training text, by hashes of runs of words and of sentences.
-
-    A store keeps its training text as tokens alone, so the documents are put into its tokens. Single short
-    sentences recur by chance, and are no sign of a copy.
-    """
-    from study.corpus.vocabulary import SentenceEncoder, Vocabulary
-
-    assert split.texts is not None
-    encoder = SentenceEncoder(Vocabulary(corpus.tokenizer, corpus.special))
-    tokens, lengths = encoder(list(split.texts[: split.document_starts[-1]]))
-    held = _hashes(tokens, np.append(0, np.cumsum(lengths)), corpus.word_start)
-    runs, sentences = _found_in_training(held, corpus)
-    bounds = held.sentence_starts[split.document_starts]
-    first = np.searchsorted(bounds, np.flatnonzero(runs), "right") - 1
-    within = np.flatnonzero(runs) + RUN_OF_WORDS <= bounds[first + 1]
-    in_sentences = np.add.reduceat(sentences * np.diff(held.sentence_starts), split.document_starts[:-1])
-    found = in_sentences >= SHARE_IN_SENTENCES * np.diff(bounds)
-    found[first[within]] = True
-    return found
-
-
-def _found_in_training(held: _Hashes, corpus: Corpus) -> list[np.ndarray]:
-    """Whether each run, and each sentence, occurs in the training text, of which a part is read at a time."""
-    train = corpus.split("train")
-    wanted, places = np.unique(np.concatenate(held[:2]), return_inverse=True)
-    found = np.zeros(len(wanted), bool)
-    parts = train.sentence_starts[train.document_starts] // TOKENS_AT_ONCE
-    cuts = np.unique(
-        [0, *train.document_starts[np.flatnonzero(np.diff(parts)) + 1], train.document_starts[-1]]
-    )
-    for first, stop in itertools.pairwise(cuts):
-        starts = train.sentence_starts[first : stop + 1]
-        seen = _hashes(
-            np.asarray(train.tokens[starts[0] : starts[-1]]), starts - starts[0], corpus.word_start
-        )
-        hashes = np.sort(np.concatenate(seen[:2]))  # so that the search reads memory in order
-        nearest = np.searchsorted(wanted[:-1], hashes)
-        found[nearest[wanted[nearest] == hashes]] = True
-    return np.split(found[places], [len(held.runs)])
-
-
-def _hashes(tokens: np.ndarray, sentence_starts: np.ndarray, word_start: np.ndarray) -> _Hashes:
-    begins = word_start[tokens]
-    begins[sentence_starts[:-1]] = True
-    word_starts = np.append(np.flatnonzero(begins), len(tokens))
-    words = _of_groups(tokens.astype(np.uint64), word_starts)
-    runs = np.zeros(max(len(words) - RUN_OF_WORDS + 1, 0), np.uint64)
-    for place in range(RUN_OF_WORDS):
-        runs = runs * _MULTIPLIER + words[place : place + len(runs)]
-    starts = np.searchsorted(word_starts, sentence_starts)
-    return _Hashes(runs, _of_groups(words, starts), starts)
-
-
-def _of_groups(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """One hash for each group, which depends on its order."""
-    places = np.arange(len(values)) - np.repeat(starts[:-1], np.diff(starts))
-    return np.add.reduceat(scramble(values + scramble(places.astype(np.uint64))), starts[:-1])

@@ -1,13 +1,19 @@
 import json
+import os
 import random
+import time
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
 from study.cli.main import main
 from study.config.corpus import CorpusSettings
-from study.corpus.prepare import find_prepared
-from study.errors import NewerFormat
+from study.corpus import checksums
+from study.corpus.prepare import find_prepared, prepare, stores_at_hand
+from study.errors import NewerFormat, StudyError
+from study.records import StepResult
+from study.runs import plan_run
 from tests.corpus.builders import as_released, files_of, json_lines, prepared, write
 from tests.synthetic import documents
 
@@ -45,13 +51,50 @@ def test_the_command_notices_damage_that_keeps_the_size_and_mends_it(name, spoil
     assert arrays(folder) == whole
 
 
-def test_a_look_up_reads_no_file_whole_yet_notices_zeroed_tokens(monkeypatch):
-    tokens = prepared(json_lines(documents(12))).folder / "train" / "tokens.bin"
-    monkeypatch.setattr("study.corpus.store.file_digest", None)
-    settings = CorpusSettings(source="corpus.jsonl", vocab_size=200)
-    assert find_prepared(settings)
+@pytest.mark.parametrize("large", [False, True])
+def test_any_changed_byte_of_a_store_is_noticed_before_it_is_used(large, monkeypatch):
+    corpus = prepared(json_lines(documents(12)))
+    monkeypatch.setattr("study.corpus.checksums.QUICK_BYTES", 0 if large else 10**9)
+    settings, generator = CorpusSettings(source="corpus.jsonl", vocab_size=200), random.Random(0)
+    for name in corpus.checksums:
+        assert find_prepared(settings)
+        whole = (corpus.folder / name).read_bytes()
+        at = generator.randrange(len(whole))
+        (corpus.folder / name).write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        os.utime(corpus.folder / name, (1, 1))  # a write can fall within one tick of the clock
+        assert find_prepared(settings) is None, name
+        (corpus.folder / name).write_bytes(whole)
+
+
+def test_a_large_store_is_not_read_again_until_it_changes(monkeypatch):
+    monkeypatch.setattr("study.corpus.checksums.QUICK_BYTES", 0)
+    prepared(json_lines(documents(12)))
+    folder = prepared("corpus.jsonl").folder
+    checksums._remembered.cache_clear()  # as in another process
+    monkeypatch.setattr("study.corpus.checksums.file_digest", None)
+    assert prepared("corpus.jsonl").folder == folder
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_runs_that_were_scored_on_a_damaged_store_are_not_done(dated, tiny_workspace, tiny_config):
+    corpus = prepare(tiny_config().corpus)
+
+    def finished(seed, seconds_ago, corpus=corpus):
+        step = plan_run(tiny_config({"seed": seed}), corpus).pretrain
+        step.record(StepResult({}), 1)
+        record = json.loads(step.path.read_bytes())
+        record["provenance"]["finished"] = (datetime.now(UTC) - timedelta(seconds=seconds_ago)).isoformat()
+        step.path.write_text(json.dumps(record))
+        return step
+
+    steps = finished(0, 200), finished(1, 50), finished(0, 50, prepared(json_lines(documents(12))))
+    tokens = corpus.folder / "test" / "tokens.bin"
     tokens.write_bytes(zero_half(tokens.read_bytes()))
-    assert find_prepared(settings) is None
+    os.utime(tokens, (0, time.time() - 100))
+    os.utime(corpus.folder / "corpus.json", (0, time.time() - (300 if dated else 100)))
+    assert corpus.digest not in stores_at_hand()
+    assert [step.is_done() for step in steps] == [dated, False, True]
+    assert not plan_run(tiny_config({"seed": 1}), prepare(tiny_config().corpus)).pretrain.is_done()
 
 
 def garbled(patch):
@@ -61,6 +104,7 @@ def garbled(patch):
 
 def lost_runs(patch):
     patch.setattr("study.corpus.vocabulary.LONG_RUN_SHARES", (1, 1))
+    patch.setattr("study.corpus.writer.MOST_UNKNOWN", 1)
     generator = random.Random(0)
     return json_lines("แมว " + "".join(generator.choices("กขคงจ", k=150)) for _ in range(12))
 
@@ -109,16 +153,14 @@ def test_a_store_of_utf8_with_checksums_is_not_read_again(monkeypatch):
     assert prepared("corpus.jsonl").folder == folder
 
 
-def test_a_store_that_cannot_be_confirmed_opens_with_one_warning(monkeypatch, capsys):
-    def read_only(*_):
-        raise PermissionError("read-only")
-
-    old = prepared(json_lines(documents(12)))
-    as_released(old)
-    monkeypatch.setattr("study.corpus.writer.write_store", read_only)
-    assert main(COMMAND) == main(COMMAND) == 0
-    assert capsys.readouterr().err.count("may hold misread text") == 1
-    assert prepared("corpus.jsonl").digest == old.digest
+def test_a_read_only_store_is_used_only_if_its_source_gives_the_same_bytes(monkeypatch):
+    folder = as_released(prepared(json_lines(documents(12))))
+    before = files_of(Path("corpora"))
+    monkeypatch.setattr("os.access", lambda path, mode: "corpora" not in str(path))  # root may write anywhere
+    assert prepared("corpus.jsonl").folder == folder and files_of(Path("corpora")) == before
+    (folder / "test/tokens.bin").write_bytes(zero_half((folder / "test/tokens.bin").read_bytes()))
+    with pytest.raises(StudyError, match="cannot be written.*test/tokens.bin"):
+        prepared("corpus.jsonl")
 
 
 def test_a_store_of_a_newer_format_is_refused_and_left_alone():

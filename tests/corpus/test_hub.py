@@ -1,9 +1,10 @@
 """The real `datasets` client against a stand-in for the Hub on loopback."""
 
 import json
+import shutil
 
 from tests.corpus.builders import json_lines, prepared
-from tests.hub import run_against
+from tests.hub import COMMIT, LATER_COMMIT, run_against
 from tests.synthetic import documents
 
 TEXTS = documents(12)
@@ -13,7 +14,7 @@ SUBSETS = {
 }
 
 
-def test_a_hub_data_set_gives_the_store_of_its_documents_and_mistakes_are_named():
+def test_a_hub_data_set_gives_the_store_of_its_documents_keeps_to_its_commit_and_names_mistakes():
     articles = "prepare --set=corpus.source=lab/articles"
     done = run_against(
         {"lab/articles": SUBSETS},
@@ -29,3 +30,14 @@ def test_a_hub_data_set_gives_the_store_of_its_documents_and_mistakes_are_named(
     assert "'en', 'ko'" in subset and "corpus.subset" in subset
     assert "no split 'dev'. Set corpus.split to: train" in split
     assert "no file or folder lab/absent" in absent
+
+    # The data set changes upstream, and the store is lost.
+    shutil.rmtree("corpora")
+    later = {"lab/articles": {"en": {"train": [{"article": text} for text in documents(12, seed=1)]}}}
+    english = f"{articles} --set=corpus.subset=en"
+    done = run_against(
+        {"lab/articles": SUBSETS}, english, f"{english} --set=corpus.revision={LATER_COMMIT}", later=later
+    )
+    kept, moved = map(json.loads, done.stdout.splitlines())
+    assert (kept["digest"], kept["commits"]) == (result["digest"], {"lab/articles": COMMIT})
+    assert moved["digest"] != kept["digest"] and moved["commits"] == {"lab/articles": LATER_COMMIT}

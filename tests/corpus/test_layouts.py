@@ -128,7 +128,7 @@ def test_an_assumption_is_stated_with_the_setting_that_changes_it():
     assumed = prepared("shards").summary
     assert assumed["documents_read"] == 7
     assert "Each file is a document" in assumed["assumed"][0] and "corpus.layout" in assumed["assumed"][0]
-    told = prepared("shards", layout="blank-lines").summary
+    told = prepared("shards", layout="blank-lines", language="en").summary
     assert (told["documents_read"], told["assumed"]) == (14, [])
 
 
@@ -136,14 +136,14 @@ def test_a_guessed_encoding_is_stated_and_gives_the_store_of_utf8():
     text = "\n\n".join(
         f"Öğrenciler {n} kez ışıklı sınıfa girdi. Değişik bir şarkı söyledi." for n in range(9)
     )
-    corpus = prepared(write("a.txt", text, "cp1254"))
+    corpus = prepared(write("a.txt", text, "cp1254"), near_duplicates="keep")
     assert corpus.summary["assumed"][0] == "The encoding is cp1254; corpus.encoding changes that."
-    assert token_store(corpus) == token_store(prepared(write("b.txt", text)))
+    assert token_store(corpus) == token_store(prepared(write("b.txt", text), near_duplicates="keep"))
 
 
 def test_lines_can_be_taken_as_the_sentences():
     texts = [f"no stop in {index}\ntwo. in one" for index in range(8)]
-    corpus = prepared(write("a.txt", "\n\n".join(texts)), sentences="lines")
+    corpus = prepared(write("a.txt", "\n\n".join(texts)), sentences="lines", near_duplicates="keep")
     assert [document[1:] for document in stored_documents(corpus, "test")] == [["two. in one"]] * 2
 
 

@@ -30,12 +30,14 @@ def test_a_script_without_spaces_loses_nothing():
 
 
 def test_one_long_word_leaves_the_tokenizer_as_berts_and_is_counted():
-    corpus = prepared(json_lines([*(f"Text {'so ' * (900 + n)}ends." for n in range(9)), "So" + "o" * 120]))
+    texts = [*(f"Text {'so ' * (900 + n)}ends." for n in range(9)), "So" + "o" * 120]
+    corpus = prepared(json_lines(texts), near_duplicates="keep")
     assert json.loads(corpus.tokenizer.to_str())["pre_tokenizer"] == {"type": "BertPreTokenizer"}
     assert corpus.summary["lost"]["characters"] == 122
 
 
-def test_what_is_hidden_or_erased_is_counted_in_characters_and_named(capsys):
+def test_what_is_hidden_or_erased_is_counted_in_characters_and_named(capsys, monkeypatch):
+    monkeypatch.setattr("study.corpus.writer.MOST_UNKNOWN", 1)
     json_lines(f"Caf\u00e9 pri\u00dfe ab\u200ccd {letter}." for letter in LETTERS[:8])
     lost = prepared("corpus.jsonl", tokenizer=vocabulary()).summary["lost"]
     assert lost["code_points"] == {"U+00DF": 8, "U+0301": 8, "U+200C": 8}
@@ -45,12 +47,12 @@ def test_what_is_hidden_or_erased_is_counted_in_characters_and_named(capsys):
     assert "Lost: 56 characters" in text and "U+00DF latin small letter sharp s (8)" in text
 
 
-def test_a_tokenizer_that_lower_cases_clashes_with_cased_and_the_advice_mends_it():
+def test_a_cased_vocabulary_keeps_its_capitals_unless_a_file_says_otherwise():
     json_lines(f"Paris is {letter}." for letter in LETTERS[:8])
+    corpus = prepared("corpus.jsonl", tokenizer=vocabulary("Paris"), cased=True)
+    assert corpus.pieces(corpus.split("train").tokens[:1]) == ["Paris"]
+    write("given/tokenizer_config.json", '{"do_lower_case": true}')
     for _ in ("before a store exists", "and after"):
         with pytest.raises(StudyError, match="corpus.cased=true clashes.*do_lower_case"):
-            prepared("corpus.jsonl", tokenizer=vocabulary("Paris"), cased=True)
-        assert "capitalised" in prepared("corpus.jsonl", tokenizer="given").summary["warnings"][0]
-    write("given/tokenizer_config.json", '{"do_lower_case": false}')
-    corpus = prepared("corpus.jsonl", tokenizer="given", cased=True)
-    assert corpus.pieces(corpus.split("train").tokens[:1]) == ["Paris"]
+            prepared("corpus.jsonl", tokenizer="given", cased=True)
+        prepared("corpus.jsonl", tokenizer="given")

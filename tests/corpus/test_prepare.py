@@ -13,8 +13,7 @@ import pytest
 
 from study.cli.main import main
 from study.config.corpus import CorpusSettings
-from study.corpus import prepare as preparing
-from study.corpus import writer
+from study.corpus import checksums
 from study.corpus.prepare import find_prepared
 from study.corpus.readers import Reader
 from study.corpus.sources import locate, movie_reviews
@@ -50,14 +49,19 @@ def test_the_store_holds_every_document_once_and_whole():
 def test_the_bytes_depend_on_neither_the_run_nor_the_batches(monkeypatch):
     first = files_of(prepared(json_lines(TEXTS)).folder)
     shutil.rmtree("corpora")
-    monkeypatch.setattr(writer, "BATCH_CHARACTERS", 3000)
+    monkeypatch.setattr("study.corpus.documents.BATCH_CHARACTERS", 3000)
     assert files_of(prepared("corpus.jsonl").folder) == first
 
 
 def test_duplicates_cannot_cross_splits_and_the_same_twin_is_kept_in_any_order():
     texts = [*TEXTS, *(text.upper().replace(" ", "  ") for text in TEXTS), TEXTS[0], "", " \n"]
     corpus = prepared(json_lines(texts))
-    assert corpus.summary["dropped"] == {"empty": 2, "duplicate": 41, "beyond_max_documents": 0}
+    assert corpus.summary["dropped"] == {
+        "empty": 2,
+        "duplicate": 41,
+        "near_duplicate": 0,
+        "beyond_max_documents": 0,
+    }
     assert corpus.digest == prepared(json_lines(texts[::-1])).digest
 
 
@@ -76,7 +80,7 @@ def test_the_smallest_corpus_has_two_documents_in_each_split():
 
 @pytest.mark.parametrize("quick_bytes", [0, 10**9])
 def test_a_changed_source_is_noticed_even_with_its_old_size_and_time(monkeypatch, quick_bytes):
-    monkeypatch.setattr(preparing, "QUICK_BYTES", quick_bytes)
+    monkeypatch.setattr(checksums, "QUICK_BYTES", quick_bytes)
     path = Path(json_lines(TEXTS))
     assert find_prepared(SETTINGS) is None and not Path("corpora").exists()
     before, state = prepared(path), path.stat()

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -106,23 +107,23 @@ def test_held_out_text_does_not_reach_the_tokenizer():
     assert own_letters.isdisjoint(document[-1][-1] for document in stored_documents(corpus, "test"))
 
 
-def test_korean_and_chinese_survive_and_a_tokenizer_that_lacks_them_gets_a_warning():
+def test_korean_and_chinese_survive_and_a_tokenizer_that_lacks_them_is_refused():
     json_lines([f"나는 학교에 갔다. 今天天气很好。我们去{'公园' * n}！" for n in range(1, 9)], "cjk.jsonl")
-    corpus = prepared("cjk.jsonl")
+    corpus = prepared("cjk.jsonl", near_duplicates="keep")
     split = corpus.split("test")
     assert corpus.decode(split.tokens[: split.sentence_starts[1]]) == "나는 학교에 갔다."
     assert split.document_starts.tolist() == [0, 3, 6] and not corpus.summary["warnings"]
     english = prepared(json_lines(TEXTS)).tokenizer_folder
-    assert "unknown" in prepared("cjk.jsonl", tokenizer=str(english)).summary["warnings"][0]
+    with pytest.raises(StudyError, match="tokens would be unknown.*corpus.tokenizer"):
+        prepared("cjk.jsonl", tokenizer=str(english), near_duplicates="keep")
 
 
 def test_a_large_vocabulary_gets_wider_ids():
-    words = [*ROLES.values(), *(f"filler{n}" for n in range(1 << 16)), "the"]
+    words = [*ROLES.values(), *(f"filler{n}" for n in range(1 << 16))]
+    words += dict.fromkeys(re.findall(r"\w+|\S", " ".join(TEXTS)))
     tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "<unk>"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    assert (
-        prepared(json_lines(TEXTS), tokenizer=save(tokenizer)).split("train").tokens.max() == len(words) - 1
-    )
+    assert prepared(json_lines(TEXTS), tokenizer=save(tokenizer)).split("train").tokens.max() > 1 << 16
 
 
 def test_unusable_tokenizers_are_refused_and_their_code_is_not_run():

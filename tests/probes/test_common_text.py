@@ -65,7 +65,7 @@ def settings():
 
 
 def test_what_any_arm_trained_on_is_left_out_for_all(settings, monkeypatch):
-    monkeypatch.setattr("study.probes.common_text.TOKENS_AT_ONCE", 500)
+    monkeypatch.setattr("study.corpus.overlap.TOKENS_AT_ONCE", 500)
     source = write_texts("held.jsonl", documents(40, seed=7))
     held = sentences_of(
         prepare(make_config({"corpus.source": source, "corpus.held_out": 0.4}).corpus).split("test")
