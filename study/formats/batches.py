@@ -8,6 +8,7 @@ budget. The spare units wait for another epoch.
 import dataclasses
 import math
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
@@ -16,7 +17,9 @@ from study.corpus.indexes import indexed
 from study.corpus.store import Corpus
 from study.formats.examples import Examples, assemble, choose_targets, hide
 from study.formats.rows import Draw, Rows, make_format
+from study.records import PRETRAIN_RECORD, brief_record, find_run
 from study.rng import scramble, stream, stream_seed, uniform
+from study.starts import lineage
 
 _ROWS_TO_ESTIMATE_LENGTH = 512
 
@@ -26,7 +29,8 @@ class Batches:
 
     def __init__(self, config: Config, corpus: Corpus, split: str = "train") -> None:
         self.config, self.corpus = config, corpus
-        self.format = make_format(config, corpus.split(split), config.seed)
+        self.seed = text_seed(config)
+        self.format = make_format(config, corpus.split(split), self.seed)
         self.classes = 1 + len(config.input.kinds)
         self._ordinary_ids = np.setdiff1d(np.arange(corpus.vocab_size), dataclasses.astuple(corpus.special))
         self._shuffled = lru_cache(maxsize=2)(self._shuffle)
@@ -49,7 +53,7 @@ class Batches:
         place = np.where(tokens.is_text, tokens.offsets, -1 - tokens.positions).astype(np.uint64)
 
         def keys_for(visits: np.ndarray) -> np.ndarray:
-            salts = scramble(visits.astype(np.uint64) + np.uint64(stream_seed(self.config.seed, "masks")))
+            salts = scramble(visits.astype(np.uint64) + np.uint64(stream_seed(self.seed, "masks")))
             return scramble(salts[tokens.row] + place)
 
         fresh = keys_for(draws)
@@ -70,12 +74,12 @@ class Batches:
             [self._shuffled(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs).tolist()],
             dtype=np.int64,
         )
-        labels, rng = (np.arange(count) + step) % self.classes, stream(self.config.seed, "negatives", step)
+        labels, rng = (np.arange(count) + step) % self.classes, stream(self.seed, "negatives", step)
         return self.format.rows(Draw(units, labels > 0, rng, int(epochs[0]), labels))
 
     def _shuffle(self, epoch: int) -> np.ndarray:
         """The order in which an epoch visits the units."""
-        seed, count = self.config.seed, len(self.format)
+        seed, count = self.seed, len(self.format)
         narrow = np.min_scalar_type(count).newbyteorder("<")
 
         def build() -> list[np.ndarray]:
@@ -94,6 +98,21 @@ class Batches:
         lengths = self.format.rows(Draw(units, np.zeros(len(units), bool), stream(0, "estimate"))).lengths
         needed = self.config.train.tokens_per_step / lengths.mean()
         return math.ceil(needed + 3 * math.sqrt(needed) * lengths.std() / lengths.mean()) + 1
+
+
+def text_seed(config: Config) -> int:
+    """The seed of a run's text order, negatives and masks: its own, unless its first weights may have met it.
+
+    Otherwise it goes by the run's generation, so that arms which continue different runs still share it.
+    """
+    if not (init := config.model.init):
+        return config.seed
+    generation, run = len(lineage(init)), find_run(init)
+    record = brief_record(run / PRETRAIN_RECORD) if run else None
+    is_another = record.settings["seed"] != config.seed if record else not Path(init).is_dir()
+    if generation == 1 and is_another:
+        return config.seed
+    return stream_seed(config.seed, "continued", generation) % 2**32
 
 
 def step_count(config: Config) -> int:

@@ -3,9 +3,10 @@ import pytest
 
 from study import registry
 from study.formats.batches import Batches
+from study.runs import plan_run
 from study.training.data import MicroBatches
-from study.training.pretrain import build_objective
-from tests.tiny import run_json
+from study.training.pretrain import build_objective, pretrain
+from tests.tiny import make_config, run_json
 
 
 @pytest.fixture
@@ -95,3 +96,22 @@ def test_samples_of_permutation_lm_keep_their_input_and_show_who_sees_whom(tiny_
     assert main(["samples", "-n", "2", "--set", "objective.token=plm", "--set", "objective.pair=sop"]) == 0
     text = capsys.readouterr().out
     assert "Who may see whom" in text and "B follows A" in text and "segments are swapped" in text
+
+
+def test_a_continued_run_never_gets_the_text_order_of_a_run_before_it(tiny_settings, tiny_corpus):
+    given = {key: value for key, value in tiny_settings.items() if key != "model.hidden_size"}
+
+    def config(settings):
+        return make_config(given | {"train.tokens": 600, "objective.pair": "none"} | settings)
+
+    def trained(settings):
+        run = plan_run(config(settings), tiny_corpus)
+        run.pretrain.record(pretrain(run.config, tiny_corpus, run.folder), 1)
+        return {"model.init": str(run.folder)}
+
+    def first_rows(settings):
+        return tuple(Batches(config(settings), tiny_corpus).rows(0).starts.tolist())
+
+    parent, sibling = trained({}), trained({"masking.rate": 0.3})
+    assert len({first_rows({}), first_rows(parent), first_rows(trained(parent))}) == 3
+    assert first_rows(sibling) == first_rows(parent)
