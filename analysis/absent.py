@@ -37,6 +37,8 @@ ABSENT: dict[str, Any] = {
     "corpus.layout": "auto",
     "corpus.sentences": "auto",
     "corpus.language": "en",
+    "corpus.exclude": (),
+    "corpus.near_duplicates": "keep",
     "corpus.encoding": "",
     "corpus.subset": "",
     "corpus.split": "train",

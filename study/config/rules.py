@@ -5,6 +5,7 @@ from typing import Any
 
 from analysis.absent import PARTS, SHAPES
 from study import registry
+from study.config.corpus import excluded
 from study.config.micro_batches import fewest_micro_batches, is_grouped, micro_batches, rows_in_a_set
 from study.config.pretraining import EVERY_BOUNDARY, NONE, InputSettings
 from study.config.scales import SIZE_SETTINGS, SIZES, Defaults
@@ -85,6 +86,7 @@ def complete(defaults: Defaults, given: Mapping[str, Any]) -> dict[str, Any]:
         values["corpus.tokenizer"] = values["corpus.tokenizer"] or tokenizer_of(values["model.init"])
         if fixed := [key for key in SHAPE_SETTINGS if key in given]:
             raise StudyError(f"model.init fixes the encoder's shape, so {', '.join(fixed)} cannot be set.")
+    values["corpus.exclude"] = excluded(values)
     if not values["train.tokens"]:
         values |= {"objective.token": "mlm", "objective.pair": NONE}
     if not values["runtime.accumulate"]:

@@ -6,7 +6,7 @@ probe's are part of any identity.
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from study import registry
@@ -311,5 +311,8 @@ def peers_among(configs: Sequence[Config]) -> dict[str, Any]:
     """What each of a sweep's arms must be given, so that `probe.source` has the same examples in all."""
     if len({(each.probe.source, each.probe.source_settings) for each in configs}) > 1:
         raise StudyError("probe.source is the text that all arms share, so it cannot be a factor.")
-    peers = tuple(dict.fromkeys(Peer(each.corpus, each.input.max_length) for each in configs))
-    return {"peers": peers} if configs[0].probe.source else {}
+    text, corpora = configs[0].probe.source, [each.corpus for each in configs]
+    if any(text not in corpus.exclude for corpus in corpora):  # it is one arm's own, so none leaves it out
+        corpora = [replace(each, exclude=tuple(x for x in each.exclude if x != text)) for each in corpora]
+    peers = (Peer(corpus, each.input.max_length) for corpus, each in zip(corpora, configs, strict=True))
+    return {"peers": tuple(dict.fromkeys(peers))} if text else {}
