@@ -3,6 +3,8 @@ scale: small # 4 layers of width 64; 12M tokens in steps of 6,000; the segments 
 
 corpus:
   source: data/corpus
+  near_duplicates: keep
+  language: en
 input:
   paragraphs: between
   length_tries: 8
