@@ -7,28 +7,20 @@ Code goes by its `Concern`, and never by its words.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import lru_cache
 from typing import Any
-
-import numpy as np
-from numpy.typing import ArrayLike
 
 from analysis.arms import Arm, distinct_untrained
 from analysis.comparability import shared_checkpoints
-from analysis.contrasts import Contrast
+from analysis.contrasts import Contrast, took_off
 from analysis.floors import none_beats_its_floor
-from analysis.measures import COMMON_CLOZE, Metric, mean_detail, reported_metrics, task_metrics
+from analysis.measures import COMMON_CLOZE, Metric, mean_detail, task_metrics
 from analysis.questions import amendments
 from analysis.records import GENERATED, Record
-from analysis.stats.crossed import error_over_examples, is_bimodal, modes
 from analysis.sweeps import Sweep
 from analysis.words import capitalised, counted, listed, rounded_count
 
 ONE_SEED = "One seed gives no interval and no verdict."
 TWO_SEEDS = "Two seeds can agree by chance, so an interval from two may be too narrow."
-BIMODAL_MISLEADS = (
-    "A mean describes neither, and with fewer than about ten seeds its intervals cover too rarely."
-)
 
 
 class Concern(Enum):
@@ -44,7 +36,7 @@ class Concern(Enum):
     TEXT = auto()  # it is generated, or some of it was left out
     # Of the seeds.
     FEW_SEEDS = auto()
-    BIMODAL = auto()
+    TOOK_OFF = auto()  # only some of them did
     # Of the runs.
     FAILED = auto()
     UNFINISHED = auto()
@@ -62,7 +54,6 @@ MARKS = {Concern.CONFOUNDED: "confounded", Concern.STALE: "stale", Concern.AMEND
 class Caveat:
     concern: Concern
     text: str
-    brief: str = ""  # for a summary, where the text is too long
     sweep: str = ""  # named only in a list of several sweeps' caveats
 
 
@@ -122,7 +113,7 @@ def of_arms(arms: Sequence[Arm]) -> list[Caveat]:
         )
     found += _of_starts(arms)
     found += [Caveat(Concern.UNLIKE_RUNS, text) for text in _unlike_runs(arms, named)]
-    return list(dict.fromkeys([*found, *_of_bimodal_seeds(arms)]))
+    return list(dict.fromkeys(found))
 
 
 def of_answer(
@@ -148,16 +139,12 @@ def of_answer(
         yield Caveat(Concern.FEW_SEEDS, "too few seeds for an interval to be trusted")
     if none_beats_its_floor(floors, metric):
         yield Caveat(Concern.BELOW_FLOOR, "no arm is shown to beat the floor")
-    if split := [arm.title for arm in sweep.arms if metric in _bimodal_measures(arm)]:
-        yield Caveat(Concern.BIMODAL, f"the seeds of {listed(split)} fall into two kinds")
+    if metric and (some := list(_partly_took_off(metric, sweep.arms))):
+        yield Caveat(Concern.TOOK_OFF, f"{listed(some)} took off")
     if any(arm.also_differs for arm in sweep.arms):
         yield Caveat(Concern.ALSO_DIFFERS, "the factor cannot help changing other things too")
     if sweep.primary and sweep.primary.named_late:
         yield Caveat(Concern.NAMED_LATE, "the measure was named after the runs")
-
-
-def provisional(row: Contrast) -> str:
-    return ""
 
 
 def if_generated(arms: Iterable[Arm]) -> list[str]:
@@ -171,41 +158,10 @@ def _of_seeds(sweep: Sweep) -> Iterator[Caveat]:
         yield Caveat(Concern.FEW_SEEDS, TWO_SEEDS)
 
 
-def _of_bimodal_seeds(arms: Sequence[Arm]) -> Iterator[Caveat]:
-    """Gives the figures of one measure for an arm, since a run that takes off does so on several at once."""
-    found = []
-    for arm in arms:
-        if split := _bimodal_measures(arm):
-            first, *others = split
-            likewise = f"; likewise on {listed(metric.phrase for metric in others)}" if others else ""
-            found.append(f"{arm.title} on {first.phrase} ({_at_each_mode(split[first])}{likewise})")
-    if found:
-        lead = "Some seeds fall into two kinds"
-        yield Caveat(
-            Concern.BIMODAL, f"{lead}: {listed(found)}. {BIMODAL_MISLEADS}", f"{lead}. {BIMODAL_MISLEADS}"
-        )
-
-
-def bimodal_caution(subject: str, seed_means: ArrayLike) -> str:
-    """Says that some seeds are bimodal. `subject` names the arm and measure, as in "nsp on SQuAD 1.1 F1"."""
-    return f"The seeds of {subject} fall into two kinds: {_at_each_mode(seed_means)}. {BIMODAL_MISLEADS}"
-
-
-def _at_each_mode(seed_means: ArrayLike) -> str:
-    return " and ".join(f"{len(mode)} near {mode.mean():.3g}" for mode in modes(seed_means))
-
-
-@lru_cache(maxsize=1024)
-def _bimodal_measures(arm: Arm) -> dict[Metric, list[float]]:
-    """The measures on which an arm's seeds are bimodal, with the seeds' scores."""
-    found = {}
-    for metric in reported_metrics([arm]):
-        measures = list(arm.scores(metric.name).values())
-        if len(measures) > 2 and len({measure.examples for measure in measures}) == 1:
-            error = error_over_examples(np.array([each.scores for each in measures]), measures[0].clusters)
-            if is_bimodal(means := [measure.value for measure in measures], error):
-                found[metric] = means
-    return found
+def _partly_took_off(metric: Metric, arms: Sequence[Arm]) -> Iterator[str]:
+    for arm, count in took_off(metric, arms).items():
+        if 0 < count < (runs := len(arm.scores(metric.name))):
+            yield f"{count} of {runs} runs with {arm.title}"
 
 
 def _incomplete(named: Sequence[tuple[str, Arm]]) -> Iterator[Caveat]:

@@ -222,10 +222,8 @@ class Report:
 
     @property
     def read_with_care(self) -> list[str]:
-        """The other caveats, in brief."""
-        return _once_each(
-            (c.brief or c.text, c.sweep) for c in self.caveats if c.concern not in _BEFORE_ANY_FINDING
-        )
+        """The other caveats."""
+        return _once_each((c.text, c.sweep) for c in self.caveats if c.concern not in _BEFORE_ANY_FINDING)
 
     @property
     def cautions(self) -> list[str]:

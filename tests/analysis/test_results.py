@@ -394,11 +394,10 @@ def test_a_primary_measure_named_beforehand_is_a_family_of_its_own(late):
     assert ("after the runs" in found.limit) == late
 
 
-def test_seeds_of_two_kinds_are_a_caution_and_an_interval_is_cut_at_its_scale():
+def test_an_interval_is_cut_at_its_scale():
     space = Workspace(task_score=lambda s: 45 if s["seed"] == 0 and s["input.negatives"] == "swapped" else 8)
     space.pair_objective()
-    (caution,) = [each for each in write_report(Path(), Path("out")).cautions if "two kinds" in each]
-    assert "SOP on SST2 accuracy" in caution
+    write_report(Path(), Path("out"))
     table = json.loads(Path("out/tables/pair-objective_scores.json").read_bytes())
     assert table["rows"][2]["SST2 accuracy low"] == 0 and any(
         "past the end of its scale" in note for note in table["notes"]
