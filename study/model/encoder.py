@@ -193,7 +193,7 @@ class Gated(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         first, second = features.chunk(2, -1)
-        return self.activation(first) * second
+        return self.activation(first.contiguous()) * second  # on a CPU, the copy pays for itself
 
 
 class FeedForward(nn.Module):

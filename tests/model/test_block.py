@@ -22,8 +22,9 @@ from study.model.encoder import Encoder, FeedForward
 from study.model.loading import load_run
 from study.model.network import Network, shape_of
 from study.model.sizes import training_flops
+from study.training.building import build_objective
+from study.training.checks import check_objective
 from study.training.data import MicroBatches
-from study.training.pretrain import build_objective, check_objective
 from tests.probes.builders import jolt, make_run, padded_inputs
 from tests.tiny import make_config, run_json, write_sweep
 
