@@ -86,6 +86,7 @@ class PlannedArm:
         config, later = self.config(), ("corpus.", "finetune.", "tasks.", "probe.")
         values = {key: value for key, value in values_of(config).items() if key.startswith(later)}
         del values["probe.at"]  # it adds measures, and changes none
+        values["corpus.exclude"] = self.given.get("corpus.exclude", ())  # the rest follows from others
         if config.model.init and not self.given.get("corpus.tokenizer"):
             values["corpus.tokenizer"] = None  # it comes with the checkpoint
         for entry in scoring_components(config):
