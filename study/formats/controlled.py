@@ -7,6 +7,7 @@ With `input.paragraphs`, only some boundaries are units, and no segment runs pas
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -48,7 +49,7 @@ class ControlledPairs:
         self.boundaries = indexed(split, "boundaries", cuts, lambda: sentence_boundaries(split, cuts))
         if cuts != "ignored":
             self._walls = indexed(split, "paragraphs", [], lambda: _paragraph_walls(split))
-        self._text = Text(split, self.boundaries, self.half, longest_b=self.half)
+        self._text = Text(split, self.boundaries, self.half, longest_b=self.half, true_stop=self._fill_on)
         self._negatives = settings.negatives_in(self._text)
         if settings.limited_by:
             key = [cuts, self.half, single_sentences, settings.limits_in(self._text)]
@@ -65,15 +66,19 @@ class ControlledPairs:
 
     def at(self, boundaries: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> Rows:
         """One pair at each boundary: the true one at label 0, or else one of that label's negative."""
-        first = self._fill_back(boundaries)
-        a, b = self._segment(first, boundaries), self._segment(boundaries, self._fill_on(boundaries))
+        first, stops = self._fill_back(boundaries), self._fill_on(boundaries)
+        a, b = self._segment(first, boundaries), self._segment(boundaries, stops)
+        rearranged = {}
         for label, negative in enumerate(self._negatives, 1):
             false = labels == label
             if negative.swaps:
                 a[:, false], b[:, false] = b[:, false], a[:, false]
+            elif negative.rearranges:
+                for row in np.flatnonzero(false).tolist():
+                    rearranged[2 * row + 1] = negative.rearranged_tokens(boundaries[row], stops[row], rng)
             elif false.any():
                 b[:, false] = self._false_b(negative, first[false], boundaries[false], b[:, false], rng)
-        return pair_rows(a, b, labels)
+        return replace(pair_rows(a, b, labels), rearranged=rearranged)
 
     def _usable_boundaries(self) -> Iterator[np.ndarray]:
         usable = self.settings.usable_in(self._text)

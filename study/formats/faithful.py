@@ -13,6 +13,7 @@ import numpy as np
 from study import registry
 from study.corpus.indexes import indexed, pieces, search
 from study.corpus.store import Split
+from study.errors import StudyError
 from study.formats.controlled import sentence_boundaries
 from study.formats.rows import Draw, Rows, RowSettings, documents_of, long_sentence_notes, pair_rows
 from study.negatives.base import Text
@@ -44,6 +45,8 @@ class FaithfulPairs:
         self.room = settings.max_length - 3
         self._text = Text(split, None, self.room // 2, longest_b=self.room)
         (self._drawn,) = settings.negatives_in(self._text)
+        if self._drawn.rearranges:
+            raise StudyError(f"input.negatives={settings.negatives} needs input.construction=controlled.")
         self._swapping = self._drawn.swaps
         if self._swapping:  # a lone sentence cannot be swapped, so ALBERT's code draws its B as BERT's does
             self._drawn = settings.negative(registry.get(registry.NEGATIVE, "random-document"), self._text)

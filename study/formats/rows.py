@@ -72,6 +72,8 @@ class Rows:
     types: np.ndarray  # [spans] token type
     cut: np.ndarray  # [spans] bool: a sentence was shortened to fit
     labels: np.ndarray | None = None  # [rows] 0: B follows A; otherwise the number of its kind of negative
+    # By span, where its sentences are read in another order: the offsets of its tokens, in that order.
+    rearranged: Mapping[int, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return int(self.row[-1]) + 1 if len(self.row) else 0
@@ -80,9 +82,14 @@ class Rows:
     def lengths(self) -> np.ndarray:
         return 1 + np.bincount(self.row, self.stops - self.starts + 1).astype(np.int64)
 
+    def offsets(self, span: int) -> np.ndarray:
+        """Where a span's tokens stand in the split, in the order in which they are read."""
+        return self.rearranged.get(span, np.arange(self.starts[span], self.stops[span]))
+
     def select(self, keep: np.ndarray) -> "Rows":
         """The rows where the boolean `keep` holds, in order."""
         spans = keep[self.row]
+        numbers = np.cumsum(spans) - 1
         return Rows(
             self.starts[spans],
             self.stops[spans],
@@ -90,6 +97,7 @@ class Rows:
             self.types[spans],
             self.cut[spans],
             None if self.labels is None else self.labels[keep],
+            {int(numbers[span]): offsets for span, offsets in self.rearranged.items() if spans[span]},
         )
 
 

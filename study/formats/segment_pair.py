@@ -38,8 +38,8 @@ class SegmentPair(Format):
         if not len(self.pairs):
             raise StudyError(
                 f"No document gives a pair at input.max_length={settings.max_length} with input.boundaries="
-                f"{settings.boundaries}: those negatives need longer documents; same-document's must be "
-                "longer than a row."
+                f"{settings.boundaries}: same-document needs documents longer than a row, and a negative "
+                "that rearranges B needs a B of several sentences."
             )
 
     def __len__(self) -> int:

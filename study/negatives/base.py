@@ -1,9 +1,11 @@
 """What a kind of negative is: the boundaries that it can use, how it draws a false B, and its words.
 
 A negative works on sentence numbers. A holds the sentences from `first` up to `cut`, and the true B starts at
-`cut`. The format fills the false B from the sentence that is drawn, by the same rule as a true one.
+`cut`. The format fills the false B from the sentence that is drawn, by the same rule as a true one. A
+negative may instead swap A and B, or rearrange the sentences of the true B.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -24,12 +26,14 @@ class Text:
     boundaries: np.ndarray | None  # where a true B may start; None in the papers' construction
     half_row: int  # tokens
     longest_b: int
+    true_stop: Callable[[np.ndarray], np.ndarray] | None = None  # None in the papers' construction
 
 
 class Negative(Component):
     false_pair: ClassVar[str] = "B does not follow A"  # as `study samples` says it
     column: ClassVar[str] = ""  # its name in `study probe`, if not its own
     swaps: ClassVar[bool] = False  # the false pair is B and then A, and nothing is drawn
+    rearranges: ClassVar[bool] = False  # the false B is the true one as `rearrange` orders it
     depends_on_size: ClassVar[bool] = False  # harder among more documents, so shortcuts train on as few
     limits_boundaries: ClassVar[bool] = (
         False  # every arm keeps to those it can use. A plugin's `usable` says so
@@ -72,7 +76,20 @@ class Negative(Component):
 
     def draw(self, first: np.ndarray, cut: np.ndarray, rng: np.random.Generator, tries: int) -> np.ndarray:
         """[rows, tries] sentences at which a false B may start. The format keeps the nearest in length."""
-        raise StudyError(f"the negative {self.name} needs a method `draw`.")
+        raise StudyError(f"the negative {self.name} needs a method `draw`, or `rearranges = True`.")
+
+    def rearrange(self, sentences: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The numbers of one true B's sentences, in the order of the false B."""
+        raise StudyError(f"the negative {self.name} needs a method `rearrange`.")
+
+    def true_stop(self, cut: np.ndarray) -> np.ndarray:
+        """The sentence after each true B."""
+        if self.text.true_stop is None:
+            raise StudyError(
+                f"the negative {self.name} needs input.construction=controlled, since the papers' code "
+                "chooses the true B's length at random and cuts its sentences."
+            )
+        return self.text.true_stop(cut)
 
     def document_of(self, sentences: np.ndarray) -> np.ndarray:
         return search(self.split.document_starts, sentences, "right") - 1
@@ -103,6 +120,19 @@ class Negative(Component):
         if self._is_own(drawn, first, cut):
             raise StudyError(f"{said} the true B, or a sentence of A, as a false B. {advice}")
         return drawn
+
+    def rearranged_tokens(self, cut: int, stop: int, rng: np.random.Generator) -> np.ndarray:
+        """The token offsets of one false B, or an error that says what is wrong with `rearrange`'s result."""
+        true, said = list(range(cut, stop)), f"the negative {self.name} must rearrange B"
+        if len(true) < 2:
+            raise StudyError(
+                f"{said}, which is one sentence here. Its `usable` can leave such boundaries out."
+            )
+        order = np.asarray(self.rearrange(np.array(true), rng))
+        if order.dtype.kind not in "iu" or np.sort(order, None).tolist() != true or order.tolist() == true:
+            raise StudyError(f"{said}'s sentences {true} into another order, and gave {order.tolist()}.")
+        starts = self.split.sentence_starts
+        return np.concatenate([np.arange(starts[each], starts[each + 1]) for each in order.ravel()])
 
     def _is_own(self, drawn: np.ndarray, first: np.ndarray, cut: np.ndarray) -> bool:
         rows, tries = np.nonzero((first[:, None] <= drawn) & (drawn <= cut[:, None]))

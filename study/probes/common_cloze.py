@@ -17,7 +17,7 @@ from study.errors import StudyError
 from study.formats.rows import documents_at
 from study.probes.base import Probe
 from study.probes.common_text import CommonText, common_text
-from study.probes.pair_sets import texts_of
+from study.probes.pair_sets import segment_texts
 from study.records import StepResult, digest
 from study.rng import stream
 
@@ -97,7 +97,7 @@ class CommonCloze(Probe):
 
         test = text.split("test")
         rows, _ = cloze_rows(text, "test", self.config.train.cloze_rows, text.row_length)
-        texts = texts_of(test, np.stack([rows.starts, rows.stops], axis=1))
+        texts = segment_texts(test, map(rows.offsets, range(len(rows))))
         room = min(text.max_length, model.max_positions or text.max_length) - 2
         return text.fitted(texts, room, model.tokenizer), documents_at(test, rows.starts)
 

@@ -38,10 +38,10 @@ from study.probes.pair_sets import (
     is_corpus_tokenizer,
     paired,
     probe_set,
+    segment_texts,
     segments_of,
     shuffle_words,
     stored_ids,
-    texts_of,
 )
 from study.records import StepResult
 from study.training.trainer import pick_device
@@ -150,9 +150,9 @@ def _features(
     split, once = next(iter(sets.values())).split, distinct(sets.values())
     mixed = corpus if isinstance(corpus, CommonText) and not corpus.has_one_tokenizer else None
     if intervention is None and not mixed and is_corpus_tokenizer(model.tokenizer, corpus):
-        rows = paired(stored_ids(split, once.spans), once.pairs)
+        rows = paired(stored_ids(split, once.segments), once.pairs)
     else:
-        texts, half = texts_of(split, once.spans), ((mixed or config.input).max_length - 3) // 2
+        texts, half = segment_texts(split, once.segments), ((mixed or config.input).max_length - 3) // 2
         segments = segments_of(mixed.fitted(texts, half) if mixed else texts, model.tokenizer, half)
         if intervention == "shuffle-words":
             rows = shuffle_words(segments, once.pairs)

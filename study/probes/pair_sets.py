@@ -15,6 +15,7 @@ import numpy as np
 from analysis.records import Measure
 from study.config.rules import boundaries_for
 from study.config.schema import Config
+from study.corpus.indexes import search
 from study.corpus.store import Corpus, Split
 from study.errors import StudyError
 from study.formats.controlled import ControlledPairs
@@ -51,6 +52,11 @@ class Pairs:
         return np.stack([self.rows.starts, self.rows.stops], axis=1).reshape(-1, 2, 2)
 
     @cached_property
+    def segments(self) -> list[np.ndarray]:
+        """The token offsets of A and then of B, pair after pair, in the order in which they are read."""
+        return [self.rows.offsets(span) for span in range(2 * len(self))]
+
+    @cached_property
     def documents(self) -> np.ndarray:
         """The document that each A comes from."""
         return documents_at(self.split, self.spans[:, 0, 0])
@@ -62,7 +68,8 @@ class Pairs:
     def by_boundary(self, of_pairs: np.ndarray, corpus: Corpus, **about: Any) -> Measure:
         """One score for each boundary: the mean over its true and its false pair."""
         scores = of_pairs.reshape(2, -1).mean(0)
-        examples = digest([corpus.digest, corpus.tokenizer_digest, self.spans.tolist()])
+        orders = [offsets.tolist() for offsets in self.rows.rearranged.values()]
+        examples = digest([corpus.digest, corpus.tokenizer_digest, self.spans.tolist(), *orders])
         clusters = self.documents[: len(scores)]
         return Measure(scores.tolist(), clusters.tolist(), examples, "test", **about)
 
@@ -101,7 +108,7 @@ def probe_pairs(split: Split, config: Config, kind: str, count: int) -> Pairs:
         raise StudyError(f"No held-out document has {needed[paragraphs]}.")
     boundaries = boundaries[builder.usable(boundaries, replace(settings, boundaries=boundaries_for([kind])))]
     if not len(boundaries):
-        raise StudyError("No drawn boundary lies in a document that is long enough for this negative.")
+        raise StudyError("No drawn boundary has the text around it that this negative needs.")
     return Pairs(split, builder.at(*true_then_false(boundaries), negatives_stream(kind)))
 
 
@@ -130,16 +137,21 @@ def probe_set(corpus: Corpus, config: Config, fitting_count: int) -> ProbeSet:
 class Distinct:
     """The segments and pairs of several kinds, each once: all kinds share their A and their true pair."""
 
-    spans: np.ndarray  # [segments, start or stop]
+    segments: list[np.ndarray]  # the token offsets of each
     pairs: np.ndarray  # [pairs, A or B], numbers of segments
     of_kind: list[np.ndarray]  # for each set of pairs, numbers of pairs
 
 
 def distinct(sets: Iterable[Pairs]) -> Distinct:
-    every = [pairs.spans for pairs in sets]
-    spans, segments = np.unique(np.concatenate(every).reshape(-1, 2), axis=0, return_inverse=True)
-    pairs, numbers = np.unique(segments.reshape(-1, 2), axis=0, return_inverse=True)
-    return Distinct(spans, pairs, np.split(numbers.ravel(), np.cumsum([len(each) for each in every])[:-1]))
+    sets = list(sets)
+    every = [segment for pairs in sets for segment in pairs.segments]
+    keys = [(each.min(), len(each), each.tobytes()) for each in every]
+    by_key = dict(sorted(dict(zip(keys, every, strict=True)).items()))  # in the order of the text
+    number_of = {key: number for number, key in enumerate(by_key)}
+    segments = np.array([number_of[key] for key in keys]).reshape(-1, 2)
+    pairs, numbers = np.unique(segments, axis=0, return_inverse=True)
+    of_kind = np.split(numbers.ravel(), np.cumsum([len(each) for each in sets])[:-1])
+    return Distinct(list(by_key.values()), pairs, of_kind)
 
 
 @dataclass(frozen=True)
@@ -155,16 +167,21 @@ def is_corpus_tokenizer(tokenizer: Any, corpus: Corpus) -> bool:
     return bool(corpus.tokenizer.to_str() == tokenizer.to_str())
 
 
-def stored_ids(split: Split, spans: np.ndarray) -> list[np.ndarray]:
+def stored_ids(split: Split, segments: Iterable[np.ndarray]) -> list[np.ndarray]:
     tokens = np.asarray(split.tokens)
-    return [tokens[start:stop] for start, stop in spans.tolist()]
+    return [tokens[offsets] for offsets in segments]
+
+
+def segment_texts(split: Split, segments: Iterable[np.ndarray]) -> list[str]:
+    """The sentences that each segment's token offsets touch, in their order there."""
+    texts, starts = split.texts, split.sentence_starts
+    assert texts is not None
+    sentences = (dict.fromkeys((search(starts, offsets, "right") - 1).tolist()) for offsets in segments)
+    return [" ".join(texts[number] for number in numbers) for numbers in sentences]
 
 
 def texts_of(split: Split, spans: np.ndarray) -> list[str]:
-    """The sentences that each span touches."""
-    assert split.texts is not None
-    sentences = np.searchsorted(split.sentence_starts, spans).tolist()
-    return [" ".join(split.texts[first:stop]) for first, stop in sentences]
+    return segment_texts(split, (np.arange(*span) for span in spans))
 
 
 def paired(ids: Sequence[np.ndarray], pairs: np.ndarray) -> list[PairIds]:

@@ -188,8 +188,11 @@ class Cues:
 
     def openings(self, pairs: Pairs) -> sparse.csr_array:
         """The bags of words, and each segment's first pieces: few paragraphs open with "However"."""
-        starts, stops = pairs.spans[..., :1], pairs.spans[..., 1:]
-        places = np.minimum(starts + np.arange(OPENING_PIECES), stops - 1).reshape(len(pairs), -1)
+        starts, stops = pairs.spans.reshape(-1, 2, 1).transpose(1, 0, 2)
+        places = np.minimum(starts + np.arange(OPENING_PIECES), stops - 1)
+        for span, offsets in pairs.rows.rearranged.items():
+            places[span] = offsets[places[span] - starts[span]]
+        places = places.reshape(len(pairs), -1)
         firsts = _one_hot(np.asarray(pairs.split.tokens)[places], self.corpus.vocab_size)
         return sparse.hstack([self.words(pairs), firsts * OPENING_PIECES**-0.5], format="csr")
 

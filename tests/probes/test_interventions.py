@@ -9,9 +9,9 @@ from study.probes.pair_sets import (
     function_words,
     hide_shared,
     probe_set,
+    segment_texts,
     segments_of,
     shuffle_words,
-    texts_of,
 )
 from tests.probes.builders import prepared
 from tests.synthetic import COMMON
@@ -21,9 +21,7 @@ def as_segments(texts, size):
     vocabulary = train_wordpiece([texts], size, False)
     starts = np.arange(len(texts) + 1)
     split = Split(starts[:-1], starts, starts, texts=texts)
-    return vocabulary, segments_of(
-        texts_of(split, np.stack([starts[:-1], starts[1:]], 1)), vocabulary.tokenizer, 99
-    )
+    return vocabulary, segments_of(segment_texts(split, starts[:-1, None]), vocabulary.tokenizer, 99)
 
 
 def test_shuffling_keeps_every_word_whole_and_in_its_segment():
@@ -55,7 +53,7 @@ def test_neither_shared_words_nor_the_number_of_masks_tell_the_label_afterwards(
     once, common = distinct(sets.values()), function_words(corpus.split("validation"))
     assert set(COMMON) <= common and len(common) < 40
     tokenizer = Tokenizer.from_file(str(corpus.tokenizer_folder / "tokenizer.json"))
-    segments = segments_of(texts_of(corpus.split("test"), once.spans), tokenizer, 22)
+    segments = segments_of(segment_texts(corpus.split("test"), once.segments), tokenizer, 22)
     rows = hide_shared(segments, once.pairs, common, corpus.special.mask)
     masks = []
     for number in once.of_kind[list(sets).index(kind)]:

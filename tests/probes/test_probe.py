@@ -16,9 +16,9 @@ from study.probes.pair_sets import (
     is_corpus_tokenizer,
     probe_pairs,
     probe_set,
+    segment_texts,
     segments_of,
     stored_ids,
-    texts_of,
 )
 from study.probes.shortcuts import SHORTCUTS, shortcuts
 from tests.probes.builders import make_run, prepared
@@ -100,15 +100,14 @@ def test_each_boundary_gives_one_true_and_one_false_pair_of_each_kind():
     once = distinct(sets.values())
     assert len(once.pairs) <= 5 * boundaries
     for pairs, numbers in zip(sets.values(), once.of_kind, strict=True):
-        assert np.array_equal(once.spans[once.pairs[numbers]], pairs.spans)
+        assert all(map(np.array_equal, (once.segments[n] for n in once.pairs[numbers].flat), pairs.segments))
 
 
 def test_tokenizing_the_text_again_gives_the_stored_tokens():
     model, split = load_run(make_run()), prepared()[0].split("test")
-    spans = probe_pairs(split, make_config({"input.max_length": 24}), "random-document", 200).spans.reshape(
-        -1, 2
-    )  # short, so that many are cut
-    again = segments_of(texts_of(split, spans), model.tokenizer, 10)
+    short = make_config({"input.max_length": 24})  # so that many are cut
+    spans = probe_pairs(split, short, "random-document", 200).segments
+    again = segments_of(segment_texts(split, spans), model.tokenizer, 10)
     assert [each.ids.tolist() for each in again] == [ids.tolist() for ids in stored_ids(split, spans)]
 
 
