@@ -130,7 +130,7 @@ def preparing(given: Given, seconds: float) -> dict[str, Any]:
     """The time to prepare the corpus. `ratio` is that, less tokenizer training, over bare batch encoding."""
     settings = resolve(given).corpus
     with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as scratch:
-        result = in_new_process("spawn", _timed_preparation, settings, Path(scratch))
+        result = in_new_process("spawn", timed_preparation, settings, Path(scratch))
         bare = _bare_encoding_seconds(settings, next(Path(scratch).glob("*/tokenizer/tokenizer.json")))
     return {**result, "bare_seconds": bare, "ratio": result["seconds_without_training"] / bare}
 
@@ -152,7 +152,7 @@ def scaling(given: Given, seconds: float, factor: int = 10) -> dict[str, Any]:
             plain = dataclasses.replace(
                 settings, source=str(source), text_column="", layout="auto", encoding="", max_documents=0
             )
-            return in_new_process("spawn", _timed_preparation, plain, Path(scratch))
+            return in_new_process("spawn", timed_preparation, plain, Path(scratch))
 
     once, repeated = prepare_copies(1), prepare_copies(factor)
     ratios = {key: repeated[key] / once[key] for key in ("seconds", "seconds_without_training")}
@@ -199,7 +199,7 @@ class _TrainingClock(logging.Handler):
         self.seconds += getattr(record, "training_seconds", 0.0)
 
 
-def _timed_preparation(settings: CorpusSettings, root: Path) -> dict[str, Any]:
+def timed_preparation(settings: CorpusSettings, root: Path) -> dict[str, Any]:
     clock, logger = _TrainingClock(), logging.getLogger("study.corpus")
     logger.addHandler(clock)
     logger.setLevel(logging.DEBUG)
