@@ -4,14 +4,18 @@ Finished runs are no exception, since they may have been trained before a check 
 """
 
 import contextlib
+import re
 from collections.abc import Sequence
 
 from analysis.records import Record, read_record
+from analysis.sweeps import Sweep, read_sweeps
 from study import registry
 from study.config.identity import components, identity
+from study.config.pretraining import NONE
 from study.config.rules import pair_objective
-from study.config.schema import Config
-from study.corpus.prepare import prepare
+from study.config.schema import Config, build, field_of
+from study.corpus.prepare import CORPORA, prepare
+from study.corpus.store import MANIFEST, Corpus
 from study.errors import StudyError
 from study.records import PRETRAIN_RECORD, RUNS, Step, withdraw
 from study.runs import Job
@@ -48,6 +52,51 @@ def check_plugins(jobs: Sequence[Job], *, withdrawing: bool = True) -> None:
                 _withdraw(arm, str(error))
     if refusals:
         raise refusals[0]
+
+
+def withdraw_unsound() -> None:
+    """Before a report: try out the plugins of the runs that are older than the checks, by their records."""
+    records = (record for sweep in read_sweeps(skip_damaged=True) for record in _pretrainings(sweep))
+    for arm, record in {_arm_of(each): each for each in records if is_unchecked(each)}.items():
+        from study.training.checks import check_objective
+        from study.training.reloading import Unsound
+
+        try:
+            config, stores = (
+                _as_recorded(record),
+                [Corpus(each.parent) for each in CORPORA.glob(f"[!.]*/{MANIFEST}")],
+            )
+            plugins = [entry.recorded_name for entry in components(config) if entry.is_plugin]
+            if stores and all(name in str(record.settings) for name in plugins):  # they are as they were
+                check_objective(
+                    config, max(stores, key=lambda each: each.digest == record.settings["corpus.digest"])
+                )
+        except Unsound as error:
+            _withdraw(arm, str(error))
+        except StudyError:  # its plugin is not here, as among someone else's records
+            continue
+
+
+def _pretrainings(sweep: Sweep) -> list[Record]:
+    with contextlib.suppress(StudyError):  # the report names a damaged record
+        return [record for arm in sweep.arms for record in arm.records("pretrain")]
+    return []
+
+
+def _as_recorded(record: Record) -> Config:
+    """A run's settings, on a new encoder and without the hashes of its plugins."""
+    values = {
+        key: re.sub(r"@\w+", "", value)
+        if isinstance(value, str)
+        else tuple(value)
+        if isinstance(value, list)
+        else value
+        for key, value in record.settings.items()
+        if value is not None and field_of(key)
+    }
+    pair = record.settings["objective.pair_loss"]
+    pair = {False: NONE, True: "nsp"}.get(pair) or pair.partition("@")[0]
+    return build(values | {"objective.pair": pair, "model.init": "", "runtime.accumulate": 1})
 
 
 def is_unchecked(pretraining: Record) -> bool:

@@ -35,7 +35,8 @@ class Objective(registry.Component, lightning.LightningModule):
     ignores: ClassVar[tuple[str, ...]] = ()  # settings, or sections of them, that change nothing for it
     own_losses: ClassVar[bool] = False  # its `losses` reads more states than `for_token_head`
 
-    # What it costs. A share is a number, or the name of one of its own settings.
+    # What it costs; a plugin's targets and queries are counted instead. A share is a number, or the name of
+    # one of its own settings.
     two_streams: ClassVar[bool] = False  # each target takes a query slot
     dense_share: ClassVar[float | str] = 0.0  # of the steps, those that predict every token
     generator_share: ClassVar[float | str] = 0.0  # of the encoder's width, that of a generator beside it
@@ -107,17 +108,13 @@ class Objective(registry.Component, lightning.LightningModule):
         optimizer = optimizer_for(self, self.config, self.resumed_from_step)
         return on_schedule(optimizer, self.config.train, step_count(self.config), self.resumed_from_step)
 
-    def predicted_share(self) -> float:
-        """The share of the tokens that it predicts, for the plan's FLOPs."""
-        return sizes.predicted_share(self.config)
-
     def flops(self, shape: Mapping[str, Any], counts: Mapping[str, float]) -> int:
         """The FLOPs of training it on these counts of tokens, targets and queries."""
         return sizes.objective_flops(self.config, shape, counts, own_losses=self.own_losses)
 
     @classmethod
     def without_weights(cls, config: Config) -> Self:
-        """Enough of an objective to count its FLOPs, and to choose and show its targets."""
+        """Enough of an objective to choose and show its targets."""
         sketch = cls.__new__(cls)
         sketch._configure(config)
         return sketch
