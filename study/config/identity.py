@@ -88,7 +88,7 @@ def canonical(config: Config) -> dict[str, Any]:
     values["seed"] = config.seed
     for entry in components(config):
         values |= entry.values(config.components)
-    swaps = [registry.get(registry.NEGATIVE, kind).declared.swaps for kind in rows.kinds]
+    negatives = [registry.get(registry.NEGATIVE, kind).declared for kind in rows.kinds]
     controlled = paired and rows.construction == "controlled"
     model = config.model
     has_local_layers = not model.global_every or min(model.global_every, model.layers) > 1
@@ -97,8 +97,8 @@ def canonical(config: Config) -> dict[str, Any]:
             ("input.negatives", "input.construction", "input.boundaries", "input.segments"), paired
         ),
         "input.paragraphs": controlled,
-        "input.length_tries": controlled and not all(swaps),
-        "input.sop_fallback": paired and not controlled and any(swaps),
+        "input.length_tries": controlled and not all(each.swaps or each.rearranges for each in negatives),
+        "input.sop_fallback": paired and not controlled and any(each.swaps for each in negatives),
         "train.tokens": not (config.train.flops and config.train.tokens),
         "masking.copies": config.masking.schedule == "static",
         "objective.pair_weight": pair,
