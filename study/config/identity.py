@@ -62,15 +62,19 @@ def applying_settings(config: Config) -> dict[str, Any]:
     return found | {key: value for key, value in pretraining.items() if value is not None}
 
 
-def warn_of_unused(given: Iterable[str], configs: Sequence[Config], sweep: str = "") -> None:
-    """Name each setting that was given for these very runs, and that applies to none of them."""
+def unused_settings(given: Iterable[str], configs: Sequence[Config]) -> list[str]:
+    """The settings that were given for these very runs, and that apply to none of them."""
     if not any(config.train.tokens for config in configs):
-        return
+        return []
     used = {key for config in configs for key in applying_settings(config)}
-    for key in given:
-        if key not in used and (is_components_own(key) or key.startswith(PRETRAINING_SECTIONS)):
-            runs = f"any arm of {sweep}" if sweep else "this run"
-            log.warning("%s does not apply to %s, so it changes nothing.", key, runs)
+    judged = (key for key in given if is_components_own(key) or key.startswith(PRETRAINING_SECTIONS))
+    return [key for key in judged if key not in used]
+
+
+def warn_of_unused(given: Iterable[str], configs: Sequence[Config], sweep: str = "") -> None:
+    for key in unused_settings(given, configs):
+        runs = f"any arm of {sweep}" if sweep else "this run"
+        log.warning("%s does not apply to %s, so it changes nothing.", key, runs)
 
 
 def canonical(config: Config) -> dict[str, Any]:
