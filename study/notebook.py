@@ -29,7 +29,7 @@ from study.launch.launches import LAUNCHES, Launch
 from study.launch.sweeps import load_sweep
 from study.probes.common_text import scored_on
 from study.probes.minimal_pairs import read_pairs
-from study.probes.pair_sets import probe_pairs, texts_of
+from study.probes.pair_sets import probe_pairs, segment_texts
 from study.records import PRETRAIN_RECORD, digest, file_name, find_run
 from study.runs import CONFIG_FILE, config_for_model
 from study.tasks.catalog import get_task, locate
@@ -182,9 +182,7 @@ def _of_pairs(config: Config, record: Record, name: str) -> Texts:
     kind = name.partition("@")[0].split("/")[1]
     pairs = probe_pairs(corpus.split("test"), config, kind, record.settings["probe.boundaries"])
     _check(record.measures[name], pairs.by_boundary(pairs.false, corpus).examples)
-    true, false = (
-        np.array(texts_of(pairs.split, pairs.spans.reshape(-1, 2)), object).reshape(2, -1, 2).tolist()
-    )
+    true, false = np.array(segment_texts(pairs.split, pairs.segments), object).reshape(2, -1, 2).tolist()
     return [
         _numbered("text", one) | _numbered("false_text", other)
         for one, other in zip(true, false, strict=True)

@@ -61,7 +61,7 @@ def _sample(
         if view.read_at is None
         else tokens.positions[view.read_at[at[examples.is_target]]].tolist(),
         "segments": [
-            {"document": document, "text": corpus.decode(split.tokens[rows.starts[span] : rows.stops[span]])}
+            {"document": document, "text": corpus.decode(split.tokens[rows.offsets(span)])}
             for span, document in zip(spans, documents, strict=True)
         ],
     }
