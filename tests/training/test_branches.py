@@ -1,6 +1,5 @@
 """Branches share their first steps, and a budget in FLOPs gives each arm the steps that it pays for."""
 
-import json
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -61,6 +60,12 @@ def test_the_common_part_trains_once_and_the_control_is_its_unbroken_run():
             p["tokens"] for p in record(unbroken).curves
         ]
     assert steps_taken(jobs(masking__rate=[*rates, 0.6], train__branch_at=0.8)) == 2
+
+
+def test_a_cleaned_trunk_is_trained_again_for_a_new_arm(capsys):
+    steps_taken(jobs(train__beta2=[0.98, 0.9], train__branch_at=0.8))
+    run_json(capsys, "clean", "--weights", "--yes")
+    assert steps_taken(jobs(train__beta2=[0.98, 0.9, 0.8], train__branch_at=0.8)) == STEPS
 
 
 def test_an_arm_that_differs_only_after_the_branch_is_its_own_unbroken_run():
@@ -129,7 +134,7 @@ def test_the_plan_counts_the_common_part_once(capsys):
     assert flops[1] / flops[0] == pytest.approx(0.4)
     shutil.rmtree("corpora")
     plan = run_json(capsys, "plan", "arms.yaml")
-    assert plan["flops"] == flops[1] and "40%" in json.dumps(plan)
+    assert plan["flops"] == flops[1] and plan["branches"]["share_of_whole_runs"] == 0.4
 
 
 @pytest.mark.parametrize(
@@ -189,8 +194,6 @@ def test_arms_of_different_cost_spend_one_budget(factor):
 def test_a_budget_replaces_the_tokens_and_is_the_same_on_every_seed(capsys):
     first, _, second, _ = jobs(model__layers=[1, 3], train__flops=8e8, seed=[0, 1])
     assert first.config.train.tokens == second.config.train.tokens
-    assert (
-        run_json(capsys, "plan", "arms.yaml")["sweeps"][0]["arms"][0]["tokens"] == first.config.train.tokens
-    )
+    assert run_json(capsys, "plan", "arms.yaml")["arms"][0]["tokens"] == first.config.train.tokens
     assert jobs(model__layers=[1, 3], train__flops=8e8, train__tokens=60)[0].folder == first.folder
     assert "less than one step" in refusal(capsys, "plan", "arms.yaml", "--set", "train.flops=1000")
