@@ -22,6 +22,7 @@ from study.config.rules import SHAPE_SETTINGS
 from study.config.schema import PAIR_PROBE, Config, values_of
 from study.corpus.store import Corpus
 from study.files.atomic import write_json
+from study.formats.batches import text_seed
 from study.probes.base import make_probe
 from study.probes.during_training import snapshot_settings
 from study.reads import Digests, Reading
@@ -220,7 +221,7 @@ def _step(kind: str, name: str, settings: dict[str, Any], config: Config, folder
         return Step(kind, name, settings, identity, code, path, reading)
 
     step = named(key, today)
-    while faults := why_not_current(step):
+    while faults := _objections(step, config):
         step = named(key + digest([step.identity, faults])[:6], today)
     if step.is_done():
         return step
@@ -230,16 +231,21 @@ def _step(kind: str, name: str, settings: dict[str, Any], config: Config, folder
     )
     newest = sorted(paths, key=lambda path: -path.stat().st_mtime)
     others = (named(*re.findall(rf"({key}\w*)-(\w+)", str(path))[-1]) for path in newest)
-    held = [other for other in others if other.is_done() and not why_not_current(other)]
+    held = [other for other in others if other.is_done() and not _objections(other, config)]
     return min(held, key=lambda other: other.code != today, default=step)
 
 
-def why_not_current(step: Step) -> Digests:
-    """Why a step's finished record cannot stand for it: what has changed, each with its present digest."""
+def _objections(step: Step, config: Config) -> Digests:
+    """Why a finished record cannot stand for its step: what has changed, each with its present digest."""
     record = brief_record(step.path)
     if record and record.details.get("withdrawn"):
         return {record.details["error"]: None}
-    return step.reading.changed(record.read) if record and step.is_done() else {}
+    if not (record and step.is_done()):
+        return {}
+    continues = step.kind == "pretrain" and config.train.tokens and find_run(config.model.init)
+    if continues and "started_from" not in record.details and text_seed(config) != config.seed:
+        return {"it met the text in the order that its starting weights had": None}
+    return step.reading.changed(record.read)
 
 
 def _reading(kind: str, name: str, config: Config) -> Reading:

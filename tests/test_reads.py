@@ -190,6 +190,7 @@ def test_a_probes_file_redoes_that_probe_alone(tiny_workspace, capsys):
     assert Path(second["run_dir"], "pretrain.json").stat().st_mtime_ns == trained
 
 
+@pytest.mark.slow
 def test_a_sweep_is_stale_and_then_redone_once_a_plugins_file_is_edited(tiny_workspace, capsys):
     write("data/gap", 1)
     write_negative(f"open({UNNAMED}).read()")
@@ -278,6 +279,16 @@ def test_a_continued_run_goes_by_the_weights_that_it_starts_from(tiny_workspace,
 
     shutil.copytree(two / "model", one / "model", dirs_exist_ok=True)
     assert train(capsys, f"model.init={one}") != child
+
+
+@pytest.mark.parametrize(("seed", "is_done"), [(0, False), (1, True)])
+def test_an_earlier_releases_run_that_met_its_text_again_is_not_done(seed, is_done, tiny_workspace):
+    write("params.yaml", json.dumps({k: v for k, v in read_params().items() if k != "model.hidden_size"}))
+    parent = planned(seed=0).pretrain
+    parent.record(StepResult({}), 0)
+    continued = {"model__init": str(parent.path.parent), "seed": seed}
+    planned(**continued).pretrain.record(StepResult({}), 0)
+    assert planned(**continued).pretrain.is_done() == is_done
 
 
 def test_a_hub_checkpoint_goes_by_its_weights_and_not_by_its_other_files(workspace, monkeypatch):
