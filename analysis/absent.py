@@ -16,6 +16,7 @@ FILLED_IN: dict[str, Any] = {
     "masking.final_rate": 0.0,
     "train.decay_shape": "linear",
     "train.flops": 0.0,
+    "train.mix": "",
     "train.branch_at": 0.0,
 }
 # Some of those apply only where another setting is not empty or 0. The rest apply to every pretraining.

@@ -1,7 +1,7 @@
 """Settings that define a pretraining run. Every one of them is part of its identity."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,14 +43,24 @@ def _joined(choices: Callable[[], list[str]], *, ordered: bool) -> dict[str, Any
     return {"choices": choices, "read": read}
 
 
-def _read_shares(key: str, given: Any) -> str:
+def _shares(key: str, given: Any, counts: Container[int], wanted: str) -> str:
     try:
         shares = [float(str(share).rstrip("% ")) for share in items(given, "/,")]
     except ValueError:
         shares = []
-    if len(shares) != 3 or min(shares) < 0 or not any(math.isclose(sum(shares), whole) for whole in (1, 100)):
-        raise StudyError(f"{key} takes three shares that add up to 100, such as 80/10/10, not {given!r}.")
+    is_whole = any(math.isclose(sum(shares), whole) for whole in (1, 100))
+    if len(shares) not in counts or min(shares) < 0 or not is_whole:
+        raise StudyError(f"{key} takes {wanted}, not {given!r}.")
     return "/".join(f"{100 * share / sum(shares):g}" for share in shares)
+
+
+def _read_shares(key: str, given: Any) -> str:
+    return _shares(key, given, [3], "three shares that add up to 100, such as 80/10/10")
+
+
+def _read_mix(key: str, given: Any) -> str:
+    wanted = "a share for each source, adding up to 100, such as 70/30"
+    return _shares(key, given, range(2, 1 << 16), wanted) if items(given) else ""
 
 
 def read_moments(key: str, given: Any) -> tuple[str, ...]:
@@ -232,6 +242,11 @@ class TrainSettings:
         "does, and that part is trained once.",
         minimum=0,
         maximum=0.9999,
+    )
+    mix: str = setting(
+        "",
+        "The shares of the tokens that `corpus.sources` get, such as `70/30`. Empty goes by their sizes.",
+        read=_read_mix,
     )
     tokens_per_step: int = setting(3000, "Non-padding tokens in a step, over all devices.", minimum=16)
     pair_groups: int = setting(
