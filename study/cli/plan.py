@@ -8,14 +8,16 @@ from typing import Any
 
 from analysis.comparability import differences, show
 from analysis.results import detectable_differences
+from analysis.words import listed
 from study.cli.common import Command, Output, add_settings, positive, table
 from study.config.defaults import moved_defaults
 from study.config.identity import canonical, identity
 from study.config.resolve import read_overrides, read_params
+from study.config.scales import SIZE_SETTINGS
 from study.config.schema import Config
 from study.corpus.sources import locate
 from study.errors import StudyError
-from study.launch.checks import check_factor, check_jobs, without_verdict
+from study.launch.checks import check_factor, check_jobs, check_settings, without_verdict
 from study.launch.estimate import Speed, duration, run_flops
 from study.launch.gpus import visible_gpus, worker_environments
 from study.launch.launches import check_name
@@ -23,7 +25,8 @@ from study.launch.manifest import damage, manifest_of, notices, with_kept_seeds
 from study.launch.soundness import has_plugin_objective
 from study.launch.stages import stages_for, standing_here
 from study.launch.sweeps import PlannedArm, PlannedSweep, also_differs, jobs_of, load_sweeps
-from study.model.starting import check_start
+from study.model.parameters import parameter_count
+from study.model.starting import check_start, sizes_of
 from study.probes.during_training import snapshot_stages
 
 QUICKLY_PREPARED = 5_000_000  # bytes
@@ -39,6 +42,8 @@ _MAY_CHANGE_NOTHING = (
         "input.format",
     ),
 )
+
+_LEFT_OUT = {"repeated_examples": "repeats of training rows", "unlabelled_examples": "rows without a label"}
 
 Json = dict[str, Any]
 
@@ -56,7 +61,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Output:
-    sweeps = load_sweeps(arguments.sweeps, read_params(), read_overrides(arguments.set), may_prepare=False)
+    params, overrides = read_params(), read_overrides(arguments.set)
+    sweeps = load_sweeps(arguments.sweeps, params, overrides, may_prepare=False)
+    check_settings(sweeps, params, overrides)
     if not sweeps:
         raise StudyError("params.yaml lists no sweeps. Name one, as in `study plan pair-objective`.")
     pasts = [_with_its_past(each, arguments.until_settled or each.control.until_settled) for each in sweeps]
@@ -115,18 +122,21 @@ def _check(sweeps: Sequence[PlannedSweep]) -> None:
 
 
 def _is_worth_preparing(sweep: PlannedSweep) -> bool:
-    """Whether a check needs the sweep's text, and that is prepared within seconds."""
+    """Whether a check or a task of the user's needs the sweep's text, and that is prepared within seconds."""
     configs = [arm.config() for arm in sweep.arms]
     sources = (locate(config.corpus.source).files for config in configs)
     small = all(files and sum(file.stat().st_size for file in files) < QUICKLY_PREPARED for files in sources)
-    in_doubt = any(key.startswith(_MAY_CHANGE_NOTHING) for key in sweep.factors)
-    return small and (in_doubt or any(map(has_plugin_objective, configs)))
+    in_doubt = any(key.startswith(_MAY_CHANGE_NOTHING) for key in sweep.varied)
+    return small and (
+        in_doubt or any(config.tasks for config in configs) or any(map(has_plugin_objective, configs))
+    )
 
 
 def _plan(sweep: PlannedSweep, speed: Speed, seeds: int | None, workers: int | None) -> Json:
     """One sweep's plan. Runs are named after their text, so without the corpus none counts as done."""
     prepared, seeds = sweep.is_prepared(), seeds or len(sweep.seeds)
-    arms = [_arm(sweep, arm, prepared) for arm in sweep.arms]
+    tasks = _task_facts(sweep) if prepared else [{} for _ in sweep.arms]
+    arms = [_arm(sweep, arm, prepared) | {"tasks": own} for arm, own in zip(sweep.arms, tasks, strict=True)]
     pretrained = [job for job in jobs_of([sweep]) if job.config.train.tokens] if prepared else []
     detectable = detectable_differences(manifest_of(sweep), seeds) if arms[0]["done"] > 1 else {}
     return {
@@ -149,20 +159,39 @@ def _plan(sweep: PlannedSweep, speed: Speed, seeds: int | None, workers: int | N
 def _arm(sweep: PlannedSweep, arm: PlannedArm, prepared: bool) -> Json:
     control, own = sweep.arms[0].facts().settings, arm.facts().settings
     differs = {key: [control[key], own[key]] for key in differences(control, own, ignoring=())}
-    sizes = [each.levels.get("model.size") for each in (sweep.arms[0], arm)]
+    sizes = [each.config().model.size for each in (sweep.arms[0], arm)]
     if sizes[0] != sizes[1]:
-        differs = {key: ends for key, ends in differs.items() if key not in sweep.changes["model.size"]}
+        implied = {*SIZE_SETTINGS, "model.embedding_size"} - sweep.varied
+        differs = {key: ends for key, ends in differs.items() if key not in implied}
         differs["model.size"] = sizes
+    # A run knows what its text makes of a vocabulary's size, and of a budget in FLOPs.
+    config = arm.run(sweep.seeds[0]).config if prepared else arm.config(sweep.seeds[0])
+    vocab_size = arm.corpus().vocab_size if prepared else config.corpus.vocab_size
     return {
         "name": arm.name,
         "differs": differs,
         "also_differs": also_differs(sweep.control, arm.config()),
-        "tokens": arm.config().train.tokens,
-        "flops": run_flops(arm.config()),
+        "parameters": parameter_count(sizes_of(config, vocab_size)),
+        "tokens": config.train.tokens,
+        "flops": run_flops(config),
         "done": sum(all(step.is_done() for step in run.steps()) for run in sweep.runs(arm))
         if prepared
         else 0,
     }
+
+
+def _task_facts(sweep: PlannedSweep) -> list[dict[str, dict[str, float]]]:
+    """By arm and task, the rows that are cut or left out. Arms that encode a task alike share the work."""
+    from study.tasks.finetune import task_facts
+
+    known: dict[tuple[str, str], dict[str, float]] = {}
+    found = []
+    for arm in sweep.arms:
+        run, corpus = arm.run(sweep.seeds[0]), arm.corpus()
+        keys = {name: (step.identity, corpus.tokenizer_digest) for name, step in run.tasks.items()}
+        known |= {key: task_facts(run.config, name, corpus) for name, key in keys.items() if key not in known}
+        found.append({name: known[key] for name, key in keys.items()})
+    return found
 
 
 def _cost(sweeps: Sequence[PlannedSweep], speed: Speed, workers: int | None) -> Json:
@@ -221,18 +250,41 @@ def _arm_lines(plan: Json) -> Iterator[str]:
     for arm in plan["arms"]:
         differs = "; ".join(f"{key}: {old} -> {new}" for key, (old, new) in arm["differs"].items())
         done = f"{arm['done']} of {len(plan['seeds'])}" if plan["corpus_prepared"] else "?"
-        rows.append(
-            (arm["name"], differs or "(the control)", f"{arm['tokens']:,}", f"{arm['flops']:.1e}", done)
-        )
-    yield table(("arm", "differs from the control in", "tokens a run", "FLOPs a run", "done"), rows)
+        costs = f"{arm['parameters']:,}", f"{arm['tokens']:,}", f"{arm['flops']:.2e}"
+        rows.append((arm["name"], differs or "(the control)", *costs, done))
+    header = ("arm", "differs from the control in", "parameters", "tokens a run", "FLOPs a run", "done")
+    yield table(header, rows)
     for arm in plan["arms"]:
         if arm["also_differs"]:
             yield f"{arm['name']} also differs: {'; '.join(arm['also_differs'])}."
+    yield from _task_lines(plan["arms"])
     by_cause = defaultdict(list)  # a factorial design has each cause at every rung
     for each in plan["without_verdict"]:
         by_cause[f"{each['measures']}: {each['reason']}"].append(each["arm"])
     for cause, arms in by_cause.items():
         yield f"No verdict for {', '.join(arms)} on {cause}."
+
+
+def _task_lines(arms: Sequence[Json]) -> Iterator[str]:
+    for task in dict.fromkeys(task for arm in arms for task in arm["tasks"]):
+        by_words, cuts = defaultdict(list), set()
+        for name, facts in ((arm["name"], arm["tasks"][task]) for arm in arms if task in arm["tasks"]):
+            cut = facts["cut_share"], facts["cut_token_share"]
+            said = (
+                [f"{cut[0]:.1%} of the examples are cut, which loses {cut[1]:.1%} of the tokens"]
+                if any(cut)
+                else []
+            )
+            said += [
+                f"{facts[key]:,} {what} are left out" for key, what in _LEFT_OUT.items() if facts.get(key)
+            ]
+            by_words["; ".join(said)].append(name)
+            cuts.add(cut)
+        for words, names in by_words.items():
+            if words:
+                yield f"{task}{f' in {listed(names)}' if len(by_words) > 1 else ''}: {words}."
+        if len(cuts) > 1:
+            yield f"No verdict on {task} between arms that lose different shares of it."
 
 
 def _cost_lines(plan: Json) -> Iterator[str]:

@@ -12,7 +12,7 @@ from study.cli.common import Command, Output, add_settings, positive
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
 from study.files.yaml_files import read_yaml
-from study.launch.checks import check_factor, check_jobs
+from study.launch.checks import check_factor, check_jobs, check_settings
 from study.launch.launches import check_name, note_launch
 from study.launch.local import run_locally
 from study.launch.manifest import notices, with_kept_seeds, write_manifest
@@ -50,7 +50,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Output:
     if arguments.dry_run and arguments.launcher != "slurm":
         raise StudyError("--dry-run goes with --launcher slurm. `study plan` shows what a sweep would run.")
-    sweeps = load_sweeps(arguments.sweeps, read_params(), read_overrides(arguments.set))
+    params, overrides = read_params(), read_overrides(arguments.set)
+    sweeps = load_sweeps(arguments.sweeps, params, overrides)
+    check_settings(sweeps, params, overrides)
     for sweep in sweeps:
         check_name(sweep)
     sweeps = [with_kept_seeds(sweep) if sweep.seeds == sweep.listed_seeds else sweep for sweep in sweeps]

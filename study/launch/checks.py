@@ -10,6 +10,7 @@ from typing import NamedTuple
 from analysis.comparability import Facts, Obstacle, Reason, obstacle
 from analysis.measures import COMMON_CLOZE, TOKEN_LOSS
 from study import registry
+from study.config.identity import unused_settings
 from study.config.rules import is_paired, pair_objective
 from study.config.schema import MINIMAL_PAIRS
 from study.corpus.prepare import prepare
@@ -17,7 +18,7 @@ from study.errors import StudyError
 from study.formats.batches import Batches
 from study.launch.soundness import check_plugins
 from study.launch.sweep_files import naming
-from study.launch.sweeps import PlannedArm, PlannedSweep
+from study.launch.sweeps import PlannedArm, PlannedSweep, Settings, load_sweep
 from study.launch.work import why_the_same
 from study.model.starting import check_start, note_missing_head
 from study.probes.base import make_probe
@@ -39,6 +40,18 @@ def check_factor(sweep: PlannedSweep) -> None:
                 f"{sweep.path}: between the arms {first.name} and {second.name}, "
                 f"{' and '.join(sweep.factors)} changes nothing: {cause}."
             )
+
+
+def check_settings(sweeps: Sequence[PlannedSweep], params: Settings, overrides: Settings) -> None:
+    """Refuses a setting that applies to none of the arms for which it was given. params.yaml is for any."""
+    for key in unused_settings(overrides, [arm.config() for sweep in sweeps for arm in sweep.arms]):
+        raise StudyError(f"--set {key} changes nothing: it applies to no arm. Leave it out.")
+    for sweep in sweeps:
+        for key in unused_settings(sweep.fixed, [arm.config() for arm in sweep.arms]):
+            as_written = load_sweep(str(sweep.path), params, {}) if overrides else sweep
+            if unused_settings([key], [arm.config() for arm in as_written.arms]):
+                raise StudyError(f"{sweep.path}: {key} changes nothing: it applies to no arm. Remove it.")
+            log.warning("%s: with this --set, its %s applies to no arm.", sweep.path, key)
 
 
 def check_jobs(jobs: Sequence[Job], *, tasks: bool = True) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator, model_validator
 
 from analysis.records import parse
+from analysis.words import level_name
 from study.config.fields import spelling
 from study.config.resolve import parse_key, parse_setting
 from study.errors import StudyError, suggestion
@@ -20,6 +22,7 @@ from study.files.yaml_files import read_yaml
 SWEEPS = Path("sweeps")
 BUILT_IN_WORKSPACE = Path(__file__).parents[1] / "workspace"
 MAX_RUNS = 10_000
+CHANGE, NO_CHANGE = "change", "none"  # a factor whose values each change one setting, as model.ffn=gelu does
 _RANGES = (
     *("uniform", "int_uniform", "q_uniform"),
     *("log_uniform_values", "q_log_uniform_values", "log_uniform", "q_log_uniform"),
@@ -110,12 +113,39 @@ class Parameter:
 
 
 def typed_values(key: str, given: list[Any]) -> list[Any]:
-    values = [parse_setting(key, value)[1] for value in given]
+    values = [read_change(value) if key == CHANGE else parse_setting(key, value)[1] for value in given]
     if not values:
         raise StudyError(f"{key} must list at least one value.")
     if len(set(values)) < len(values):
         raise StudyError(f"{key} lists the same value twice: {given}. Give none twice.")
     return values
+
+
+def read_change(given: Any) -> str:
+    """A value of `change`, in one spelling."""
+    if given is None or spelling(given) == NO_CHANGE:
+        return NO_CHANGE
+    if not isinstance(given, str) or "=" not in given:
+        raise StudyError(f"{CHANGE} takes {NO_CHANGE}, or one setting as in model.ffn=gelu, not {given!r}.")
+    name, _, text = given.partition("=")
+    if others := re.findall(r"[\s,;+&]([\w-]+\.[\w.-]+)\s*=", text):
+        raise StudyError(
+            f"the row '{given}' changes {' and '.join([name.strip(), *others])} together, so no difference "
+            "could be put down to one of them. Give each a row of its own."
+        )
+    key, value = parse_setting(name.strip(), text.strip())
+    return f"{key}={level_name('', value) if text.strip() else ''}"
+
+
+def settings_of(levels: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that some parameters' values give, with `change` replaced by the one that it names."""
+    settings = {key: value for key, value in levels.items() if key != CHANGE}
+    if (change := levels.get(CHANGE, NO_CHANGE)) != NO_CHANGE:
+        key, value = parse_setting(*change.split("=", 1))
+        if key in settings:
+            raise StudyError(f"{key} is given twice: as a parameter, and in the row {change}.")
+        settings[key] = value
+    return settings
 
 
 class WandbFile(Keys):
@@ -139,7 +169,7 @@ class WandbFile(Keys):
         """Its parameters, by their settings' proper names."""
         found: dict[str, Parameter] = {}
         for name, entry in _flattened(self.parameters):
-            if (key := parse_key(name)) in found:
+            if (key := CHANGE if spelling(name) == CHANGE else parse_key(name)) in found:
                 raise StudyError(f"{key} is given twice.")
             found[key] = Parameter.read(key, entry)
         return found

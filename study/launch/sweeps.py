@@ -21,7 +21,7 @@ from analysis.words import level_name
 from study import registry
 from study.config.corpus import CorpusSettings
 from study.config.defaults import keeping
-from study.config.identity import canonical, components, scoring_components, warn_of_unused
+from study.config.identity import canonical, components, scoring_components
 from study.config.pretraining import NONE
 from study.config.resolve import resolve
 from study.config.rules import pair_objective, required_by, shared_by
@@ -30,7 +30,7 @@ from study.config.schema import Config, peers_among, values_of
 from study.corpus.prepare import find_prepared, prepare
 from study.corpus.store import Corpus
 from study.errors import NewerFormat, StudyError, suggestion
-from study.launch.sweep_files import MAX_RUNS, GridFile, find_sweep, naming, read_sweep
+from study.launch.sweep_files import MAX_RUNS, GridFile, find_sweep, naming, read_sweep, settings_of
 from study.records import file_name, manifest_path
 from study.runs import Job, PlannedRun, plan_run
 
@@ -105,6 +105,7 @@ class PlannedSweep:
     design: str
     factors: Mapping[str, Sequence[Any]]  # the levels of each, the control's first
     changes: Mapping[str, Sequence[str]]  # the recorded settings that each factor changes
+    fixed: Sequence[str]  # the settings to which its file gives one value
     seeds: Sequence[int]
     listed_seeds: Sequence[int]  # the file's, which --set seed does not change
     arms: Sequence[PlannedArm]  # the control first
@@ -119,6 +120,11 @@ class PlannedSweep:
     @property
     def changed_settings(self) -> set[str]:
         return {key for keys in self.changes.values() for key in keys}
+
+    @property
+    def varied(self) -> set[str]:
+        """The settings that its factors name, those in the rows of `change` included."""
+        return {key for arm in self.arms for key in settings_of(arm.levels)}
 
     def with_seeds(self, seeds: Iterable[int]) -> "PlannedSweep":
         return replace(self, seeds=list(dict.fromkeys(seeds)))
@@ -195,15 +201,14 @@ def _expand(
     seeds = [overrides["seed"]] if "seed" in overrides else listed
     factors = {key: values for key, values in levels.items() if len(values) > 1}
     _check_design(factors, file.design, overrides, len(seeds))
-    own = {key: values[0] for key, values in levels.items() if key not in factors} | dict(overrides)
-    shared, defaults = {**params, **own}, None
+    fixed = settings_of({key: values[0] for key, values in levels.items() if key not in factors})
+    shared, defaults = {**params, **fixed, **overrides}, None
     if manifest and manifest.scale == shared.get("scale", "demo"):
         kept = keeping(manifest.defaults, manifest.scale)
         if kept and [factor.name for factor in manifest.factors] == list(factors):
             shared, defaults = kept | shared, manifest.defaults
     arms = _arms(factors, shared, corpora)
     changed = _changes(arms, factors)
-    warn_of_unused(own, [arm.config() for arm in arms], file.name)
     return PlannedSweep(
         path=path,
         name=file.name,
@@ -211,6 +216,7 @@ def _expand(
         design=file.design,
         factors=factors,
         changes=changed,
+        fixed=list(fixed),
         seeds=seeds,
         listed_seeds=listed,
         arms=arms,
@@ -242,7 +248,7 @@ def _arms(factors: Mapping[str, list[Any]], shared: Settings, corpora: Corpora) 
     for values in itertools.product(*factors.values()):
         levels = dict(zip(factors, values, strict=True))
         name = " / ".join(level_name("", value) for value in values)
-        arms.append(PlannedArm(name, levels, {**shared, **levels}, corpora))
+        arms.append(PlannedArm(name, levels, {**shared, **settings_of(levels)}, corpora))
     configs = [arm.config() for arm in arms]
     needed = shared_by((each.input.negatives for each in configs), configs[0].probe.negatives)
     needed |= peers_among(configs)

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from study.cli.main import COMMANDS, main
+from study.launch.checks import check_settings
 from study.launch.estimate import Speed
 from study.launch.gpus import worker_environments
 from study.launch.sweeps import load_sweep
@@ -18,6 +19,7 @@ SHIPPED = sorted((Path(__file__).parents[2] / "sweeps").glob("*.yaml"))
 @pytest.mark.parametrize("scale", ["demo", "small", "base"])
 def test_every_shipped_sweep_passes_its_checks(path, scale):
     sweep = load_sweep(path.stem, {"scale": scale}, {})
+    check_settings([sweep], {"scale": scale}, {})
     assert sweep.name == path.stem and len(sweep.seeds) >= 3
     assert len(sweep.factors) == (2 if sweep.design == "factorial" else 1)
 
@@ -82,9 +84,31 @@ def test_arms_that_compare_negatives_draw_from_the_same_boundaries(workspace):
     assert {arm.config(0).input.boundaries for arm in load_sweep(path, {}, {}).arms} == {"distant"}
 
 
-def test_a_setting_that_no_arm_uses_is_named_with_its_sweep(caplog):
-    load_sweep("rtd", {}, {"input.paragraphs": "between"})
-    assert "input.paragraphs does not apply to any arm of rtd" in caplog.text
+@pytest.mark.parametrize("command", ["plan", "sweep"])
+def test_a_setting_that_no_arm_uses_is_refused(command, workspace, capsys):
+    assert "--set input.paragraphs changes nothing" in refusal(
+        capsys, command, "rtd", "--set", "input.paragraphs=between"
+    )
+    path = write_sweep(workspace / "mine.yaml", model__layers=[2, 3], model__global_every=2)
+    assert "model.global_every changes nothing" in refusal(capsys, command, path)
+
+
+def test_a_setting_may_be_idle_in_some_sweeps_of_a_command_or_through_its_set(workspace, capsys):
+    run_json(capsys, "plan", "rtd", "sharing", "--set", "input.paragraphs=between")
+    path = write_sweep(workspace / "mine.yaml", model__layers=[2, 3], objective__pair_weight=2)
+    run_json(capsys, "plan", path, "--set", "objective.pair=none")
+
+
+def test_the_plan_says_how_much_of_a_task_each_arm_cuts(tiny_workspace, capsys):
+    texts = [f"{'a ' * (60 if row % 4 == 0 else 2)}{row}" for row in range(80)]
+    for name, rows in (("train", range(40)), ("dev", range(40, 80))):
+        Path(f"{name}.csv").write_text("\n".join(["text,label", *(f"{texts[at]},{at % 2}" for at in rows)]))
+    task = {"finetune__tasks": "mine", "tasks__mine__train": "train.csv", "tasks__mine__dev": "dev.csv"}
+    path = write_sweep(Path("cut.yaml"), input__max_length=[128, 32], **task)
+    assert [arm["tasks"]["mine"]["cut_share"] for arm in run_json(capsys, "plan", path)["arms"]] == [0, 0.25]
+    assert main(["plan", path]) == 0
+    said = capsys.readouterr().out
+    assert "mine in 32: 25.0% of the examples are cut" in said and "No verdict on mine" in said
 
 
 def test_a_resumed_run_does_not_make_the_plan_hopeful():

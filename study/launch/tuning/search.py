@@ -300,7 +300,7 @@ def tuned_variant(sweep: PlannedSweep) -> PlannedSweep:
             )
     arms = [_tuned_arm(arm, searches) for arm, searches in zip(sweep.arms, by_arm, strict=True)]
     lengths = sorted({arm.config().input.max_length for arm in arms})
-    if len(lengths) > 1 and "input.max_length" not in sweep.factors:
+    if len(lengths) > 1 and "input.max_length" not in sweep.varied:
         raise StudyError(
             f"{sweep.name}: its arms chose input.max_length {lengths}, so they would be scored on different "
             "examples. Put one length in params.yaml, and take it out of the space."
@@ -327,7 +327,7 @@ def _arm_searches(sweep: PlannedSweep, arm: PlannedArm, spaces: Sequence[Space])
 def _unsuited(space: Space, sweep: PlannedSweep, arm: PlannedArm) -> str:
     """Why an arm cannot be searched over a space, if it cannot."""
     config = arm.config()
-    for key in sorted(space.dimensions.keys() & sweep.factors.keys()):
+    for key in sorted(space.dimensions.keys() & sweep.varied):
         return f"{key} is the factor. Take it out of the space."
     if not space.finetunes and not config.train.tokens:
         return f"arm '{arm.name}' has no pretraining to tune."

@@ -1,0 +1,12 @@
+name: masking-rate
+description: What share should be predicted, and should it fall during the run?
+method: grid
+metric: {name: test/token_loss, goal: minimize}
+parameters:
+  input.format: {value: full-sentences}
+  # The control is 30%, from which a rate that falls to 15% is one change. Every arm is scored at 15%.
+  masking.rate: {value: 0.3}
+  change: {values: [none, masking.rate=0.15, masking.rate=0.4, masking.final_rate=0.15]}
+  seed: {values: [0, 1, 2]}
+program: study
+command: ["${env}", "${program}", train, --sweep, masking-rate, --parameters, "${args_json}"]
