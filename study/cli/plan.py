@@ -18,7 +18,7 @@ from study.config.schema import Config
 from study.corpus.sources import locate
 from study.errors import StudyError
 from study.launch.checks import check_factor, check_jobs, check_settings, without_verdict
-from study.launch.estimate import Speed, duration, run_flops
+from study.launch.estimate import TRUNK, Speed, duration, run_flops, step_flops, steps_left
 from study.launch.gpus import visible_gpus, worker_environments
 from study.launch.launches import check_name
 from study.launch.manifest import damage, manifest_of, notices, with_kept_seeds
@@ -28,6 +28,7 @@ from study.launch.sweeps import PlannedArm, PlannedSweep, also_differs, jobs_of,
 from study.model.parameters import parameter_count
 from study.model.starting import check_start, sizes_of
 from study.probes.during_training import snapshot_stages
+from study.training.budget import within_budget
 
 QUICKLY_PREPARED = 5_000_000  # bytes
 # Whether one of these changes anything as a factor depends on the text.
@@ -127,9 +128,8 @@ def _is_worth_preparing(sweep: PlannedSweep) -> bool:
     sources = (locate(config.corpus.source).files for config in configs)
     small = all(files and sum(file.stat().st_size for file in files) < QUICKLY_PREPARED for files in sources)
     in_doubt = any(key.startswith(_MAY_CHANGE_NOTHING) for key in sweep.varied)
-    return small and (
-        in_doubt or any(config.tasks for config in configs) or any(map(has_plugin_objective, configs))
-    )
+    in_doubt |= any(config.train.branch_at or config.train.flops or config.tasks for config in configs)
+    return small and (in_doubt or any(map(has_plugin_objective, configs)))
 
 
 def _plan(sweep: PlannedSweep, speed: Speed, seeds: int | None, workers: int | None) -> Json:
@@ -151,8 +151,21 @@ def _plan(sweep: PlannedSweep, speed: Speed, seeds: int | None, workers: int | N
         "runs": len(sweep.arms) * len(sweep.seeds),
         "done": sum(arm["done"] for arm in arms),
         "pretrained_again": sum(any(step.is_done() for _, step in job.work_left()) for job in pretrained),
+        "branches": _branches(sweep),
         **_cost([sweep], speed, workers),
         "detectable": {"seeds": seeds, "differences": detectable},
+    }
+
+
+def _branches(sweep: PlannedSweep) -> Json | None:
+    """Where its arms branch, and their cost as a share of that of whole runs."""
+    configs = [within_budget(arm.config(), None) for arm in sweep.arms]
+    if not (configs[0].train.branch_at and configs[0].train.tokens):
+        return None
+    cost = step_flops(configs[0], TRUNK) + sum(step_flops(config, "pretrain") for config in configs)
+    return {
+        "at": configs[0].train.branch_at,
+        "share_of_whole_runs": round(cost / sum(map(run_flops, configs)), 4),
     }
 
 
@@ -164,8 +177,7 @@ def _arm(sweep: PlannedSweep, arm: PlannedArm, prepared: bool) -> Json:
         implied = {*SIZE_SETTINGS, "model.embedding_size"} - sweep.varied
         differs = {key: ends for key, ends in differs.items() if key not in implied}
         differs["model.size"] = sizes
-    # A run knows what its text makes of a vocabulary's size, and of a budget in FLOPs.
-    config = arm.run(sweep.seeds[0]).config if prepared else arm.config(sweep.seeds[0])
+    config = within_budget(arm.config(sweep.seeds[0]), arm.corpus() if prepared else None)
     vocab_size = arm.corpus().vocab_size if prepared else config.corpus.vocab_size
     return {
         "name": arm.name,
@@ -197,17 +209,14 @@ def _task_facts(sweep: PlannedSweep) -> list[dict[str, dict[str, float]]]:
 def _cost(sweeps: Sequence[PlannedSweep], speed: Speed, workers: int | None) -> Json:
     """The time and FLOPs of what is left to do. A run that sweeps share counts once."""
     prepared, control = all(sweep.is_prepared() for sweep in sweeps), sweeps[0].control
-    if prepared:
-        jobs = [[(run.config, step.name) for run, step in job.work_left()] for job in jobs_of(sweeps)]
-    else:
-        jobs = _every_step(sweeps)
+    jobs = steps_left(jobs_of(sweeps)) if prepared else _every_step(sweeps)
     workers = len(worker_environments(control, visible_gpus(control), workers))
     seconds = [sum(speed.seconds(config, name) for config, name in steps) for steps in jobs]
     return {
         "corpus_prepared": prepared,
         "workers": workers,
         "seconds": max([sum(seconds) / workers, *seconds]),
-        "flops": sum(run_flops(config) for steps in jobs for config, name in steps if name == "pretrain"),
+        "flops": sum(step_flops(config, name) for steps in jobs for config, name in steps),
         "basis": speed.basis,
     }
 
@@ -220,6 +229,7 @@ def _every_step(sweeps: Sequence[PlannedSweep]) -> list[list[tuple[Config, str]]
             for config in (arm.config(seed), arm.untrained(seed)):
                 steps = ("pretrain", "probe", *config.probe.also, *config.finetune.tasks)
                 steps += tuple(snapshot_stages(config))
+                steps += (TRUNK,) if config.train.branch_at and not config.trunk else ()
                 jobs[config.corpus, identity(canonical(config))] |= dict.fromkeys(steps, config)
     return [[(config, name) for name, config in steps.items()] for steps in jobs.values()]
 
@@ -294,6 +304,11 @@ def _cost_lines(plan: Json) -> Iterator[str]:
         yield (
             f"It cannot tell yet which of the {plan['runs']} runs are done, or check their batches: "
             "the corpus is not prepared. `study prepare` or `study sweep` does that."
+        )
+    if branches := plan["branches"]:
+        yield (
+            f"The first {branches['at']:.0%} of each run is the control's, and trains once for each seed, so "
+            f"pretraining costs {branches['share_of_whole_runs']:.0%} of {plan['runs']} whole runs."
         )
     if again := plan["pretrained_again"]:
         yield f"Finished runs to pretrain again, for weights that a new measure needs: {again}."

@@ -25,7 +25,7 @@ from study.launch.starts import named_runs
 from study.launch.state import RunState, State, brief_record, run_states
 from study.launch.sweep_files import find_sweep, read_sweep
 from study.records import PRETRAIN_RECORD, RUNS
-from study.training.checkpoints import CHECKPOINTS, SNAPSHOTS
+from study.training.checkpoints import CHECKPOINTS, SNAPSHOTS, TRUNKS
 
 PORT = 8642
 
@@ -235,7 +235,11 @@ def _clean(arguments: argparse.Namespace) -> Output:
 
 def _removable() -> Iterator[Removable]:
     """List what may go, which is never a running job's file or a checkpoint that a run can resume from."""
-    for run in run_states():
+    runs = run_states()
+    if not any(run.is_pretraining and run.state is not State.STALE for run in runs):  # or one may yet branch
+        trunks = filter(_is_inside, sorted(TRUNKS.glob(f"*/{CHECKPOINTS}")))
+        yield from (Removable(path, "weights", path.parent) for path in trunks)
+    for run in runs:
         if run.state is State.RUNNING or not _is_inside(run.folder):
             continue
         if run.state is State.STALE and not run.used_by:

@@ -16,6 +16,7 @@ from study.config.schema import MINIMAL_PAIRS
 from study.corpus.prepare import prepare
 from study.errors import StudyError
 from study.formats.batches import Batches
+from study.launch.branches import check_branch
 from study.launch.soundness import check_plugins
 from study.launch.sweep_files import naming
 from study.launch.sweeps import PlannedArm, PlannedSweep, Settings, load_sweep
@@ -33,7 +34,10 @@ log = logging.getLogger(__name__)
 
 
 def check_factor(sweep: PlannedSweep) -> None:
-    """Refuses two arms that would be one run, whatever their settings say."""
+    """Refuses two arms that would be one run, whatever their settings say, and an arm that cannot branch."""
+    for arm in sweep.arms:
+        with naming(sweep.path):
+            check_branch(arm.run(sweep.seeds[0]).config, arm.corpus())
     for first, second in itertools.combinations(sweep.arms, 2):
         if cause := why_the_same(*((arm.run(sweep.seeds[0]), arm.corpus()) for arm in (first, second))):
             raise StudyError(

@@ -20,25 +20,27 @@ from threadpoolctl import threadpool_limits
 from analysis.measures import undated
 from analysis.records import Record, read_json
 from study import registry
-from study.config.rules import is_paired
 from study.config.schema import CLOZE_PROBE, PAIR_PROBE, Config
 from study.corpus.prepare import find_prepared
 from study.errors import StudyError
+from study.formats.batches import step_count
 from study.launch.state import RunState, State, brief_record, kind_and_name, scored_in
 from study.model.starting import sizes_of
 from study.probes.during_training import CLOZE
 from study.records import PRETRAIN_RECORD, RUNS
 from study.runs import CONFIG_FILE, Job
+from study.training.budget import row_length
+from study.training.checkpoints import branch_step
 from study.training.cost import planned_flops
 
 RUNS_CONSULTED = 12
 SECONDS_BETWEEN_LOGGED_LINES = 30
-# The guesses: the share of a matrix product's speed that training reaches, the share of a row that pairs
-# fill, and the rows and tokens that a probe's boundary and a fine-tuning pass through the encoder.
+# The guesses: the share of a matrix product's speed that training reaches, and the rows and tokens that a
+# probe's boundary and a fine-tuning pass through the encoder.
 EFFICIENCY = 0.5
-PAIR_ROW_FILL = 0.72
 PROBE_ROWS_PER_BOUNDARY = 8
 TASK_TOKENS = 1_500_000
+TRUNK = "train.branch_at"  # among the names of steps, the part of a pretraining that branches share
 
 
 class Speed:
@@ -50,8 +52,8 @@ class Speed:
     def seconds(self, config: Config, name: str) -> float:
         """The time for the pretraining, probe or task of this name, before it has begun."""
         speed = self.flops_per_second or _matrix_product_speed() * config.runtime.threads * EFFICIENCY
-        if name == "pretrain":
-            return run_flops(config) / speed
+        if name in ("pretrain", TRUNK):
+            return step_flops(config, name) / speed
         shape = sizes_of(config, config.corpus.vocab_size)
         per_token = _flops_per_token(shape["layers"], shape["hidden_size"])
         timed = self._timed(name, per_token)
@@ -113,8 +115,27 @@ class Speed:
 
 def run_flops(config: Config) -> int:
     """The FLOPs that a pretraining is expected to take."""
+    if config.train.flops and config.train.tokens:
+        return round(config.train.flops)
     counted = registry.get(registry.TOKEN, config.objective.token).is_plugin  # on its own text, if at hand
-    return planned_flops(config, _row_length(config), find_prepared(config.corpus) if counted else None)
+    return planned_flops(config, row_length(config), find_prepared(config.corpus) if counted else None)
+
+
+def step_flops(config: Config, name: str) -> int:
+    """The FLOPs of pretraining in the step of this name. A branch leaves its first steps to the trunk."""
+    shared = branch_step(config) / max(step_count(config), 1)
+    if name == TRUNK:
+        return round(run_flops(config.trunk or config) * shared)
+    return round(run_flops(config) * (1 - shared)) if name == "pretrain" else 0
+
+
+def steps_left(jobs: Sequence[Job]) -> list[list[tuple[Config, str]]]:
+    """Each job's remaining steps, by name. A trunk counts for the first job that needs it."""
+    steps = [[(run.config, step.name) for run, step in job.work_left()] for job in jobs]
+    first = {job.trunk: at for at, job in reversed(list(enumerate(jobs))) if job.trunk}
+    for at in first.values():
+        steps[at].append((jobs[at].config, TRUNK))
+    return steps
 
 
 def duration(seconds: float) -> str:
@@ -144,7 +165,7 @@ def _guessed_tokens(config: Config, name: str) -> float:
         CLOZE: config.train.cloze_rows,
         CLOZE_PROBE: config.train.cloze_rows,
     }.get(_timed_as(name))
-    return TASK_TOKENS if rows is None else rows * _row_length(config) / 3
+    return TASK_TOKENS if rows is None else rows * row_length(config) / 3
 
 
 def _timed_as(name: str) -> str:
@@ -156,10 +177,6 @@ def _pretraining_seconds(record: Record) -> float:
     """The time of all its steps. A resumed run's own seconds are only those since it last started."""
     tokens, speed = record.details.get("tokens"), record.details.get("tokens_per_second")
     return max(record.provenance.seconds, tokens / speed if tokens and speed else 0)
-
-
-def _row_length(config: Config) -> float:
-    return config.input.max_length * (PAIR_ROW_FILL if is_paired(config.input.format) else 1)
 
 
 def _flops_per_token(layers: int, width: int) -> float:
@@ -185,10 +202,10 @@ class LaunchProgress:
         speed = speed or Speed()
         self._pretraining = dict.fromkeys((job.folder for job in jobs), 0.0)
         self._later = dict(self._pretraining)
-        for job in jobs:
-            for run, step in job.work_left():
-                part = self._pretraining if step.kind == "pretrain" else self._later
-                part[job.folder] += speed.seconds(run.config, step.name)
+        for job, steps in zip(jobs, steps_left(jobs), strict=True):
+            for config, name in steps:
+                part = self._pretraining if name in ("pretrain", TRUNK) else self._later
+                part[job.folder] += speed.seconds(config, name)
         self._left = {folder: self._pretraining[folder] + later for folder, later in self._later.items()}
         self._total, self._ended = sum(self._left.values()), 0
         self._heard: set[Path] = set()

@@ -30,6 +30,7 @@ from study.config.schema import Config, peers_among, values_of
 from study.corpus.prepare import find_prepared, prepare
 from study.corpus.store import Corpus
 from study.errors import NewerFormat, StudyError, suggestion
+from study.launch.branches import check_branch_settings, rate_jumps
 from study.launch.sweep_files import MAX_RUNS, GridFile, find_sweep, naming, read_sweep, settings_of
 from study.records import file_name, manifest_path
 from study.runs import Job, PlannedRun, plan_run
@@ -49,13 +50,15 @@ class PlannedArm:
     given: Settings  # every setting that someone gave, before the defaults
     corpora: Corpora = field(repr=False)
     tuning: Tuning | None = None
+    trunk: "PlannedArm | None" = field(default=None, repr=False)  # the control, if it branches from that
     _configs: dict[int, Config] = field(default_factory=dict, init=False, repr=False)
     _runs: dict[tuple[int, bool], PlannedRun] = field(default_factory=dict, init=False, repr=False)
 
     def config(self, seed: int = 0) -> Config:
         if seed not in self._configs:
             with naming(f"arm '{self.name}'"):
-                self._configs[seed] = resolve(self.given, {"seed": seed})
+                trunk = self.trunk and self.trunk.config(seed)
+                self._configs[seed] = resolve(self.given, {"seed": seed, "trunk": trunk})
         return self._configs[seed]
 
     def untrained(self, seed: int) -> Config:
@@ -252,7 +255,12 @@ def _arms(factors: Mapping[str, list[Any]], shared: Settings, corpora: Corpora) 
     configs = [arm.config() for arm in arms]
     needed = shared_by((each.input.negatives for each in configs), configs[0].probe.negatives)
     needed |= peers_among(configs)
-    return [replace(arm, given={**needed, **arm.given}) for arm in arms]
+    control, *others = (replace(arm, given={**needed, **arm.given}) for arm in arms)
+    if not any(each.train.branch_at for each in configs):
+        return [control, *others]
+    for arm in others:
+        check_branch_settings(control.config(), arm.config())
+    return [control, *(replace(arm, trunk=control) for arm in others)]
 
 
 def _changes(arms: Sequence[PlannedArm], factors: Mapping[str, list[Any]]) -> dict[str, list[str]]:
@@ -322,7 +330,7 @@ def also_differs(control: Config, config: Config) -> list[str]:
     for entry in (each for each in [*ours, *theirs] if (each in ours) != (each in theirs)):
         words = entry.declared.also_changes
         found += [f"{entry.name} {change}" for change in ([words] if isinstance(words, str) else words)]
-    return found
+    return found + rate_jumps(control, config)
 
 
 def jobs_of(sweeps: Sequence[PlannedSweep]) -> list[Job]:

@@ -36,6 +36,7 @@ from study.launch.tuning.space import Space, load_space
 from study.records import RUNS, file_name
 from study.runs import plan_run
 from study.tasks.catalog import recipe_for
+from study.training.budget import within_budget
 from study.versions import VERSIONS
 
 TUNING = RUNS / "tuning"
@@ -100,7 +101,8 @@ class Search:
         unused |= {"probe.source": "", "probe.source_settings": ()}
         if not self.space.finetunes:
             unused["finetune.tasks"] = ()
-        return resolve(self.given, point, unused, {"seed": seed})
+        config = resolve(self.given, point, unused, {"seed": seed})
+        return within_budget(config, prepare(config.corpus)) if config.train.flops else config
 
     def recorded(self, point: Choices) -> Choices:
         """The searched settings as a record would hold them, without those that do not apply to this arm."""
@@ -329,6 +331,8 @@ def _unsuited(space: Space, sweep: PlannedSweep, arm: PlannedArm) -> str:
     config = arm.config()
     for key in sorted(space.dimensions.keys() & sweep.varied):
         return f"{key} is the factor. Take it out of the space."
+    if not space.finetunes and config.train.branch_at:
+        return "under train.branch_at the arms share their first steps. Tune the control in another sweep."
     if not space.finetunes and not config.train.tokens:
         return f"arm '{arm.name}' has no pretraining to tune."
     if "pair" in space.metric and config.objective.pair == "none":
