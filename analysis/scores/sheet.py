@@ -141,7 +141,7 @@ def _setting(value: Any) -> str:
     text = text_of(value)
     if folded(text) in _NO_SCORE and folded(text) != "none":
         return ""
-    return f"{number_in(text):.10g}" if _NUMBER.fullmatch(text.lower()) else text
+    return f"{number_in(text):.10g}" if _NUMBER.fullmatch(folded(text)) else text
 
 
 def read_cells(layout: SheetLayout, rows: Iterable[Row]) -> list[SheetCell]:

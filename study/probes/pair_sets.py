@@ -180,10 +180,6 @@ def segment_texts(split: Split, segments: Iterable[np.ndarray]) -> list[str]:
     return [" ".join(texts[number] for number in numbers) for numbers in sentences]
 
 
-def texts_of(split: Split, spans: np.ndarray) -> list[str]:
-    return segment_texts(split, (np.arange(*span) for span in spans))
-
-
 def paired(ids: Sequence[np.ndarray], pairs: np.ndarray) -> list[PairIds]:
     """The ids of each pair, from those of the segments that it numbers."""
     return [(ids[a], ids[b]) for a, b in pairs.tolist()]

@@ -21,12 +21,13 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 MAX_LABELS = 10_000
 NO_GOLD = {"-1", "-100", "-"}  # as the Hub's data sets, transformers and SNLI write it
+_NO_NUMBER = {"nan", "na", "n/a", "#n/a", "null", "none", "?"}  # classes, unless the others are numbers
 _SEPARATORS = "#|;,+/& "
 
 
 def plain_label(given: Any) -> str:
     """Normalise a label: `Positive ` is `positive`, and a spreadsheet's `1.0`, `1,0` or `1E+00` is `1`."""
-    words = unicodedata.normalize("NFKC", str(given)).lower().split()
+    words = unicodedata.normalize("NFKC", str(given)).lower().replace("\N{MINUS SIGN}", "-").split()
     return re.sub(r"^(-?\d+)(?:[.,]0{1,2})?(?:e\+00)?$", r"\1", " ".join(words))
 
 
@@ -56,16 +57,20 @@ class Classification(TableTask):
 
     def without_gold(self, labels: Set[str], source: Source) -> set[str]:
         found = set(map(plain_label, labels))
-        marks, others = (found & NO_GOLD) - set(self.labels), found - NO_GOLD
+        others = found - NO_GOLD - _NO_NUMBER
+        gaps = (
+            (found & _NO_NUMBER) - set(self.labels) if others and all(map(str.isdecimal, others)) else set()
+        )
+        marks, others = (found & NO_GOLD) - set(self.labels), found - NO_GOLD - gaps
         is_signed = others in ({"0"}, {"1"}) or any(re.match(r"-\d|\+", label) for label in others)
         if is_signed and not self.settings.labels:
-            return set()
+            marks = set()
         if "-1" in marks and others == {"0", "1"} and not self.labels:
             raise Misleading(
                 f"{source}: -1 beside 0 and 1 may be a class, or mark rows without a gold label. Set "
                 f"tasks.{self.name}.labels to -1,0,1, or to 0,1 to leave those rows out."
             )
-        return {label for label in labels if plain_label(label) in marks}
+        return {label for label in labels if plain_label(label) in marks | gaps}
 
     def survey_labels(self, rows: Sequence[TableRow], source: Source) -> None:
         self.labels = self.labels or self._labels_found(rows, source)

@@ -1,4 +1,4 @@
-"""Refuses a table with several columns that could be the text, or the label, unless settings say which."""
+"""Refuses a table with several columns that could be the text or the label, or with several splits."""
 
 import itertools
 import logging
@@ -12,6 +12,7 @@ from analysis.scores.words import quoted, words_of
 from study.config.finetune import TaskSettings
 from study.errors import StudyError
 from study.files.tables import match_columns, read_header, read_rows
+from study.files.text import visible_files
 from study.tasks.base import UNSPACED, Misleading
 
 ROWS_SEEN = 500
@@ -19,6 +20,7 @@ _TEXT_NAMES = {"text", "sentence", "review", "content", "question", "answer", "q
 _TEXT_NAMES |= {"premise", "hypothesis", "title", "claim", "evidence", "aspect", "word", "pair", "response"}
 _LABEL_NAMES = {"label", "class", "category", "sentiment", "target", "score", "rating", "stars"}
 _ABOUT_A_TEXT = {"id", "idx", "index", "length", "len", "count", "url", "type", "label", "score", "parse"}
+_SPLIT = re.compile(r"(?<![a-z])(?:(train(?:ing)?)|dev|val|valid|validation|test)(?![a-z])")
 _WORD = re.compile(rf"[{UNSPACED}]{{2}}|(?<!\S)[^\W\d_]{{2}}\S*")
 
 log = logging.getLogger(__name__)
@@ -34,7 +36,7 @@ def check_columns(path: Path, name: str, settings: TaskSettings, roles: Mapping[
     others = [column for column in others if column not in taken.values()]
     if not others or not {"text", "label"} <= taken.keys():
         return
-    cells = _cells(path, taken["label"], others, settings.encoding)
+    cells = _cells(path, taken["label"], others, settings.encoding, ROWS_SEEN)
     texts = [column for column in others if _holds_text(column, cells[column])]
     if texts and not settings.text_column:
         read = [taken[role] for role in ("text", "pair") if role in taken]
@@ -52,12 +54,31 @@ def check_columns(path: Path, name: str, settings: TaskSettings, roles: Mapping[
     log.info(f"{path}: reading {read_as}, and not {quoted(others)}.")
 
 
-def _cells(path: Path, label: str, columns: Sequence[str], encoding: str) -> dict[str, list[str]]:
+def check_one_split(source: Path, name: str, encoding: str) -> None:
+    """Refuse training data whose files' names, or whose column of splits, set some of it aside."""
+    files = visible_files(source) if source.is_dir() else [source]
+    named = {file.name for file in files} if files[1:] else set()
+    for file in files:
+        for column in read_header(file, encoding, ["split"])[1]:
+            if words_of(column) in (["split"], ["set"], ["subset"], ["partition"]):
+                named |= {*_cells(file, column, [column], encoding, None)[column]}
+                break
+    splits = {bool(found[1]): each for each in sorted(named) if (found := _SPLIT.search(each.lower()))}
+    if len(splits) > 1:
+        raise Misleading(
+            f"{source}: the training data holds the splits '{splits[True]}' and '{splits[False]}'. Give "
+            f"each its own file or folder, as tasks.{name}.train and tasks.{name}.dev."
+        )
+
+
+def _cells(
+    path: Path, label: str, columns: Sequence[str], encoding: str, limit: int | None
+) -> dict[str, list[str]]:
     """The first cells of some columns, but for the empty ones."""
 
     def first_rows(quoting: bool) -> list[Mapping[str, object]]:
         rows = read_rows(path, [label], columns, quoting=quoting, encoding=encoding)
-        return [row.values for row in itertools.islice(rows, ROWS_SEEN)]
+        return [row.values for row in itertools.islice(rows, limit)]
 
     try:
         rows = first_rows(quoting=True)

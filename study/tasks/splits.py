@@ -8,6 +8,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from study import registry
@@ -15,7 +16,16 @@ from study.config.schema import Config
 from study.errors import StudyError
 from study.records import digest
 from study.tasks.base import Example, Misleading, Task, fingerprint
-from study.tasks.catalog import get_task, locate, recipe_for, task_settings, warn_of_ignored
+from study.tasks.catalog import (
+    OwnClassification,
+    OwnRegression,
+    get_task,
+    locate,
+    recipe_for,
+    task_settings,
+    warn_of_ignored,
+)
+from study.tasks.columns import check_one_split
 from study.tasks.repeats import repeats
 from study.tasks.sources import HubSplit, Source, source_digest
 
@@ -99,6 +109,8 @@ def _load(config: Config, task: Task, train_size: int, validation_size: int, dev
     assert train_source is not None
     warn_of_ignored(task, [train_source, dev_source])
     train = read_split(task, train_source, "train")
+    if isinstance(task, OwnClassification | OwnRegression) and isinstance(train_source, Path):
+        check_one_split(train_source, task.name, task.settings.encoding)
     if dev_source is None:
         rest, held_out = cut_off(train.examples, HELD_OUT_SHARE * len(train.examples), "dev")
         train, dev = replace(train, examples=rest), TaskSplit("held-out", held_out)

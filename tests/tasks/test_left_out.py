@@ -129,6 +129,17 @@ def test_a_column_with_a_rival_must_be_named(header, message, settings):
     assert len(read("mine", "a.csv", **settings)) == 20
 
 
+def test_training_data_that_holds_other_splits_is_refused():
+    rows = [(*row, "train" if n < 590 else "Test") for n, row in enumerate(sentiment_rows(600))]
+    with refused("holds the splits 'train' and 'Test'"):
+        load_data(config_for("mine", write_table("a.csv", ("text", "label", "Split"), rows)), "mine")
+    Path("data").mkdir()
+    for seed, name in enumerate(("train", "valid-0", "latest")):
+        write_table(f"data/{name}.csv", ("text", "label"), sentiment_rows(20, seed))
+    with refused("holds the splits 'train.csv' and 'valid-0.csv'"):
+        load_data(config_for("mine", "data"), "mine")
+
+
 def test_columns_that_are_no_rivals_are_named_as_unread(caplog):
     caplog.set_level("INFO", "study")
     assert read("mine", table(["id", "day", "text", "category", "label"]))[1][2] == ("yes1",)
@@ -143,12 +154,14 @@ def test_columns_that_are_no_rivals_are_named_as_unread(caplog):
         ([0, -1, 1], {"labels": "0,1"}, [0, 2]),
         ([0, -1, 1], {"labels": "-1,0,1"}, [0, 1, 2]),
         ([-1, 1], {}, [0, 1]),
+        ([0, "NaN", 1, "\N{MINUS SIGN}1", 2], {}, [0, 2, 4]),
+        (["none", "some"], {}, [0, 1]),
         (["-", "+"], {}, [0, 1]),
         ([-2, -1, 0, 1, 2], {}, [0, 1, 2, 3, 4]),
         ([-1, *SCORES], {}, [*range(1, 41)]),
         ([-1, -0.5, *SCORES], {}, [*range(42)]),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_rows_without_a_gold_label_are_left_out_and_the_others_keep_their_ids(labels, settings, kept):
     assert [int(row[0]) for row in read("mine", labelled(labels), **settings)] == kept
