@@ -33,8 +33,8 @@ def run(arguments: argparse.Namespace) -> Output:
     from analysis.report.build import write_report
     from study.files.text import read_text
     from study.files.yaml_files import read_yaml
-    from study.launch.launches import withdraw_unsound
     from study.launch.present import as_of_now
+    from study.launch.soundness import withdraw_unsound
 
     records: Path = arguments.records or Path()
     out: Path = arguments.out or records / "report"
