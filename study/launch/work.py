@@ -17,6 +17,7 @@ from study.runs import PlannedRun
 from study.tasks.catalog import get_task, recipe_for
 from study.tasks.rows import Layout
 from study.tasks.splits import load_data
+from study.training.checkpoints import branch_step
 
 STEPS_COMPARED = 32
 EXAMPLES_AT_ONCE = 256  # the first that differ end the comparison
@@ -56,7 +57,9 @@ def _same_pretraining(first: Planned, second: Planned) -> str:
     in_batches = all(key.startswith(_SHAPE_THE_BATCHES) and key != "input.segments" for key in changed)
     if not changed or not in_batches or not (count := step_count(first[0].config)):
         return ""
-    steps = np.unique(np.linspace(0, count - 1, STEPS_COMPARED).astype(int)).tolist()
+    steps = np.unique(
+        np.linspace(branch_step(first[0].config), count - 1, STEPS_COMPARED).astype(int)
+    ).tolist()
     left, right = (Batches(run.config, corpus) for run, corpus in (first, second))
     if all(_content(left, step) == _content(right, step) for step in steps):
         return f"on this corpus their batches are the same, in each of {len(steps)} steps across the run"
