@@ -167,3 +167,18 @@ def test_stopping_the_launcher_cancels_its_jobs(slurm):
     os.kill(launcher.pid, signal.SIGTERM)
     assert status_of(launcher) == 143
     wait_until(lambda: not queued(), 60)
+
+
+@pytest.mark.slow
+def test_a_branch_waits_in_the_queue_for_its_trunk(slurm, capsys):
+    sweep = write_sweep(Path("rates.yaml"), masking__rate=[0.15, 0.3], train__branch_at=0.8)
+    words = ("sweep", sweep, *ON_SLURM, *sets(QUICK))
+    run_json(capsys, "train", *sets(QUICK), "--set", "train.tokens=0")
+    run_json(capsys, *words, "--set", "slurm.wait=false")
+    first, second = sorted(submitted().values(), key=int)
+    assert f"Dependency=afterany:{first}" in ask("scontrol", "show", "job", second)
+    assert run_json(capsys, *words)["failed"] == []
+    assert (
+        sum("steps that this seed's arms share" in log.read_text() for log in Path("runs").glob("*/log.txt"))
+        == 1
+    )

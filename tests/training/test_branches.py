@@ -115,6 +115,13 @@ def test_two_processes_branch_as_they_train_unbroken_and_as_one_does():
     assert record(alone).measures["token_loss"].value == pytest.approx(loss, abs=1e-3)
 
 
+def test_an_agents_points_branch_too(capsys):
+    control, arm = jobs(masking__rate=[0.15, 0.3], train__branch_at=0.8)
+    point = '{"masking.rate": 0.3, "train.branch_at": 0.8, "seed": 0}'
+    assert run_json(capsys, "train", "--sweep=arms.yaml", "--parameters", point)["run_dir"] == str(arm.folder)
+    assert steps_taken([control]) == 2
+
+
 def test_no_worker_or_node_idles_while_another_trains_its_trunk(capsys):
     first, second, other_seed, _ = jobs(masking__rate=[0.15, 0.3], train__branch_at=0.5, seed=[0, 1])
     assert _next([(second, False), (other_seed, False)], [first])[0] is other_seed
