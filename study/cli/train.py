@@ -18,6 +18,7 @@ from study.launch.branches import check_branch
 from study.launch.checks import check_jobs
 from study.launch.estimate import LaunchProgress
 from study.launch.manifest import join_manifest, with_kept_seeds
+from study.launch.sweep_files import CHANGE, read_change, settings_of
 from study.launch.sweeps import PlannedSweep, jobs_of, load_sweep
 from study.runs import Job, PlannedRun, plan_run
 from study.tracking.wandb.sync import after_sweep
@@ -40,6 +41,7 @@ def run(arguments: argparse.Namespace) -> Output:
         sweep = load_sweep(arguments.sweep, params, overrides)
         with only_rank_zero(sweep.control):
             return _train_arm(sweep, overrides, point)
+    point = settings_of(point)
     config = resolve(params, point, overrides)
     with only_rank_zero(config):
         warn_of_unused({**point, **overrides}, [config])
@@ -56,17 +58,18 @@ def _read_point(text: str) -> dict[str, Any]:
         pairs = flatten(json.loads(text))
     except (ValueError, AttributeError) as error:
         raise StudyError(f"--parameters takes a JSON object, not {text!r}.") from error
-    return parse_settings([pair for pair in pairs if pair[0] != "design"], "--parameters")
+    row = {key: read_change(value) for key, value in pairs if key == CHANGE}
+    return parse_settings([pair for pair in pairs if pair[0] not in ("design", CHANGE)], "--parameters") | row
 
 
 def _train_arm(sweep: PlannedSweep, overrides: dict[str, Any], point: dict[str, Any]) -> Output:
     """Train one point of a sweep's grid, and its control without pretraining."""
     seed = point.pop("seed", sweep.seeds[0])
+    fixed = point.keys() - {*overrides, *sweep.varied, CHANGE}
     matching = [
         arm
         for arm in sweep.arms
-        if arm.levels.keys() <= point.keys()
-        and all(arm.given.get(key) == value for key, value in point.items() if key not in overrides)
+        if arm.levels.items() <= point.items() and all(arm.given.get(key) == point[key] for key in fixed)
     ]
     if not matching or seed not in with_kept_seeds(sweep).seeds:
         raise StudyError(
