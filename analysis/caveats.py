@@ -10,14 +10,14 @@ from enum import Enum, auto
 from typing import Any
 
 from analysis.arms import Arm, distinct_untrained
-from analysis.comparability import shared_checkpoints
+from analysis.comparability import ENCODER_SETTINGS, shared_checkpoints
 from analysis.contrasts import Contrast, took_off
 from analysis.floors import none_beats_its_floor
 from analysis.measures import COMMON_CLOZE, Metric, mean_detail, task_metrics
 from analysis.questions import amendments
 from analysis.records import GENERATED, Record
 from analysis.sweeps import Sweep
-from analysis.words import capitalised, counted, listed, rounded_count
+from analysis.words import capitalised, counted, listed, percent, rounded_count
 
 ONE_SEED = "One seed gives no interval and no verdict."
 TWO_SEEDS = "Two seeds can agree by chance, so an interval from two may be too narrow."
@@ -135,7 +135,7 @@ def of_answer(
         yield Caveat(Concern.FAILED, "some runs failed")
     if any(each.awaits(step) for arm in sweep.arms for each in filter(None, (arm, arm.untrained))):
         yield Caveat(Concern.UNFINISHED, "some runs have yet to finish")
-    if _paired_seeds(sweep, rows) < 3:
+    if _paired_seeds(sweep, rows) < 3 and not any(row.obstacle and row.obstacle.is_one_seed for row in rows):
         yield Caveat(Concern.FEW_SEEDS, "too few seeds for an interval to be trusted")
     if none_beats_its_floor(floors, metric):
         yield Caveat(Concern.BELOW_FLOOR, "no arm is shown to beat the floor")
@@ -199,14 +199,16 @@ def _of_starts(arms: Sequence[Arm]) -> Iterator[Caveat]:
                 f"{arm.title}: the best {listed(arm.tuning.at_edge)} lies at the edge of the searched range, "
                 "so a wider search might do better.",
             )
-    for record in (record for arm in arms for record in arm.records("pretrain")):
-        if init := record.details.get("init"):
-            yield Caveat(
-                Concern.CONTINUED,
-                f"Pretraining continued from {init.get('name')}, which had been trained on "
-                f"{(init.get('trained_on') or 'unknown data').rstrip('.')}. The control without pretraining "
-                "is that checkpoint as it came.",
-            )
+    starts: dict[str, list[str]] = {}
+    for init in (record.details.get("init") for arm in arms for record in arm.records("pretrain")):
+        if init:
+            starts.setdefault((init.get("trained_on") or "unknown data").rstrip("."), []).append(init["name"])
+    for text, names in starts.items():
+        yield Caveat(
+            Concern.CONTINUED,
+            f"Pretraining continued from {listed(dict.fromkeys(names))}, which had been trained on {text}. "
+            "The control without pretraining is the checkpoint as it came.",
+        )
 
 
 def _unlike_runs(arms: Sequence[Arm], named: Sequence[tuple[str, Arm]]) -> Iterator[str]:
@@ -239,6 +241,8 @@ def _other_differences(arms: Sequence[Arm]) -> Iterator[str]:
     for arm in arms:
         if arm.also_differs:
             yield f"{capitalised(arm.title)} also differs: {'; '.join(arm.also_differs)}."
+    if len({tuple(map(arm.settings.get, ENCODER_SETTINGS)) for arm in arms if arm.settings}) > 1:
+        yield from _costs(arms)
     scored = {arm: records[0] for arm in arms if (records := arm.records(COMMON_CLOZE.step))}
     facts: dict[Arm, Any] = {arm: record.details for arm, record in scored.items()}
     if len({arm.settings.get("corpus.tokenizer_digest") for arm in scored}) > 1:
@@ -255,6 +259,18 @@ def _other_differences(arms: Sequence[Arm]) -> Iterator[str]:
             f"Every arm is probed on rows of up to {shortest} tokens, the shortest arm's, so these scores "
             "show no gain from a longer context."
         )
+
+
+def _costs(arms: Sequence[Arm]) -> Iterator[str]:
+    """Gives the size and the compute of encoders that differ."""
+    known = {arm.title: (mean_detail(arm, "parameters"), mean_detail(arm, "flops")) for arm in arms}
+    costs = [
+        f"{size:,.0f} parameters and {flops:.2e} FLOPs with {title}"
+        for title, (size, flops) in known.items()
+        if size and flops
+    ]
+    if costs:
+        yield f"The encoders differ: {'; '.join(costs)}."
 
 
 def _of_tasks(arms: Sequence[Arm]) -> Iterator[Caveat]:
@@ -290,6 +306,7 @@ def scope_of(sweep: Sweep) -> str:
     """Names a sweep's scale, budget, text and seeds, as a table's footnote does."""
     tokens, corpora = _span(sweep.arms, "tokens"), _corpora(sweep)
     facts = [f"{sweep.scale} scale", f"{tokens} tokens a run"] if tokens else [f"{sweep.scale} scale"]
+    facts += _shared_training(sweep.arms)
     facts.append(f"{'corpora' if corpora[1:] else 'corpus'} {listed(corpora)}")
     facts += dict.fromkeys(
         f"probed on {r.details['text']}" for r in _records(sweep.arms) if "text" in r.details
@@ -315,7 +332,18 @@ def extent_of(sweep: Sweep, rows: Sequence[Contrast]) -> str:
     )
     if size := size_of(sweep.arms):
         text = f"{size} of {text}"
-    return ", ".join([seeds, text, *pair_cuts(sweep.arms)])
+    return ", ".join([seeds, text, *_shared_training(sweep.arms), *pair_cuts(sweep.arms)])
+
+
+def _shared_training(arms: Sequence[Arm]) -> Iterator[str]:
+    """Names the compute that all arms were given, and the part of their training that they have in common."""
+    flops, shares = (
+        {arm.settings.get(f"train.{key}") for arm in arms if arm.settings} for key in ("flops", "branch_at")
+    )
+    if len(flops) == 1 and (budget := flops.pop()):
+        yield f"equal compute of {budget:.3g} FLOPs"
+    if len(shares) == 1 and (share := shares.pop()):
+        yield f"the first {percent(share)} of each seed's training in common"
 
 
 def size_of(arms: Sequence[Arm]) -> str:

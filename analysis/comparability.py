@@ -20,6 +20,8 @@ from analysis.words import joined, listed
 NO_CONFOUND = ("seed", "probe.interventions")  # an intervention adds measures, and changes none
 # These follow from a setting that names the corpus or a checkpoint.
 CORPUS_DIGESTS = ("corpus.digest", "corpus.tokenizer_digest", "corpus.paragraph_digest")
+# These choose a whole encoder, with its own initialisation and token head.
+ENCODER_SETTINGS = ("model.encoder", "model.config", "model.init", "model.shape")
 # A pair objective is recorded as the first. The second is recorded as 0 at the size whose width it equals.
 _WITH_IMPLIED = ("objective.pair_loss", "model.embedding_size")
 _TRAIN_AGAIN = "Remove the older runs' folders to train them again"
@@ -128,7 +130,9 @@ class Facts:
     checkpoints: frozenset[str] | None = None  # those that several of its seeds descend from
     has_copies: bool = False  # whether some of its seeds are one run
     precisions: Mapping[int, str | None] = field(default_factory=dict)  # by seed
-    cut: tuple[float, ...] | None = None  # the shares of a task's examples that are cut, and of their tokens
+    cut: tuple[float, float] | None = (
+        None  # the shares of a task's examples that are cut, and of their tokens
+    )
 
 
 def obstacle(sides: Sequence[Facts]) -> Obstacle | None:
@@ -175,8 +179,8 @@ def _against_a_verdict(sides: Sequence[Facts]) -> Obstacle | None:
             return Obstacle(Reason.TRAINED_UNLIKE, f"{said}. {_TRAIN_AGAIN}")
     cuts = [(side.cut, side.title) for side in sides if side.cut]
     if len({cut for cut, _ in cuts}) > 1:
-        said = listed(
-            f"{cut[0]:.1%} of examples and {cut[1]:.1%} of tokens in {title}" for cut, title in cuts
+        said = "; ".join(
+            f"{rows:.1%} of examples and {lost:.1%} of tokens with {arm}" for (rows, lost), arm in cuts
         )
         return Obstacle(Reason.CUT_UNEQUALLY, said)
     # A look at some of the seeds would be a test that no bound allows for.
@@ -187,6 +191,8 @@ def changes(first: Facts, second: Facts) -> list[str]:
     """The settings that change independently. Those that one choice fixes count as the first of them."""
     changed = differences(first.settings, second.settings, ignoring=())
     changed = [key for key in changed if key not in CORPUS_DIGESTS] or changed[:1]
+    if first.settings.get("train.flops") and second.settings.get("train.flops"):
+        changed = [key for key in changed if key != "train.tokens"]  # the FLOPs buy them
     # A part that is each side's own shape's has changed with the shape.
     sides = (first.settings, second.settings)
     changed = [
@@ -308,10 +314,9 @@ def _bases(arm: Arm, metric: Metric) -> list[str]:
     return bases
 
 
-def _cut(arm: Arm, metric: Metric) -> tuple[float, ...] | None:
-    for details in (record.details for record in arm.records(metric.step) if "cut_share" in record.details):
-        return details["cut_share"], details.get("cut_token_share", 0.0)
-    return None
+def _cut(arm: Arm, metric: Metric) -> tuple[float, float] | None:
+    known = (record.details for record in arm.records(metric.step) if "cut_share" in record.details)
+    return next(((each["cut_share"], each.get("cut_token_share", 0.0)) for each in known), None)
 
 
 def _examples(scores: Scores) -> dict[int, Hashable]:

@@ -12,10 +12,11 @@ from typing import Any
 from analysis.arms import Arm, Factor
 from analysis.comparability import NO_CONFOUND, Facts, differences, obstacle, show
 from analysis.errors import StudyError
+from analysis.measures import TOKEN_LOSS
 from analysis.records import Record
 from analysis.sweeps import Sweep
 
-TOKEN_TOLERANCE = 0.01
+TOKEN_TOLERANCE, FLOPS_TOLERANCE = 0.01, 0.03
 _WORDS = {"corpus.digest": "the corpus", "corpus.tokenizer_digest": "the tokenizer"}
 # A factor among these changes what is scored, so its arms rightly have different examples.
 _CHANGE_EXAMPLES = (
@@ -75,7 +76,10 @@ def _contradictions(arm: Arm) -> Iterator[str]:
             if step != "shortcuts" and {record.run or own, run.paths[step].split("/")[-2]} != {own}:
                 yield f"{arm.name}, seed {run.seed} lists {run.paths[step]}, which is of another run"
             wanted = {key: value for name, value in expected.items() for key in _keys_in(step, [name])}
-            for key, value in (wanted | arm.recorded.get(step, {})).items():
+            wanted |= arm.recorded.get(step, {})
+            if "{seed}" in repr(arm.levels):  # the manifest has the first seed's alone
+                wanted.pop("model.init", None)
+            for key, value in wanted.items():
                 if (found := record.settings.get(key)) is not None and not _means(found, value):
                     yield f"{arm.name} needs {key} {show(value)}, but {run.paths[step]} has {show(found)}"
     for run in arm.untrained_runs:
@@ -119,7 +123,7 @@ def confounds(arms: Sequence[Arm], factors: Sequence[Factor]) -> list[str]:
         found += _example_confounds(group)
     for group in [[arm] for arm in arms] if free.intersection(_CHANGE_TOKENS) else [arms]:
         found += _token_confounds(group)
-    return list(dict.fromkeys(found + _seed_confounds(arms)))
+    return list(dict.fromkeys([*found, *_flops_confounds(arms), *_seed_confounds(arms)]))
 
 
 def _recorded(arms: Iterable[Arm], step: str) -> Iterator[tuple[Arm, Place, Record]]:
@@ -156,7 +160,11 @@ def _setting_confounds(
             owners[key].append(factor.name)
     for arm, place, record in _recorded(arms, step):
         for key, value in record.settings.items():
-            level = arm.key if key in tuned else repr([arm.levels.get(name, arm.key) for name in owners[key]])
+            level = repr([arm.levels.get(name, arm.key) for name in owners[key]])
+            if key in tuned or (key == "train.tokens" and record.settings.get("train.flops")):
+                level = arm.key
+            if key == "model.init":  # each seed may have a checkpoint of its own
+                level += str(record.settings.get("seed"))
             groups[key, level].append((place, value))
     where = "" if step == "pretrain" else f" of {step}"
     return [
@@ -168,8 +176,13 @@ def _setting_confounds(
 
 
 def _code_confounds(arms: Sequence[Arm], step: str) -> list[str]:
+    """Where the code of a step differs, or the content of a file or checkpoint that it read."""
     codes = ((place, record.code) for _, place, record in _recorded(arms, step))
-    return _disagreement("the training code" if step == "pretrain" else f"the code of {step}", codes)
+    found = _disagreement("the training code" if step == "pretrain" else f"the code of {step}", codes)
+    read = [(place, record.read or {}) for _, place, record in _recorded(arms, step)]
+    for name in sorted({name for _, digests in read for name in digests}):
+        found += _disagreement(f"the content of {name}", [(place, each.get(name)) for place, each in read])
+    return found
 
 
 def _tuned_settings(arms: Sequence[Arm]) -> tuple[set[str], list[str]]:
@@ -203,7 +216,11 @@ def _example_confounds(arms: Sequence[Arm]) -> list[str]:
             for name, measure in run.measures.items():
                 kind, *rest = name.split("/")
                 # Heads and shortcuts are compared with one another, so they must share their boundaries.
-                on_pairs = rest and not {f"task {kind}", f"probe {kind}"} & run.steps.keys()
+                on_pairs = (
+                    rest
+                    and kind != TOKEN_LOSS.name
+                    and not {f"task {kind}", f"probe {kind}"} & run.steps.keys()
+                )
                 what = f"the {'/'.join(rest)} probe" if on_pairs else name
                 label = f"{measure.scores.size} examples hashed {measure.examples}"
                 seen[what].append((f"{arm.name}, seed {run.seed}", label))
@@ -229,6 +246,18 @@ def _within_rounding(record: Record) -> bool:
     keys = ("train.tokens", "train.tokens_per_step", "input.max_length")
     budget, per_step, row = (record.settings.get(key) or 0 for key in keys)
     return abs(tokens - budget) <= steps * row / 2 + per_step
+
+
+def _flops_confounds(arms: Sequence[Arm]) -> Iterator[str]:
+    """The runs that missed a budget in FLOPs by more than a step, and so are not at equal compute."""
+    for _, place, record in _recorded(arms, "pretrain"):
+        budget, spent = record.settings.get("train.flops"), record.details.get("flops")
+        if (
+            budget
+            and spent
+            and abs(spent / budget - 1) > FLOPS_TOLERANCE + 1 / (record.details.get("steps") or 1)
+        ):
+            yield f"{place} spent {spent:.3g} FLOPs, where train.flops is {budget:.3g}"
 
 
 def _seed_confounds(arms: Sequence[Arm]) -> list[str]:

@@ -107,8 +107,8 @@ def reported_metrics(arms: Sequence[Arm], primary: str = "") -> list[Metric]:
     common = [metric for metric in probes if metric.step == COMMON_CLOZE.step]
     metrics = [replace(COMMON_CLOZE, own_margin=metric.own_margin) for metric in common]
     alike = len({each.examples for arm in arms for each in arm.scores(TOKEN_LOSS.name).values()}) < 2
-    if alike or not common or primary == TOKEN_LOSS.name:
-        metrics.insert(0, TOKEN_LOSS)
+    if alike or not common or primary.partition("/")[0] == TOKEN_LOSS.name:
+        metrics[:0] = [TOKEN_LOSS, *_losses_by_source(arms)]
     metrics += [metric for metric in pairs if metric.name in recorded]
     if any(record.settings.get("probe.continuous") for arm in arms for record in arm.records("probe")):
         metrics += continuous_metrics(arms, pairs)
@@ -116,6 +116,20 @@ def reported_metrics(arms: Sequence[Arm], primary: str = "") -> list[Metric]:
     main = {primary, *(metric.name for metric in task_metrics(arms))}
     metrics += [metric for metric in task_metrics(arms, every_metric=True) if metric.name in main]
     return titled(metrics, arms)
+
+
+def _losses_by_source(arms: Sequence[Arm]) -> list[Metric]:
+    """A mixture's cloze loss on each of its sources."""
+    names = (
+        name for name in measure_names(arms) if name.startswith(f"{TOKEN_LOSS.name}/") and "@" not in name
+    )
+    on = {name: f"on {name.partition('/')[2]}" for name in names}
+    return [
+        replace(
+            TOKEN_LOSS, name=name, title=f"{TOKEN_LOSS.title} {said}", wording=f"{TOKEN_LOSS.phrase} {said}"
+        )
+        for name, said in on.items()
+    ]
 
 
 def metrics_of(sweep: Sweep) -> list[Metric]:

@@ -10,9 +10,16 @@ if TYPE_CHECKING:  # an arm takes its title from here
     from analysis.arms import Factor
     from analysis.stats.crossed import Estimate
 
+CHANGE, NO_CHANGE = "change", "none"  # a factor whose values each change one setting, as model.ffn=gelu does
 CUT = "†"  # marks an interval that is cut at the end of its scale
 SCALES = {"points": (0.0, 100.0), "nats": (0.0, math.inf), CORRELATION: (-100.0, 100.0)}
 _VALUES: dict[str, dict[Any, str]] = {
+    CHANGE: {NO_CHANGE: "the base recipe"},
+    "masking.final_rate": {0: "a constant masking rate"},
+    "model.bias": {True: "biases", False: "no biases"},
+    "model.norm": {"layer": "LayerNorm", "rms": "RMSNorm"},
+    "model.window": {0: "full attention"},
+    "model.global_every": {0: "no global layer"},
     "objective.pair": {"none": "no pair loss"},
     "model.embedding_size": {0: "full-width embeddings"},
     "model.sharing": {
@@ -37,7 +44,16 @@ _PHRASES = {
     "masking.schedule": "{} masking",
     "masking.rate": "masking rate {}",
     "model.embedding_size": "embeddings of width {}",
+    "masking.final_rate": "a masking rate that moves to {}",
     "model.size": "size {}",
+    "model.shape": "the {} shape",
+    "model.ffn": "a {} feed-forward block",
+    "model.norm_position": "{}-norm",
+    "model.positions": "{} positions",
+    "model.window": "a window of ±{}",
+    "model.global_every": "a global layer in every {}",
+    "train.decay_shape": "{} decay",
+    "train.mix": "the mix {}",
 }
 
 
@@ -118,6 +134,8 @@ def level_title(factor: "Factor", level: Any) -> str:
         return _VALUES[factor.name][level]
     if factor.name == "train.tokens" and isinstance(level, int):
         return f"{in_multiples(level)} tokens"
+    if factor.name == "train.flops":
+        return f"{level:g} FLOPs"
     title = factor.titles.get(name) or name
     if title.replace(" ", "-") == name:
         title = name  # "random-document negatives"

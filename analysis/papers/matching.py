@@ -41,7 +41,7 @@ class ArmPool:
     def __init__(self, results: Sequence[Results], allow_confounded: bool) -> None:
         shared = [found for found in results if not any(arm.tuning for arm in found.sweep.arms)]
         shared.sort(key=lambda found: found.sweep.registered)  # of equal matches, the first is taken
-        self._results = {arm: found for found in shared for arm in found.sweep.arms if arm.settings}
+        self._results = {arm: found for found in shared for arm in found.sweep.arms if _is_whole(arm)}
         self.arms = [arm for arm in self._results if not arm.generated] or list(self._results)
         self._allow_confounded = allow_confounded
         self._uses = Counter(arm.runs[0].folder for arm in self.arms)
@@ -127,6 +127,11 @@ class ArmPool:
         return replace(
             matched, uninformative={n: why for n, why in unlearned if why.outcome is UNINFORMATIVE}
         )
+
+
+def _is_whole(arm: Arm) -> bool:
+    """Whether it has run, and under its own settings from the first step, as the papers' arms did."""
+    return bool(arm.settings) and not arm.settings.get("train.branch_at")
 
 
 def _fits(arm: Arm, wanted: Wanted) -> bool:

@@ -156,6 +156,6 @@ CLAIMS = (
           unlike="BERT's arm also attends only to the left in fine-tuning, where ours attends both ways"),
     Claim(PaperTable("ELECTRA", 1), "Replaced-token detection beats masked LM.", (BETTER,),
           (DETECTING, MASKED), ("electra-base", "bert-base"), "Detection minus masked LM",
-          unlike="ELECTRA's arms have equal FLOPs, and ours equal tokens"),
+          unlike="ELECTRA's arms have equal FLOPs, and ours equal tokens unless train.flops is set"),
 )
 # fmt: on

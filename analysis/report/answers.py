@@ -31,7 +31,7 @@ from analysis.stats.verdicts import (
     WORSE,
 )
 from analysis.sweeps import Sweep
-from analysis.words import capitalised, counted, joined, listed, number
+from analysis.words import CHANGE, capitalised, counted, joined, listed, number
 
 MOST_IN_AN_ANSWER = 4  # it names this many comparisons with one verdict, and counts the rest
 MOST_IN_A_FINDING = 6
@@ -47,7 +47,8 @@ _ABOUT_PAIRS = ("objective.pair_loss", "input.negatives", "input.paragraphs", "i
 
 
 def question(sweep: Sweep) -> str:
-    title = sweep.description or f"What does {listed(factor.name for factor in sweep.factors)} change?"
+    factors = listed("each row" if factor.name == CHANGE else factor.name for factor in sweep.factors)
+    title = sweep.description or f"What does {factors} change?"
     return f"With tuned settings: {title}" if sweep.variant_of else title
 
 

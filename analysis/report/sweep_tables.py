@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from enum import StrEnum
 
 from analysis.arms import Arm, distinct_untrained
@@ -14,7 +15,7 @@ from analysis.report.cells import COMPARISON, CORRECTED, INTERVALS, comparison, 
 from analysis.report.document import Cell, Table
 from analysis.results import Results
 from analysis.stats.verdicts import SETTLED
-from analysis.words import listed
+from analysis.words import capitalised, joined, listed
 
 
 def primary_table(results: Results, metric: Metric) -> Table:
@@ -35,6 +36,39 @@ def primary_table(results: Results, metric: Metric) -> Table:
     columns = ["Arm", metric.title, "Floor", "Difference", "Verdict", "Each seed"]
     context = [CORRECTED, *task_notes([metric], sweep.arms, results.uninformative)]
     return Table("primary", f"The primary measure: {metric.phrase}", columns, rows, notes, context)
+
+
+def changes_table(results: Results) -> Table:
+    """The table that papers print: the base recipe's scores, and under them what each single change does."""
+    sweep, facts = results.sweep, ("parameters", "flops")
+    scored = [metric for metric in results.metrics if any(arm.scores(metric.name) for arm in sweep.arms)]
+    metrics = sorted(scored, key=lambda metric: metric != results.primary)
+    compared = {(row.arm, row.metric): row for row in results.differences}
+    rows = [
+        [cells.arm_label(arm, "control" if arm is sweep.control else "")]
+        + [
+            _change_cell(compared[arm, m]) if (arm, m) in compared else cells.score_cell(arm, m)
+            for m in metrics
+        ]
+        + cells.fact_cells(arm, facts)
+        for arm in sweep.arms
+    ]
+    reasons = {
+        row.verdict.reason: row.outcome for row in compared.values() if row.withheld and row.metric in scored
+    }
+    notes = [
+        "The first row has the control's scores. Each other makes one change to it, and has the difference "
+        "and its verdict. On a measure, all the rows are corrected together.",
+        *(f"{said}." for said in _units(metrics)),
+        *(f"{capitalised(outcome)}: {reason}." for reason, outcome in reasons.items()),
+    ]
+    columns = ["Change", *(metric.title for metric in metrics), *(cells.TRAINING_FACTS[f][0] for f in facts)]
+    return Table("changes", "One change at a time", columns, rows, notes, [CORRECTED])
+
+
+def _change_cell(row: Contrast) -> Cell:
+    cell, verdict = cells.difference_cell(row), {"verdict": row.outcome.value, "reason": row.verdict.reason}
+    return replace(cell, detail=joined(cell.detail, row.outcome, by=" "), data=(cell.data or {}) | verdict)
 
 
 def _best_floor_cell(arm: Arm, metric: Metric) -> Cell:

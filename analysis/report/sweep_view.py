@@ -13,7 +13,7 @@ from analysis.report.charts.curves import curve_names, curves_of, learning_curve
 from analysis.report.charts.intervals import arm_scores, forest
 from analysis.report.document import Block, DrillDown, Figure, Prose, Section, Table, slug
 from analysis.results import Results, by_group
-from analysis.words import listed
+from analysis.words import CHANGE, listed
 
 SWEEPS = "Sweeps"
 CURVES = "One line for each seed. Training losses are not comparable between formats or objectives."
@@ -33,6 +33,7 @@ def sweep_view(results: Results, shared: Results | None) -> Section:
     shown: list[Block | None] = [
         Prose("What was run", [_design(results), *stopped]),
         replace(tables.pop("settings"), folded=True) if "settings" in tables else None,
+        tables.pop("changes", None),
         figures.pop("primary", None),
         tables.pop("primary" if primary else "scores"),
         tables.pop(f"effects-{primary.group}", None) if primary and not results.ladder else None,
@@ -61,7 +62,8 @@ def sweep_view(results: Results, shared: Results | None) -> Section:
 def _design(results: Results) -> str:
     sweep, named = results.sweep, results.sweep.primary
     arms = listed([f"{sweep.control.title} (the control)", *(arm.title for arm in sweep.arms[1:])])
-    said = f"The arms are {arms}. They differ in {listed(factor.name for factor in sweep.factors)}"
+    names = ("one change each" if factor.name == CHANGE else factor.name for factor in sweep.factors)
+    said = f"The arms are {arms}. They differ in {listed(names)}"
     said += f". The runs: {scope_of(sweep)}."
     if named:
         said += f" The primary measure is {results.primary.phrase if results.primary else named.measure}, "
@@ -74,6 +76,8 @@ def _tables(results: Results, shared: Results | None) -> Iterator[Table]:
     sweep = results.sweep
     if results.primary:
         yield sweep_tables.primary_table(results, results.primary)
+    if [factor.name for factor in sweep.factors] == [CHANGE]:
+        yield sweep_tables.changes_table(results)
     yield sweep_tables.scores_table(results)
     for group, rows in by_group(results.differences).items():
         yield sweep_tables.differences_table(results, group, rows)
