@@ -3,6 +3,7 @@ and its tasks read, and which measures will get no verdict."""
 
 import itertools
 import logging
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -123,6 +124,9 @@ class _Foreseen(NamedTuple):
 def _obstacles(sweep: PlannedSweep, arm: PlannedArm) -> Iterator[tuple[str, str]]:
     """In words, each measure with the obstacle that the report will find between an arm and the control."""
     control, own = _facts_by_measure(sweep, sweep.arms[0]), _facts_by_measure(sweep, arm)
+    if found := obstacle([_start(sweep, each) for each in (sweep.arms[0], arm)]):
+        yield "any measure", f"{found.label}. Give each seed its own, with {{seed}} in model.init"
+        return
     named: set[str] = set()
     for measure in (each for each in own if each in control):
         sides = [control[measure], own[measure]]
@@ -136,12 +140,19 @@ def _obstacles(sweep: PlannedSweep, arm: PlannedArm) -> Iterator[tuple[str, str]
                 yield measure.words, found.detail or found.label
 
 
+def _start(sweep: PlannedSweep, arm: PlannedArm) -> Facts:
+    """The checkpoints that several of an arm's seeds start from."""
+    uses = Counter(arm.config(seed).model.init for seed in sweep.seeds)
+    return Facts(arm.name, checkpoints=frozenset(name for name, seeds in uses.items() if name and seeds > 1))
+
+
 def _facts_by_measure(sweep: PlannedSweep, arm: PlannedArm) -> dict[_Foreseen, Facts]:
     """What an arm's records will say of each measure that is taken without fine-tuning."""
     config, settings = arm.config(), arm.facts().settings
     probe, token = config.probe, registry.get(registry.TOKEN, config.objective.token)
     source = repr({key: value for key, value in settings.items() if not key.startswith(_FINE_TUNING)})
-    own_text = (config.corpus, config.input.max_length)
+    # Checkpoints may bring one tokenizer under two names, which only their records can show.
+    own_text = (replace(config.corpus, tokenizer=settings["corpus.tokenizer"] or ""), config.input.max_length)
     text = probe.source or own_text
     advice = "" if probe.source else "Set probe.source to score them all on one held-out text"
     bases = [_CAUSAL if token.declared.causal else ""]

@@ -19,6 +19,7 @@ from analysis.words import listed
 from study import registry
 from study.config.defaults import defaults_in_force
 from study.config.identity import comparison_identity
+from study.corpus.overlap import seen_documents
 from study.errors import StudyError
 from study.files.atomic import write_json
 from study.launch.history import history_of, of_its_runs, past_of, registered, save_history, scored_seeds
@@ -170,6 +171,7 @@ def _recorded_arm(sweep: PlannedSweep, arm: PlannedArm) -> Arm:
         implied=list(arm.facts().implied),
         also_differs=also_differs(sweep.control, arm.config()),
         recorded=_factor_settings(arm.run(sweep.seeds[0]), sweep.changed_settings),
+        seen_documents=seen_documents(arm.corpus()),
         runs=[_recorded_run(run) for run in sweep.runs(arm)],
         untrained_runs=[_recorded_run(run) for run in sweep.runs(arm, pretrained=False)],
     )

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis.arms import Tuning, control_name, run_label
-from analysis.comparability import Facts, changes, differences, obstacle
+from analysis.comparability import ENCODER_SETTINGS, Facts, changes, differences, obstacle
 from analysis.measures import CONTINUOUS, HEADS
 from analysis.sweeps import Sweep, read_manifest
 from analysis.words import level_name
@@ -326,6 +326,8 @@ def also_differs(control: Config, config: Config) -> list[str]:
     found = [
         f"{key} is {after[key]}, not {before[key]}" for key in differences(before, after) if key in implied
     ]
+    if any(before.get(key) != after.get(key) for key in ENCODER_SETTINGS):
+        found.append("as another encoder, it has its own initialisation and token head")
     theirs, ours = components(control), components(config)
     for entry in (each for each in [*ours, *theirs] if (each in ours) != (each in theirs)):
         words = entry.declared.also_changes
