@@ -1,5 +1,5 @@
 name: block
-description: Which parts of a modern block are worth having?
+description: Which single change improves the compact block?
 method: grid
 metric: {name: test/token_loss, goal: minimize}
 parameters:

@@ -1,5 +1,5 @@
 name: masking-rate
-description: What share should be predicted, and should it fall during the run?
+description: Against predicting 30% of the tokens, is another share better, or one that falls?
 method: grid
 metric: {name: test/token_loss, goal: minimize}
 parameters:

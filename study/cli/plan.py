@@ -258,7 +258,9 @@ def _describe(plan: Json) -> str:
 def _arm_lines(plan: Json) -> Iterator[str]:
     rows = []
     for arm in plan["arms"]:
-        differs = "; ".join(f"{key}: {old} -> {new}" for key, (old, new) in arm["differs"].items())
+        differs = "; ".join(
+            f"{key}: {show(old)} -> {show(new)}" for key, (old, new) in arm["differs"].items()
+        )
         done = f"{arm['done']} of {len(plan['seeds'])}" if plan["corpus_prepared"] else "?"
         costs = f"{arm['parameters']:,}", f"{arm['tokens']:,}", f"{arm['flops']:.2e}"
         rows.append((arm["name"], differs or "(the control)", *costs, done))

@@ -24,7 +24,7 @@ from study.errors import StudyError
 from study.files.atomic import write_json
 from study.launch.history import history_of, of_its_runs, past_of, registered, save_history, scored_seeds
 from study.launch.sweeps import PlannedArm, PlannedSweep, also_differs, stored_manifest
-from study.records import digest, manifest_path, record_status
+from study.records import digest, manifest_path
 from study.runs import PlannedRun
 
 _COMPONENTS = {
@@ -131,11 +131,6 @@ def notices(sweep: PlannedSweep, stages: Stages | None = None) -> list[str]:
     if edits := amendments(manifest):
         found.append(f"It has had scores, so its results are marked as amended: {'; '.join(edits)}.")
     return found
-
-
-def finished_seeds(manifest: Sweep) -> set[int]:
-    """The seeds on which some pretraining has left a record."""
-    return {run.seed for run in manifest.runs if record_status(Path(run.pretrain)) != "missing"}
 
 
 def damage(name: str) -> str:
