@@ -77,6 +77,8 @@ def assemble(rows: Rows, store: np.ndarray, special: SpecialTokens) -> Tokens:
     offsets = index + (rows.stops + 1 - ends)[span]
     row_starts = (ends - sizes)[opens_row]
     offsets[row_starts] = offsets[ends - 1] = -1
+    for number, moved in rows.rearranged.items():
+        offsets[ends[number] - 1 - len(moved) : ends[number] - 1] = moved
     ids = np.asarray(store)[offsets].astype(np.int64)
     ids[row_starts], ids[ends - 1] = special.cls, special.sep
     row = rows.row[span]
