@@ -95,23 +95,6 @@ def predicted_share(config: Config) -> float:
     return dense + (1 - dense) * (first + ((config.masking.final_rate or first) - first) * (1 + dense) / 2)
 
 
-def planned_flops(config: Config, row_length: float) -> int:
-    """An estimate of a run's FLOPs, given the mean length of its rows."""
-    entry, tokens = registry.get(registry.TOKEN, config.objective.token), config.train.tokens
-    plugin = entry.load().without_weights(config) if entry.is_plugin else None  # it may count its own
-    predicted = tokens * (plugin.predicted_share() if plugin else predicted_share(config))
-    shape = shape_fields(config, config.corpus.vocab_size)
-    counts = {
-        "tokens": tokens,
-        "predicted_tokens": predicted,
-        "queries": predicted if entry.declared.two_streams else 0,
-        "squared_lengths": tokens * row_length,
-    }
-    if plugin:
-        return int(plugin.flops(shape, counts))
-    return objective_flops(config, shape, counts, own_losses=entry.declared.own_losses)
-
-
 def _declared_share(config: Config, fact: str) -> float:
     """The token objective's `fact`, which is a number or the name of one of its own settings."""
     entry = registry.get(registry.TOKEN, config.objective.token)
