@@ -39,7 +39,7 @@ class _WithEncoder(PreTrainedModel):
             return self._last_states(ids, mask, types), None
         found: list[Tensor] = []
         with contextlib.ExitStack() as hooks:
-            for module in (self.encoder.embeddings, *self.encoder.feed_forwards):
+            for module in (self.encoder.embeddings, *getattr(self.encoder, "feed_forwards", ())):
                 hooks.enter_context(
                     module.register_forward_hook(lambda _, given, states: found.append(states))
                 )

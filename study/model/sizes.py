@@ -43,7 +43,8 @@ def narrowed(shape: Mapping[str, Any], share: float) -> dict[str, Any]:
     heads = max(1, round(share * shape["heads"]))
     width = 2 * heads * max(1, round(share * shape["hidden_size"] / (2 * heads)))
     ffn_size = shape["ffn_size"] * width // shape["hidden_size"]
-    return {**shape, "hidden_size": width, "heads": heads, "ffn_size": ffn_size}
+    fields = {key: value for key, value in shape.items() if not key.startswith("per_")}  # it is one of ours
+    return {**fields, "hidden_size": width, "heads": heads, "ffn_size": ffn_size}
 
 
 def training_flops(
@@ -56,12 +57,17 @@ def training_flops(
     width, embedding, ffn = shape["hidden_size"], shape["embedding_size"], shape["ffn_size"]
     tokens, targets = counts["tokens"], counts["predicted_tokens"]
     slots = tokens + targets if two_streams else tokens
+    head = targets * embedding * (width + shape["vocab_size"])
+    if "per_token" in shape:  # another encoder than ours, whose multiply-adds were measured
+        each = shape["per_token"] + shape["per_key"] * counts["squared_lengths"] / max(tokens, 1)
+        return round(
+            6 * (slots * each - (0 if whole_rows else (slots - targets) * shape["per_state"]) + head)
+        )
     feed_forward = (3 if shape.get("ffn") in GATED else 2) * width * ffn
     keys = _keys_seen(shape, counts["squared_lengths"] / max(tokens, 1))
     layer = slots * (4 * width**2 + feed_forward + 2 * width * keys)
     skipped = 0 if whole_rows else (slots - targets) * feed_forward  # the last block runs on targets alone
     projection = 0 if embedding == width else slots * embedding * width
-    head = targets * embedding * (width + shape["vocab_size"])
     return round(6 * (shape["layers"] * layer - skipped + projection + head))
 
 
