@@ -13,7 +13,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator, model_validator
 
 from analysis.records import parse
-from analysis.words import level_name
+from analysis.words import CHANGE, NO_CHANGE, level_name
 from study.config.fields import spelling
 from study.config.resolve import parse_key, parse_setting
 from study.errors import StudyError, suggestion
@@ -22,7 +22,6 @@ from study.files.yaml_files import read_yaml
 SWEEPS = Path("sweeps")
 BUILT_IN_WORKSPACE = Path(__file__).parents[1] / "workspace"
 MAX_RUNS = 10_000
-CHANGE, NO_CHANGE = "change", "none"  # a factor whose values each change one setting, as model.ffn=gelu does
 _RANGES = (
     *("uniform", "int_uniform", "q_uniform"),
     *("log_uniform_values", "q_log_uniform_values", "log_uniform", "q_log_uniform"),
