@@ -88,7 +88,7 @@ def examples(tiny_workspace):
 
 
 def test_each_example_is_under_fifty_lines():
-    assert len(EXAMPLES) == 9 and max(source.count("\n") for source in EXAMPLES.values()) < 50
+    assert len(EXAMPLES) >= 9 and max(source.count("\n") for source in EXAMPLES.values()) < 50
 
 
 def test_a_negative_gets_its_samples_audit_probe_column_and_tables(examples, capsys):

@@ -195,7 +195,11 @@ def _cell(layout: SheetLayout, place: str, values: Mapping[str, Any], column: st
     labels |= {label: text_of(values.get(name)) for label, name in layout.labels.items()}
     labels["seed"] = re.sub(r"^0*(\d+)(?:[.,]0*)?$", r"\1", labels["seed"])  # spreadsheets write 1 as 1.0
     return SheetCell(
-        place, **labels, written=text_of(values.get(column)), column=column if layout.across else ""
+        place,
+        **labels,
+        written=text_of(values.get(column)),
+        column=column if layout.across else "",
+        settings=(),
     )
 
 
