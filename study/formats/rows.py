@@ -82,9 +82,9 @@ class Rows:
     def lengths(self) -> np.ndarray:
         return 1 + np.bincount(self.row, self.stops - self.starts + 1).astype(np.int64)
 
-    def offsets(self, span: int) -> np.ndarray:
+    def offsets(self, span: int | np.integer) -> np.ndarray:
         """Where a span's tokens stand in the split, in the order in which they are read."""
-        return self.rearranged.get(span, np.arange(self.starts[span], self.stops[span]))
+        return self.rearranged.get(int(span), np.arange(self.starts[span], self.stops[span]))
 
     def select(self, keep: np.ndarray) -> "Rows":
         """The rows where the boolean `keep` holds, in order."""
