@@ -121,6 +121,7 @@ class Details(TypedDict, total=False):
     precision: str
     validation: dict[str, float]  # token_loss, and with a pair head pair_loss and pair_accuracy
     init: dict[str, str] | None  # `name` and `trained_on` of the starting checkpoint
+    width: int  # the hidden size, where no setting gives it
     started_from: list[str]  # digests of that checkpoint's ancestors and then of itself, equal for copies
     # probe
     model: str

@@ -57,7 +57,8 @@ FORMAT = Kind("format", "formats", "FORMAT", "study.formats.rows.Format", "forma
 PROBE = Kind("probe", "probes", "PROBE", "study.probes.base.Probe", "probes")
 TASK = Kind("task", "tasks", "TASK", "study.tasks.base.Task", "tasks")
 OPTIMIZER = Kind("optimizer", "optimizers", "OPTIMIZER", "study.optimizers.base.Optimizer", "optimizers")
-KINDS = (TOKEN, PAIR, NEGATIVE, FORMAT, PROBE, TASK, OPTIMIZER)
+ENCODER = Kind("encoder", "encoders", "ENCODER", "study.model.protocol.Plugin", "encoders")
+KINDS = (TOKEN, PAIR, NEGATIVE, FORMAT, PROBE, TASK, OPTIMIZER, ENCODER)
 _STATED_BY_A_METHOD = {
     TOKEN: {"own_losses": "losses"},
     PAIR: {"has_own_head": "make_head"},

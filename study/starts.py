@@ -41,6 +41,41 @@ def lineage(name: str) -> list[str]:
     return [*earlier, weights_digest(name) or name]
 
 
+def began_elsewhere(name: str) -> bool:
+    """Whether a model is no run of ours, or one that goes back to a folder or a Hub name."""
+    if not (run := find_run(name)):
+        return True
+    kind, _, earlier = (_record(run).settings.get("model.init") or "run").partition(" ")
+    return kind != "run" or bool(find_run(earlier) and began_elsewhere(earlier))
+
+
+def width_of(name: str) -> int:
+    """A model's hidden size, without its weights or torch."""
+    if run := find_run(name):
+        record = _record(run)
+        return int(record.details.get("width") or record.settings.get("model.hidden_size") or 0)
+    values = json.loads(config_file(name).read_bytes())
+    return next(
+        (int(values[key]) for key in ("hidden_size", "dim", "d_model", "emb_dim") if key in values), 0
+    )
+
+
+def config_file(name: str) -> Path:
+    """The config.json of a folder or a Hub name, which is fetched unless the Hub's cache has it."""
+    from huggingface_hub import hf_hub_download
+
+    folder = Path(name) if Path(name).exists() else hub_snapshot(name)
+    try:
+        path = folder / "config.json" if folder else Path(hf_hub_download(name, "config.json"))
+        json.loads(path.read_bytes())
+    except Exception as error:  # the Hub's client has many kinds
+        raise StudyError(
+            f"'{name}' is neither a finished run, nor a transformers folder or Hub name with a config.json: "
+            f"{str(error).splitlines()[0]}"
+        ) from error
+    return path
+
+
 def hub_snapshot(name: str) -> Path | None:
     """The folder in the Hub's cache from which this name was last loaded. It is named after its commit."""
     from huggingface_hub import try_to_load_from_cache

@@ -91,7 +91,7 @@ def compile_blocks(encoder: Encoder, config: Config) -> None:
     if will_compile(config):
         _forget_other_shapes(encoder.shape, pick_precision(config))
         importlib.import_module("torch._dynamo").config.suppress_errors = True
-        for block in encoder.feed_forwards:
+        for block in getattr(encoder, "feed_forwards", ()):  # another encoder than ours runs as it is
             block.compile(dynamic=True)
 
 
