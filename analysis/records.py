@@ -140,6 +140,10 @@ class Details(TypedDict, total=False):
     train_size: NonNegativeInt | None
     validation_score: float
     diverged_repeats: NonNegativeInt | None
+    cut_share: float  # of the reported examples, those that lose tokens to the length of a row
+    cut_token_share: float
+    repeated_examples: NonNegativeInt  # left out, as are the unlabelled
+    unlabelled_examples: NonNegativeInt
 
 
 @dataclass(frozen=True)
