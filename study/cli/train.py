@@ -8,6 +8,7 @@ from typing import Any
 
 from analysis.measures import CONTINUOUS
 from analysis.records import read_record
+from analysis.words import CHANGE
 from study.cli.common import Command, Output, add_settings, table
 from study.config.identity import warn_of_unused
 from study.config.resolve import parse_settings, read_overrides, read_params, resolve
@@ -18,7 +19,7 @@ from study.launch.branches import check_branch
 from study.launch.checks import check_jobs
 from study.launch.estimate import LaunchProgress
 from study.launch.manifest import join_manifest, with_kept_seeds
-from study.launch.sweep_files import CHANGE, read_change, settings_of
+from study.launch.sweep_files import read_change, settings_of
 from study.launch.sweeps import PlannedSweep, jobs_of, load_sweep
 from study.runs import Job, PlannedRun, plan_run
 from study.tracking.wandb.sync import after_sweep
