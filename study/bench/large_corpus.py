@@ -137,7 +137,7 @@ def _start(config: Config, corpus: Corpus) -> dict[str, float]:
     micro_batches = _micro_batches(Batches(config, corpus), 1)
     micro_batches[0]
     seconds = time.process_time() - start
-    micro_batches.batches.format.notes()
+    micro_batches.batches.notes()
     for step in range(1, STEPS_A_ROUND):
         micro_batches[step]
     over.set()

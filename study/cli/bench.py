@@ -25,6 +25,7 @@ BENCHMARKS = {
     "commands": "commands:quick_commands",
     "report": "commands:report",
     "large-corpus": "large_corpus:measure",
+    "near-duplicates": "near_duplicates:measure",
     "prepare": "commands:preparing",
     "scaling": "commands:scaling",
 }

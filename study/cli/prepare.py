@@ -15,6 +15,7 @@ from study.corpus.prepare import prepare
 from study.corpus.sources import files_at
 from study.corpus.store import Corpus, describe_loss
 from study.errors import StudyError
+from study.formats.mix import passes
 
 COUNTS = ("documents", "sentences", "words", "tokens")
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ def run(arguments: argparse.Namespace) -> Output:
         "vocab_size": corpus.vocab_size,
         "cut_from_running_text": corpus.cut_from_running_text,
         **corpus.summary,
+        "passes": passes(config, corpus),
         "seen_test_documents": len(seen_documents(corpus)),
         "cut": _longer_than_a_row(corpus, config.input.max_length),
     }
@@ -80,6 +82,11 @@ def _describe(data: dict[str, Any]) -> str:
         f"{data['name']} is ready in {data['folder']}\n",
         *([f"{GENERATED}\n"] if data["generated"] else []),
         table(["Kept", *COUNTS], rows) + "\n",
+        *(
+            f"Source: {name} has {counts['train']:,} training documents, and a run passes over them "
+            f"{data['passes'][name]:.3g} times."
+            for name, counts in data.get("sources", {}).items()
+        ),
         f"Dropped: {dropped['duplicate']:,} duplicate{near} and {dropped['empty']:,} empty documents"
         f" of {data['documents_read']:,} read{beyond}.",
         *([seen] if data["seen_test_documents"] else []),

@@ -29,6 +29,10 @@ class CorpusSettings:
     source: str = setting(
         "movie-reviews", "A file, folder, glob or Hub data set, or `planted` for generated text."
     )
+    sources: tuple[str, ...] = setting(
+        (),
+        "Several sources under one tokenizer, in place of `corpus.source`. `train.mix` gives their shares.",
+    )
     text_column: str = setting("", "The column that holds the text. Empty takes `text` or a name like it.")
     layout: str = setting("auto", "What separates the documents of a plain text file.", choices=LAYOUTS)
     sentences: str = setting(
@@ -57,15 +61,24 @@ class CorpusSettings:
     )
 
     def __post_init__(self) -> None:
-        if self.topic_strength != CorpusSettings.topic_strength and not self.generated:
+        if len(self.sources) == 1:  # so that one corpus has one name
+            vars(self).update(source=self.sources[0], sources=())
+        elif self.sources:
+            vars(self)["source"] = ""
+        is_planted = PLANTED in map(str.strip, self.sources) or self.generated
+        if self.topic_strength != CorpusSettings.topic_strength and not is_planted:
             raise StudyError(
                 f"corpus.topic_strength={self.topic_strength:g} needs corpus.source={PLANTED}, and would "
-                f"change nothing in {self.source}."
+                f"change nothing in {self.source or 'corpus.sources'}."
             )
 
     @property
     def generated(self) -> bool:
         return self.source.strip() == PLANTED
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        return self.sources or (self.source,)
 
 
 def place_of(source: str) -> Path:
@@ -85,7 +98,8 @@ def excluded(values: Mapping[str, Any]) -> tuple[str, ...]:
     if data := values["finetune.data"]:
         found += [f"{data}/*/{name}*" for name in ("dev", "*-dev", "validation")]
     # An arm's own corpus may be the common text, of which only held-out documents are scored.
-    trained = [values["corpus.source"], *(peer.corpus.source for peer in values.get("peers", ()))]
+    trained = [*(values["corpus.sources"] or [values["corpus.source"]])]
+    trained += [source for peer in values.get("peers", ()) for source in peer.corpus.named]
     if (text := values["probe.source"]) and not any(_lies_in(source, text) for source in trained):
         found.append(text)
     local = (path for path in found if path and (re.search(r"[*?\[]", path) or place_of(path).exists()))

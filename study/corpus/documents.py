@@ -1,9 +1,10 @@
-"""Gathers a source's distinct documents and draws the splits, by content alone: order plays no part."""
+"""Gathers the sources' distinct documents and draws the splits, by content alone: order plays no part."""
 
 import hashlib
 import itertools
 import logging
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,6 @@ import datasets
 import numpy as np
 
 from study.config.corpus import CorpusSettings
-from study.corpus.hub import pinned
 from study.corpus.languages import Languages
 from study.corpus.layouts import MAX_DOCUMENT_CHARACTERS, TooLong
 from study.corpus.near_duplicates import SLOTS, HeldOutSentences, repeats, sketches_of
@@ -35,51 +35,57 @@ class Document(NamedTuple):
     begins_paragraph: list[bool]
 
 
+@dataclass(eq=False)
+class Part:
+    """One source, and what became of it."""
+
+    source: CorpusSource
+    reader: Reader
+    rows: dict[str, np.ndarray] = field(default_factory=dict)  # by split
+    languages: Languages | None = None
+
+    def assumed(self) -> list[str]:
+        return [*self.reader.assumed(), *([str(self.languages)] if self.languages else [])]
+
+
 class Documents:
-    """The distinct documents of a source, in their splits.
+    """The distinct documents of one or more sources, in their splits. A copy stays with the earlier source.
 
     They lie in a `datasets` table on disk. Memory holds a few numbers for each, and for a while its sketch.
     """
 
     def __init__(self, source: CorpusSource, settings: CorpusSettings, scratch: Path) -> None:
-        self._reader = Reader(source, settings, scratch)
-        self._settings = settings
-        self._keys, self._lengths = bytearray(), bytearray()
-        self._empty = 0
+        self.parts = [Part(each, Reader(each, settings, scratch)) for each in source.parts or [source]]
+        self._settings, self._empty = settings, 0
+        self._keys, self._lengths, self._origins = bytearray(), bytearray(), bytearray()
         self._table = self._gather(scratch)
-        keys = np.frombuffer(self._keys, KEY)
-        rows = _distinct(keys)
+        keys, origins = np.frombuffer(self._keys, KEY), np.frombuffer(self._origins, "<u2")
+        rows = _distinct(keys, origins)
         self.read = len(keys) + self._empty
-        self.assumed = self._reader.assumed()
-        self.commits = {source.given: pinned(source.given, settings.revision)} if source.kind == "hub" else {}
-        self.cut_from_running_text = self._reader.layout == "running-text"
         self.dropped = {"empty": self._empty, "duplicate": len(keys) - len(rows)}
         self._drops = settings.near_duplicates == "drop" and not settings.generated
         if self._drops:
-            repeated = self._near_duplicates(rows)
+            repeated = self._near_duplicates(rows, origins)
             rows, self.dropped["near_duplicate"] = rows[~repeated], int(repeated.sum())
-        rows, beyond = np.split(rows, [settings.max_documents or len(rows)])  # after reading the whole source
-        self.dropped["beyond_max_documents"] = len(beyond)
-        if len(rows) < MIN_DOCUMENTS:
-            raise StudyError(self._too_few(source, len(rows)))
-        self._rows = _assign(keys, rows, settings.held_out)
-        self._languages = None
-        if settings.language == settings.sentences == "auto" and not settings.generated:
-            sample = itertools.chain.from_iterable(self._texts(rows[:LANGUAGE_SAMPLE]))
-            self._languages = Languages(sample)
-            self.assumed.append(str(self._languages))
+        self.dropped["beyond_max_documents"] = 0
+        for number, part in enumerate(self.parts):
+            self._draw_splits(part, keys, rows[origins[rows] == number])
         self._held_out = HeldOutSentences()
-        for batch in itertools.chain(*map(self.batches, ("validation", "test") if self._drops else ())):
-            self._held_out.add(document.sentences for document in map(self._split, batch))
+        for part, split in itertools.product(self.parts, ("validation", "test") if self._drops else ()):
+            for batch in self._texts(part.rows[split]):
+                self._held_out.add(self._split(text, part).sentences for text in batch)
 
-    def batches(self, split: str) -> Iterator[list[str]]:
-        return self._texts(self._rows[split])
+    def for_tokenizer(self) -> Iterator[list[str]]:
+        """The training documents, in an order that gives each source equal text for as long as it has any."""
+        rows, lengths = [part.rows["train"] for part in self.parts], np.frombuffer(self._lengths, "<u4")
+        before = np.concatenate([np.cumsum(lengths[each], dtype=np.int64) - lengths[each] for each in rows])
+        return self._texts(np.concatenate(rows)[np.argsort(before, kind="stable")])
 
-    def sentences(self, split: str) -> Iterator[list[Document]]:
+    def sentences(self, part: Part, split: str) -> Iterator[list[Document]]:
         """A split's documents in batches. Training comes first: held-out ones that it repeats are dropped."""
         kept = 0
-        for batch in self.batches(split):
-            documents = list(map(self._split, batch))
+        for batch in self._texts(part.rows[split]):
+            documents = [self._split(text, part) for text in batch]
             if self._drops and split == "train":
                 self._held_out.train_on(document.sentences for document in documents)
             elif self._drops:
@@ -89,15 +95,25 @@ class Documents:
             yield from filter(None, [documents])
         if kept < MIN_PER_SPLIT:
             raise StudyError(
-                f"Nearly every {split} document consists mostly of sentences that the training text has too. "
-                "Raise corpus.held_out, or set corpus.near_duplicates=keep."
+                f"Nearly every {split} document of {part.source.given} consists mostly of sentences that the "
+                "training text has too. Raise corpus.held_out, or set corpus.near_duplicates=keep."
             )
 
-    def _split(self, text: str) -> Document:
+    def _draw_splits(self, part: Part, keys: np.ndarray, rows: np.ndarray) -> None:
+        settings = self._settings
+        rows, beyond = np.split(rows, [settings.max_documents or len(rows)])  # after reading the whole source
+        self.dropped["beyond_max_documents"] += len(beyond)
+        if len(rows) < MIN_DOCUMENTS:
+            raise StudyError(self._too_few(part, len(rows)))
+        part.rows = _assign(keys, rows, settings.held_out)
+        if settings.language == settings.sentences == "auto" and part.source.kind != "planted":
+            part.languages = Languages(itertools.chain.from_iterable(self._texts(rows[:LANGUAGE_SAMPLE])))
+
+    def _split(self, text: str, part: Part) -> Document:
         if self._settings.sentences == "lines":
             lines = text.split("\n")
             return Document(text, lines, [True] + [False] * (len(lines) - 1))
-        language = self._languages.of(text) if self._languages else self._settings.language
+        language = part.languages.of(text) if part.languages else self._settings.language
         return Document(text, *split_sentences(text, "en" if language == "auto" else language))
 
     def _texts(self, rows: np.ndarray) -> Iterator[list[str]]:
@@ -105,13 +121,13 @@ class Documents:
         for chosen in np.split(rows, np.flatnonzero(np.diff(ends // BATCH_CHARACTERS)) + 1):
             yield self._table[chosen.tolist()]["text"] if len(chosen) else []
 
-    def _near_duplicates(self, rows: np.ndarray) -> np.ndarray:
-        """For each row, whether it nearly repeats a longer document. Of two as long, the first is kept."""
+    def _near_duplicates(self, rows: np.ndarray, origins: np.ndarray) -> np.ndarray:
+        """For each row, whether it nearly repeats a document of an earlier source, or a longer one."""
         lengths = np.frombuffer(self._lengths, "<u4")
         sketches = np.empty((len(lengths), SLOTS), "<u2")
         for part in np.array_split(np.arange(len(lengths)), 1 + len(lengths) // SKETCHED_AT_ONCE):
             sketches[part] = np.concatenate(list(map(sketches_of, self._texts(part))))
-        order = np.argsort(~lengths[rows], kind="stable")
+        order = np.lexsort((~lengths[rows], origins[rows]))
         return repeats(sketches, rows[order])[np.argsort(order)]
 
     def _gather(self, scratch: Path) -> Any:
@@ -132,7 +148,8 @@ class Documents:
             raise (error.__cause__ or error) from None
 
     def _records(self) -> Iterator[dict[str, str]]:
-        for number, (place, text) in enumerate(self._reader.documents(), 1):
+        read = ((origin, each) for origin, part in enumerate(self.parts) for each in part.reader.documents())
+        for number, (origin, (place, text)) in enumerate(read, 1):
             if len(text) > MAX_DOCUMENT_CHARACTERS:
                 raise TooLong(place)
             if number % PROGRESS_DOCUMENTS == 0:
@@ -140,18 +157,22 @@ class Documents:
             if document := clean(text, unwrap=self._settings.sentences == "auto"):
                 self._keys += _content_key(document)
                 self._lengths += len(document).to_bytes(4, "little")
+                self._origins += origin.to_bytes(2, "little")
                 yield {"text": document}
             else:
                 self._empty += 1
 
-    def _too_few(self, source: CorpusSource, count: int) -> str:
-        if not count:
+    def _too_few(self, part: Part, count: int) -> str:
+        source = part.source
+        if self.parts.index(part) not in np.frombuffer(self._origins, "<u2"):
             return f"The corpus {source.given} is empty: it holds no text."
         cause = (
             "If it holds more, set corpus.layout to what separates them, such as `lines` or `blank-lines`."
         )
-        if self.dropped["beyond_max_documents"]:
+        if count == self._settings.max_documents > 0:
             cause = "Raise corpus.max_documents."
+        elif part is not self.parts[0] and self.dropped["duplicate"] + self.dropped.get("near_duplicate", 0):
+            cause = f"Its copies of documents in an earlier source are dropped. {cause}"
         elif near := self.dropped.get("near_duplicate"):
             cause = f"Another {near:,} were near-duplicates, which corpus.near_duplicates=keep keeps. {cause}"
         elif self.dropped["duplicate"]:
@@ -160,7 +181,7 @@ class Documents:
         return (
             f"The corpus {source.given} has {found}, and needs at least {MIN_DOCUMENTS}: "
             f"{MIN_PER_SPLIT} each for training, validation and test. {cause}"
-            + "".join(f"\nAssumed: {note}" for note in self.assumed)
+            + "".join(f"\nAssumed: {note}" for note in part.assumed())
         )
 
 
@@ -171,9 +192,9 @@ def _content_key(document: str) -> bytes:
     return hashlib.sha256(folded.encode()).digest()[:16] + hashlib.sha256(exact.encode()).digest()[:8]
 
 
-def _distinct(keys: np.ndarray) -> np.ndarray:
+def _distinct(keys: np.ndarray, origins: np.ndarray) -> np.ndarray:
     """The row of one document for each content, in hash order."""
-    order = np.lexsort((keys["spelling"], keys["lot"], keys["order"]))
+    order = np.lexsort((keys["spelling"], origins, keys["lot"], keys["order"]))
     content = keys[["order", "lot"]][order]
     first = np.ones(len(order), bool)
     first[1:] = content[1:] != content[:-1]

@@ -167,18 +167,17 @@ def _install(fresh: Path, folder: Path) -> Corpus:
 def _folder(source: CorpusSource, settings: CorpusSettings, root: Path) -> Path:
     """The store's folder: the source's name, and a hash of the settings and of the files' content."""
     recipe = dataclasses.asdict(settings) | {"code": VERSIONS["corpus"]}
-    del recipe["exclude"]
+    del recipe["exclude"], recipe["sources"]
     if settings.near_duplicates == "keep":  # as before there was a choice
         del recipe["near_duplicates"]
-    if settings.generated:
+    if any(part.kind == "planted" for part in source.parts or [source]):
         recipe |= {"generator": GENERATOR_VERSION, "topic_strength": float(settings.topic_strength)}
     else:
         del recipe["topic_strength"]
-    if source.files:
-        recipe["source"] = [
-            content(source.files, source.given, root),
-            [path.name for path in (*source.skipped, *source.excluded)],
-        ]
+    if source.parts:
+        recipe["source"] = [[part.name, _text_of(part, root) or part.given] for part in source.parts]
+    elif source.files:
+        recipe["source"] = _text_of(source, root)
     if settings.tokenizer:
         del recipe["vocab_size"], recipe["cased"]
         if (local := Path(settings.tokenizer).expanduser()).is_dir():
@@ -187,5 +186,10 @@ def _folder(source: CorpusSource, settings: CorpusSettings, root: Path) -> Path:
     return root / f"{_label(source)}-{hash_of(recipe)[:12]}"
 
 
+def _text_of(source: CorpusSource, root: Path) -> list[object]:
+    left_out = [path.name for path in (*source.skipped, *source.excluded)]
+    return [content(source.files, source.given, root), left_out] if source.files else []
+
+
 def _label(source: CorpusSource) -> str:
-    return source.name.replace("/", "-")
+    return source.name.replace("/", "-")[:200]

@@ -46,17 +46,34 @@ SHARDS_COMPARED = 8
 
 @dataclass(frozen=True)
 class CorpusSource:
-    kind: Literal["movie-reviews", "planted", "files", "saved", "hub"]  # "saved" is by datasets' save_to_disk
+    # "saved" is by datasets' save_to_disk.
+    kind: Literal["movie-reviews", "planted", "files", "saved", "hub", "mixture"]
     given: str
     name: str  # short, and free of this machine's paths
     files: tuple[Path, ...] = ()
     skipped: tuple[Path, ...] = ()  # in the folder, but not text
     excluded: tuple[Path, ...] = ()
+    parts: tuple["CorpusSource", ...] = ()  # of a mixture
 
 
 def source_of(settings: CorpusSettings) -> CorpusSource:
-    """The corpus's source, without the files of `corpus.exclude` or any copy of one."""
-    source = locate(settings.source)
+    """The corpus's source, or its mixture of sources, each with a name of its own."""
+    if not settings.sources:
+        return _without_excluded(locate(settings.source), settings)
+    parts: dict[str, CorpusSource] = {}
+    for number, given in enumerate(settings.sources, 1):
+        part = _without_excluded(locate(given, "corpus.sources"), settings)
+        name = "planted-generated" if part.kind == "planted" else part.name.replace("/", "-")
+        name = f"{name}-{number}" if name in parts else name
+        parts[name] = replace(part, name=name)
+    files = tuple(file for part in parts.values() for file in part.files)
+    return CorpusSource(
+        "mixture", ", ".join(settings.sources), "+".join(parts), files, parts=(*parts.values(),)
+    )
+
+
+def _without_excluded(source: CorpusSource, settings: CorpusSettings) -> CorpusSource:
+    """Leave out the files of `corpus.exclude`, and any copy of one."""
     if source.kind != "files":
         return source
     by_size = defaultdict(list)
@@ -70,7 +87,7 @@ def source_of(settings: CorpusSettings) -> CorpusSource:
     excluded = dict.fromkeys(filter(is_excluded, source.files) if by_size else ())
     if len(excluded) == len(source.files):
         raise StudyError(
-            f"corpus.source: all of {source.given} is held out: a task or a probe scores on it, or "
+            f"All of the corpus {source.given} is held out: a task or a probe scores on it, or "
             "corpus.exclude names it. To pretrain on a task's training file, give the task a dev file."
         )
     files = tuple(file for file in source.files if file not in excluded)

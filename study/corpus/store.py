@@ -32,7 +32,7 @@ class SpecialTokens:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """One split's documents, in the order of their content hashes. No sentence or document is empty."""
+    """One split's documents, each source's in the order of their content hashes. No sentence is empty."""
 
     tokens: np.ndarray  # [tokens], without special tokens
     sentence_starts: np.ndarray  # [sentences + 1], offsets into tokens
@@ -72,6 +72,8 @@ class Corpus:
             self.summary: dict[str, Any] = manifest["summary"]
             self.cut_from_running_text: bool = manifest["cut_from_running_text"]
             self.topic_strength: float | None = manifest["topic_strength"]  # of planted text
+            # Of a mixture, each source's documents in each split.
+            self.sources: dict[str, dict[str, int]] = self.summary.get("sources", {})
             self.confirmed: bool = manifest["confirmed"]  # whether its source is known to give these bytes
             self.checksums: dict[str, str] = manifest["checksums"]
         except NewerFormat:

@@ -1,6 +1,7 @@
 """Builds a store: trains or adopts a tokenizer, and tokenizes the documents a batch at a time."""
 
 import hashlib
+import json
 import logging
 import shutil
 import time
@@ -11,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from study.config.corpus import CorpusSettings
-from study.corpus.documents import Document, Documents
+from study.corpus.documents import Document, Documents, Part
+from study.corpus.hub import pinned
 from study.corpus.planted import PIECES, planted_name
 from study.corpus.sources import CorpusSource
 from study.corpus.store import SPLITS, describe_loss, write_manifest
@@ -41,14 +43,24 @@ def write_store(source: CorpusSource, settings: CorpusSettings, folder: Path) ->
     vocabulary = given or _train(documents, settings)
     vocabulary.save(folder / "tokenizer")
     encoder, losses = SentenceEncoder(vocabulary), LostCharacters(vocabulary)
-    writers = {name: _SplitWriter(folder / name, encoder, losses, vocabulary.size) for name in SPLITS}
-    for name, writer in writers.items():
-        for number, batch in enumerate(documents.sentences(name), 1):
-            writer.add(batch)
-            if number % PROGRESS_BATCHES == 0:
-                log.info("Tokenized %s documents", f"{writer.totals['documents']:,}")
-    summary = _summary(documents, writers, vocabulary, losses.summary())
-    cut_from_running_text = documents.cut_from_running_text
+    writers = {name: _SplitWriter(folder / name, vocabulary, encoder, losses) for name in SPLITS}
+    counts = {name: [writers[name].write(documents, part) for part in documents.parts] for name in SPLITS}
+    for part, trained in zip(documents.parts, counts["train"], strict=True):
+        if (share := trained["unknown"] / trained["tokens"]) > MOST_UNKNOWN:
+            raise StudyError(
+                f"{part.source.given}: {share:.0%} of the training tokens would be unknown: "
+                f"{describe_loss(losses.summary())} Raise corpus.vocab_size, or choose a corpus.tokenizer "
+                "that knows this language."
+            )
+    summary = _summary(documents, settings, writers, losses.summary())
+    content = b"".join(each.content.digest() for each in writers.values())
+    if source.parts:
+        summary["sources"] = {
+            part.name: {name: counts[name][number]["documents"] for name in SPLITS}
+            for number, part in enumerate(source.parts)
+        }
+        content += json.dumps(summary["sources"]).encode()
+    cut_from_running_text = any(part.reader.layout == "running-text" for part in documents.parts)
     del documents  # unmaps the scratch table, which a network file system would not let go of
     shutil.rmtree(folder / "scratch", ignore_errors=True)
     vocabulary.word_start().tofile(folder / "word_start.bin")
@@ -56,7 +68,7 @@ def write_store(source: CorpusSource, settings: CorpusSettings, folder: Path) ->
     write_manifest(
         folder,
         planted_name(settings.topic_strength) if settings.generated else source.name,
-        hashlib.sha256(b"".join(each.content.digest() for each in writers.values())).hexdigest(),
+        hashlib.sha256(content).hexdigest(),
         vocabulary.size,
         vocabulary.special,
         summary,
@@ -67,12 +79,9 @@ def write_store(source: CorpusSource, settings: CorpusSettings, folder: Path) ->
 
 def _train(documents: Documents, settings: CorpusSettings) -> Vocabulary:
     if settings.generated:  # the same at every strength
-        documents.assumed.append(
-            "The tokenizer has the generated words and no others, whatever corpus.vocab_size is."
-        )
         return whole_words(PIECES, settings.cased)
     start = time.perf_counter()
-    vocabulary = train_wordpiece(documents.batches("train"), settings.vocab_size, settings.cased)
+    vocabulary = train_wordpiece(documents.for_tokenizer(), settings.vocab_size, settings.cased)
     seconds = time.perf_counter() - start
     log.debug("Trained the tokenizer in %.1f s", seconds, extra={"training_seconds": seconds})
     return vocabulary
@@ -82,16 +91,30 @@ class _SplitWriter:
     """Appends batches of documents to the files of one split."""
 
     def __init__(
-        self, folder: Path, encoder: SentenceEncoder, losses: LostCharacters, vocab_size: int
+        self, folder: Path, vocabulary: Vocabulary, encoder: SentenceEncoder, losses: LostCharacters
     ) -> None:
         self._folder, self._encoder, self._losses = folder, encoder, losses
+        self._unknown = vocabulary.special.unk
         self._ends: dict[str, int] = {}
         self.content = hashlib.sha256()
-        self.token_counts = np.zeros(vocab_size, np.int64)
+        self.token_counts = np.zeros(vocabulary.size, np.int64)
         self.totals: Counter[str] = Counter()
         folder.mkdir()
 
-    def add(self, batch: list[Document]) -> None:
+    @property
+    def unknown(self) -> int:
+        return int(self.token_counts[self._unknown])
+
+    def write(self, documents: Documents, part: Part) -> Counter[str]:
+        """Append one source's documents, and count what they add."""
+        before = self.totals + Counter(unknown=self.unknown)
+        for number, batch in enumerate(documents.sentences(part, self._folder.name), 1):
+            self._add(batch)
+            if number % PROGRESS_BATCHES == 0:
+                log.info("Tokenized %s documents", f"{self.totals['documents']:,}")
+        return self.totals + Counter(unknown=self.unknown) - before
+
+    def _add(self, batch: list[Document]) -> None:
         texts, documents, paragraph_starts = zip(*batch, strict=True)
         sentences = [sentence for document in documents for sentence in document]
         sizes = np.array([len(document) for document in documents])
@@ -126,19 +149,18 @@ class _SplitWriter:
 
 
 def _summary(
-    documents: Documents, writers: dict[str, _SplitWriter], vocabulary: Vocabulary, lost: dict[str, Any]
+    documents: Documents, settings: CorpusSettings, writers: dict[str, _SplitWriter], lost: dict[str, Any]
 ) -> dict[str, Any]:
     """What `study prepare` says of a store."""
     totals = sum((writer.totals for writer in writers.values()), Counter[str]())
-    unknown = (
-        sum(int(each.token_counts[vocabulary.special.unk]) for each in writers.values()) / totals["tokens"]
-    )
-    trained = writers["train"].token_counts
-    if (share := trained[vocabulary.special.unk] / trained.sum()) > MOST_UNKNOWN:
-        raise StudyError(
-            f"{share:.0%} of the training tokens would be unknown: {describe_loss(lost)} Raise "
-            "corpus.vocab_size, or choose a corpus.tokenizer that knows this language."
-        )
+    assumed = [
+        f"{part.source.name}: {note}" if settings.sources else note
+        for part in documents.parts
+        for note in part.assumed()
+    ]
+    if settings.generated and not settings.tokenizer:
+        assumed.append("The tokenizer has the generated words and no others, whatever corpus.vocab_size is.")
+    from_hub = [part.source.given for part in documents.parts if part.source.kind == "hub"]
     warnings = []
     if totals["one_sentence_documents"] > totals["documents"] / 2:
         warnings.append(
@@ -150,9 +172,9 @@ def _summary(
         "documents_read": documents.read,
         "kept": {name: dict(writer.totals) for name, writer in writers.items()},
         "dropped": documents.dropped,
-        "commits": documents.commits,
-        "unknown_share": unknown,
+        "commits": {name: pinned(name, settings.revision) for name in from_hub},
+        "unknown_share": sum(each.unknown for each in writers.values()) / totals["tokens"],
         "lost": lost,
-        "assumed": documents.assumed,
+        "assumed": assumed,
         "warnings": warnings,
     }

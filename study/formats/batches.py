@@ -6,22 +6,18 @@ budget. The spare units wait for another epoch.
 """
 
 import dataclasses
-import math
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from study.config.schema import Config
-from study.corpus.indexes import indexed
 from study.corpus.store import Corpus
 from study.formats.examples import Examples, assemble, choose_targets, hide
-from study.formats.rows import Draw, Rows, make_format
+from study.formats.mix import Mixed, Unmixed
+from study.formats.rows import Rows
 from study.records import PRETRAIN_RECORD, brief_record, find_run
-from study.rng import scramble, stream, stream_seed, uniform
+from study.rng import scramble, stream_seed, uniform
 from study.starts import lineage
-
-_ROWS_TO_ESTIMATE_LENGTH = 512
 
 
 class Batches:
@@ -30,16 +26,23 @@ class Batches:
     def __init__(self, config: Config, corpus: Corpus, split: str = "train") -> None:
         self.config, self.corpus = config, corpus
         self.seed = text_seed(config)
-        self.format = make_format(config, corpus.split(split), self.seed)
+        self.split, text = corpus.split(split), (config, corpus, split, self.seed)
+        self._text = Mixed(*text, branch_step(config)) if corpus.sources else Unmixed(*text)
+        self.format = next(iter(self._text.formats.values()))  # in a mixture, the first source's
         self.classes = 1 + len(config.input.kinds)
         self._ordinary_ids = np.setdiff1d(np.arange(corpus.vocab_size), dataclasses.astuple(corpus.special))
-        self._shuffled = lru_cache(maxsize=2)(self._shuffle)
-        self._stride = self._units_per_step()
+
+    def notes(self) -> list[str]:
+        """What the format cuts or leaves out, in sentences for the user."""
+        formats = self._text.formats
+        return [f"{name}: {note}" if name else note for name in formats for note in formats[name].notes()]
 
     def rows(self, step: int) -> Rows:
         """The step's rows, as many as come closest to `train.tokens_per_step`."""
-        budget, count = self.config.train.tokens_per_step, self._stride
-        while (rows := self._draw(step, count)).lengths.sum() < budget:
+        budget, count = self.config.train.tokens_per_step, self._text.stride
+        while (
+            rows := self._text.rows(step, (np.arange(count) + step) % self.classes)
+        ).lengths.sum() < budget:
             count *= 2
         totals = np.cumsum(rows.lengths)
         return rows.select(np.arange(count) <= np.abs(totals - budget).argmin())
@@ -47,8 +50,8 @@ class Batches:
     def examples(self, step: int, rows: Rows, numbers: np.ndarray | None = None) -> Examples:
         """The step's rows as tokens, with their masks. For only some rows, give their `numbers` in it."""
         masking, corpus = self.config.masking, self.corpus
-        draws = step * self._stride + (np.arange(len(rows)) if numbers is None else numbers)
-        tokens = assemble(rows, self.format.split.tokens, corpus.special)
+        numbers = np.arange(len(rows)) if numbers is None else numbers
+        tokens = assemble(rows, self.split.tokens, corpus.special)
         # A token's key is its place in the corpus, so a swap or another B leaves its draws alone.
         place = np.where(tokens.is_text, tokens.offsets, -1 - tokens.positions).astype(np.uint64)
 
@@ -56,8 +59,9 @@ class Batches:
             salts = scramble(visits.astype(np.uint64) + np.uint64(stream_seed(self.seed, "masks")))
             return scramble(salts[tokens.row] + place)
 
-        fresh = keys_for(draws)
-        keys = keys_for(draws // len(self.format) % masking.copies) if masking.schedule == "static" else fresh
+        keys = fresh = keys_for(step * self._text.stride + numbers)
+        if masking.schedule == "static":
+            keys = keys_for(self._text.epochs(step, rows, numbers) % masking.copies)
         rate = masking.rate_at(step, step_count(self.config))
         is_target = choose_targets(tokens, keys, corpus.word_start, masking.unit, rate)
         masked_ids = hide(
@@ -67,37 +71,6 @@ class Batches:
         return Examples(
             tokens, is_target, masked_ids, order, rows.labels, fresh, progress, corpus.special.mask
         )
-
-    def _draw(self, step: int, count: int) -> Rows:
-        epochs, places = np.divmod(step * self._stride + np.arange(count), len(self.format))
-        units = np.concatenate(
-            [self._shuffled(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs).tolist()],
-            dtype=np.int64,
-        )
-        labels, rng = (np.arange(count) + step) % self.classes, stream(self.seed, "negatives", step)
-        return self.format.rows(Draw(units, labels > 0, rng, int(epochs[0]), labels))
-
-    def _shuffle(self, epoch: int) -> np.ndarray:
-        """The order in which an epoch visits the units."""
-        seed, count = self.seed, len(self.format)
-        narrow = np.min_scalar_type(count).newbyteorder("<")
-
-        def build() -> list[np.ndarray]:
-            order = np.arange(count, dtype=narrow)
-            stream(seed, "text order", epoch).shuffle(order)  # what `permutation` gives, in half the memory
-            return [order]
-
-        return indexed(self.format.split, "order", [seed, epoch, count], build, narrow, passing=True)
-
-    def _units_per_step(self) -> int:
-        """How many units a step is given: enough for its tokens, with three standard deviations to spare.
-
-        It is judged on true pairs alone, so that arms with different negatives walk the text in step.
-        """
-        units = np.linspace(0, len(self.format) - 1, _ROWS_TO_ESTIMATE_LENGTH).astype(np.int64)
-        lengths = self.format.rows(Draw(units, np.zeros(len(units), bool), stream(0, "estimate"))).lengths
-        needed = self.config.train.tokens_per_step / lengths.mean()
-        return math.ceil(needed + 3 * math.sqrt(needed) * lengths.std() / lengths.mean()) + 1
 
 
 def text_seed(config: Config) -> int:
@@ -118,3 +91,8 @@ def text_seed(config: Config) -> int:
 def step_count(config: Config) -> int:
     """The number of optimizer steps in a run."""
     return max(1, round(config.train.tokens / config.train.tokens_per_step)) if config.train.tokens else 0
+
+
+def branch_step(config: Config) -> int:
+    """The number of steps that a run has in common with its control."""
+    return round(config.train.branch_at * step_count(config))

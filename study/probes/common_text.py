@@ -14,6 +14,7 @@ import numpy as np
 
 from study.config.corpus import CorpusSettings, place_of
 from study.config.schema import Config, Peer, ProbeSettings
+from study.corpus.mixture import first_source
 from study.corpus.overlap import overlapping
 from study.corpus.prepare import prepare
 from study.corpus.sources import MIN_PER_SPLIT, locate
@@ -123,7 +124,7 @@ def common_text(corpus: Corpus, config: Config) -> CommonText:
 def scored_on(corpus: Corpus, config: Config) -> tuple[Corpus, Config]:
     """The text that a run's pairs come from, and the settings that draw them."""
     if not config.probe.source:
-        return corpus, config
+        return first_source(corpus), config
     text = common_text(corpus, config)
     rows = dataclasses.replace(config.input, max_length=text.row_length)
     return text, dataclasses.replace(config, input=rows)
@@ -150,7 +151,9 @@ def _source_settings(probe: ProbeSettings, arms: Sequence[CorpusSettings]) -> Co
 
     shared = {"language": arms[0].language, "near_duplicates": arms[0].near_duplicates}
     alone = CorpusSettings(source=probe.source, **shared, **FOR_SCORING_ALONE)
-    settings = next((arm for arm in arms if place_of(arm.source) == place_of(probe.source)), alone)
+    settings = next(
+        (arm for arm in arms if arm.source and place_of(arm.source) == place_of(probe.source)), alone
+    )
     return dataclasses.replace(dataclasses.replace(settings, topic_strength=1.0), **probe.for_source)
 
 

@@ -102,7 +102,7 @@ class MicroBatches(Dataset[MicroBatch]):
 
     @cached_property
     def _document_offsets(self) -> np.ndarray:
-        split = self.batches.format.split
+        split = self.batches.split
         return split.sentence_starts[split.document_starts]
 
     def _sets(self, count: int, labels: np.ndarray | None) -> np.ndarray:

@@ -7,12 +7,14 @@ import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch.nn import functional
 
 from analysis.records import Measure
+from study.corpus.mixture import sources_of
 from study.corpus.store import Corpus
 from study.errors import StudyError
 from study.formats.batches import Batches, step_count
@@ -68,10 +70,18 @@ def _own_losses(objective: Objective, batches: Batches) -> dict[str, float]:
 
 
 def cloze_rows(corpus: Corpus, split_name: str, count: int, max_length: int) -> tuple[Rows, np.ndarray]:
-    """Rows of whole sentences and the position of each one's target: the same for every arm and seed."""
+    """Rows of whole sentences and the position of each one's target: the same for every arm and seed.
+
+    Each source of a mixture has equally many, whatever its share in training.
+    """
     split, rng = corpus.split(split_name), stream(0, "cloze")
     offsets, room = split.sentence_starts, min(CLOZE_TOKENS, max_length - 2)
-    first = np.sort(np.resize(rng.permutation(len(offsets) - 1), count))
+    sources, chosen = sources_of(corpus), []
+    for source, its in zip(sources, np.array_split(np.arange(count), len(sources)), strict=True):
+        documents = source.documents(split_name)
+        start, stop = split.document_starts[[documents.start, documents.stop]]
+        chosen.append(start + np.resize(rng.permutation(stop - start), len(its)))
+    first = np.sort(np.concatenate(chosen))
     fitting = np.searchsorted(offsets, offsets[first] + room, "right") - 1
     stop = np.clip(fitting, first + 1, split.document_starts[documents_of(split, first) + 1])
     starts, stops = offsets[first], np.minimum(offsets[stop], offsets[first] + room)
@@ -109,6 +119,17 @@ def cloze_loss(
     return Measure(losses, documents, which, split_name, "nats", basis=basis)
 
 
+def losses_by_source(loss: Measure, corpus: Corpus) -> dict[str, Measure]:
+    """A mixture's cloze loss on the rows of each source."""
+    found = {}
+    for source in sources_of(corpus) if corpus.sources else ():
+        its = np.isin(loss.clusters, source.documents(loss.split))
+        found[f"token_loss/{source.name}"] = replace(
+            loss, scores=loss.scores[its], clusters=loss.clusters[its], title=f"Cloze loss on {source.name}"
+        )
+    return found
+
+
 @torch.no_grad()
 def calibrate_pair_objective(objective: Objective, training: Batches) -> None:
     """Calibrate it on training pairs as evaluation presents them: unmasked, and with the final weights."""
@@ -142,7 +163,7 @@ def _unmasked_pairs(objective: Objective, batches: Batches, wanted: int) -> Iter
     while wanted > 0:
         rows = batches.rows(step)
         rows = rows.select(np.cumsum(rows.lengths) <= 32 * config.input.max_length)
-        tokens = assemble(rows, batches.format.split.tokens, special)
+        tokens = assemble(rows, batches.split.tokens, special)
         nothing = np.zeros(len(tokens.ids), bool)
         examples = Examples(tokens, nothing, tokens.ids, nothing, rows.labels)
         view = (causal_view if objective.causal else masked_view)(examples)
