@@ -81,6 +81,13 @@ class CorpusSettings:
         return self.sources or (self.source,)
 
 
+def one_corpus(layer: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings from one place. Their `corpus.source` replaces the `corpus.sources` of an earlier place."""
+    if layer.get("corpus.source") and layer.get("corpus.sources"):
+        raise StudyError("corpus.sources takes the place of corpus.source, so give only one of them.")
+    return {"corpus.sources": (), **layer} if "corpus.source" in layer else dict(layer)
+
+
 def place_of(source: str) -> Path:
     return Path(expanduser(source.strip())).resolve()  # noqa: PTH111 (pathlib raises on an unknown user)
 
