@@ -18,6 +18,7 @@ from study.config.pretraining import CONSTRUCTIONS
 from study.config.resolve import read_overrides, read_params
 from study.config.rules import is_paired
 from study.config.schema import INTERVENTIONS, MINIMAL_PAIRS, Config, ProbeSettings
+from study.corpus.mixture import first_source
 from study.corpus.prepare import prepare
 from study.errors import StudyError
 from study.files.atomic import write_json
@@ -278,7 +279,7 @@ def _audit(arguments: argparse.Namespace) -> Output:
     kinds = config.input.kinds if chosen else list(registry.entries(registry.NEGATIVE))
     if not kinds:
         raise StudyError("These rows are all true pairs, so there is nothing to audit.")
-    corpus = prepare(config.corpus)
+    corpus = first_source(prepare(config.corpus))
     count = arguments.n or config.probe.boundaries or ProbeSettings.boundaries
     entries = list(audit(corpus, config, constructions, kinds, count))
     if all("note" in entry for entry in entries):
