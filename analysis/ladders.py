@@ -17,9 +17,9 @@ from analysis.stats.verdicts import DIFFERENT, EQUIVALENT, UNRESOLVED
 from analysis.sweeps import Sweep
 from analysis.words import in_multiples, level_name, percent
 
-RUNGS = ("model.size", "train.tokens")
+RUNGS = ("model.size", "train.tokens", "train.flops")
 END = 1.0  # as a share of the run
-_ZERO_IS_NO_LIMIT = (".clip", ".max_documents", ".train_examples", ".eval_examples")
+_ZERO_IS_NO_LIMIT = (".clip", ".window", ".max_documents", ".train_examples", ".eval_examples")
 _UNSET = -1  # leaves a fine-tuning setting to the scale and task
 
 
@@ -220,10 +220,12 @@ def _place(factor: Factor, arm: Arm) -> tuple[float, str] | None:
         return (width, level_name(factor.name, level)) if width else None
     if level == 0 and factor.name == "model.embedding_size":
         level = arm.settings.get("model.hidden_size")
+    if level == 0 and factor.name == "masking.final_rate":
+        level = arm.settings.get("masking.rate")
     if isinstance(level, bool) or not isinstance(level, int | float):
         return None
     if level == _UNSET and factor.name.startswith(("finetune.", "tasks.")):
         return None
     if level == 0 and factor.name.endswith(_ZERO_IS_NO_LIMIT):
         return math.inf, "no limit"
-    return level, in_multiples(level)
+    return level, f"{level:g}" if factor.name == "train.flops" else in_multiples(level)
