@@ -44,7 +44,7 @@ from study.training.checkpoints import (
 from study.training.checks import check_objective, check_saved
 from study.training.data import PretrainingData
 from study.training.devices import chosen_gpu
-from study.training.evaluation import NO_TOKEN_HEAD, cloze_loss, validate
+from study.training.evaluation import NO_TOKEN_HEAD, cloze_loss, losses_by_source, validate
 from study.training.progress import OnPoint, Progress
 from study.training.ranks import joined
 from study.training.trainer import (
@@ -85,6 +85,7 @@ def pretrain(
     measures = {}
     if objective.predicts_tokens:
         measures["token_loss"] = cloze_loss(objective, corpus, "test", config.train.cloze_rows)
+        measures |= losses_by_source(measures["token_loss"], corpus)
     else:
         details["absent"] = {"token_loss": NO_TOKEN_HEAD}
     save_model(objective, corpus, folder)

@@ -27,7 +27,8 @@ from tests.synthetic import documents, write_corpus
 from tests.tiny import NEGATIVES, TINY, make_config
 
 FOLDER = Path(__file__).parent
-AS_RECORDED = {"input.length_tries": 8}  # a default may move, while what a value computes may not
+# A default may move, while what a value computes may not.
+AS_RECORDED = {"input.length_tries": 8, "corpus.near_duplicates": "keep", "corpus.language": "en"}
 TASKS = ("sst2", "mnli", "squad1", "squad2", "squad2-resplit", "race", "rotten-tomatoes")
 LATER_OBJECTIVES = [
     *(f"objective.token={name}" for name in ("clm", "clm-then-mlm", "rtd")),

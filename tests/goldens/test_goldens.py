@@ -41,7 +41,8 @@ def published(path):
 
 
 def on_real_text(settings):
-    return [sweep for sweep in load_sweeps([], read_params(), settings) if not sweep.control.corpus.generated]
+    sweeps = load_sweeps([], read_params(), settings, may_prepare=False)
+    return [sweep for sweep in sweeps if not sweep.control.corpus.generated]
 
 
 def test_the_published_sweeps_still_name_their_published_runs(monkeypatch):
