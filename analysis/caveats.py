@@ -17,7 +17,7 @@ from analysis.measures import COMMON_CLOZE, Metric, mean_detail, task_metrics
 from analysis.questions import amendments
 from analysis.records import GENERATED, Record
 from analysis.sweeps import Sweep
-from analysis.words import capitalised, counted, listed, percent, rounded_count
+from analysis.words import CHANGE, capitalised, counted, listed, percent, rounded_count
 
 ONE_SEED = "One seed gives no interval and no verdict."
 TWO_SEEDS = "Two seeds can agree by chance, so an interval from two may be too narrow."
@@ -240,9 +240,9 @@ def _other_differences(arms: Sequence[Arm]) -> Iterator[str]:
     """Names what the factor cannot help changing too. A difference may be due to any of it."""
     for arm in arms:
         if arm.also_differs:
-            yield f"{capitalised(arm.title)} also differs: {'; '.join(arm.also_differs)}."
-    if len({tuple(map(arm.settings.get, ENCODER_SETTINGS)) for arm in arms if arm.settings}) > 1:
-        yield from _costs(arms)
+            name = arm.title if CHANGE in arm.levels else capitalised(arm.title)  # that one is as typed
+            yield f"{name} also differs: {'; '.join(arm.also_differs)}."
+    yield from _costs(arms)
     scored = {arm: records[0] for arm in arms if (records := arm.records(COMMON_CLOZE.step))}
     facts: dict[Arm, Any] = {arm: record.details for arm, record in scored.items()}
     if len({arm.settings.get("corpus.tokenizer_digest") for arm in scored}) > 1:
@@ -262,15 +262,14 @@ def _other_differences(arms: Sequence[Arm]) -> Iterator[str]:
 
 
 def _costs(arms: Sequence[Arm]) -> Iterator[str]:
-    """Gives the size and the compute of encoders that differ."""
-    known = {arm.title: (mean_detail(arm, "parameters"), mean_detail(arm, "flops")) for arm in arms}
-    costs = [
-        f"{size:,.0f} parameters and {flops:.2e} FLOPs with {title}"
-        for title, (size, flops) in known.items()
-        if size and flops
-    ]
-    if costs:
-        yield f"The encoders differ: {'; '.join(costs)}."
+    """Where the arms' encoders differ, gives the size and the compute of the first arm that has each."""
+    first: dict[object, str] = {}
+    for arm in arms:
+        if (size := mean_detail(arm, "parameters")) and (flops := mean_detail(arm, "flops")):
+            encoder = tuple(map(arm.settings.get, ENCODER_SETTINGS))
+            first.setdefault(encoder, f"{size:,.0f} parameters and {flops:.2e} FLOPs with {arm.title}")
+    if len(first) > 1:
+        yield f"The encoders differ: {'; '.join(first.values())}."
 
 
 def _of_tasks(arms: Sequence[Arm]) -> Iterator[Caveat]:

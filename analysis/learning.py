@@ -24,7 +24,6 @@ from analysis.stats.verdicts import (
     Verdict,
     judge,
 )
-from analysis.words import number
 
 CONTROL = "the control without pretraining"
 
@@ -43,10 +42,12 @@ def unlearned_measures(
         if not rows or metric.group in HEADS:
             rows = [row for arm in arms if (row := _over_no_pretraining(metric, arm, margins))]
             for row in rows:
-                apply_rules(row, None, {})
+                apply_rules(row)
             Ledger().judge_exploratory(rows)
         # A measure that only a trained head can give goes by the cloze loss.
-        verdict = _lacking_floor(metric, arms) or (_unbeaten(rows) if rows else found.get(TOKEN_LOSS.name))
+        verdict = _lacking_floor(metric, arms) or (
+            _unbeaten(rows, arms) if rows else found.get(TOKEN_LOSS.name)
+        )
         if verdict:
             found[metric.name] = verdict
     return found
@@ -69,14 +70,14 @@ def _lacking_floor(metric: Metric, arms: Sequence[Arm]) -> Verdict | None:
     return Obstacle(lost.reason, lost.detail, CONTROL).verdict if lost else None
 
 
-def _unbeaten(rows: Sequence[Contrast]) -> Verdict | None:
-    if any(row.outcome is BETTER for row in rows):
+def _unbeaten(rows: Sequence[Contrast], arms: Sequence[Arm]) -> Verdict | None:
+    if any(row.outcome is BETTER and _beats_every_control(row.arm, row, arms) for row in rows):
         return None
     if not (tested := [row for row in rows if row.verdict.p is not None]):
         return next((row.verdict for row in rows if row.estimate and row.estimate.seeds > 1), None)
     metric = rows[0].metric
     constant = "chance" if metric.group in HEADS else metric.baseline or "the trivial answer"
-    floor = CONTROL if any(row.sides[-1].arm for row in tested) else constant
+    floor = CONTROL if any(row.sides[-1].arm or row.outcome is BETTER for row in tested) else constant
     return Verdict(UNINFORMATIVE, Cause.FLOOR_UNBEATEN, {"floor": floor})
 
 
@@ -88,22 +89,29 @@ def require_learning(row: Contrast, arms: Sequence[Arm], unlearned: Mapping[str,
 
 def _short_of_the_best(row: Contrast, arms: Sequence[Arm]) -> Verdict | None:
     """Where the same contrast differs without pretraining, names an arm that is below the best start."""
-    own, controls = [side.arm for side in row.sides if side.arm], _controls(row, arms)
+    controls = _controls(row, arms)
     weights = [(side.weight, controls[side.arm]) for side in row.sides if side.arm in controls]
     if len(weights) < len(row.sides):
         return None
     at_the_end = _at_the_end(row.metric, weights[0][1])
     if _alone(contrast(row.kind, at_the_end, weights, {}), row) not in DIFFERENT:
         return None
-    best = max if row.metric.higher_is_better else min
-    floor = best((each.scores(at_the_end.name) for each in controls.values()), key=lambda s: mean_of(s) or 0)
-    for arm in own:  # all must pass, so none needs a correction
-        over = contrast(ContrastKind.FLOOR, row.metric, [(1, arm)], {}, [Side(-1, CONTROL, floor)])
-        if _alone(over, row) is not BETTER:
-            score = number(mean_of(floor) or 0, row.metric.unit)
-            why = Obstacle(Reason.HEAD_START, f"{arm.title} is not shown to beat the best of them, {score}")
+    # All must pass, so none needs a correction.
+    for arm in (side.arm for side in row.sides if side.arm):
+        if not _beats_every_control(arm, row, arms):
+            why = Obstacle(Reason.HEAD_START, f"{arm.title} is not shown to beat the best of those scores")
             return Verdict(UNINFORMATIVE, Cause.OBSTACLE, {"obstacle": why})
     return None
+
+
+def _beats_every_control(arm: Arm, row: Contrast, arms: Sequence[Arm]) -> bool:
+    """Whether an arm beats the best score that any of the arms has untrained, on a contrast's measure."""
+    starts = [control.scores(row.metric.undated_name) for control in _controls(row, arms).values()]
+    if not starts:
+        return True
+    best = (max if row.metric.higher_is_better else min)(starts, key=lambda scores: mean_of(scores) or 0)
+    over = contrast(ContrastKind.FLOOR, row.metric, [(1, arm)], {}, [Side(-1, CONTROL, best)])
+    return _alone(over, row) is BETTER
 
 
 def _at_the_end(metric: Metric, control: Arm) -> Metric:
@@ -115,10 +123,8 @@ def _at_the_end(metric: Metric, control: Arm) -> Metric:
 
 def _controls(row: Contrast, arms: Sequence[Arm]) -> dict[Arm, Arm]:
     """The untrained controls with the contrast's examples and checkpoint. A gap between two was learned."""
-    examples, start = (
-        {each.examples for each in row.sides[0].scores.values()},
-        row.arm.settings.get("model.init"),
-    )
+    examples = {each.examples for each in row.sides[0].scores.values()}
+    start = row.arm.settings.get("model.init")
     return {
         arm: arm.untrained
         for arm in arms

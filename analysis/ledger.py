@@ -5,7 +5,7 @@ Where several sweeps hold it, one owns it, and the owner's family, margin and fl
 The contrasts that no sweep holds, such as RoBERTa's two changes at once, are one family.
 """
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from analysis.sweeps import Sweep
 _OPPOSITE = {BETTER: WORSE, WORSE: BETTER}
 
 
-def apply_rules(row: Contrast, sweep: Sweep | None, uninformative: Mapping[str, Verdict]) -> None:
+def apply_rules(row: Contrast, sweep: Sweep | None = None) -> None:
     """Puts a contrast under its sweep's sequential bound, and withholds its test where a rule says."""
     stage = stages.bounding_stage(sweep, row.metric) if sweep else None
     if stage and row.estimate:
@@ -30,8 +30,6 @@ def apply_rules(row: Contrast, sweep: Sweep | None, uninformative: Mapping[str, 
         row.withheld = Verdict(NO_VERDICT, Cause.OBSTACLE, {"obstacle": row.obstacle})
     elif stage and row.estimate.seeds < stage.seeds:  # the bound allows no look inside a stage
         row.withheld = Verdict(NO_VERDICT, Cause.STAGE_UNFINISHED, {"stage": stage.number})
-    elif row.estimate.seeds > 1:
-        row.withheld = uninformative.get(row.metric.undated_name)
 
 
 @dataclass(frozen=True)
@@ -56,15 +54,13 @@ def planned_primary(sweep: Sweep) -> str | None:
     return sweep.primary.measure if sweep.primary and not sweep.primary.named_late else None
 
 
-def families(
-    sweep: Sweep, tables: Iterable[Sequence[Contrast]], uninformative: Mapping[str, Verdict]
-) -> list[Family]:
+def families(sweep: Sweep, tables: Iterable[Sequence[Contrast]]) -> list[Family]:
     """Makes each table a family, and its rows on a primary measure that was named beforehand another."""
     primary, found = planned_primary(sweep), list[Family]()
     for table in tables:
         split = {is_primary: Family(sweep, [], is_primary) for is_primary in (True, False)}
         for row in table:
-            apply_rules(row, sweep, uninformative)
+            apply_rules(row, sweep)
             split[row.metric.undated_name == primary].rows.append(row)
         found += split.values()
     return found

@@ -296,7 +296,7 @@ def _asked(metric: Metric, first: NamedArm, second: NamedArm) -> Contrast:
                 found.unlearned if reported else unlearned_measures([metric], sweep.arms, sweep.margins)
             )
             require_learning(row, [*sweep.arms, first.arm, second.arm], unlearned)
-        apply_rules(row, sweep, {})
+        apply_rules(row, sweep)
     return row
 
 

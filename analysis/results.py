@@ -128,14 +128,14 @@ def judge_sweeps(checked: Mapping[Sweep, list[str]]) -> list[Results]:
     ledger, of_floors, of_the_rest = Ledger(), [], []
     # The floors come first, since they decide which measures can tell anything.
     for found in results:
-        of_floors += families(found.sweep, by_group(found.floors).values(), {})
+        of_floors += families(found.sweep, by_group(found.floors).values())
     ledger.judge_in_sweeps(of_floors)
     for found in results:
         sweep, tables = found.sweep, found.tables()
         found.unlearned = unlearned_measures(found.metrics, sweep.arms, sweep.margins, found.floors)
         for row in itertools.chain(*tables):
             require_learning(row, sweep.arms, found.unlearned)
-        of_the_rest += families(sweep, tables, {})
+        of_the_rest += families(sweep, tables)
     ledger.judge_in_sweeps(of_the_rest)
     return results
 

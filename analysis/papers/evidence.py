@@ -186,7 +186,7 @@ def judge_papers(results: Sequence[Results], allow_confounded: bool = False) -> 
     asked += [change.contrast for change in (*formats.changes, *objectives.changes)]
     rows = [row for row in asked if row]
     for row in rows:
-        apply_rules(row, None, {})
+        apply_rules(row)
     Ledger(row for found in results for row in found.contrasts).judge_across_sweeps(rows)
     return Papers(matrix, evidence, formats, objectives, _parameters(pool))
 

@@ -14,9 +14,7 @@ from analysis.choices import Choices
 from analysis.words import CUT, listed
 
 LETTERS_IN_A_LINE, LETTERS_IN_A_TITLE = 28, 70
-CUT_NOTE = (
-    f"{CUT} The interval runs past the end of its scale, and is cut there."
-)
+CUT_NOTE = f"{CUT} The interval runs past the end of its scale, and is cut there."
 _BEFORE_ANY_FINDING = (Concern.LEFT_OUT, Concern.STALE, Concern.AMENDED)
 Chart = dict[str, Any]  # a Vega-Lite specification
 

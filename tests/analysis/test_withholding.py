@@ -128,6 +128,13 @@ def test_arms_that_differ_untrained_must_each_beat_the_best_start(start, outcome
     assert row.outcome == outcome and ("no sharing is not shown" in row.verdict.reason) == (start < 5.9)
 
 
+def test_an_arm_that_only_makes_up_for_its_own_poor_start_does_not_make_a_measure_count():
+    manifest = Workspace(examples=90).sweep("s", "model.sharing", ["none", "attention", "all"])
+    for arm in manifest["arms"][:2]:  # they start at 5.0 and end worse; the third falls from 8.3 to 6.1
+        add(arm, 5.0 - 8.3, runs="untrained")
+    assert judged(manifest, arm=0).outcome == "uninformative"
+
+
 def test_a_measure_that_the_report_leaves_out_needs_learning_too():
     Workspace().pair_objective()
     assert analysis.load().compare("sop", "nsp", "own/same-document").verdict.tolist() == ["uninformative"]
