@@ -15,7 +15,7 @@ from study.config.identity import canonical, identity
 from study.config.resolve import read_overrides, read_params
 from study.config.scales import SIZE_SETTINGS
 from study.config.schema import Config
-from study.corpus.sources import locate
+from study.corpus.sources import source_of
 from study.errors import StudyError
 from study.launch.checks import check_factor, check_jobs, check_settings, without_verdict
 from study.launch.estimate import TRUNK, Speed, duration, run_flops, step_flops, steps_left
@@ -125,7 +125,7 @@ def _check(sweeps: Sequence[PlannedSweep]) -> None:
 def _is_worth_preparing(sweep: PlannedSweep) -> bool:
     """Whether a check or a task of the user's needs the sweep's text, and that is prepared within seconds."""
     configs = [arm.config() for arm in sweep.arms]
-    sources = (locate(config.corpus.source).files for config in configs)
+    sources = (source_of(config.corpus).files for config in configs)
     small = all(files and sum(file.stat().st_size for file in files) < QUICKLY_PREPARED for files in sources)
     in_doubt = any(key.startswith(_MAY_CHANGE_NOTHING) for key in sweep.varied)
     in_doubt |= any(config.train.branch_at or config.train.flops or config.tasks for config in configs)

@@ -94,7 +94,7 @@ def check_jobs(jobs: Sequence[Job], *, tasks: bool = True) -> None:
                 if is_new((config.corpus, config.input, str(config.components))):
                     batches = Batches(config, prepare(config.corpus))
                     batches.rows(0)
-                    for note in filter(is_new, batches.format.notes()):
+                    for note in filter(is_new, batches.notes()):
                         log.info("%s: %s", config.input.format, note)
     check_plugins(jobs, withdrawing=tasks)
 

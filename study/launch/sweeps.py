@@ -28,6 +28,7 @@ from study.config.rules import pair_objective, required_by, shared_by
 from study.config.scales import SIZE_SETTINGS
 from study.config.schema import Config, peers_among, values_of
 from study.corpus.prepare import find_prepared, prepare
+from study.corpus.sources import source_of
 from study.corpus.store import Corpus
 from study.errors import NewerFormat, StudyError, suggestion
 from study.launch.branches import check_branch_settings, rate_jumps
@@ -205,6 +206,8 @@ def _expand(
     factors = {key: values for key, values in levels.items() if len(values) > 1}
     _check_design(factors, file.design, overrides, len(seeds))
     fixed = settings_of({key: values[0] for key, values in levels.items() if key not in factors})
+    if "corpus.source" in levels:  # in place of the workspace's mixture
+        params = {key: value for key, value in params.items() if key not in ("corpus.sources", "train.mix")}
     shared, defaults = {**params, **fixed, **overrides}, None
     if manifest and manifest.scale == shared.get("scale", "demo"):
         kept = keeping(manifest.defaults, manifest.scale)
@@ -293,9 +296,11 @@ def _recorded_as(key: str) -> list[str]:
 def _primary(path: Path, metric: str, config: Config) -> str:
     """The measure that `metric` names. It cannot be named again in time, so a misspelt one is refused."""
     heads = [*HEADS, *(CONTINUOUS.values() if config.probe.continuous else ())]
+    mixed = source_of(config.corpus).parts if config.corpus.sources else ()
 
     def named(kinds: Iterable[str], probes: Iterable[str], tasks: Iterable[str]) -> list[str]:
         known = ["test/token_loss", *(f"probe/{head}/{kind}" for head in heads for kind in kinds)]
+        known += [f"test/token_loss/{source.name}" for source in mixed]
         return known + [f"probe/{name}/*" for name in probes] + [f"task/{name}/*" for name in tasks]
 
     probed = config.probe.negatives if config.probe.boundaries else ()
