@@ -66,6 +66,9 @@ def audit(
     cues = Cues(corpus, config.input.max_length)
     for construction in constructions:
         for kind in kinds:
+            rearranges = registry.get(registry.NEGATIVE, kind).declared.rearranges
+            if rearranges and construction == "faithful" and len(constructions) > 1:
+                continue  # the papers' code has no such pairs
             limit = boundaries_for([kind])
             boundaries = config.input.boundaries if limit == EVERY_BOUNDARY else limit
             settings = dataclasses.replace(

@@ -25,7 +25,7 @@ def test_the_audit_finds_the_planted_cues_and_the_leaks_of_the_papers_pairs(caps
     prepared()
     found = audited(capsys)
     nsp, sop = found["controlled", "random-document"], found["controlled", "swapped"]
-    assert len(found) == 8
+    assert len(found) == 9  # shuffled has no faithful form
     assert nsp["overlap"] > 65 and sop["overlap"] == 50  # topics, which a swap keeps
     assert sop["bag-of-words"] > 58  # opening words that drift
     for (construction, _), scores in found.items():

@@ -85,6 +85,6 @@ def test_it_is_trained_probed_and_audited(tiny_workspace, capsys):
     chosen = ["--set", "input.negatives=shuffled"]
     assert {"own/shuffled", "refit/shuffled"} <= run_json(capsys, "train", *chosen)["metrics"].keys()
     found = {entry["construction"]: entry for entry in run_json(capsys, "audit", *chosen)["results"]}
-    assert "controlled" in found["faithful"]["note"]
+    assert found.keys() == {"controlled"}
     blind = [found["controlled"]["shortcuts"][name] for name in ("length", "overlap", "bag-of-words")]
     assert [each["accuracy"] for each in blind] == [50] * 3
