@@ -26,7 +26,7 @@ from study.config.corpus import CorpusSettings
 from study.config.resolve import resolve
 from study.corpus.prepare import prepare
 from study.corpus.readers import Reader
-from study.corpus.sources import locate
+from study.corpus.sources import source_of
 from study.errors import StudyError
 from study.files.atomic import write_json
 from study.records import RUNS
@@ -152,6 +152,7 @@ def scaling(given: Given, seconds: float, factor: int = 10) -> dict[str, Any]:
             plain = dataclasses.replace(
                 settings, source=str(source), text_column="", layout="auto", encoding="", max_documents=0
             )
+            plain = dataclasses.replace(plain, sources=(), near_duplicates="keep")
             return in_new_process("spawn", timed_preparation, plain, Path(scratch))
 
     once, repeated = prepare_copies(1), prepare_copies(factor)
@@ -167,7 +168,8 @@ def scaling(given: Given, seconds: float, factor: int = 10) -> dict[str, Any]:
 
 
 def _texts(settings: CorpusSettings) -> Iterator[str]:
-    return (text for _, text in Reader(locate(settings.source), settings).documents())
+    source = source_of(settings)
+    return (text for part in source.parts or [source] for _, text in Reader(part, settings).documents())
 
 
 def _bare_encoding_seconds(settings: CorpusSettings, tokenizer_file: Path) -> float:

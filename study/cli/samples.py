@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> Output:
     batches = Batches(config, corpus)
     if corpus.generated:
         log.info(GENERATED)
-    for note in batches.format.notes():
+    for note in batches.notes():
         log.info(note)
     drawn = list(itertools.islice(samples(batches, _objective(config, corpus)), arguments.n))
     if arguments.json:
