@@ -17,6 +17,7 @@ from study.config.scales import SIZE_SETTINGS
 from study.config.schema import Config
 from study.corpus.sources import source_of
 from study.errors import StudyError
+from study.formats.mix import passes
 from study.launch.checks import check_factor, check_jobs, check_settings, without_verdict
 from study.launch.estimate import TRUNK, Speed, duration, run_flops, step_flops, steps_left
 from study.launch.gpus import visible_gpus, worker_environments
@@ -123,12 +124,12 @@ def _check(sweeps: Sequence[PlannedSweep]) -> None:
 
 
 def _is_worth_preparing(sweep: PlannedSweep) -> bool:
-    """Whether a check or a task of the user's needs the sweep's text, and that is prepared within seconds."""
+    """Whether a check or a figure of the plan needs the sweep's text, and that is prepared within seconds."""
     configs = [arm.config() for arm in sweep.arms]
     sources = (source_of(config.corpus).files for config in configs)
     small = all(files and sum(file.stat().st_size for file in files) < QUICKLY_PREPARED for files in sources)
     in_doubt = any(key.startswith(_MAY_CHANGE_NOTHING) for key in sweep.varied)
-    in_doubt |= any(config.train.branch_at or config.train.flops or config.tasks for config in configs)
+    in_doubt |= any(c.train.branch_at or c.train.flops or c.tasks or c.corpus.sources for c in configs)
     return small and (in_doubt or any(map(has_plugin_objective, configs)))
 
 
@@ -186,6 +187,7 @@ def _arm(sweep: PlannedSweep, arm: PlannedArm, prepared: bool) -> Json:
         "parameters": parameter_count(sizes_of(config, vocab_size)),
         "tokens": config.train.tokens,
         "flops": run_flops(config),
+        "passes": passes(config, arm.corpus()) if prepared else {},
         "done": sum(all(step.is_done() for step in run.steps()) for run in sweep.runs(arm))
         if prepared
         else 0,
@@ -269,6 +271,13 @@ def _arm_lines(plan: Json) -> Iterator[str]:
     for arm in plan["arms"]:
         if arm["also_differs"]:
             yield f"{arm['name']} also differs: {'; '.join(arm['also_differs'])}."
+    by_passes = defaultdict(list)
+    for arm in (arm for arm in plan["arms"] if arm["passes"]):
+        by_passes[listed(f"{times:.2f} over {name}" for name, times in arm["passes"].items())].append(
+            arm["name"]
+        )
+    for words, names in by_passes.items():
+        yield f"Passes in a run{f' of {listed(names)}' if len(by_passes) > 1 else ''}: {words}."
     yield from _task_lines(plan["arms"])
     by_cause = defaultdict(list)  # a factorial design has each cause at every rung
     for each in plan["without_verdict"]:

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from study.launch.estimate import Speed
 from study.launch.gpus import worker_environments
 from study.launch.sweeps import load_sweep
 from tests.analysis.synthetic import Workspace, edit
+from tests.synthetic import write_corpus
 from tests.tiny import refusal, run_json, write_sweep
 
 SHIPPED = sorted((Path(__file__).parents[2] / "sweeps").glob("*.yaml"))
@@ -109,6 +111,16 @@ def test_the_plan_says_how_much_of_a_task_each_arm_cuts(tiny_workspace, capsys):
     assert main(["plan", path]) == 0
     said = capsys.readouterr().out
     assert "mine in 32: 25.0% of the examples are cut" in said and "No verdict on mine" in said
+
+
+def test_the_plan_gives_the_passes_over_each_source(tiny_settings, capsys):
+    sources = [str(write_corpus(f"{name}.jsonl", seed=seed)) for seed, name in enumerate(("news", "web"))]
+    own = {key: value for key, value in tiny_settings.items() if key != "corpus.source"}
+    Path("params.yaml").write_text(json.dumps(own | {"corpus.sources": sources}))
+    path = write_sweep(Path("mix.yaml"), train__mix=["50/50", "75/25"])
+    even, skewed = (arm["passes"] for arm in run_json(capsys, "plan", path)["arms"])
+    assert {name: skewed[name] / even[name] for name in even} == pytest.approx({"news": 1.5, "web": 0.5})
+    assert main(["plan", path]) == 0 and "Passes in a run of 75/25: " in capsys.readouterr().out
 
 
 def test_a_resumed_run_does_not_make_the_plan_hopeful():
