@@ -239,4 +239,4 @@ def test_a_new_seed_of_its_plugins_joins_the_stored_runs(release, capsys):
         rows = read(f"report/tables/{name}_differences-loss.json")["rows"]
         assert {row["Paired seeds"] for row in rows} == {3}
         assert read(f"manifests/{name}.json")["late_seeds"] == [2]
-    assert "Added after a report was made: seed 2" in Path("report/report.md").read_text()
+    assert "seed 2 was added" in Path("report/report.md").read_text()
