@@ -23,14 +23,13 @@ from study import registry
 from study.config.schema import CLOZE_PROBE, PAIR_PROBE, Config
 from study.corpus.prepare import find_prepared
 from study.errors import StudyError
-from study.formats.batches import step_count
+from study.formats.batches import branch_step, step_count
 from study.launch.state import RunState, State, brief_record, kind_and_name, scored_in
 from study.model.starting import sizes_of
 from study.probes.during_training import CLOZE
 from study.records import PRETRAIN_RECORD, RUNS
 from study.runs import CONFIG_FILE, Job
 from study.training.budget import row_length
-from study.training.checkpoints import branch_step
 from study.training.cost import planned_flops
 
 RUNS_CONSULTED = 12
