@@ -28,7 +28,7 @@ _CUT_THE_TEXT = (
 _CANNOT_CHANGE = {
     "the arms share one branch point": ("train.branch_at",),
     "it acts only before the branch": ("model.init",),
-    "the control's weights would not fit": ("model.", "objective.pair_loss"),
+    "the control's weights would not fit": ("model.", "encoders.", "objective.pair_loss"),
     "the control's optimizer state would not fit": ("train.optimizer",),
     "the arm would lose its place in the text": (*_CUT_THE_TEXT, "formats.", "train.tokens_per_step"),
     "the arms would differ in length": ("train.tokens", "train.flops"),

@@ -188,6 +188,7 @@ def test_a_factor_that_acts_after_the_branch_gives_other_weights(parameters):
         {"model__layers": [1, 3]},
         {"objective__token": ["plm", "clm", "rtd"]},
         {"input__format": ["sentence-pair", "full-sentences"], "objective__pair": "none"},
+        {"train__tokens_per_step": [160, 600], "input__format": "full-sentences"},  # 160 holds 144
     ],
 )
 def test_arms_of_different_cost_spend_one_budget(factor):
