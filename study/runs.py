@@ -22,7 +22,7 @@ from study.config.rules import SHAPE_SETTINGS
 from study.config.schema import PAIR_PROBE, Config, values_of
 from study.corpus.store import Corpus
 from study.files.atomic import write_json
-from study.formats.batches import text_seed
+from study.formats.batches import branch_step, text_seed
 from study.probes.base import make_probe
 from study.probes.during_training import snapshot_settings
 from study.reads import Digests, Reading
@@ -34,7 +34,6 @@ from study.training.budget import within_budget
 from study.training.checkpoints import (
     CHECKPOINTS,
     TRUNKS,
-    branch_step,
     checkpoint_path,
     reading_of,
     weights_for,

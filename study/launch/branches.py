@@ -11,8 +11,8 @@ from study.config.identity import canonical
 from study.config.schema import Config
 from study.corpus.store import Corpus
 from study.errors import StudyError
-from study.formats.batches import Batches, step_count
-from study.training.checkpoints import branch_step, step_at
+from study.formats.batches import Batches, branch_step, step_count
+from study.training.checkpoints import step_at
 
 if TYPE_CHECKING:
     from study.objectives.base import Objective

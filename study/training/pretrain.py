@@ -25,7 +25,7 @@ from study.config.micro_batches import micro_batch_tokens, out_of_memory_advice
 from study.config.schema import Config
 from study.corpus.store import Corpus
 from study.files.atomic import locked
-from study.formats.batches import Batches
+from study.formats.batches import Batches, branch_step
 from study.objectives.base import Objective
 from study.records import StepResult, find_run
 from study.starts import hub_snapshot, require_weights
@@ -33,7 +33,6 @@ from study.training.building import build_objective, earlier_training, save_mode
 from study.training.checkpoints import (
     CHECKPOINTS,
     SNAPSHOTS,
-    branch_step,
     latest_checkpoint,
     reading_of,
     save_checkpoint,

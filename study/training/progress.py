@@ -14,7 +14,7 @@ import pytorch_lightning as lightning
 import torch
 
 from study.corpus.store import Corpus
-from study.formats.batches import step_count
+from study.formats.batches import branch_step, step_count
 from study.model.network import own_weights
 from study.model.optimizer import schedule
 from study.model.packed import MicroBatch
@@ -22,7 +22,6 @@ from study.objectives.base import Objective
 from study.starts import lineage
 from study.training.checkpoints import (
     Heartbeat,
-    branch_step,
     latest_checkpoint,
     reading_of,
     save_checkpoint,

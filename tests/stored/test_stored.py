@@ -24,7 +24,12 @@ from tests.tiny import run_json
 
 HERE = Path(__file__).parent
 PLUGIN_TASK = "fasttext-lines"
-DEFAULTS_THEN = ["--set=input.length_tries=8"]  # a sweep keeps them, and `study train` must be told
+# A sweep keeps these, and `study train` must be told.
+DEFAULTS_THEN = [
+    "--set=input.length_tries=8",
+    "--set=corpus.near_duplicates=keep",
+    "--set=corpus.language=en",
+]
 
 
 @dataclass(frozen=True)

@@ -203,5 +203,6 @@ def test_a_budget_replaces_the_tokens_and_is_the_same_on_every_seed(capsys):
     first, _, second, _ = jobs(model__layers=[1, 3], train__flops=8e8, seed=[0, 1])
     assert first.config.train.tokens == second.config.train.tokens
     assert run_json(capsys, "plan", "arms.yaml")["arms"][0]["tokens"] == first.config.train.tokens
-    assert jobs(model__layers=[1, 3], train__flops=8e8, train__tokens=60)[0].folder == first.folder
     assert "less than one step" in refusal(capsys, "plan", "arms.yaml", "--set", "train.flops=1000")
+    sweep = load_sweep("arms.yaml", read_params() | {"train.tokens": 60}, {})
+    assert sweep.arms[0].run(0).folder == first.folder
