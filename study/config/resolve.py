@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from study import registry
+from study.config.corpus import one_corpus
 from study.config.fields import about, parse_value, spelling
 from study.config.rules import check, complete
 from study.config.scales import defaults_of
@@ -66,7 +67,7 @@ def parse_settings(pairs: Iterable[tuple[Any, Any]], origin: str) -> dict[str, A
         if key in values:
             raise StudyError(f"{origin}: {key} is given twice.")
         values[key] = value
-    return values
+    return one_corpus(values)
 
 
 def read_params() -> dict[str, Any]:

@@ -174,6 +174,11 @@ def _step_problems(config: Config) -> Iterator[str]:
             f"devices and accumulation steps cannot share. Set train.pair_groups={parts} for every "
             f"arm{otherwise}."
         )
+    if train.mix and train.mix.count("/") + 1 != len(config.corpus.sources):
+        yield (
+            f"train.mix={train.mix} needs as many corpus.sources as it has shares, and there are "
+            f"{len(config.corpus.sources)}."
+        )
     if train.warmup + train.decay > 1 + 1e-9:
         yield f"train.warmup={train.warmup} and train.decay={train.decay} add up to more than the run."
 
