@@ -1,6 +1,6 @@
 """A sweep that runs in stages, under a group-sequential bound: when to look, at what level, and when to stop.
 
-The looks' error rates add up to the whole 5%, so the bound holds however the looks are correlated. That
+The looks' error rates add up to at most 5%, so the bound holds however the looks are correlated. That
 matters here, where they share their examples and have few degrees of freedom.
 """
 
@@ -16,21 +16,28 @@ from analysis.stats.verdicts import NO_VERDICT, SETTLED, Outcome
 from analysis.sweeps import Sweep
 from analysis.words import listed
 
-FIRST_STAGE = 3  # two seeds can agree by chance
-FEWEST_SEEDS = 5  # for two stages
+# Where half of an arm's runs take off, six seeds are all of one kind in 3% of sweeps, and seven in 1.6%.
+FIRST_STAGE = 7
+SPENT = 0.75  # of the error rate; the rest allows for those sweeps, which no interval can tell
+FEWEST_SEEDS = 5
 
 
 def stage_sizes(seeds: int) -> list[int]:
     """The seeds run by the end of each stage. Each has about half as many again, and at least two more."""
+    if seeds < FIRST_STAGE + 2:
+        return [seeds]
     sizes = [FIRST_STAGE]
-    while (following := max(sizes[-1] + 2, sizes[-1] * 3 // 2)) <= seeds - 2:
+    while (following := sizes[-1] * 3 // 2) <= seeds - 2:
         sizes.append(following)
     return [*sizes, seeds]
 
 
 def error_shares(sizes: Sequence[int]) -> list[float]:
-    """Each stage's share of the error rate. By n of N seeds (n / N)² is spent, most of it late."""
-    return [(size**2 - before**2) / sizes[-1] ** 2 for before, size in itertools.pairwise([0, *sizes])]
+    """Each stage's share of the error rate, most of which is spent late."""
+    # A sweep whose stages were fixed with an earlier first look keeps the levels that went with them.
+    spent, power = (SPENT, 3) if sizes[0] >= FIRST_STAGE else (1, 2)
+    by_then = [spent * (size / sizes[-1]) ** power for size in (0, *sizes)]
+    return [now - before for before, now in itertools.pairwise(by_then)]
 
 
 def is_settled(outcomes: Iterable[Outcome]) -> bool:
@@ -93,14 +100,11 @@ class Standing:
     @property
     def explanation(self) -> str:
         """The sentence, with what the bound does to the report's intervals."""
-        said = (
+        return (
             f"The sweep runs until it is settled, and looks after {listed(self.stages)} seeds. "
             f"{self.sentence} Differences on the primary measure are judged at {100 * self.level:.3g}%, this "
             "stage's share of the 5%, and their intervals are wider to match. The other measures' are not."
         )
-        if self.state is StageState.SETTLED and self.stage < len(self.stages):
-            said += " So few seeds can hide a second kind of run, which the bound does not allow for."
-        return said
 
 
 def standing_of(sweep: Sweep, rows: Sequence[Contrast]) -> Standing | None:

@@ -103,10 +103,6 @@ def one_model_cell(measure: Measure, opens: DrillDown) -> Cell:
     return value_cell(measure.value, measure.unit, opens)
 
 
-def scores_cell(scores: dict[int, Measure], unit: str, opens: DrillDown, *, one_model: bool) -> Cell:
-    return one_model_cell(scores[0], opens)
-
-
 def score_cell(arm: Arm | None, metric: Metric, opens: DrillDown | None = None) -> Cell:
     if arm is None:
         return NOT_RUN

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from analysis.stages import error_shares, is_settled, stage_sizes
-from analysis.stats.crossed import Estimate, estimate
-from analysis.stats.simulation import TAKE_OFF_CHANCES, Scenario
+from analysis.stats.crossed import Estimate
+from analysis.stats.simulation import TAKE_OFF_CHANCES, Scenario, against_control
 from analysis.stats.verdicts import BETTER, EQUIVALENT, WORSE, Outcome, Question, judge
 
 SEEDS = 10
@@ -46,8 +46,8 @@ def simulate(scenario: Scenario, gaps: Sequence[float], trials: int) -> dict[str
     random, sizes = np.random.default_rng(0), stage_sizes(scenario.seeds)
     abilities, studies = [scenario.ability_for(gap) for gap in gaps], []
     for _ in range(trials):
-        *arms, control, clusters = scenario.draw_arms(abilities, random)
-        studies.append([[estimate((arm - control)[:size], clusters) for arm in arms] for size in sizes])
+        *arms, clusters = scenario.draw_arms(abilities, random)
+        studies.append([against_control(*(arm[:size] for arm in arms), clusters) for size in sizes])
     ways = {"staged": error_shares(sizes), "fixed": [1.0], "unbounded": [1.0] * len(sizes)}
     found = {}
     for name, shares in ways.items():

@@ -8,17 +8,27 @@ and with both together. A run may also take off, which adds a fixed step to its 
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize, special
 
-from analysis.stats.crossed import Array, error_over_examples, estimate, is_bimodal
+from analysis.stats.crossed import (
+    ALPHA,
+    Array,
+    Estimate,
+    Noise,
+    error_over_examples,
+    estimate,
+    is_bimodal,
+    pooled_noise,
+)
 
 CONTROL_ABILITY = 0.7
 EXAMPLES = 1000
 MEAN_CLUSTER = 5
 SEED_COUNTS = (3, 5, 10)
+ARM_COUNTS = (3, 5)
 SCORES = ("accuracy", "accuracy, clustered", "F1, clustered")
 # Standard deviations of an arm's luck with the seed, with the example, and with both together.
 NOISE = {
@@ -91,6 +101,13 @@ class Scenario:
             np.mean((low > 0) | (high < 0))
         )
 
+    def power_lost(self, gap: float, arms: int, trials: int) -> float:
+        """The percentage of studies of several arms in which pooling their noise alone hides a gap."""
+        random, abilities = np.random.default_rng(0), [self.ability_for(gap)] * (arms - 1)
+        found = (against_control(*self.draw_arms(abilities, random))[0] for _ in range(trials))
+        lost = [replace(each, pooled=Noise()).p_different < ALPHA <= each.p_different for each in found]
+        return 100 * float(np.mean(lost))
+
     def bimodal_rate(self, trials: int) -> float:
         """The percentage of studies in which the arm's seeds are called bimodal."""
         random = np.random.default_rng(0)
@@ -99,6 +116,13 @@ class Scenario:
             is_bimodal(arm.mean(axis=1), error_over_examples(arm, clusters)) for arm, _, clusters in studies
         ]
         return 100 * float(np.mean(said))
+
+
+def against_control(*drawn: np.ndarray) -> list[Estimate]:
+    """Each arm of `draw_arms` less the control, as the report estimates it."""
+    *arms, control, clusters = drawn
+    pooled = pooled_noise(dict(enumerate(arm.mean(axis=1))) for arm in (*arms, control))
+    return [replace(estimate(arm - control, clusters), pooled=pooled) for arm in arms]
 
 
 def _ramp(z: float) -> float:
@@ -112,6 +136,14 @@ def _print_table(labels: str, rows: list[tuple[str, Scenario]], trials: int) -> 
     for label, scenario in rows:
         (null, _), (coverage, power) = scenario.measure(0, trials), scenario.measure(4, trials)
         print(f"| {label} | {scenario.seeds} | {null:.1f} | {coverage:.1f} | {power:.0f} |", flush=True)
+
+
+def _print_power_lost(trials: int) -> None:
+    print(f"| Main noise | Arms | {' | '.join(f'Power lost, {seeds} seeds' for seeds in SEED_COUNTS)} |")
+    print("|---|--:|" + "--:|" * len(SEED_COUNTS))
+    for noise, arms in itertools.product(NOISE, ARM_COUNTS):
+        lost = (Scenario(noise, "accuracy", seeds).power_lost(4, arms, trials) for seeds in SEED_COUNTS)
+        print(f"| {noise} | {arms} | {' | '.join(f'{each:.1f}' for each in lost)} |", flush=True)
 
 
 def _print_bimodal_rates(trials: int) -> None:
@@ -136,6 +168,8 @@ def main(trials: int = 2000) -> None:
     _print_table("Main noise | Scores", unimodal, trials)
     print()
     _print_table("Arm takes off | Control takes off", bimodal, trials)
+    print()
+    _print_power_lost(trials)
     print()
     _print_bimodal_rates(trials)
 

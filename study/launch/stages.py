@@ -52,7 +52,8 @@ def stages_for(sweep: PlannedSweep) -> Stages:
     if len(sweep.listed_seeds) < FEWEST_SEEDS:
         raise StudyError(
             f"{sweep.path} lists {len(sweep.listed_seeds)} of the {FEWEST_SEEDS} or more seeds that stages "
-            f"need: the first takes {FIRST_STAGE}. List the most that you would run, such as ten. {way_out}"
+            f"need, and no sweep stops early before {FIRST_STAGE}. List the most that you would run, such as "
+            f"ten. {way_out}"
         )
     if not {*sweep.listed_seeds} <= {*sweep.seeds}:
         raise StudyError(

@@ -104,7 +104,7 @@ def set_losses(manifest, by_arm):
 
 
 def test_an_effect_shown_at_one_rung_alone_is_no_disagreement_and_the_gap_is_a_paired_t_test():
-    low, high = np.array([5.49, 5.5, 5.52]), np.array([5.1, 5.6, 5.9])
+    low, high = np.array([5.49, 5.5, 5.52]), np.array([5.5, 5.7, 5.9])
     manifest = Planted(by_size(0, 0, 0)).sweep(
         "budget", ["train.tokens", "objective.pair"], [[1000, 4000], PAIRS], **PRIMARY
     )
@@ -207,8 +207,10 @@ def test_a_numeric_factors_figure_holds_each_seed_the_mean_its_interval_and_the_
         ("0.5", 0.5, 8),
         ("0.9", 1, 8),
     ]
+    pooled = stats.t.ppf(0.975, 6) * np.sqrt(seeds.var(axis=1, ddof=1).mean() / 3)
     for values, point in zip(seeds, loss, strict=True):
-        expected = [*values, values.mean(), *stats.ttest_1samp(values, 0).confidence_interval()]
+        half = max(stats.t.ppf(0.975, 2) * stats.sem(values), pooled)
+        expected = [*values, values.mean(), values.mean() - half, values.mean() + half]
         assert [*point["score"], point["mean"], point["low"], point["high"]] == pytest.approx(
             expected, abs=1e-4
         )

@@ -1,12 +1,20 @@
 """An interval is never narrower than the noise of all the sweep's arms asks."""
 
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from analysis.stats.crossed import estimate, pooled_noise, take_offs
+from analysis.report.build import write_report
+from analysis.results import judge_study
+from analysis.stats.crossed import ASSUMPTION, estimate, pooled_noise, take_offs
+from analysis.stats.simulation import Scenario
+from analysis.sweeps import load_study
+from tests import subsets
+from tests.analysis.synthetic import Workspace
 
 
 def by_seed(table):
@@ -66,3 +74,58 @@ def test_arms_may_lack_seeds():
 def test_runs_that_took_off_are_counted_where_some_arm_has_both_kinds(arms, counts):
     assert take_offs(arms, 1) == counts
     assert take_offs([[-score for score in arm] for arm in arms], 1, higher_is_better=False) == counts
+
+
+@pytest.mark.parametrize(
+    ("seeds", "estimates", "worst"),
+    [
+        (3, subsets.by_run, 70),
+        pytest.param(5, subsets.by_run, 82, marks=pytest.mark.slow),
+        pytest.param(3, subsets.by_example, 70, marks=pytest.mark.slow),
+        pytest.param(5, subsets.by_example, 82, marks=pytest.mark.slow),
+    ],
+)
+def test_a_few_of_the_published_seeds_cover_the_gap_of_all_ten(seeds, estimates, worst):
+    found = subsets.rates(seeds, estimates)
+    assert found.contrasts == 38 and found.coverage >= 94 and found.worst_coverage >= worst
+    assert found.worst_false_equivalence <= 3
+
+
+def test_pooling_costs_little_power_where_runs_are_of_one_kind():
+    assert Scenario("both", "accuracy", 2).power_lost(4, arms=2, trials=100) == 0
+    assert 0 < Scenario("seeds", "accuracy", 3).power_lost(4, arms=5, trials=1000) <= 6
+
+
+def with_one_run_that_takes_off():
+    """Every arm scores about 60 on the task, but for seed 0 of the third, which scores 95."""
+    return Workspace(examples=400, task_score=lambda s: 95 if (s["seed"], s["my.rate"]) == (0, 3) else 60)
+
+
+def test_the_report_widens_every_kind_of_interval_by_another_arms_runs():
+    with_one_run_that_takes_off().sweep("rate", "my.rate", [1, 2, 3], primary={"measure": "sst2/accuracy"})
+    report = write_report(Path(), Path("out"))
+
+    def rows(name):
+        return json.loads(Path(f"out/tables/rate_{name}.json").read_bytes())["rows"]
+
+    _, calm, jumpy = rows("primary")
+    over_floor = next(row for row in rows("floors-tasks") if row["Arm"] == "2")
+    for row, column in ((calm, "Difference"), (calm, "SST2 accuracy"), (over_floor, "Difference")):
+        assert row[f"{column} high"] - row[f"{column} low"] > 25
+    scores = [row["SST2 accuracy"] for row in rows("seeds") if row["Arm"] == "3"][:3]
+    assert [float(each) for each in jumpy["Each seed"].split(",")] == pytest.approx(scores, abs=0.051)
+    assert jumpy["Each seed note"] == "1 of 3 took off"
+    assert [row["SST2 accuracy"] for row in rows("take-offs")] == [0, 0, 1]
+    assert Path("out/index.html").read_text("utf-8").count(ASSUMPTION) == 1
+    assert not [each for each in report.cautions if "interval" in each]
+
+
+def test_a_contrast_that_two_sweeps_hold_has_one_interval():
+    space = with_one_run_that_takes_off()
+    space.sweep("three", "my.rate", [1, 2, 3], registration=1)
+    space.sweep("two", "my.rate", [1, 2], registration=2)
+    three, two = (
+        next(row.estimate for row in results.differences if row.metric.name == "sst2/accuracy")
+        for results in judge_study(load_study(Path()))
+    )
+    assert two.interval == three.interval and two.half_width() > 12

@@ -17,6 +17,7 @@ from analysis.stats.simulation import Scenario
 from analysis.sweeps import load_study
 from tests.analysis.synthetic import Workspace, edit, parsed
 
+# As an earlier release fixed them. Their small looks keep these tests quick.
 STAGES = {"measure": "token_loss", "seeds": list(range(10)), "sizes": [3, 5, 7, 10]}
 STAGED = {"stages": STAGES, "primary": {"measure": "token_loss"}}
 
@@ -35,25 +36,32 @@ def loss_row(manifest):
     return judge_as_reported(parsed(manifest)).flat_rows()[1]
 
 
-def test_stages_rise_to_the_listed_seeds_and_spend_the_error_rate_once():
-    assert stage_sizes(10) == [3, 5, 7, 10] and stage_sizes(5) == [3, 5] and stage_sizes(8) == [3, 5, 8]
+def test_stages_rise_from_seven_to_the_listed_seeds_and_spend_the_error_rate_at_most_once():
+    assert [stage_sizes(seeds) for seeds in (5, 8, 10, 20)] == [[5], [8], [7, 10], [7, 10, 15, 20]]
+    assert error_shares([7, 10]) == pytest.approx([0.75 * 0.343, 0.75 * 0.657])
     assert error_shares([3, 5, 7, 10]) == pytest.approx([0.09, 0.16, 0.24, 0.51])
-    for seeds in range(5, 200):
+    for seeds in range(7, 200):
         sizes = stage_sizes(seeds)
-        assert sizes[-1] == seeds and min(np.diff(sizes)) >= 2
-        assert sum(error_shares(sizes)) == pytest.approx(1)
+        assert sizes[0] >= 7 and sizes[-1] == seeds and all(np.diff(sizes) >= 2)
+        assert sum(error_shares(sizes)) == pytest.approx(0.75)
 
 
 @pytest.mark.parametrize("gaps", [(0,), (0, MARGIN)])
-def test_false_verdicts_stay_within_five_percent_where_plain_looking_does_not(gaps):
-    found = simulate(Scenario("seeds", "accuracy", SEEDS), gaps, trials=600)
+def test_false_verdicts_stay_within_five_percent(gaps):
+    found = simulate(Scenario("seeds", "accuracy", SEEDS), gaps, trials=500)
+    assert 0 < found["staged"].false <= min(5, found["unbounded"].false - 1)
+
+
+@pytest.mark.parametrize("trials", [600, pytest.param(4000, marks=pytest.mark.slow)])
+def test_they_do_so_where_half_of_one_arms_runs_take_off_and_plain_looking_does_not(trials):
+    found = simulate(Scenario("both", "accuracy", SEEDS, take_off=(0.5, 0)), (0,), trials)
     assert found["staged"].false <= 5 < found["unbounded"].false
 
 
 def test_false_equivalence_stays_within_its_half_and_a_large_gap_saves_runs():
     assert 0 < simulate(Scenario("residual", "accuracy", SEEDS), (MARGIN,), trials=400)["staged"].false <= 2.5
     large = simulate(Scenario("both", "accuracy", SEEDS), (16,), trials=100)["staged"]
-    assert large.settled == 100 and large.seeds < 5
+    assert large.settled == 100 and large.seeds == 7
 
 
 @pytest.mark.parametrize(

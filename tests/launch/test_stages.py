@@ -14,12 +14,14 @@ from study.records import StepResult
 from tests.tiny import refusal, run_json
 
 STAGED = ("sweep", "rate", "--until-settled")
-SECOND_STAGE = [0.4, 0.5, 0.6, 0.4, 0.6, 0.5, 0.5, 0.4, 0.6, 0.5, 0.5]
+CLEAR = [0.4, 0.5, 0.6, 0.4, 0.6, 0.5, 0.5, 0.4, 0.6, 0.5, 0.5]
+SECOND_STAGE = [0.4, 0.5, 0.6, 0.4, 0.6, 0.5, -0.3, 0.4, 0.6, 0.5]
+FIRST = list(range(7))
 
 
 class Launcher:
     def __init__(self):
-        self.gaps, self.failing, self.rounds = SECOND_STAGE, (), []
+        self.gaps, self.failing, self.rounds = CLEAR, (), []
 
     def __call__(self, jobs, *options):
         if jobs:
@@ -59,47 +61,47 @@ def launcher(tiny_workspace, monkeypatch):
 
 
 def test_it_stops_when_settled_and_a_plain_sweep_then_runs_the_rest_under_the_bound(launcher, capsys):
-    assert standing(run_json(capsys, *STAGED)) == ("settled", 2)
+    assert standing(run_json(capsys, *STAGED)) == ("settled", 1)
     stopped = manifest()
     assert not run_json(capsys, "report")["cautions"]
-    assert run_json(capsys, *STAGED)["skipped"] == 15 and manifest() == stopped
-    assert launcher.rounds == [[0, 1, 2], [3, 4]] and stopped["seeds"] == [0, 1, 2, 3, 4]
+    assert run_json(capsys, *STAGED)["skipped"] == 21 and manifest() == stopped
+    assert launcher.rounds == [FIRST] and stopped["seeds"] == FIRST
     status = run_json(capsys, "status")
-    assert standing(status) == ("settled", 2) and status["counts"]["done"] == len(status["runs"]) == 15
+    assert standing(status) == ("settled", 1) and status["counts"]["done"] == len(status["runs"]) == 21
     assert run_json(capsys, "plan", "rate", "--until-settled")["seconds"] == 0
     assert run_json(capsys, "plan", "rate")["runs"] == 20
 
-    assert standing(run_json(capsys, "sweep", "rate")) == ("settled", 4)
-    assert standing(run_json(capsys, *STAGED)) == ("settled", 4)
-    assert launcher.rounds[2:] == [[5, 6, 7, 8, 9]]
+    assert standing(run_json(capsys, "sweep", "rate")) == ("settled", 2)
+    assert standing(run_json(capsys, *STAGED)) == ("settled", 2)
+    assert launcher.rounds[1:] == [[7, 8, 9]]
     assert not manifest()["late_seeds"] and not manifest()["dropped_seeds"]
 
 
 def test_a_failed_run_holds_the_sweep_at_its_stage_until_it_succeeds(launcher, capsys):
     write_rate(until_settled=True)
     launcher.gaps, launcher.failing = [0.1, -0.1] * 5, [4]
-    assert standing(run_json(capsys, "sweep", "rate", status=1)) == ("unfinished", 2)
+    assert standing(run_json(capsys, "sweep", "rate", status=1)) == ("unfinished", 1)
     launcher.failing = ()
-    assert standing(run_json(capsys, "sweep", "rate")) == ("exhausted", 4)
-    assert launcher.rounds == [[0, 1, 2], [3, 4], [4], [5, 6], [7, 8, 9]] and not manifest()["late_seeds"]
+    assert standing(run_json(capsys, "sweep", "rate")) == ("exhausted", 2)
+    assert launcher.rounds == [FIRST, [4], [7, 8, 9]] and not manifest()["late_seeds"]
 
 
-def test_stages_cannot_be_changed_and_seeds_beyond_them_are_marked(capsys):
+def test_few_seeds_are_one_stage_that_cannot_be_changed_and_seeds_beyond_it_are_marked(launcher, capsys):
     write_rate(5)
     run_json(capsys, *STAGED)
+    assert launcher.rounds == [[0, 1, 2, 3, 4]]
     write_rate(6)
     assert "were fixed for the seeds [0, 1, 2, 3, 4]" in refusal(capsys, *STAGED)
-    assert run_json(capsys, "sweep", "rate")["stages"]["rate"]["level"] == pytest.approx(0.032)
+    assert run_json(capsys, "sweep", "rate")["stages"]["rate"]["level"] == pytest.approx(0.05)
     assert manifest()["late_seeds"] == [5]
 
 
 def test_it_keeps_the_seeds_of_an_earlier_sweep_and_marks_those_listed_after_its_report(launcher, capsys):
-    launcher.gaps = [0.50, 0.51, 0.52, 0.5, 0.5]
     write_rate(4)
     run_json(capsys, "sweep", "rate")
     write_rate(10)
-    assert standing(run_json(capsys, *STAGED)) == ("settled", 2)
-    assert (manifest()["late_seeds"], manifest()["dropped_seeds"]) == ([4], [])
+    assert standing(run_json(capsys, *STAGED)) == ("settled", 1)
+    assert (manifest()["late_seeds"], manifest()["dropped_seeds"]) == ([4, 5, 6], [])
 
 
 def test_what_cannot_run_in_stages_is_refused_before_any_run(launcher, capsys):
@@ -112,9 +114,9 @@ def test_what_cannot_run_in_stages_is_refused_before_any_run(launcher, capsys):
 
 
 def test_jobs_left_in_slurms_queue_go_one_stage_a_launch(launcher, capsys, monkeypatch):
-    queued = []
+    queued, launcher.gaps = [], SECOND_STAGE
     monkeypatch.setattr(slurm, "run_on_slurm", lambda jobs, workers: queued.extend(jobs) or [])
-    for stage, runs in ((1, 9), (2, 6)):
+    for stage, runs in ((1, 21), (2, 9)):
         assert len(run_json(capsys, *STAGED, "--launcher", "slurm", "--dry-run")["runs"]) == runs
         assert standing(run_json(capsys, *STAGED, "--launcher", "slurm")) == ("unfinished", stage)
         launcher(queued)
@@ -131,6 +133,7 @@ def test_agents_get_each_stages_seeds_and_their_runs_do_not_move_the_stage(launc
             assert manifest()["seeds"][-1] == each.seeds[-1]
         return []
 
+    launcher.gaps = SECOND_STAGE
     monkeypatch.setattr(command, "run_with_wandb", agents)
     assert standing(run_json(capsys, *STAGED, "--launcher", "wandb")) == ("settled", 2)
-    assert launcher.rounds == [[0, 1, 2], [3, 4]]
+    assert launcher.rounds == [FIRST, [7, 8, 9]]
