@@ -28,7 +28,7 @@ class Launcher:
             self.rounds.append(sorted({job.config.seed for job in jobs}))
         for job in jobs:
             config, step = job.config, job.runs[0].pretrain
-            loss = 5 + self.gaps[config.seed] * (config.masking.rate == 0.4)
+            loss = 5 + self.gaps[config.seed] * (config.masking.rate == 0.4) if config.train.tokens else 9
             step.path.parent.mkdir(parents=True, exist_ok=True)
             if config.seed in self.failing:
                 step.record_failure("NaN")
