@@ -171,8 +171,8 @@ def take_offs(
 ) -> list[int | None]:
     """How many runs of each arm took off, given their scores. `error` is that of one run's score.
 
-    A measure has a take-off where some arm is bimodal. Another arm is counted too if all its runs lie near
-    the modes of that one, and otherwise gets None.
+    A measure has a take-off where some arm is bimodal. Another arm is counted too, unless a run of it lies
+    midway between the modes of that one. Then it gets None.
     """
     runs = [np.array(arm) if higher_is_better else -np.array(arm) for arm in arms]
     split = {index: modes(arm) for index, arm in enumerate(runs) if is_bimodal(arm, error)}
@@ -182,7 +182,7 @@ def take_offs(
 
     def count(arm: Array, low: Array, high: Array) -> int | None:
         reach = (high[0] - low[-1]) / 3
-        stayed, rose = ((mode[0] - reach <= arm) & (arm <= mode[-1] + reach) for mode in (low, high))
+        stayed, rose = arm <= low[-1] + reach, arm >= high[0] - reach
         return int(rose.sum()) if arm.size and (stayed | rose).all() else None
 
     return [count(arm, *split.get(index, widest)) for index, arm in enumerate(runs)]
