@@ -15,7 +15,9 @@ from analysis.stats.crossed import Estimate, Noise
 from analysis.stats.verdicts import Verdict
 from analysis.words import bounds, counted, interval, number
 
-INTERVALS = "Brackets hold 95% intervals over seeds and examples. They allow for how much any arm's runs vary."
+INTERVALS = (
+    "Brackets hold 95% intervals over seeds and examples. They allow for how much any arm's runs vary."
+)
 CORRECTED = "The 95% intervals are uncorrected; verdicts are corrected by Holm's method within a family."
 COMPARISON = ["Paired seeds", "Difference", "Verdict"]  # the columns of `comparison`
 TRAINING_FACTS = {  # by a pretraining's detail: its title and format
