@@ -1,6 +1,7 @@
 from pathlib import Path
 
 from study.bench.commands import preparing, scaling
+from study.bench.near_duplicates import at_one_size
 from tests.synthetic import documents, write_corpus
 from tests.tiny import refusal
 
@@ -28,3 +29,8 @@ def test_a_refusal_in_the_new_process_reaches_the_user(capsys):
     assert "corpus.jsonl, line 2" in refusal(
         capsys, "bench", "prepare", "--set", "corpus.source=corpus.jsonl"
     )
+
+
+def test_the_benchmark_of_near_duplicates_finds_the_copies_that_it_planted():
+    result = at_one_size(2500)
+    assert (result["copies_found"], result["others_dropped"]) == (250, 0) and result["cpu_seconds"] > 0
