@@ -11,13 +11,12 @@ import numpy as np
 from analysis.comparability import differences
 from study.config.schema import Config
 from study.corpus.store import Corpus
-from study.formats.batches import Batches, step_count
+from study.formats.batches import Batches, branch_step, step_count
 from study.model.sizes import shape_fields
 from study.runs import PlannedRun
 from study.tasks.catalog import get_task, recipe_for
 from study.tasks.rows import Layout
 from study.tasks.splits import load_data
-from study.training.checkpoints import branch_step
 
 STEPS_COMPARED = 32
 EXAMPLES_AT_ONCE = 256  # the first that differ end the comparison
