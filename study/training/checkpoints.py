@@ -115,11 +115,6 @@ def step_at(config: Config, share: str) -> int:
     return round(float(share) * step_count(config))
 
 
-def branch_step(config: Config) -> int:
-    """The number of steps that a run has in common with its control."""
-    return round(config.train.branch_at * step_count(config))
-
-
 def share_of(stage: Step) -> str:
     """The share of the run whose snapshot a stage scores. Empty if it scores the finished run."""
     return str(stage.settings.get("probe.at", ""))
