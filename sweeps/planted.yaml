@@ -8,7 +8,7 @@ parameters:
   corpus.source: {value: planted}
   input.format: {value: segment-pair}
   input.max_length: {value: 48}
-  train.tokens: {value: 1000000}
+  train.tokens: {value: 1500000}
   train.tokens_per_step: {value: 2000}
   objective.pair_weight: {value: 1}
   finetune.tasks: {value: []}

@@ -13,7 +13,7 @@ from study.cli.main import main
 from tests.pipeline import dvc_here, needs_git, without_user_settings
 
 PAGE = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text("utf-8")
-SMALLER = {"[0, 1, 2]": "[0]", "1000000": "6000", "2000": "600"}
+SMALLER = {"[0, 1, 2]": "[0]", "1500000": "6000", "2000": "600"}
 
 
 def follow(command):
