@@ -104,6 +104,9 @@ def of_arms(arms: Sequence[Arm]) -> list[Caveat]:
             title = f"{arm.title} without pretraining" if controls[1:] else "the untrained control"
             named.append((title, arm.untrained))
     found = [Caveat(Concern.TEXT, text) for text in (*if_generated(arms), *_of_common_text(arms))]
+    if seen := max((len(arm.seen_documents) for arm in arms), default=0):
+        said = f"Test documents with a near-copy in training: {seen:,}. A verdict must hold without them."
+        found.append(Caveat(Concern.TEXT, said))
     found += [*_of_tasks(arms), *_incomplete(named)]
     if stale := [name for name, arm in named if any(run.stale for run in arm.runs)]:
         found.append(

@@ -26,9 +26,14 @@ def judge_unseen(
         return verdicts
     again = [_without(*each) for each in zip(family, seen, questions, strict=True)]
     for at, other in enumerate(judge(again, dropped)):
-        if verdicts[at].outcome not in SETTLED or not seen[at].any():
+        before, after = questions[at], again[at]
+        if isinstance(before, Verdict) or not seen[at].any():
             continue
-        if other.outcome is not verdicts[at].outcome or _has_moved(questions[at], again[at]):
+        if isinstance(after, Verdict):
+            verdicts[at] = after
+            continue
+        holds = other.outcome is verdicts[at].outcome and not _has_moved(before, after)
+        if verdicts[at].outcome in SETTLED and not holds:
             verdicts[at] = _obstacle(seen[at]).verdict
     return verdicts
 
@@ -52,9 +57,8 @@ def _without(row: Contrast, seen: np.ndarray, question: Question | Verdict) -> Q
     return replace(question, estimate=bounded)
 
 
-def _has_moved(before: Question | Verdict, after: Question | Verdict) -> bool:
+def _has_moved(before: Question, after: Question) -> bool:
     """Whether the interval that is printed misses the difference on unseen text."""
-    assert isinstance(before, Question) and isinstance(after, Question)
     return abs(after.estimate.mean - before.estimate.mean) > max(before.estimate.half_width(), before.margin)
 
 
