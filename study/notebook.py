@@ -52,6 +52,7 @@ def load_encoder(run: str | PathLike[str]) -> tuple[Any, Any]:
     from transformers import AutoTokenizer
 
     from study.export.modeling import AblationConfig, AblationModel
+    from study.model.adapter import HuggingFaceEncoder
     from study.model.loading import load_run
     from study.training.reloading import recorded_objective
 
@@ -59,11 +60,16 @@ def load_encoder(run: str | PathLike[str]) -> tuple[Any, Any]:
     loaded = load_run(folder)
     assert loaded.network
     encoder = loaded.network.encoder
-    config = AblationConfig(**dataclasses.asdict(encoder.shape), pad_token_id=loaded.special.pad)
-    model = AblationModel(config)
-    model.encoder = encoder
+    if isinstance(encoder, HuggingFaceEncoder):
+        model, typed = encoder.model, encoder.token_types
+    else:
+        config = AblationConfig(**dataclasses.asdict(encoder.shape), pad_token_id=loaded.special.pad)
+        model, typed = AblationModel(config), True
+        model.encoder = encoder
     longest = loaded.max_positions or loaded.trained_length
     tokenizer = AutoTokenizer.from_pretrained(folder / "model" / "tokenizer", model_max_length=longest)
+    if not typed:
+        tokenizer.model_input_names = ["input_ids", "attention_mask"]
     return model.eval(), tokenizer
 
 

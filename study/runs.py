@@ -25,9 +25,9 @@ from study.files.atomic import write_json
 from study.formats.batches import branch_step, text_seed
 from study.probes.base import make_probe
 from study.probes.during_training import snapshot_settings
-from study.reads import Digests, Reading
+from study.reads import Digests, Reading, content_digest
 from study.records import PRETRAIN_RECORD, RUNS, Step, StepResult, brief_record, digest, find_run, has_weights
-from study.starts import by_content
+from study.starts import by_content, config_file
 from study.tasks.catalog import hub_commits
 from study.tasks.splits import task_identity
 from study.training.budget import within_budget
@@ -147,6 +147,8 @@ def _pretraining_settings(config: Config, corpus: Corpus) -> dict[str, Any]:
         "corpus.tokenizer_digest": corpus.tokenizer_digest,
         "train.tokens": config.train.tokens,
         "model.init": by_content(config.model.init),
+        "model.config": (name := config.model.config)
+        and f"config with content {content_digest(config_file(name))}",
     }
     if settings["input.paragraphs"] not in (None, "ignored"):
         settings["corpus.paragraph_digest"] = corpus.paragraph_digest
@@ -187,7 +189,7 @@ def save_config(run: PlannedRun) -> None:
     """Store a run's settings with their paths, so that `study probe RUN` finds its corpus again."""
     sections = ("scale", "seed", "corpus.", *PRETRAINING_SECTIONS)
     values = {key: value for key, value in values_of(run.config).items() if key.startswith(sections)}
-    if run.config.model.init:
+    if run.config.model.init or run.config.model.config:
         values = {key: value for key, value in values.items() if key not in SHAPE_SETTINGS}
     write_json(run.folder / CONFIG_FILE, {"format_version": FORMAT_VERSION, "settings": values}, indent=2)
 
@@ -199,7 +201,7 @@ def config_for_model(model_name: str, params: Mapping[str, Any], overrides: Mapp
         return resolve(params, overrides)
     stored = parse_settings(read_json(run / CONFIG_FILE)["settings"].items(), str(run / CONFIG_FILE))
     if stored.get("model.init") and has_weights(run):  # what it started from may be gone
-        stored["corpus.tokenizer"] = str(run / "model" / "tokenizer")
+        stored |= {"model.init": str(run), "corpus.tokenizer": str(run / "model" / "tokenizer")}
     # How the run was spread over devices does not matter here, and must not clash with its settings.
     plain = {"runtime.devices": 1, "runtime.nodes": 1, "runtime.accumulate": 0, "model.size": "none"}
     # A setting that the run's file lacks did not exist yet, so today's default is not what it had.
@@ -281,6 +283,7 @@ def _with_plugin_code(settings: Mapping[str, Any], config: Config) -> dict[str, 
         registry.PAIR: ["objective.pair_loss"],
         registry.FORMAT: ["input.format"],
         registry.OPTIMIZER: ["train.optimizer"],
+        registry.ENCODER: ["model.encoder"],
         registry.NEGATIVE: ["input.negatives", "input.boundaries"],
     }
     found: dict[str, Any] = {}

@@ -18,8 +18,8 @@ from study.config.schema import Config
 from study.corpus.store import Corpus
 from study.formats.batches import Batches, step_count
 from study.formats.examples import Examples
+from study.model.adapter import take_apart
 from study.model.encoder import attention_for_any_shape
-from study.model.huggingface import HuggingFaceMaskedLM
 from study.model.network import log_frequencies
 from study.model.optimizer import adamw_arguments, schedule
 from study.model.packed import CPU_BLOCK_COST, GPU_BLOCK_COST, MicroBatch
@@ -200,14 +200,15 @@ class PeerStep:
     @torch.no_grad()
     def cloze_loss(self, split: str, count: int) -> float:
         """The held-out MLM loss, on the rows and targets of our own cloze set."""
-        corpus, scorer, total = self.batches.corpus, HuggingFaceMaskedLM(self.model.eval()), 0.0
+        corpus, (encoder, head), total = self.batches.corpus, take_apart(self.model.eval()), 0.0
         rows, positions = cloze_rows(corpus, split, count, self.config.input.max_length)
         held_out = _as_rows(cloze_examples(corpus, split, rows, positions))
         for part in _cut(held_out, -(-count // CLOZE_ROWS_AT_ONCE)):
             inputs = self._collate(part)
-            targets, places = inputs["labels"].max(1)
-            logits = scorer(inputs["input_ids"], places, inputs["attention_mask"])
-            total += functional.cross_entropy(logits, targets, reduction="sum").item()
+            ids, labels = inputs["input_ids"], inputs["labels"]
+            states = encoder(ids, torch.zeros_like(ids), inputs["attention_mask"])[labels != IGNORED]
+            logits = head(states, encoder.words)
+            total += functional.cross_entropy(logits, labels[labels != IGNORED], reduction="sum").item()
         if not np.isfinite(total):
             raise Diverged(f"the {split} loss became NaN or infinite")
         return total / count

@@ -42,6 +42,10 @@ class FinetuneSettings(RecipeSettings):
     validations: int = setting(
         2, "Evenly spaced scorings of the validation slice; the best one's weights are kept.", minimum=1
     )
+    rate_by_width: bool = setting(
+        False,
+        "Fit the scale's learning rate to the encoder's width. It is on with `model.init` or `model.config`.",
+    )
     repeats: int = setting(1, "Fine-tunings of one run, averaged for each example.", minimum=1, maximum=100)
 
 

@@ -9,16 +9,17 @@ from typing import Any
 from analysis.absent import FILLED_IN, GOES_WITH, goes_without_saying, parts_of_its_shape
 from study import registry
 from study.config.micro_batches import is_grouped
+from study.config.pretraining import OURS
 from study.config.rules import SHAPE_SETTINGS, is_paired, pair_objective
 from study.config.schema import FIELDS, Config, component_of, is_components_own, values_of
 from study.records import digest
 
 PRETRAINING_SECTIONS = (
     *("input.", "masking.", "objective.", "model.", "train."),
-    *("negatives.", "formats.", "optimizers."),
+    *("negatives.", "formats.", "optimizers.", "encoders."),
 )
 _DEFINE_AN_UNTRAINED_RUN = {
-    *SHAPE_SETTINGS,
+    *(*SHAPE_SETTINGS, "model.config", "model.encoder"),
     *("seed", "model.dropout", "model.init", "input.max_length", "train.tokens", "train.cloze_rows"),
 }
 
@@ -26,15 +27,16 @@ log = logging.getLogger(__name__)
 
 
 def components(config: Config) -> list[registry.Entry]:
-    """The objectives, format, negatives and optimizer that a pretraining uses."""
+    """The objectives, format, negatives, optimizer and any plugin's encoder that a pretraining uses."""
+    encoder = [] if config.model.encoder == OURS else [registry.get(registry.ENCODER, config.model.encoder)]
     if not config.train.tokens:
-        return []
+        return encoder
     rows, pair = config.input, pair_objective(config)
     used = [registry.get(registry.TOKEN, config.objective.token), registry.get(registry.FORMAT, rows.format)]
     used.append(registry.get(registry.OPTIMIZER, config.train.optimizer))
     if is_paired(rows.format):
         used += [*(registry.get(registry.NEGATIVE, kind) for kind in rows.kinds), *rows.limited_by]
-    return list(dict.fromkeys([*used, *filter(None, [pair])]))
+    return list(dict.fromkeys([*used, *filter(None, [pair]), *encoder]))
 
 
 def scoring_components(config: Config) -> list[registry.Entry]:
@@ -110,16 +112,19 @@ def canonical(config: Config) -> dict[str, Any]:
         "train.pair_groups": is_grouped(config.objective.pair, config.model.pair_head),
         "model.window": not model.window or (has_local_layers and model.window < rows.max_length - 1),
         "model.global_every": 0 < model.window < rows.max_length - 1,
-        **dict.fromkeys(SHAPE_SETTINGS if model.init else (), False),
+        **dict.fromkeys(SHAPE_SETTINGS if model.init or model.config else (), False),
     }
     ignored = tuple(registry.get(registry.TOKEN, config.objective.token).declared.ignores)
     ignored += tuple(registry.get(registry.OPTIMIZER, config.train.optimizer).declared.ignores)
+    if model.encoder != OURS:
+        ignored += tuple(registry.get(registry.ENCODER, model.encoder).declared.ignores)
     applies |= {key: False for key in values if key.startswith(ignored)}
     applies |= {
         key: False for key, other in GOES_WITH.items() if not (values[other] and applies.get(other, True))
     }
     if not config.train.tokens:
-        applies |= dict.fromkeys(values.keys() - _DEFINE_AN_UNTRAINED_RUN, False)
+        idle = values.keys() - _DEFINE_AN_UNTRAINED_RUN
+        applies |= {key: False for key in idle if not key.startswith("encoders.")}
     return {key: values[key] if applies.get(key, True) else None for key in sorted(values)}
 
 

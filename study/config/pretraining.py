@@ -14,6 +14,7 @@ from study.errors import StudyError
 CONSTRUCTIONS = ("controlled", "faithful")
 PARAGRAPHS = ("ignored", "within", "between")
 NONE, EVERY_BOUNDARY = "none", "all"
+OURS = "built-in"  # the value of `model.encoder` that names no plugin
 
 
 def names_of(kind: registry.Kind, *others: str) -> Callable[[], list[str]]:
@@ -224,7 +225,13 @@ class ModelSettings:
     )
     dropout: float = setting(0.0, "Dropout on embeddings, attention and blocks.", minimum=0, maximum=0.9)
     init: str = setting(
-        "", "A run, or a BERT or ALBERT checkpoint, to continue from. It fixes the shape and tokenizer."
+        "",
+        "A run, or any transformers masked LM, to continue from. It fixes the shape and tokenizer. `{seed}` "
+        "in it gives each seed its own.",
+    )
+    config: str = setting("", "A transformers name or folder whose architecture is trained from scratch.")
+    encoder: str = setting(
+        OURS, "The encoder: ours, or a file in plugins/encoders/.", choices=names_of(registry.ENCODER, OURS)
     )
 
 

@@ -12,7 +12,7 @@ from study.config.scales import SIZE_SETTINGS, SIZES, Defaults
 from study.config.schema import FIELDS, Config, ProbeSettings
 from study.errors import StudyError
 from study.records import find_run
-from study.starts import tokenizer_of
+from study.starts import began_elsewhere, tokenizer_of
 
 SHAPE_SETTINGS = (
     *("model.shape", *PARTS, "model.global_every"),
@@ -61,8 +61,13 @@ def shared_by(negatives: Iterable[str], probed: Iterable[str] = ProbeSettings.ne
 def complete(defaults: Defaults, given: Mapping[str, Any]) -> dict[str, Any]:
     """Fill in what follows from the given values, so that equal runs get equal settings."""
     values: dict[str, Any] = {key: field.default for key, field in FIELDS.items()} | {**defaults.settings}
-    if given.get("model.init") and not find_run(given["model.init"]):  # a run of ours keeps our rates
-        values |= defaults.continued
+    if init := given.get("model.init"):
+        given = {**given, "model.init": (init := init.replace("{seed}", str(given.get("seed", 0))))}
+    if init or given.get("model.config"):  # a run that we began keeps our rates in pretraining
+        # A sweep from before `finetune.rate_by_width` also keeps its rates for a continued run's follower.
+        follows = "finetune.rate_by_width" in defaults.continued
+        from_elsewhere = init and (began_elsewhere(init) if follows else not find_run(init))
+        values |= {k: v for k, v in defaults.continued.items() if from_elsewhere or k.startswith("finetune.")}
     values |= SHAPES[given.get("model.shape", values["model.shape"])] | _sized(given) | dict(given)
     if not is_paired(values["input.format"]):
         if given.get("objective.pair", NONE) != NONE:
@@ -84,8 +89,7 @@ def complete(defaults: Defaults, given: Mapping[str, Any]) -> dict[str, Any]:
         values["model.embedding_size"] = 0
     if values["model.init"]:
         values["corpus.tokenizer"] = values["corpus.tokenizer"] or tokenizer_of(values["model.init"])
-        if fixed := [key for key in SHAPE_SETTINGS if key in given]:
-            raise StudyError(f"model.init fixes the encoder's shape, so {', '.join(fixed)} cannot be set.")
+    _check_one_encoder(given)
     values["corpus.exclude"] = excluded(values)
     if not values["train.tokens"]:
         values |= {"objective.token": "mlm", "objective.pair": NONE}
@@ -96,13 +100,20 @@ def complete(defaults: Defaults, given: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
+def _check_one_encoder(given: Mapping[str, Any]) -> None:
+    """A checkpoint or an architecture leaves nothing of the encoder to be chosen."""
+    choices = ("model.init", "model.config", "model.encoder", "model.size")
+    chosen = [key for key in choices if given.get(key, FIELDS[key].default) != FIELDS[key].default]
+    fixed = [*chosen[1:], *(key for key in SHAPE_SETTINGS if key in given)]
+    if fixed and chosen and chosen[0] in choices[:2]:
+        raise StudyError(f"{chosen[0]} fixes the encoder's shape, so {', '.join(fixed)} cannot be set.")
+
+
 def _sized(given: Mapping[str, Any]) -> dict[str, Any]:
     """The depth, width and heads that `model.size` stands for."""
     size = given.get("model.size", NONE)
     if size == NONE:
         return {}
-    if given.get("model.init"):
-        raise StudyError(f"model.init fixes the encoder's shape, so model.size={size} cannot be set.")
     shape = dict(zip(SIZE_SETTINGS, SIZES[size], strict=True))
     if clashing := [key for key, value in shape.items() if given.get(key, value) != value]:
         meant, found = (" and ".join(f"{key}={each[key]}" for key in clashing) for each in (shape, given))

@@ -99,7 +99,7 @@ def defaults_of(scale: str) -> Defaults:
     return Defaults(
         SCALES[scale],
         # The rates that suit a random start would erase what the checkpoint knows.
-        continued={"train.optimizer": "adamw", "train.learning_rate": 1e-4},
+        continued={"train.optimizer": "adamw", "train.learning_rate": 1e-4, "finetune.rate_by_width": True},
         # A micro-batch holds whole groups, so a large step needs several.
         across_rows={"train.pair_groups": 8 if scale == "base" else 1},
         recipes=TASK_RECIPES[scale],

@@ -81,7 +81,7 @@ def _notes(converted: Converted, network: Network, model: LoadedModel) -> Iterat
     else:
         yield f"`AutoModel` gives transformers' own `{converted.model_class}`."
         if not (converted.holds_pair_head or network.encoder.shape.modern):
-            yield "The run trained no pooler, so transformers' `pooler_output` is random. Do not read it."
+            yield "The run trained no pooler, so any `pooler_output` is random. Do not read it."
     if network.token_head:
         yield "`AutoModelForMaskedLM` adds the token head."
     elif model.network and model.network.token_head:

@@ -2,20 +2,18 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from analysis.absent import SHAPES
+from study.export.code import shipped_code
 from study.export.modern import is_modernbert, modernbert_config, modernbert_weights
+from study.model.adapter import HuggingFaceEncoder, joined_weights
 from study.model.huggingface import HEADS, module_names
 from study.model.loading import MODEL_TYPE
-from study.model.network import Network
-
-_PACKAGE = Path(__file__).parents[1]
-_SHIPPED = ("export/modeling.py", "model/encoder.py", "model/heads.py")
+from study.model.network import Network, untied
 
 
 @dataclass(frozen=True)
@@ -27,13 +25,20 @@ class Converted:
     code: dict[str, str] = field(default_factory=dict)  # by file name
 
 
-def convert(network: Network) -> Converted:
+def convert(network: Network, *, causal: bool = False) -> Converted:
     """The network's config and weights, for transformers' own class if one has its shape.
 
     ALBERT's class shares whole layers or nothing, and neither it nor BERT's has rotary positions.
     """
-    shape = network.encoder.shape
-    if is_modernbert(shape):
+    shape, encoder, head = network.encoder.shape, network.encoder, network.token_head
+    if isinstance(encoder, HuggingFaceEncoder):
+        config = encoder.source["transformers"] | {
+            "architectures": [type(head.rest if head else encoder.model).__name__]
+        }
+        return Converted(type(encoder.model).__name__, config, untied(joined_weights(encoder, head)))
+    if network.source:
+        return _with_code(network)
+    if is_modernbert(shape) and not causal:  # `study probe` could not give that class a causal mask
         heads = "ForMaskedLM" if network.token_head else "Model"
         config = modernbert_config(shape) | {"architectures": [f"ModernBert{heads}"]}
         return Converted("ModernBertModel", config, modernbert_weights(network.state_dict()))
@@ -55,11 +60,7 @@ def _with_code(network: Network) -> Converted:
         **dataclasses.asdict(network.encoder.shape),
     }
     weights = {key: value for key, value in network.state_dict().items() if not key.startswith("pair_head.")}
-    code = {
-        Path(name).name: (_PACKAGE / name).read_text("utf-8").replace("from study.model.", "from .")
-        for name in _SHIPPED
-    }
-    return Converted("AblationModel", config, weights, code=code)
+    return Converted("AblationModel", config, weights, code=shipped_code(network.source))
 
 
 def _as_transformers_class(network: Network, model_type: str) -> Converted:

@@ -14,6 +14,7 @@ from study.errors import StudyError
 from study.export.card import model_card
 from study.export.convert import Converted, convert
 from study.files.atomic import PARTIAL_SUFFIX, write_bytes, write_json
+from study.model.adapter import HuggingFaceEncoder
 from study.model.loading import (
     EXPORT_VERSION,
     FACTS,
@@ -39,7 +40,7 @@ def export(run: Path, target: Path) -> dict[str, Any]:
     objective, model, (network, _) = recorded_objective(run), load_run(run), load_network(run / "model")
     if not (objective and fills_masks(objective, network, model.special)):
         network.token_head = None  # transformers' masked-LM classes would read it wrongly
-    converted = convert(network)
+    converted = convert(network, causal="causal" in model.own_attention)
     target.parent.mkdir(parents=True, exist_ok=True)
     # An empty folder may be a mount or someone's current folder, so it is filled rather than replaced.
     beside = target if target.is_dir() else target.parent
@@ -76,6 +77,7 @@ def _write_model(
         "pair_setup": model.pair_setup,
         "own_attention": list(model.own_attention),
         "token_objective": model.token_objective,
+        **({"source": network.source} if converted.code and network.source else {}),
         "lineage": origin,  # so that it counts as a copy of its run
     }
     tokens = {
@@ -107,6 +109,8 @@ def _write_tokenizer(folder: Path, source: Path, model: LoadedModel) -> None:
     write_bytes(folder / "tokenizer.json", (source / "tokenizer.json").read_bytes())
     config = json.loads((source / "tokenizer_config.json").read_bytes())
     config["model_max_length"] = model.max_positions or model.trained_length
+    if isinstance(model.encoder, HuggingFaceEncoder) and not model.encoder.token_types:
+        config["model_input_names"] = ["input_ids", "attention_mask"]
     write_json(folder / "tokenizer_config.json", config, indent=2)
 
 
@@ -119,12 +123,13 @@ def verify(folder: Path, converted: Converted, network: Network, run: LoadedMode
     options = {"trust_remote_code": bool(converted.code)}
     inputs = _tokenize(AutoTokenizer.from_pretrained(folder, **options), run)
     real = inputs["attention_mask"].bool()
-    states = network.encoder(**inputs)
+    ours = {"token_type_ids": torch.zeros_like(inputs["input_ids"])} | inputs
+    states = network.encoder(**ours)
     loaded = AutoModel.from_pretrained(folder, **options)(**inputs).last_hidden_state
     reloaded = load_folder_or_hub(str(folder))
     compared: dict[str, tuple[Tensor, Tensor]] = {
         "hidden states": (states[real], loaded[real]),
-        "hidden states in `study probe`": (states[real], reloaded.encoder(**inputs)[real]),
+        "hidden states in `study probe`": (states[real], reloaded.encoder(**ours)[real]),
     }
     if network.token_head is not None:
         logits = AutoModelForMaskedLM.from_pretrained(folder, **options)(**inputs).logits
@@ -146,9 +151,8 @@ def _tokenize(tokenizer: Any, run: LoadedModel) -> dict[str, Tensor]:
     firsts, seconds = map(list, zip(*_PAIRS, strict=True))
     found = tokenizer(firsts, seconds)
     expected = run.tokenizer.encode_batch(_PAIRS)
-    if found["input_ids"] != [each.ids for each in expected] or (
-        found.get("token_type_ids") != [each.type_ids for each in expected]
-    ):
+    types = [each.type_ids for each in expected] if "token_type_ids" in tokenizer.model_input_names else None
+    if found["input_ids"] != [each.ids for each in expected] or found.get("token_type_ids") != types:
         raise StudyError("AutoTokenizer gives other tokens than the run's tokenizer, so nothing was written.")
     return dict(tokenizer(firsts, seconds, padding=True, truncation=True, return_tensors="pt"))
 

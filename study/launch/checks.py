@@ -22,7 +22,7 @@ from study.launch.soundness import check_plugins
 from study.launch.sweep_files import naming
 from study.launch.sweeps import PlannedArm, PlannedSweep, Settings, load_sweep
 from study.launch.work import why_the_same
-from study.model.starting import check_start, note_missing_head
+from study.model.starting import check_start, named_by, note_missing_head
 from study.probes.base import make_probe
 from study.runs import Job
 
@@ -78,7 +78,7 @@ def check_jobs(jobs: Sequence[Job], *, tasks: bool = True) -> None:
             further = step.kind == "probe" and step.name in config.probe.also
             if tasks and further and is_new((step.name, step.identity)):
                 make_probe(step.name, config, prepare(config.corpus)).check()
-            if step.kind == "pretrain" and config.model.init:
+            if step.kind == "pretrain" and named_by(config):
                 with naming(job.name):
                     check_start(config, prepare(config.corpus))
                 if config.train.tokens and is_new(config.model.init):

@@ -103,7 +103,7 @@ def worker_environments(config: Config, gpus: list[str], workers: int | None = N
     teams = [gpus[start : start + devices] for start in range(0, len(gpus) - devices + 1, devices)]
     if not teams:
         return [{} for _ in range(workers or fitting)]
-    narrow = config.model.hidden_size <= NARROW_WIDTH and not config.model.init
+    narrow = config.model.hidden_size <= NARROW_WIDTH and not (config.model.init or config.model.config)
     most = len(teams) * (NARROW_RUNS_PER_GPU if narrow else 1)
     count = workers or max(len(teams), min(fitting, most))
     return [{VISIBLE: ",".join(teams[index % len(teams)])} for index in range(count)]

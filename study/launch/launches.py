@@ -16,9 +16,8 @@ from analysis.sweeps import ReleasedManifest, Sweep, read_manifest, read_sweeps
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.launch.soundness import check_plugins, is_unchecked
 from study.launch.sweep_files import BUILT_IN_WORKSPACE, SWEEPS, read_sweep
-from study.launch.sweeps import Corpora, PlannedSweep, jobs_of, load_sweep
+from study.launch.sweeps import Corpora, PlannedSweep, load_sweep
 from study.records import RUNS, Step, file_name, manifest_path
 from study.runs import PlannedRun
 from study.tasks.base import Misleading
@@ -102,15 +101,6 @@ def _as_launched(name: str, corpora: Corpora) -> PlannedSweep:
     launch = _launch(name)
     file = launch.file if launch else _file_named(name) or name
     return load_sweep(file, read_params(), read_overrides(launch.assignments if launch else []), corpora)
-
-
-def withdraw_unsound() -> None:
-    """Before a report: try out the plugins whose runs are older than the checks of a pretraining."""
-    for manifest in (each for each in read_sweeps(skip_damaged=True) if not each.variant_of):
-        with contextlib.suppress(StudyError):  # a withdrawn record says why
-            if any(is_unchecked(record) for arm in manifest.arms for record in arm.records("pretrain")):
-                sweep = _as_launched(manifest.name, Corpora()).with_seeds(manifest.seeds)
-                check_plugins(jobs_of([sweep]) if sweep.is_prepared() else [])
 
 
 def _moved_steps(manifest: Sweep, sweep: PlannedSweep) -> Iterator[tuple[Step, Path]]:

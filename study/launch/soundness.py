@@ -24,12 +24,11 @@ _NAME_THE_OBJECTIVE = ("objective.token", "objective.pair_loss", "input.format")
 
 
 def has_plugin_objective(config: Config) -> bool:
-    """Whether its objective or optimizer rests on a plugin, and so is checked before any run starts."""
+    """Whether what it trains rests on a plugin, and so is checked before any run starts."""
     plugins = {entry.kind for entry in components(config) if entry.is_plugin}
-    return bool(
-        {registry.TOKEN, registry.PAIR, registry.OPTIMIZER} & plugins
-        or (registry.FORMAT in plugins and pair_objective(config))
-    )
+    trained = {registry.TOKEN, registry.PAIR, registry.OPTIMIZER, registry.ENCODER}
+    checked = trained & plugins or (registry.FORMAT in plugins and pair_objective(config))
+    return bool(config.train.tokens and checked)
 
 
 def check_plugins(jobs: Sequence[Job], *, withdrawing: bool = True) -> None:

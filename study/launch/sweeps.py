@@ -55,16 +55,24 @@ class PlannedArm:
     _configs: dict[int, Config] = field(default_factory=dict, init=False, repr=False)
     _runs: dict[tuple[int, bool], PlannedRun] = field(default_factory=dict, init=False, repr=False)
 
-    def config(self, seed: int = 0) -> Config:
+    def config(self, seed: int | None = None) -> Config:
+        """Without `seed`, on the sweep's first."""
+        seed = self.given.get("seed", 0) if seed is None else seed
         if seed not in self._configs:
             with naming(f"arm '{self.name}'"):
                 trunk = self.trunk and self.trunk.config(seed)
-                self._configs[seed] = resolve(self.given, {"seed": seed, "trunk": trunk})
+                self._configs[seed] = resolve(self.given, self._on(seed), {"trunk": trunk})
         return self._configs[seed]
 
     def untrained(self, seed: int) -> Config:
         """The config of the same encoder without pretraining: the floor for probes and tasks."""
-        return resolve(self.given, {"seed": seed, "train.tokens": 0})
+        return resolve(self.given, self._on(seed), {"train.tokens": 0})
+
+    def _on(self, seed: int) -> Settings:
+        """Where each seed has its own checkpoint, all read one store, made with the first one's tokenizer."""
+        if "{seed}" not in self.given.get("model.init", "") or seed == self.given.get("seed", 0):
+            return {"seed": seed}
+        return {"seed": seed, "corpus.tokenizer": self.config().corpus.tokenizer}
 
     def run(self, seed: int, *, pretrained: bool = True) -> PlannedRun:
         if (seed, pretrained) not in self._runs:
@@ -89,6 +97,8 @@ class PlannedArm:
         """Every setting that can change one of its scores, for the check of comparability."""
         config, later = self.config(), ("corpus.", "finetune.", "tasks.", "probe.")
         values = {key: value for key, value in values_of(config).items() if key.startswith(later)}
+        if "finetune.rate_by_width" not in self.given:
+            values["finetune.rate_by_width"] = None  # it comes with the encoder
         del values["probe.at"]  # it adds measures, and changes none
         values["corpus.exclude"] = self.given.get("corpus.exclude", ())  # the rest follows from others
         if config.model.init and not self.given.get("corpus.tokenizer"):
@@ -208,7 +218,7 @@ def _expand(
     fixed = settings_of({key: values[0] for key, values in levels.items() if key not in factors})
     if "corpus.source" in levels:  # in place of the workspace's mixture
         params = {key: value for key, value in params.items() if key not in ("corpus.sources", "train.mix")}
-    shared, defaults = {**params, **fixed, **overrides}, None
+    shared, defaults = {**params, **fixed, **overrides, "seed": seeds[0]}, None
     if manifest and manifest.scale == shared.get("scale", "demo"):
         kept = keeping(manifest.defaults, manifest.scale)
         if kept and [factor.name for factor in manifest.factors] == list(factors):

@@ -1,10 +1,9 @@
 """Reads Hugging Face checkpoints, with only the heads that they hold.
 
-BERT and ALBERT go into our own encoder's classic shape. Any other encoder stays in its transformers class,
-behind our encoder's padded interface.
+BERT and ALBERT go into our own encoder's classic shape. Any other encoder stays in its transformers class
+(adapter.py).
 """
 
-import inspect
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -14,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from study.corpus.store import SpecialTokens
 from study.errors import StudyError
-from study.model.encoder import Shape, attention_for_any_shape
-from study.model.network import Network
+from study.model.adapter import HuggingFaceEncoder, comes_apart, take_apart
+from study.model.encoder import Shape
+from study.model.network import Network, Parts
 
 GELUS = {"gelu": "none", "gelu_new": "tanh", "gelu_pytorch_tanh": "tanh"}
 _EMBEDDINGS = {
@@ -79,7 +79,7 @@ def shape_from_config(config: Any) -> Shape | None:
     """The shape of a transformers configuration, if our encoder can hold its weights."""
     if config.model_type not in _LAYER or config.hidden_act not in GELUS or config.type_vocab_size != 2:
         return None
-    if getattr(config, "is_decoder", False):
+    if getattr(config, "is_decoder", False) or not getattr(config, "tie_word_embeddings", True):
         return None
     albert = config.model_type == "albert"
     if albert and (
@@ -195,7 +195,7 @@ def read_config(name: str, trust_remote_code: bool = False) -> Any:
 def _needs_trust(name: str) -> StudyError:
     return StudyError(
         f"'{name}' needs the code that it ships. `study probe` and `study finetune` run such code "
-        "only with --trust-remote-code."
+        "only with --trust-remote-code, and pretraining never does."
     )
 
 
@@ -260,69 +260,37 @@ def read_checkpoint(name: str, config: Any) -> Checkpoint | None:
     return Checkpoint(shape, weights, objective if "pair_head.pooler.bias" in weights else None)
 
 
-class HuggingFaceEncoder(nn.Module):
-    """Any other transformers encoder, behind our encoder's padded interface."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-        takes_types = "token_type_ids" in inspect.signature(model.forward).parameters
-        self.has_types = takes_types and getattr(model.config, "type_vocab_size", 2) > 1
-
-    def forward(self, input_ids: Tensor, token_type_ids: Tensor, attention_mask: Tensor) -> Tensor:
-        types = {"token_type_ids": token_type_ids} if self.has_types else {}
-        with attention_for_any_shape():
-            output = self.model(input_ids=input_ids, attention_mask=attention_mask.long(), **types)
-        return output.last_hidden_state
-
-
-def read_encoder(name: str, config: Any, trust_remote_code: bool) -> Network | HuggingFaceEncoder:
-    """A BERT or an ALBERT as our network, with the heads that it holds, or else the encoder as it is."""
-    from transformers import AutoModel
+def read_encoder(name: str, config: Any, trust_remote_code: bool) -> Network:
+    """The checkpoint's encoder, with the heads that it holds."""
+    from transformers import AutoModel, AutoModelForMaskedLM
 
     if checkpoint := read_checkpoint(name, config):
-        # Our token head reads the word embeddings, so it cannot stand for one with a table of its own.
-        predicts = "token_head.bias" in checkpoint.weights and getattr(config, "tie_word_embeddings", True)
+        predicts = "token_head.bias" in checkpoint.weights
         network = Network(checkpoint.shape, "cls" if checkpoint.pair_objective else None, token_head=predicts)
         network.load_state_dict(checkpoint.weights, strict=False)
         return network.eval()
     if getattr(config, "is_encoder_decoder", False):
         raise StudyError(f"'{name}' is not an encoder like BERT: it has a decoder too.")
+    options = {"trust_remote_code": trust_remote_code, "dtype": torch.float32, "output_loading_info": True}
+    parts: Parts | None = None
     with loading(name):
-        model, report = AutoModel.from_pretrained(
-            name, trust_remote_code=trust_remote_code, dtype=torch.float32, output_loading_info=True
-        )
-    refuse_missing(name, [key for key in report["missing_keys"] if "pooler" not in key])
-    return HuggingFaceEncoder(model).eval()
+        if has_masked_lm(config):
+            model, report = AutoModelForMaskedLM.from_pretrained(name, **options)
+            parts = take_apart(model) if comes_apart(model) else None
+            lost = [key for key in report["missing_keys"] if key.startswith(f"{model.base_model_prefix}.")]
+        if parts is None:
+            model, report = AutoModel.from_pretrained(name, **options)
+            parts, lost = (HuggingFaceEncoder(model), None), report["missing_keys"]
+            parts[0].source = {}  # it is no masked LM, so it can be scored but not built again
+    refuse_missing(name, [key for key in lost if "pooler" not in key])
+    predicts = parts[1] is not None and all("pooler" in key for key in report["missing_keys"])
+    return Network(parts[0].shape, None, token_head=predicts, parts=parts).eval()
 
 
-class HuggingFaceMaskedLM(nn.Module):
-    """A transformers masked LM on whole rows, with the vocabulary scored at one place each."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, ids: Tensor, places: Tensor, attended: Tensor | None = None) -> Tensor:
-        """Logits [rows, vocabulary] for [rows, length] `ids`, at the [rows] `places`."""
-        rows = torch.arange(len(ids), device=ids.device)
-
-        def keep_places(module: nn.Module, inputs: Any, output: Any) -> None:
-            output.last_hidden_state = output.last_hidden_state[rows, places, None]
-
-        with self.model.base_model.register_forward_hook(keep_places), attention_for_any_shape():
-            return self.model(input_ids=ids, attention_mask=attended).logits[:, 0].float()
-
-
-def read_masked_lm(name: str, config: Any, trust_remote_code: bool = False) -> HuggingFaceMaskedLM | None:
-    """The checkpoint as transformers' own masked LM, or None if it holds no trained head for that."""
-    from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoModelForMaskedLM
+def has_masked_lm(config: Any) -> bool:
+    """Whether transformers, or the code that a checkpoint ships, has a masked LM without a decoder for it."""
+    from transformers import MODEL_FOR_MASKED_LM_MAPPING
 
     shipped = "AutoModelForMaskedLM" in getattr(config, "auto_map", {})
-    if getattr(config, "is_decoder", False) or not (shipped or type(config) in MODEL_FOR_MASKED_LM_MAPPING):
-        return None
-    with loading(name):
-        model, report = AutoModelForMaskedLM.from_pretrained(
-            name, output_loading_info=True, trust_remote_code=trust_remote_code, dtype=torch.float32
-        )
-    return None if report["missing_keys"] else HuggingFaceMaskedLM(model).eval()
+    decodes = getattr(config, "is_decoder", False) or getattr(config, "is_encoder_decoder", False)
+    return not decodes and (shipped or type(config) in MODEL_FOR_MASKED_LM_MAPPING)

@@ -3,9 +3,8 @@
 An export of ours is read without running the code that it ships.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,22 +19,19 @@ from analysis.records import read_record
 from study.corpus.store import SpecialTokens
 from study.errors import NewerFormat, StudyError
 from study.model.encoder import Shape
-from study.model.heads import PAIR_HEADS, TokenHead
+from study.model.heads import PAIR_HEADS
 from study.model.huggingface import (
-    HuggingFaceEncoder,
-    HuggingFaceMaskedLM,
     fetch,
+    has_masked_lm,
     loading,
     read_config,
     read_config_values,
     read_encoder,
-    read_masked_lm,
     read_tokenizer,
     refuse_missing,
-    shape_from_config,
     trained_on,
 )
-from study.model.network import DESCRIPTION, OWN_WEIGHTS, Network, load_network
+from study.model.network import DESCRIPTION, OWN_WEIGHTS, Network, load_network, parts_from
 from study.records import PRETRAIN_RECORD, find_run
 
 EXPORT_VERSION = 1
@@ -63,12 +59,10 @@ class LoadedModel:
     pair_setup: dict[str, Any] | None = None
     pair_weights: dict[str, Tensor] = field(default_factory=dict)
     own_attention: Sequence[str] = ()  # "causal" and "apart", as far as its pair head was trained so
-    # What scores a hidden token: our token head, read as the objective that trained it would, or else
-    # transformers' own masked LM, which is loaded only when asked for.
+    # What scores a hidden token: its token head, read as the objective that trained it would.
     network: Network | None = None
     token_objective: str = ""  # empty for a run that has no record yet
     objective_weights: dict[str, Tensor] = field(default_factory=dict)
-    masked_lm: Callable[[], HuggingFaceMaskedLM | None] | None = None
 
     @torch.no_grad()
     def states(self, rows: Sequence[Sequence[int]], rows_at_once: int = 64) -> list[np.ndarray]:
@@ -129,42 +123,42 @@ def load_folder_or_hub(name: str, trust_remote_code: bool = False) -> LoadedMode
     """An export of ours or any other Hugging Face encoder, from a folder or by its name on the Hub."""
     config, facts = _read_description(name, trust_remote_code)
     tokenizer, special = read_tokenizer(name, config, trust_remote_code)
-    read = _read_weights(name, config, facts, trust_remote_code)
-    ours = hasattr(config, "shape")
-    network = read if isinstance(read, Network) else None
-    encoder, pair_head = (network.encoder, network.pair_head) if network else (read, None)
-    if ours:
-        positions = config.shape.max_positions
-    else:  # RoBERTa's table has two rows more than it can use, which only its tokenizer knows
-        positions = min(getattr(config, "max_position_embeddings", 512), tokenizer.model_max_length)
+    network = _read_weights(name, config, facts, trust_remote_code)
+    shape, ours = network.encoder.shape, hasattr(config, "shape")
+    positions = shape.max_positions if ours else min(shape.max_positions, tokenizer.model_max_length)
     pair_weights = _read_head(name, PAIR_HEAD) if facts.get("pair_head") or facts.get("pair_setup") else {}
     own_attention = facts.get("own_attention", ())
     return LoadedModel(
         name=Path(name).resolve().name if Path(name).is_dir() else name,
-        encoder=encoder,
+        encoder=network.encoder,
         hidden_size=config.hidden_size,
-        max_positions=config.shape.longest_row if ours else positions,
+        max_positions=shape.longest_row if ours else positions,
         trained_length=facts.get("trained_length", positions),
         tokenizer=_plain(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())),
         special=special,
         trained_on=facts.get("trained_on", trained_on(name)),
-        pair_head=pair_head or _standard_head(name, facts, pair_weights, config.hidden_size),
+        pair_head=network.pair_head or _standard_head(name, facts, pair_weights, config.hidden_size),
         pair_setup=facts.get("pair_setup") if pair_weights else None,
         pair_weights=pair_weights,
         own_attention=own_attention,
         network=network,
         token_objective=facts.get("token_objective") or ("clm" if "causal" in own_attention else "mlm"),
-        masked_lm=None if ours else partial(read_masked_lm, name, config, trust_remote_code),
     )
 
 
-def read_network(name: str) -> Network | None:
-    """A folder or Hub name as our network, if that can hold its weights."""
+def read_network(name: str) -> Network:
+    """A folder or Hub name as a network that can be trained further."""
     config, facts = _read_description(name, False)
-    if not hasattr(config, "shape") and shape_from_config(config) is None:
-        return None
-    read = _read_weights(name, config, facts, False)
-    return read if isinstance(read, Network) else None
+    network = (
+        _read_weights(name, config, facts, False)
+        if hasattr(config, "shape") or has_masked_lm(config)
+        else None
+    )
+    if network is None or network.source == {}:
+        raise StudyError(
+            f"model.init: '{name}' is neither a run of ours, nor a masked LM with an encoder alone."
+        )
+    return network
 
 
 def own_pieces(name: str) -> dict[str, int]:
@@ -181,7 +175,7 @@ def _read_description(name: str, trust_remote_code: bool) -> tuple[Any, dict[str
 
     values = read_config_values(name)
     facts = pretraining_facts(name, values)
-    if not facts or values.get("model_type") != MODEL_TYPE:
+    if not facts or values.get("model_type") != MODEL_TYPE or (trust_remote_code and facts.get("source")):
         return read_config(name, trust_remote_code), facts
     with loading(name):
         shape = Shape(**{key: values[key] for key in Shape.__dataclass_fields__ if key in values})
@@ -190,16 +184,18 @@ def _read_description(name: str, trust_remote_code: bool) -> tuple[Any, dict[str
     return config, facts
 
 
-def _read_weights(
-    name: str, config: Any, facts: dict[str, Any], trust_remote_code: bool
-) -> Network | HuggingFaceEncoder:
-    ours = hasattr(config, "shape")
-    read = _read_our_encoder(name, config.shape) if ours else read_encoder(name, config, trust_remote_code)
-    if isinstance(read, Network) and facts and (head := _read_head(name, TOKEN_HEAD)):
-        read.token_head = TokenHead(read.encoder.shape).eval()
+def _read_weights(name: str, config: Any, facts: dict[str, Any], trust_remote_code: bool) -> Network:
+    if hasattr(config, "shape"):
+        network = _read_our_encoder(name, config.shape, facts.get("source"))
+    else:
+        network = read_encoder(name, config, trust_remote_code)
+    if facts and (head := _read_head(name, TOKEN_HEAD)) and network.source != {}:
+        shape = network.encoder.shape
+        whole = Network(shape, None, parts=parts_from(network.source, shape)).eval()
         with loading(name):
-            read.token_head.load_state_dict(head)
-    return read
+            whole.token_head.load_state_dict(head)
+        network.token_head = whole.token_head
+    return network
 
 
 def _plain(tokenizer: Tokenizer) -> Tokenizer:
@@ -220,11 +216,12 @@ def pretraining_facts(name: str, values: dict[str, Any]) -> dict[str, Any]:
     return facts
 
 
-def _read_our_encoder(name: str, shape: Shape) -> Network:
-    """The network of an export that ships our encoder as its model code."""
+def _read_our_encoder(name: str, shape: Shape, source: dict[str, Any] | None) -> Network:
+    """The network of an export that ships its model code, which is ours or a plugin's."""
+    parts = parts_from(source, shape)
     with loading(name):
         weights = load_file(fetch(name, WEIGHTS))
-        network = Network(shape, None, token_head="token_head.bias" in weights)
+        network = Network(shape, None, token_head="token_head.bias" in weights, parts=parts)
         report = network.load_state_dict(weights, strict=False)
     refuse_missing(name, report.missing_keys)
     return network.eval()

@@ -1,109 +1,142 @@
-"""The checkpoint that `model.init` names: whether it can be trained, and its sizes.
+"""The encoder that a config asks for, as a plan meets it: its sizes, and whether it can be trained so.
 
-For a run of ours neither needs torch, so planning stays quick.
+For our own encoder, new or continued from a run, neither needs torch.
 """
 
 import json
 import logging
-from functools import lru_cache
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from analysis import migrations
 from analysis.records import read_record
+from study import registry
 from study.config.rules import SHAPE_SETTINGS
 from study.config.schema import Config, build
-from study.corpus.store import Corpus
+from study.corpus.store import Corpus, SpecialTokens
 from study.errors import StudyError
 from study.files.text import file_digest
 from study.model.sizes import shape_fields
 from study.records import PRETRAIN_RECORD, brief_record, find_run, has_weights
 from study.starts import require_weights
 
-if TYPE_CHECKING:
-    from study.model.network import Network
+OUR_SPECIAL = SpecialTokens(pad=0, unk=1, cls=2, sep=3, mask=4)  # as in a tokenizer that we train
 
 log = logging.getLogger(__name__)
 
 
-def starting_network(name: str) -> "Network":
-    """The checkpoint's encoder, with the heads that it holds."""
-    from study.model.loading import read_network
-    from study.model.network import load_network
+@dataclass(frozen=True)
+class Start:
+    sizes: dict[str, Any]  # the fields of its `Shape` and, unless it is ours, what a token costs
+    has_token_head: bool = True
+    pieces: dict[str, int] | None = None  # a checkpoint's tokenizer, if it has one
+    unable: dict[str, str] | None = None  # what it cannot do, by name and in words
 
-    if run := find_run(name):
-        return load_network(run / "model")[0]
-    if (network := read_network(name)) is None:
-        raise StudyError(
-            f"model.init: '{name}' is neither a run of ours, nor a BERT or an ALBERT checkpoint."
-        )
-    return network
+
+_starts: dict[tuple[object, ...], Start] = {}
+
+
+def named_by(config: Config) -> str:
+    """The setting that chooses another encoder than a new one of ours, as it is typed. Empty if none does."""
+    model, plugins = config.model, registry.entries(registry.ENCODER)
+    chosen = {
+        "init": model.init,
+        "config": model.config,
+        "encoder": model.encoder * (model.encoder in plugins),
+    }
+    return next((f"model.{key}={value}" for key, value in chosen.items() if value), "")
 
 
 def sizes_of(config: Config, vocab_size: int) -> dict[str, Any]:
-    """The shape of the encoder that a run trains. `vocab_size` is the corpus's."""
+    """What `training_flops` takes of the encoder that a run trains. `vocab_size` is the corpus's."""
     if (run := find_run(config.model.init)) and not has_weights(run):  # cleaned, once its followers were done
         recorded = read_record(run / PRETRAIN_RECORD).settings
         own = {key: value for key, value in recorded.items() if key in SHAPE_SETTINGS and value is not None}
         return shape_fields(build(own), vocab_size)
-    return _facts(config.model.init)["shape"] if config.model.init else shape_fields(config, vocab_size)
+    return start_of(config, vocab_size).sizes if named_by(config) else shape_fields(config, vocab_size)
 
 
 def check_start(config: Config, corpus: Corpus | None = None) -> None:
-    """Refuse a `model.init` that cannot be trained on these rows or, if it is given, on this corpus."""
-    name, length = config.model.init, config.input.max_length
-    if not name:
+    """Refuse an encoder that cannot be trained by this objective, on these rows or on this corpus."""
+    if not (name := named_by(config)):
         return
-    facts = _facts(name)
-    shape, pieces = facts["shape"], facts["pieces"]
-    learned = shape["positions"] == "learned" if "positions" in shape else shape["classic"]
-    if learned and length > shape["max_positions"]:
+    start = start_of(config, corpus.vocab_size if corpus else config.corpus.vocab_size)
+    sizes, length, token = start.sizes, config.input.max_length, config.objective.token
+    learned = sizes["positions"] == "learned" if "positions" in sizes else sizes["classic"]
+    if learned and length > sizes["max_positions"]:
         raise StudyError(
-            f"input.max_length={length} is past the {shape['max_positions']} positions of {name}."
+            f"input.max_length={length} is past the {sizes['max_positions']} positions of {name}."
         )
-    if corpus is None:
-        return
-    if corpus.vocab_size > shape["vocab_size"]:
+    for need in registry.get(registry.TOKEN, token).declared.needs:
+        if start.unable and need in start.unable:
+            raise unable(config, start.unable[need])
+    if corpus and corpus.vocab_size > sizes["vocab_size"]:
         raise StudyError(
-            f"corpus.tokenizer has {corpus.vocab_size} tokens, but {name} has {shape['vocab_size']}."
+            f"corpus.tokenizer has {corpus.vocab_size} tokens, but {name} has {sizes['vocab_size']}."
         )
-    if pieces and pieces != _pieces(corpus.tokenizer_folder):
-        raise StudyError(f"model.init: {name} was trained with another tokenizer than corpus.tokenizer.")
+    if corpus and start.pieces and start.pieces != _pieces(corpus.tokenizer_folder):
+        raise StudyError(f"{name} was trained with another tokenizer than corpus.tokenizer.")
+
+
+def unable(config: Config, what: str) -> StudyError:
+    return StudyError(
+        f"objective.token={config.objective.token} needs an encoder that can {what}, and that of "
+        f"{named_by(config)} cannot. Use an objective that attends to whole rows, such as mlm."
+    )
 
 
 def note_missing_head(config: Config) -> None:
-    if config.model.init and not _facts(config.model.init)["token_head"]:
+    if config.model.init and not start_of(config, 0).has_token_head:
         log.warning("%s has no masked-LM head, so that head starts untrained.", config.model.init)
 
 
-def _facts(name: str) -> dict[str, Any]:
-    """Its `shape`, whether it has a `token_head`, and its tokenizer's `pieces` if it has one."""
-    require_weights(name)
-    run = find_run(name)
-    folder = run / "model" if run else Path(name)
-    stamp = tuple((path.absolute(), path.stat().st_mtime_ns) for path in sorted(folder.glob("*")))
+def start_of(config: Config, vocab_size: int) -> Start:
+    """The facts of a config's encoder. They are found again only once its files have changed."""
+    model = config.model
+    require_weights(model.init)
+    run = find_run(model.init)
     if run and (record := brief_record(run / PRETRAIN_RECORD)) and record.status == "failed":
         raise StudyError(f"model.init: the run {run} failed: {record.details.get('error')}")
-    return _read_facts(name, run, stamp)
+    folder = run / "model" if run else Path(model.init or model.config or registry.PLUGINS / "encoders")
+    files = [*folder.glob("*"), *(each.path for each in registry.entries(registry.ENCODER).values())]
+    stamp = tuple((path.absolute(), path.stat().st_mtime_ns) for path in sorted(files))
+    given = model.init or repr((model, config.components, vocab_size))
+    if (key := (stamp, given, config.input.max_length)) not in _starts:
+        _starts[key] = (run and _of_our_run(folder)) or _by_building(config, vocab_size)
+    return _starts[key]
 
 
-@lru_cache(maxsize=64)
-def _read_facts(name: str, run: Path | None, stamp: object) -> dict[str, Any]:
-    """`stamp` changes with the folder's files, so that they are then read again."""
-    if run is None:
-        from study.model.loading import own_pieces
-
-        network = starting_network(name)
-        found = {"shape": vars(network.encoder.shape), "token_head": network.token_head is not None}
-        return found | {"pieces": own_pieces(name)}
-    folder = run / "model"
+def _of_our_run(folder: Path) -> Start | None:
     try:
         found = migrations.network(json.loads((folder / "network.json").read_bytes()))
         if found["weights_sha256"] not in (None, file_digest(folder / "weights.safetensors")):
             raise ValueError("its weights are not those that were saved")
-        return found | {"pieces": _pieces(folder / "tokenizer")}
+        pieces = _pieces(folder / "tokenizer")
     except (OSError, ValueError) as error:
         raise StudyError(f"model.init: {folder} is damaged or incomplete: {error}") from error
+    return None if found.get("source") else Start(found["shape"], found["token_head"], pieces)
+
+
+def _by_building(config: Config, vocab_size: int) -> Start:
+    from study.model.first import first_network, sizes, starting_network
+    from study.model.loading import own_pieces
+    from study.model.protocol import ABILITIES, abilities
+
+    pieces = None
+    if name := config.model.init:
+        network, run = starting_network(name), find_run(name)
+        pieces = _pieces(run / "model" / "tokenizer") if run else own_pieces(name)
+    else:
+        network = first_network(config, np.ones(vocab_size), OUR_SPECIAL)
+    return Start(
+        sizes(network, config.input.max_length),
+        network.token_head is not None,
+        pieces,
+        {name: words for name, words in ABILITIES.items() if name not in abilities(network.encoder)},
+    )
 
 
 def _pieces(folder: Path) -> dict[str, int]:

@@ -20,6 +20,7 @@ from study.formats.examples import Examples
 from study.formats.views import View
 from study.model import sizes
 from study.model.cpu_kernels import summed_token_loss
+from study.model.heads import TokenHead
 from study.model.network import Network
 from study.model.optimizer import on_schedule
 from study.model.packed import MicroBatch, Packed
@@ -34,6 +35,7 @@ class Objective(registry.Component, lightning.LightningModule):
     causal: ClassVar[bool] = False  # it ends up seeing only the left, so its cloze loss does not compare
     ignores: ClassVar[tuple[str, ...]] = ()  # settings, or sections of them, that change nothing for it
     own_losses: ClassVar[bool] = False  # its `losses` reads more states than `for_token_head`
+    needs: ClassVar[tuple[str, ...]] = ()  # of the encoder: `protocol.ABILITIES`, so that a plan can refuse
 
     # What it costs; a plugin's targets and queries are counted instead. A share is a number, or the name of
     # one of its own settings.
@@ -64,7 +66,11 @@ class Objective(registry.Component, lightning.LightningModule):
     def losses(self, encoded: Encoded) -> dict[str, Loss]:
         """Its losses on one micro-batch, by the names of their curves."""
         head, words = self.network.token_head, self.network.words
-        total = summed_token_loss(head, encoded.for_token_head, words, encoded.packed.target_ids)
+        states, targets = encoded.for_token_head, encoded.packed.target_ids
+        if isinstance(head, TokenHead):
+            total = summed_token_loss(head, states, words, targets)
+        else:
+            total = torch.nn.functional.cross_entropy(head(states, words), targets, reduction="sum")
         return {"token_loss": Loss(total, "predicted_tokens")}
 
     def token_logits(self, packed: Packed) -> Tensor:

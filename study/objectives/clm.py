@@ -14,6 +14,7 @@ class CausalLM(Objective):
     title = "causal LM"
     place = 3
     causal = True
+    needs = ("causal",)
     dense_share = 1.0
     ignores = ("masking.",)
     also_changes = ("predicts every token, not a share of them", "never attends to the right")

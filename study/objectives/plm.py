@@ -14,6 +14,7 @@ class PermutationLM(Objective):
     title = "permutation LM"
     place = 2
     two_streams = True
+    needs = ("two_streams", "causal")
     ignores = ("masking.shares",)
 
     def view(self, examples: Examples) -> View:

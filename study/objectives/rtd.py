@@ -27,6 +27,7 @@ class ReplacedTokenDetection(Objective):
     place = 5
     predicts_tokens = False
     own_losses = True
+    needs = ("shares_embeddings",)
     generator_share = "generator_width"
     ignores = ("masking.shares",)
     also_changes = (

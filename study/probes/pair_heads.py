@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,11 +22,12 @@ from study import registry
 from study.config.schema import Config
 from study.corpus.store import Corpus, SpecialTokens
 from study.errors import StudyError
+from study.model.adapter import HuggingFaceEncoder
 from study.model.encoder import Block, Encoder
 from study.model.heads import SegmentsHead
-from study.model.huggingface import HuggingFaceEncoder
 from study.model.loading import LoadedModel
-from study.model.network import Network, initialise
+from study.model.network import Network, initialise, parts_from
+from study.model.protocol import AnyEncoder, encoded_apart
 from study.objectives.pair import PairObjective, PairSetup
 from study.probes.common_text import CommonText, scored_on
 from study.probes.pair_sets import (
@@ -209,7 +210,9 @@ def _states(
     """The encoder's last states, [pairs, length, width], under the attention mask that `attention` names."""
     if not attention:
         return encoder(ids, types, attended)
-    assert isinstance(encoder, Encoder)
+    assert isinstance(encoder, Encoder | AnyEncoder)
+    if not encoder.two_streams and "causal" not in attention:  # it may heed neither positions nor masks
+        return encoded_apart(encoder, ids, types, attended)
     positions = torch.arange(ids.shape[1], device=ids.device).expand_as(ids)
     allowed = attended[:, None].expand(-1, ids.shape[1], -1)
     if "causal" in attention:
@@ -306,16 +309,17 @@ def untrained(model: LoadedModel) -> LoadedModel:
         pair_head=None,
         pair_setup=None,
         network=None,
-        masked_lm=None,
     )
 
 
-def _fresh(encoder: nn.Module) -> nn.Module:
-    if isinstance(encoder, Encoder):
-        network = Network(encoder.shape, None)
-        initialise(network, SEED, np.zeros(encoder.shape.vocab_size))
-        return network.encoder
-    assert isinstance(encoder, HuggingFaceEncoder)
+def _fresh(encoder: Any) -> nn.Module:
+    def draw(module: nn.Module) -> None:
+        initialise(nn.ModuleDict({"encoder": module}), SEED, np.zeros(encoder.shape.vocab_size))
+
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(SEED)
-        return HuggingFaceEncoder(type(encoder.model)(encoder.model.config))
+        if isinstance(encoder, HuggingFaceEncoder):
+            return HuggingFaceEncoder(type(encoder.model)(encoder.model.config))
+        parts = parts_from(getattr(encoder, "source", None), encoder.shape, draw)
+    draw(fresh := Network(encoder.shape, None, parts=parts).encoder)
+    return fresh

@@ -19,7 +19,6 @@ from study.config.schema import Config
 from study.errors import StudyError
 from study.formats.examples import Examples, assemble
 from study.formats.rows import Rows
-from study.model.huggingface import HuggingFaceMaskedLM
 from study.model.loading import LoadedModel
 from study.model.packed import pack
 from study.objectives.base import Objective
@@ -44,11 +43,9 @@ class WordScorer:
     def __init__(self, model: LoadedModel, config: Config) -> None:
         self._model, self._device = model, pick_device(config)
         self._predictor = _predictor(model, config).to(self._device).eval()
-        self.causal, self.method, self._in_one_row = False, "masked LM", False
-        if isinstance(self._predictor, Objective):
-            entry = registry.get(registry.TOKEN, self._predictor.config.objective.token)
-            self.causal, self.method = self._predictor.causal, entry.title
-            self._in_one_row = self.causal and not entry.is_plugin  # a plugin may rely on [MASK] as well
+        entry = registry.get(registry.TOKEN, self._predictor.config.objective.token)
+        self.causal, self.method = self._predictor.causal, entry.title
+        self._in_one_row = self.causal and not entry.is_plugin  # a plugin may rely on [MASK] as well
         self.basis = (
             LEFT_ALONE if self.causal else ""
         )  # a measure's: such scores compare only with their like
@@ -90,10 +87,6 @@ class WordScorer:
 
     def _logits(self, examples: Examples, wanted: np.ndarray) -> Tensor:
         """The logits at the wanted tokens: [wanted, vocabulary]."""
-        if isinstance(self._predictor, HuggingFaceMaskedLM):
-            rows = examples.masked_ids.reshape(len(examples.tokens.lengths), -1)
-            places = examples.tokens.positions[wanted]
-            return self._predictor(*(torch.from_numpy(each).to(self._device) for each in (rows, places)))
         packed = pack(examples, self._predictor.view(examples), self._model.special).to(self._device)
         kept = torch.from_numpy(wanted[examples.is_target]).to(self._device)
         if packed.extra:  # these may be listed by target, so all targets stay
@@ -106,11 +99,9 @@ def _opens(groups: np.ndarray) -> np.ndarray:
     return np.diff(groups, prepend=-1) != 0
 
 
-def _predictor(model: LoadedModel, config: Config) -> Objective | HuggingFaceMaskedLM:
-    """What gives the model's logits: its token objective, or a Hugging Face masked LM."""
+def _predictor(model: LoadedModel, config: Config) -> Objective:
+    """What gives the model's logits: its token objective, which for a released checkpoint is masked LM."""
     if model.network is None or model.network.token_head is None:
-        if stock := model.masked_lm and model.masked_lm():
-            return stock
         raise CannotScore(NO_TOKEN_HEAD)
     name = model.token_objective or config.objective.token
     if name not in registry.entries(registry.TOKEN):

@@ -14,6 +14,7 @@ from study.config.schema import Config
 from study.corpus.hub import recorded
 from study.errors import StudyError, suggestion
 from study.files.tables import TableRow
+from study.starts import width_of
 from study.tasks.base import Misleading, Task
 from study.tasks.classification import Classification
 from study.tasks.regression import Regression, as_number
@@ -145,6 +146,10 @@ def recipe_for(config: Config, name: str) -> FinetuneSettings:
     particular = {} if _is_displaced(config, name) else config.recipes.get(name, {})
     values = {**config.recipes["*"], **particular}
     values["max_length"] = min(values["max_length"], config.input.max_length)
+    if config.finetune.rate_by_width:
+        start = config.model.init or config.model.config
+        width = max(width_of(start) if start else config.model.hidden_size, min(_RECIPE_WIDTH.values()))
+        values["learning_rate"] = _rate_at(width, values["learning_rate"], config)
     layers = {"finetune": config.finetune, f"tasks.{name}": config.tasks.get(name, TaskSettings())}
     for field in dataclasses.fields(RecipeSettings):
         for section, layer in layers.items():
@@ -167,15 +172,20 @@ def check_length(name: str, length: int, positions: int | None) -> None:
         )
 
 
-def fit_to_encoder(config: Config, name: str, width: int, trained_length: int) -> Config:
-    """Adapt what is unset to an encoder from elsewhere: the rate that suits width 64 wrecks BERT.
+def _rate_at(width: int, rate: float, config: Config) -> float:
+    """The scale's `rate` for another width, since the one that suits width 64 wrecks BERT.
 
     The exponent joins the small scales' rate at width 64 to the papers' rates at width 768.
     """
+    return float(f"{rate * (_RECIPE_WIDTH[config.scale] / width) ** 1.6:.2g}")
+
+
+def fit_to_encoder(config: Config, name: str, width: int, trained_length: int) -> Config:
+    """Adapt what is unset to an encoder from elsewhere, which `config` does not describe."""
+    config = dataclasses.replace(config, finetune=dataclasses.replace(config.finetune, rate_by_width=False))
     recipe = recipe_for(config, name)
-    rate = recipe.learning_rate * (_RECIPE_WIDTH[config.scale] / width) ** 1.6
     fitted: dict[str, Any] = {
-        "learning_rate": float(f"{rate:.2g}"),
+        "learning_rate": _rate_at(width, recipe.learning_rate, config),
         "max_length": min(recipe.max_length, trained_length),
     }
     unset = {key: value for key, value in fitted.items() if getattr(config.finetune, key) == UNSET}
@@ -186,12 +196,12 @@ def task_settings(config: Config, name: str) -> dict[str, Any]:
     """What settings and files say of a fine-tuning: recipe under `finetune.`, data under `task.`."""
     task = get_task(config, name)
     recipe = recipe_for(config, task.name)
-    if config.model.positions == "learned" and not config.model.init:
+    if config.model.positions == "learned" and not (config.model.init or config.model.config):
         check_length(task.name, recipe.max_length, config.input.max_length)
     values = {
         f"finetune.{field}": value
         for field, value in dataclasses.asdict(recipe).items()
-        if field not in ("tasks", "data")
+        if field not in ("tasks", "data", "rate_by_width")
     }
     values["task.name"] = task.name
     encodings: set[str] = set()

@@ -10,11 +10,12 @@ from analysis.records import read_json
 from study import registry
 from study.config.rules import pair_objective
 from study.config.schema import Config
-from study.corpus.store import Corpus
+from study.corpus.store import Corpus, SpecialTokens
 from study.model.cpu_kernels import use_cpu_kernels
+from study.model.first import first_network
 from study.model.huggingface import trained_on
-from study.model.network import DESCRIPTION, Network, initialise, own_weights, save_network, shape_of
-from study.model.starting import check_start, starting_network
+from study.model.network import DESCRIPTION, initialise, own_weights, save_network
+from study.model.starting import check_start
 from study.objectives.base import Objective
 from study.records import find_run
 from study.rng import stream_seed
@@ -23,23 +24,14 @@ from study.rng import stream_seed
 def build_objective(config: Config, corpus: Corpus) -> Objective:
     """The run's Lightning module at its first weights, drawn from its seed or taken from `model.init`."""
     check_start(config, corpus)
-    return build_for_counts(config, corpus.token_counts)
+    return build_for_counts(config, corpus.token_counts, corpus.special)
 
 
-def build_for_counts(config: Config, token_counts: np.ndarray) -> Objective:
+def build_for_counts(config: Config, token_counts: np.ndarray, special: SpecialTokens) -> Objective:
     """`build_objective` for a vocabulary whose tokens occur this often."""
-    start = starting_network(config.model.init) if config.model.init else None
-    if start:
-        shape = dataclasses.replace(start.encoder.shape, dropout=config.model.dropout)
-    else:
-        shape = shape_of(config, len(token_counts))
     kind, pair = registry.get(registry.TOKEN, config.objective.token).load(), pair_objective(config)
     pair_head = config.model.pair_head if pair and pair.plain else None
-    network = Network(shape, pair_head, token_head=kind.predicts_tokens)
-    initialise(network, config.seed, token_counts)
-    if start:
-        start.pair_head = None  # it would favour the arm that it was trained for
-        network.load_state_dict(start.state_dict(), strict=False)
+    network = first_network(config, token_counts, special, pair_head, token_head=kind.predicts_tokens)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(stream_seed(config.seed, "weights"))
         objective: Objective = kind(network, config)

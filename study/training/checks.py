@@ -29,7 +29,10 @@ from study.corpus.store import Corpus
 from study.errors import StudyError
 from study.formats.batches import Batches
 from study.formats.examples import Examples
+from study.model.encoder import Encoder
 from study.model.packed import MicroBatch
+from study.model.protocol import ABILITIES, Plugin, Unable
+from study.model.starting import unable
 from study.objectives.base import Objective
 from study.objectives.losses import Encoded
 from study.optimizers.checks import check_optimizer
@@ -37,12 +40,12 @@ from study.rng import stream
 from study.training.building import build_objective, save_model
 from study.training.data import MicroBatches
 from study.training.evaluation import cloze_examples, cloze_rows
-from study.training.reloading import Unsound, check_reloaded, named
+from study.training.reloading import TOLERANCE, Unsound, check_reloaded, named
 from study.training.trainer import make_trainer
 
 TOKENS_AT_ONCE = 2048
 ROUNDS = 3  # at each trial step. A round tries one target of each row, as targets may depend on one another
-_REHEARSED = (registry.TOKEN, registry.PAIR, registry.OPTIMIZER)
+_REHEARSED = (registry.TOKEN, registry.PAIR, registry.OPTIMIZER, registry.ENCODER)
 _ROUNDING = 1e-6
 
 Observe = Callable[[Examples], Tensor]  # [targets, anything]
@@ -51,14 +54,37 @@ Observe = Callable[[Examples], Tensor]  # [targets, anything]
 def check_objective(config: Config, corpus: Corpus) -> None:
     """Refuse an objective whose classes are not its rows', that leaks, or that a saved run would lose."""
     check_optimizer(config)
+    plugins = {entry.kind for entry in components(config) if entry.is_plugin}
     objective, batches = build_objective(config, corpus), Batches(config, corpus)
     check_classes(objective, batches)
-    check_for_leaks(objective, batches)
-    if any(each.is_plugin and each.kind in _REHEARSED for each in components(config)):
+    if not plugins and objective.network.source:  # all is ours or transformers', and a trial takes minutes
+        return
+    try:
+        if registry.ENCODER in plugins:
+            _check_rows_alone(objective, batches)
+        check_for_leaks(objective, batches)
+    except Unable as error:
+        raise unable(config, ABILITIES[str(error)]) from None
+    if plugins.intersection(_REHEARSED):
         with _on_trial(), tempfile.TemporaryDirectory() as folder:
             _rehearse(objective, batches)
             save_model(objective, corpus, Path(folder))
             check_saved(objective, batches, Path(folder))
+
+
+@torch.no_grad()
+def _check_rows_alone(objective: Objective, batches: Batches) -> None:
+    """Refuse an encoder whose states depend on padding or on other rows, and so on how a step is shared."""
+    encoder, length = objective.network.encoder.eval(), objective.config.input.max_length
+    ids = torch.from_numpy(stream(0, "rows").integers(5, batches.corpus.vocab_size, (2, length)))
+    attended = torch.arange(length) < torch.tensor([[length // 2], [length]])
+    together = encoder(ids, 0 * ids, attended)[:1, : length // 2]
+    alone = encoder(*(each[:1, : length // 2].contiguous() for each in (ids, 0 * ids, attended)))
+    if not torch.allclose(together, alone, TOLERANCE, TOLERANCE):
+        raise StudyError(
+            f"{registry.get(registry.ENCODER, objective.config.model.encoder).path}: a row's states change "
+            "with its padding or with the other rows, so scores would depend on the batch. Heed `mask`."
+        )
 
 
 def check_saved(objective: Objective, batches: Batches, folder: Path) -> None:
@@ -203,6 +229,8 @@ def _check_targets(
 
 
 def _advice(objective: Objective) -> str:
+    if isinstance(objective.network.encoder, Plugin) and objective.needs:
+        return f"The encoder {objective.config.model.encoder} may not heed `mask` in every layer."
     if objective.training:
         return (
             "Show the encoder `examples.masked_ids`, or declare what it is meant to see in a method `shown`."
@@ -228,13 +256,14 @@ def _predictions(objective: Objective, batch: MicroBatch) -> tuple[Tensor, Tenso
             if module in token_layers and len(output) == count:
                 by_target.append(output.flatten(1))
 
-    token_layers = [] if objective.network.token_head is None else [objective.network.token_head.dense]
+    head, encoder = objective.network.token_head, objective.network.encoder
+    token_layers = [] if head is None else [getattr(head, "dense", head)]
     heads = [*token_layers, *([] if objective.pair is None else objective.pair.head.modules())]
     with contextlib.ExitStack() as stack:
-        for head in heads:
-            stack.enter_context(head.register_forward_hook(at_head))
-        # After the last attention, no slot hears of another.
-        stack.enter_context(objective.network.encoder.attentions[-1].register_forward_hook(at_attention))
+        for layer in heads:
+            stack.enter_context(layer.register_forward_hook(at_head))
+        if isinstance(encoder, Encoder):  # after the last attention, no slot hears of another
+            stack.enter_context(encoder.attentions[-1].register_forward_hook(at_attention))
         _check_losses(objective, _seeded(lambda each: objective.training_step(each, 0), batch))
     everything += map(torch.flatten, by_target)
     return torch.cat(by_target, 1).detach(), torch.cat(everything).detach()[None]

@@ -17,14 +17,13 @@ from study.formats.batches import Batches, step_count
 from study.formats.examples import Examples, assemble, choose_targets
 from study.formats.rows import Rows
 from study.model.sizes import objective_flops, predicted_share
-from study.model.starting import sizes_of
+from study.model.starting import OUR_SPECIAL, sizes_of
 
 if TYPE_CHECKING:
     from study.objectives.base import Objective
 
 STEPS_COUNTED = 20
 MADE_UP_TOKENS = 4096  # in each
-_SPECIAL = SpecialTokens(pad=0, unk=1, cls=2, sep=3, mask=4)
 _counted: dict[tuple[object, ...], int] = {}
 
 
@@ -48,7 +47,8 @@ def planned_flops(config: Config, row_length: float, corpus: Corpus | None = Non
     if key not in _counted:
         from study.training.building import build_for_counts
 
-        objective = build_for_counts(config, corpus.token_counts if corpus else np.ones(shape["vocab_size"]))
+        frequencies = corpus.token_counts if corpus else np.ones(shape["vocab_size"])
+        objective = build_for_counts(config, frequencies, corpus.special if corpus else OUR_SPECIAL)
         _counted[key] = int(objective.flops(shape, counts(*_shares(objective, corpus))))
     return _counted[key]
 
@@ -62,7 +62,7 @@ def _shares(objective: "Objective", corpus: Corpus | None) -> tuple[float, float
         if batches:
             examples = batches.examples(step, batches.rows(step))
         else:
-            examples = made_up_examples(config, len(objective.network.words), _SPECIAL, step)
+            examples = made_up_examples(config, len(objective.network.words), OUR_SPECIAL, step)
         examples = dataclasses.replace(examples, is_target=objective.targets(examples))
         view, count = objective.view(examples), int(examples.is_target.sum())
         tokens, targets = tokens + len(examples.is_target), targets + count

@@ -26,6 +26,7 @@ from study.config.schema import Config
 from study.corpus.store import Corpus
 from study.files.atomic import locked
 from study.formats.batches import Batches, branch_step
+from study.model.first import sizes
 from study.objectives.base import Objective
 from study.records import StepResult, find_run
 from study.starts import hub_snapshot, require_weights
@@ -176,7 +177,8 @@ def _details(objective: Objective, corpus: Corpus, progress: Progress) -> dict[s
         **({"generated": True} if corpus.generated else {}),
         "steps": progress.step,
         **{count: totals[count] for count in ("tokens", "predicted_tokens", "rows", "cut_sentences")},
-        "flops": objective.flops(vars(encoder.shape), totals),
+        "flops": objective.flops(sizes(objective.network, config.input.max_length), totals),
+        **({"width": encoder.shape.hidden_size} if init or config.model.config else {}),
         "parameters": sum(weight.numel() for weight in encoder.parameters()),
         "tokens_per_row": tokens / rows,
         "padding_share": totals["padding"] / max(totals["slots"], 1),

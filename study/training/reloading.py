@@ -111,10 +111,15 @@ def _agree(first: Tensor, second: Tensor) -> bool:
 
 
 def _changes(objective: Objective, what: str) -> Unsound:
+    entry = registry.get(registry.TOKEN, objective.config.objective.token)
+    if not entry.is_plugin and (
+        encoder := registry.entries(registry.ENCODER).get(objective.config.model.encoder)
+    ):
+        return _forgets(encoder)
     return Unsound(
-        f"{named(registry.get(registry.TOKEN, objective.config.objective.token))} changes {what}. Probes, "
+        f"{named(entry)} changes {what}. Probes, "
         "tasks and exports load the encoder without that change, so they would score another network than "
-        "it trains. Leave `network` as it is, and use any layers of your own in `losses` and `token_logits`."
+        "it trains. Leave `network` as it is here, and make the change in a file under plugins/encoders/."
     )
 
 
@@ -126,8 +131,8 @@ def _forgets(entry: registry.Entry) -> Unsound:
 
 
 def named(entry: registry.Entry) -> str:
-    """An objective with a plugin's file, to start a message with."""
-    return f"{f'{entry.path}: ' * entry.is_plugin}the objective {entry.name}"
+    """An objective or an encoder with a plugin's file, to start a message with."""
+    return f"{f'{entry.path}: ' * entry.is_plugin}the {entry.kind.noun.split()[-1]} {entry.name}"
 
 
 def objective_around(model: LoadedModel, name: str, config: Config) -> Objective:

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from study.bench.steps import PeerStep
 from study.formats.batches import Batches
+from study.model.adapter import HuggingFaceEncoder
 from study.model.encoder import Attention, Embeddings, FeedForward
-from study.model.huggingface import HuggingFaceEncoder, HuggingFaceMaskedLM
 from study.model.packed import GPU_BLOCK_COST
 from study.training.data import MicroBatches
 from study.training.pretrain import build_objective
@@ -70,7 +70,6 @@ def test_nor_does_any_other_use_of_attention(user, attention_calls, tiny_config,
     {
         "fine-tuning": lambda: ours(ids, 0 * ids, ids > 0),
         "stock states": lambda: HuggingFaceEncoder(peer.model.bert)(ids, 0 * ids, ids > 0),
-        "stock scores": lambda: HuggingFaceMaskedLM(peer.model)(ids, torch.tensor([3])),
         "peer": lambda: peer(0),
     }[user]()
     assert attention_calls.kernels == {(False, True)}
