@@ -148,6 +148,7 @@ def adopt(name: str) -> Vocabulary:
     if _is_lower_cased_by_a_guess(loaded, Path(name).expanduser()):
         loaded = _load(name, do_lower_case=False)
     pieces = {role: getattr(loaded, f"{role}_token") for role in SPECIAL_PIECES}
+    pieces["unk"] = pieces["unk"] or pieces["pad"]  # a byte-level one needs none
     if missing := [role for role, piece in pieces.items() if piece is None]:
         raise StudyError(
             f"corpus.tokenizer: {name} has no {', '.join(missing)} token, which an encoder needs."
@@ -159,6 +160,10 @@ def adopt(name: str) -> Vocabulary:
     tokenizer.no_truncation()
     if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):
         tokenizer.pre_tokenizer.add_prefix_space = True  # a sentence is encoded alone, but follows another
+    elif _is_byte_level(json.loads(tokenizer.to_str())) and "a" in tokenizer.encode("a").tokens:
+        # After a split, that option would put a space before every part.
+        steps = [each for each in (tokenizer.normalizer, normalizers.Prepend(" ")) if each is not None]
+        tokenizer.normalizer = normalizers.Sequence(steps)
     return _finish(tokenizer, pieces)
 
 

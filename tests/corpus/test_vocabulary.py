@@ -118,6 +118,21 @@ def test_korean_and_chinese_survive_and_a_tokenizer_that_lacks_them_is_refused()
         prepared("cjk.jsonl", tokenizer=str(english), near_duplicates="keep")
 
 
+def test_a_byte_level_tokenizer_that_splits_first_and_has_no_unknown_token_reads_sentences_as_running_text():
+    tokenizer = byte_level()
+    steps = [pre_tokenizers.Digits(), pre_tokenizers.ByteLevel(add_prefix_space=False)]
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    roles = {role: piece for role, piece in ROLES.items() if role != "unk_token"}
+    corpus = prepared(
+        json_lines(f"In{n}th place. {text}" for n, text in enumerate(documents(20))),
+        tokenizer=save(tokenizer, roles),
+    )
+    split = corpus.split("test")
+    ids = split.tokens[: split.sentence_starts[2]]
+    assert ids.tolist() == tokenizer.encode(" " + " ".join(split.texts[:2])).ids
+    assert corpus.word_start[ids].sum() == len(" ".join(split.texts[:2]).split())
+
+
 def test_a_large_vocabulary_gets_wider_ids():
     words = [*ROLES.values(), *(f"filler{n}" for n in range(1 << 16))]
     words += dict.fromkeys(re.findall(r"\w+|\S", " ".join(TEXTS)))
