@@ -133,13 +133,12 @@ def test_its_work_counts_as_done_under_its_own_pipeline(release, workspace, monk
     assert all(plan["done"] == plan["runs"] for plan in run_json(capsys, "plan")["sweeps"])
 
 
-def test_a_staged_sweep_stays_stopped_where_it_settled(capsys):
+def test_a_staged_sweep_keeps_its_stages_and_their_levels(capsys):
+    """It stopped on an equivalence of arms that had learned nothing, which no longer settles it."""
     unpack(SECOND)
-    before = work()
-    run_json(capsys, "sweep", "staged", "--until-settled")
-    assert work() == before
-    verdicts = make.verdicts().query("sweep == 'staged'")
-    assert_same_table(verdicts, pd.read_csv(HERE / "b2af3d4.csv").query("sweep == 'staged'"))
+    standing = run_json(capsys, "status")["stages"]["staged"]
+    assert (standing["state"], standing["stage"], standing["stages"]) == ("open", 1, [3, 5, 7])
+    assert standing["level"] == pytest.approx(0.05 * (3 / 7) ** 2) and "uninformative" in standing["reason"]
 
 
 @every_release
