@@ -88,9 +88,9 @@ def _edits(binding: Sequence[Registration], now: Registration) -> Iterator[str]:
     yield from _those("arm", [arm for arm in now.arms if arm not in first.arms], "added")
     for noun, ours, theirs in (
         ("arm", now.runs_by_arm, [each.runs_by_arm for each in binding]),
-        ("step", now.steps, [each.steps for each in binding]),
+        ("step", now.runs_by_step, [each.runs_by_step for each in binding]),
     ):
-        earliest = {name: {*found} for each in reversed(theirs) for name, found in each.items()}
+        earliest = {name: found for each in reversed(theirs) for name, found in each.items()}
         changed = [name for name in ours if name in earliest and earliest[name].isdisjoint(ours[name])]
         yield from _those(noun, changed, "run again with other settings or data")
         yield from _those(noun, sorted(earliest.keys() - ours.keys()), "dropped")

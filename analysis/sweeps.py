@@ -68,6 +68,10 @@ class Registration:
     def runs_by_arm(self) -> dict[str, set[str]]:
         return {arm: {*runs.values()} for arm, runs in self.arms.items()}
 
+    @property
+    def runs_by_step(self) -> dict[str, set[str]]:
+        return {step: {*identities} for step, identities in self.steps.items()}
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sweep:

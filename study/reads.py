@@ -148,7 +148,7 @@ def _reader(frame: FrameType | None, *, through_imports: bool) -> str | None:
 def _name(path: Path) -> str:
     """A file's name in a record, or nothing if it belongs to a library, the system or our own stores."""
     here, home = Path.cwd(), Path.home()
-    if here.is_relative_to(path) or any(map(path.is_relative_to, _LIBRARIES)):
+    if here.is_relative_to(path) or any(path.is_relative_to(str(each)) for each in _LIBRARIES):
         return ""
     if {"__pycache__", "site-packages"} & {*path.parts}:
         return ""

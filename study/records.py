@@ -72,7 +72,7 @@ class Step:
             run=self.path.parent.name,
             settings=dict(self.settings),
             provenance=Provenance(finished, round(seconds, 2), **_environment()),
-            **vars(result) | {"read": self._read() | result.read},
+            **vars(replace(result, read=self._read() | result.read)),
         )
         write_json(self.path, record.as_json())
 

@@ -214,11 +214,11 @@ def timed_preparation(settings: CorpusSettings, root: Path) -> dict[str, Any]:
         "seconds": seconds,
         "seconds_without_training": seconds - clock.seconds,
         "cpu_seconds": time.process_time(),
-        "peak_memory_gib": _peak_bytes() / 2**30,
+        "peak_memory_gib": peak_bytes() / 2**30,
     }
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     """Resident memory, mapped files included, of this process and the largest of its children."""
     unit = 1 if sys.platform == "darwin" else 1024
     own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from study.bench.commands import _peak_bytes, in_new_process
+from study.bench.commands import in_new_process, peak_bytes
 from study.config.resolve import resolve
 from study.corpus.near_duplicates import SLOTS, repeats, sketches_of
 
@@ -36,7 +36,7 @@ def at_one_size(count: int) -> dict[str, float]:
     found = repeats(sketches, np.arange(count))
     return {
         "cpu_seconds": seconds + time.process_time() - start,
-        "peak_memory_gib": _peak_bytes() / 2**30,
+        "peak_memory_gib": peak_bytes() / 2**30,
         "copies_found": int(found[9::10].sum()),
         "others_dropped": int(found.sum() - found[9::10].sum()),
     }

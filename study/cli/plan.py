@@ -137,7 +137,9 @@ def _plan(sweep: PlannedSweep, speed: Speed, seeds: int | None, workers: int | N
     """One sweep's plan. Runs are named after their text, so without the corpus none counts as done."""
     prepared, seeds = sweep.is_prepared(), seeds or len(sweep.seeds)
     tasks = _task_facts(sweep) if prepared else [{} for _ in sweep.arms]
-    arms = [_arm(sweep, arm, prepared) | {"tasks": own} for arm, own in zip(sweep.arms, tasks, strict=True)]
+    arms: list[Json] = [
+        _arm(sweep, arm, prepared) | {"tasks": own} for arm, own in zip(sweep.arms, tasks, strict=True)
+    ]
     pretrained = [job for job in jobs_of([sweep]) if job.config.train.tokens] if prepared else []
     detectable = detectable_differences(manifest_of(sweep), seeds) if arms[0]["done"] > 1 else {}
     return {

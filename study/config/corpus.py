@@ -12,6 +12,7 @@ from study.config.fields import setting
 from study.errors import StudyError
 
 PLANTED = "planted"
+PLANTED_SOURCE = "planted-generated"  # its name in a mixture
 LAYOUTS = (
     "auto",
     "blank-lines",

@@ -42,7 +42,7 @@ class _Found(NamedTuple):
 
 def seen_documents(corpus: Corpus) -> list[int]:
     """The test documents that are near-copies of training text, numbered as a measure's clusters are."""
-    if "near_duplicate" in corpus.summary.get("dropped", ()) or corpus.generated:
+    if "near_duplicate" in corpus.summary.get("dropped", ()) or corpus.topic_strength is not None:
         return []
 
     def search() -> np.ndarray:

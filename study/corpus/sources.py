@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from study.config.corpus import PLANTED, CorpusSettings, place_of
+from study.config.corpus import PLANTED, PLANTED_SOURCE, CorpusSettings, place_of
 from study.errors import StudyError, suggestion
 from study.files.tables import SUFFIX_FORMATS, TableRow, read_rows
 from study.files.text import COMPRESSED_SUFFIXES, plain_suffix, read_lines, visible_files
@@ -63,7 +63,7 @@ def source_of(settings: CorpusSettings) -> CorpusSource:
     parts: dict[str, CorpusSource] = {}
     for number, given in enumerate(settings.sources, 1):
         part = _without_excluded(locate(given, "corpus.sources"), settings)
-        name = "planted-generated" if part.kind == "planted" else part.name.replace("/", "-")
+        name = PLANTED_SOURCE if part.kind == "planted" else part.name.replace("/", "-")
         name = f"{name}-{number}" if name in parts else name
         parts[name] = replace(part, name=name)
     files = tuple(file for part in parts.values() for file in part.files)

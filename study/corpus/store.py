@@ -11,6 +11,7 @@ import numpy as np
 
 from analysis.errors import NewerFormat
 from analysis.records import FORMAT_VERSION, read_json
+from study.config.corpus import PLANTED_SOURCE
 from study.errors import StudyError
 from study.files.atomic import write_json
 from study.files.text import file_digest, visible_files
@@ -82,7 +83,7 @@ class Corpus:
             raise StudyError(
                 f"{folder}: not a whole prepared corpus ({error}). Run `study prepare`."
             ) from error
-        self.generated = self.topic_strength is not None
+        self.generated = self.topic_strength is not None or PLANTED_SOURCE in self.sources  # even in part
         self.tokenizer_folder = self.folder / "tokenizer"
         self._splits: dict[str, Split] = {}
 

@@ -33,6 +33,7 @@ def first_network(
 ) -> Network:
     """`token_counts` and `special` are the corpus's. Whatever a checkpoint lacks is drawn from the seed."""
     start = starting_network(config.model.init) if config.model.init else None
+    source: Mapping[str, Any] | None
     if start:
         shape, source = dataclasses.replace(start.encoder.shape, dropout=config.model.dropout), start.source
     else:

@@ -148,8 +148,7 @@ def _common_text(
 
 def _source_settings(probe: ProbeSettings, arms: Sequence[CorpusSettings]) -> CorpusSettings:
     """How the common text is prepared. An arm's own source is split as that arm splits it."""
-
-    shared = {"language": arms[0].language, "near_duplicates": arms[0].near_duplicates}
+    shared: dict[str, Any] = {"language": arms[0].language, "near_duplicates": arms[0].near_duplicates}
     alone = CorpusSettings(source=probe.source, **shared, **FOR_SCORING_ALONE)
     settings = next(
         (arm for arm in arms if arm.source and place_of(arm.source) == place_of(probe.source)), alone

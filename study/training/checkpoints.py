@@ -135,7 +135,8 @@ def reading_of(config: Config) -> Reading:
 
 def start_over_if_changed(reading: Reading, run: Path) -> None:
     """Remove the checkpoints of an interrupted run if something that it had read has changed since."""
-    if not (saved := (reading.plugins or reading.known) and latest_checkpoint(run / CHECKPOINTS)):
+    saved = latest_checkpoint(run / CHECKPOINTS) if reading.plugins or reading.known else None
+    if not saved:
         return
     if changed := reading.changed(saved.get("read")):
         log.info("%s starts over, since %s has changed.", run, min(changed))

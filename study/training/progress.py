@@ -61,7 +61,8 @@ class Progress(lightning.Callback):
         self.objective, self.corpus, self.folder, self.on_point = objective, corpus, folder, on_point
         self._after_step = after_step
         self.config, self.steps = objective.config, step_count(objective.config)
-        self._checkpoints, self._branch = (trunk, branch_step(self.config)) if trunk else (folder, None)
+        self._checkpoints = trunk or folder
+        self._branch = branch_step(self.config) if trunk else None
         self.step, self.seconds = 0, 0.0
         self.curves: list[dict[str, float]] = []
         self.totals = Counter[str]()

@@ -101,7 +101,8 @@ def test_a_diverged_fine_tuning_keeps_its_score_and_takes_the_verdict():
     manifest = Workspace().pair_objective()
     before = rows(manifest)
     edit(Path(manifest["arms"][2]["runs"][0]["tasks"]["sst2"]), lambda r: r.update(status="diverged"))
-    ((place, row),) = [(place, row) for place, row in rows(manifest).items() if row != before[place]]
+    after = rows(manifest).items()
+    ((place, row),) = [(place, row) for place, row in after if row["verdict"] != before[place]["verdict"]]
     assert (place, row["verdict"], row["mean"]) == (
         ("sst2/accuracy", "sop"),
         "no verdict",

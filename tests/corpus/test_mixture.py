@@ -181,3 +181,8 @@ def test_the_later_of_one_source_and_several_holds():
     )
     assert resolve(one, several).corpus.named == ("a", "b") and resolve(several, one).corpus.named == ("c",)
     assert load_sweep("planted", several, {}).control.corpus.generated
+
+
+def test_a_mixture_that_holds_planted_text_is_labelled_as_generated(given, corpus, tmp_path):
+    sources = {"corpus.sources": [given["corpus.sources"][0], "planted"], "corpus.max_documents": 60}
+    assert prepare(make_config(given | sources).corpus, tmp_path).generated and not corpus.generated

@@ -21,6 +21,7 @@ from filelock import FileLock
 
 from analysis.records import FORMAT_VERSION, Record, read_json, read_record
 from analysis.sweeps import MANIFESTS, Manifest, Sweep, as_json, read_manifest
+from study.config.corpus import PLANTED
 from study.config.identity import canonical, identity
 from study.config.pretraining import NONE, InputSettings
 from study.config.resolve import resolve
@@ -133,7 +134,7 @@ def arm_label(run: PlannedRun) -> str:
         if key not in unsaid and values[key] is not None and _usual(key, usual) not in (None, values[key])
     ]
     words = [_objective_words(config), *unusual]
-    if config.corpus.generated:
+    if PLANTED in map(str.strip, config.corpus.named):
         words.insert(0, "generated:")
     suffix = identity({**run.pretrain.settings, "seed": None})[:6]
     # Between words, since a cut would turn 0.25 into 0.2.
