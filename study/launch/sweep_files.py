@@ -133,6 +133,8 @@ def read_change(given: Any) -> str:
             "could be put down to one of them. Give each a row of its own."
         )
     key, value = parse_setting(name.strip(), text.strip())
+    if key == "seed":
+        raise StudyError(f"the row '{given}' changes nothing: every arm runs on the seeds that `seed` lists.")
     return f"{key}={level_name('', value) if text.strip() else ''}"
 
 

@@ -233,7 +233,7 @@ def test_it_resumes_bit_for_bit_and_exports(name, tiny_workspace, tiny_config, t
     assert run_json(capsys, "export", str(unbroken), "out")["largest_difference"] < 1e-4
     own = run_json(capsys, "probe", "out", "--skip-untrained")["own"]
     assert own["nsp"]["accuracy"] == pytest.approx(done["metrics"]["own/random-document"], abs=2.6)
-    assert ("AutoModelForMaskedLM" in Path("out/config.json").read_text()) == (name != "rtd")
+    assert ("AutoModelForMaskedLM" in Path("out/config.json").read_text()) == (name not in ("rtd", "clm"))
 
 
 @pytest.mark.slow

@@ -143,6 +143,7 @@ def test_an_arm_is_paired_with_its_floor_on_each_example():
         title="a",
         key="a",
         runs=runs,
+        is_pretrained=True,
         untrained=None,
         scores=lambda _: {0: measure},
         count=lambda *_: 0,

@@ -66,7 +66,7 @@ def test_offline_runs_are_synced_and_rebuild_the_tables_elsewhere(finished, serv
     assert "probe/own/swapped" in run.summary and run.summary["examples"]["nrows"] == 8
     assert (run.config["objective.pair"], run.fields["tags"], run.exit_code) == ("nsp", ["pairs"], 0)
     assert read(killed / "wandb.json")["url"].startswith(f"{server.url}/{PROJECT}/runs/")
-    assert server.of_type("sweep")[0].summary["pairs/comparison"]["ncols"] == 7
+    assert server.of_type("sweep")[0].summary["pairs/comparison"]["ncols"] == 11
     assert "model" not in {artifact.kind for artifact in server.artifacts}
 
     sent = b"".join(server.received)
