@@ -167,7 +167,7 @@ def at_each_share(sweep: Sweep, metric: Metric) -> dict[float, Metric]:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Point:
     """An arm's scores and floor at one place on a figure's axis."""
 
     place: float
@@ -181,7 +181,7 @@ class Reading:
         return self.arm.scores(self.metric.name)
 
 
-Lines = dict[str, list[Reading]]  # by name, each in order of place
+Lines = dict[str, list[Point]]  # by name, each in order of place
 
 
 def time_lines(sweep: Sweep, metric: Metric) -> Lines:
@@ -190,7 +190,7 @@ def time_lines(sweep: Sweep, metric: Metric) -> Lines:
         return {}
     return {
         arm.title: [
-            Reading(share, percent(share), arm, then, floor_of(metric, arm)) for share, then in dated.items()
+            Point(share, percent(share), arm, then, floor_of(metric, arm)) for share, then in dated.items()
         ]
         for arm in sweep.arms
     }
@@ -207,7 +207,7 @@ def level_lines(sweep: Sweep, factor: Factor, metric: Metric) -> Lines:
     for (place, tick), arm in sorted(zip(filter(None, places), sweep.arms, strict=True), key=lambda p: p[0]):
         if math.isinf(known[-1][0]):  # no limit has no place on a scale, so the levels are spaced evenly
             place = known.index((place, tick))
-        reading = Reading(place, tick, arm, metric, floor_of(metric, arm))
+        reading = Point(place, tick, arm, metric, floor_of(metric, arm))
         lines.setdefault(_title(arm, others), []).append(reading)
     return lines
 

@@ -208,9 +208,10 @@ def test_an_experiment_shares_finished_runs_and_shows_in_every_table(author):
     assert "heavy" in shown and "far.far.json:mean" in shown and "!" not in shown
     assert re.search(r"masking.rate +0.15 +0.3", dvc_here(author, "params", "diff")[0])
     means = json.loads(Path("report/metrics.json").read_bytes())["far"]
-    rows = [line.split() for line in dvc_here(author, "metrics", "show")[0].splitlines()[1:] if line]
-    assert [(float(row[1]), row[2]) for row in rows] == [
-        (means[arm]["refit/swapped"], "refit/swapped") for arm in ("far", "random-document")
+    header, *lines = (line.split() for line in dvc_here(author, "metrics", "show")[0].splitlines() if line)
+    rows = [dict(zip(header, line, strict=False)) for line in lines]
+    assert [(float(row["mean"]), row["measure"], row["amended"]) for row in rows] == [
+        (means[arm]["refit/swapped"], "refit/swapped", "True") for arm in ("far", "random-document")
     ]
 
     plots = json.loads(dvc_here(author, "plots", "diff", "--json")[0])

@@ -166,8 +166,9 @@ def edit(name, old, new):
 
 
 def scores_kept(metrics):
-    """Without those that are redone, which another processor rounds differently."""
-    return {name: score for name, score in flatten(metrics) if not re.search("helped|fasttext-lines", name)}
+    """Without those that are redone, which another processor rounds differently, and their mark."""
+    redone = r"helped|fasttext-lines|^order\..*\.amended$"
+    return {name: score for name, score in flatten(metrics) if not re.search(redone, name)}
 
 
 @needs_git

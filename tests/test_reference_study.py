@@ -89,7 +89,7 @@ def test_it_holds_neither_weights_nor_text():
 
 def test_its_sweeps_and_searches_load_and_match_the_manifests(monkeypatch):
     monkeypatch.chdir(STUDY)
-    sweeps = {sweep.name: sweep for sweep in load_sweeps([], read_params(), {})}
+    sweeps = {sweep.name: sweep for sweep in load_sweeps([], read_params(), {}, may_prepare=False)}
     assert all(load_space(str(path)).grid() for path in Path("sweeps/tuning").iterdir())
     manifests = [json.loads(path.read_bytes()) for path in Path("manifests").iterdir()]
     for manifest in (each for each in manifests if each["kind"] == "sweep"):

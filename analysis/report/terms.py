@@ -70,7 +70,7 @@ TERMS = (
     ),
     Term("Equivalent", "Shown to lie within the margin."),
     Term("Uninformative", "No arm is shown to beat the task's floor, so differences on it say nothing."),
-    Term("Provisional", "Some seeds have yet to finish, so the verdict may change."),
+    Term("Unfinished", "Some runs have yet to finish, so there is no verdict."),
     Term(
         "Confounded", "The arms differ in more than their factor, so a difference cannot be put down to it."
     ),

@@ -36,7 +36,7 @@ class Document(NamedTuple):
 
 
 @dataclass(eq=False)
-class Part:
+class SourcePart:
     """One source, and what became of it."""
 
     source: CorpusSource
@@ -55,7 +55,7 @@ class Documents:
     """
 
     def __init__(self, source: CorpusSource, settings: CorpusSettings, scratch: Path) -> None:
-        self.parts = [Part(each, Reader(each, settings, scratch)) for each in source.parts or [source]]
+        self.parts = [SourcePart(each, Reader(each, settings, scratch)) for each in source.parts or [source]]
         self._settings, self._empty = settings, 0
         self._keys, self._lengths, self._origins = bytearray(), bytearray(), bytearray()
         self._table = self._gather(scratch)
@@ -81,7 +81,7 @@ class Documents:
         before = np.concatenate([np.cumsum(lengths[each], dtype=np.int64) - lengths[each] for each in rows])
         return self._texts(np.concatenate(rows)[np.argsort(before, kind="stable")])
 
-    def sentences(self, part: Part, split: str) -> Iterator[list[Document]]:
+    def sentences(self, part: SourcePart, split: str) -> Iterator[list[Document]]:
         """A split's documents in batches. Training comes first: held-out ones that it repeats are dropped."""
         kept = 0
         for batch in self._texts(part.rows[split]):
@@ -99,7 +99,7 @@ class Documents:
                 "training text has too. Raise corpus.held_out, or set corpus.near_duplicates=keep."
             )
 
-    def _draw_splits(self, part: Part, keys: np.ndarray, rows: np.ndarray) -> None:
+    def _draw_splits(self, part: SourcePart, keys: np.ndarray, rows: np.ndarray) -> None:
         settings = self._settings
         rows, beyond = np.split(rows, [settings.max_documents or len(rows)])  # after reading the whole source
         self.dropped["beyond_max_documents"] += len(beyond)
@@ -109,7 +109,7 @@ class Documents:
         if settings.language == settings.sentences == "auto" and part.source.kind != "planted":
             part.languages = Languages(itertools.chain.from_iterable(self._texts(rows[:LANGUAGE_SAMPLE])))
 
-    def _split(self, text: str, part: Part) -> Document:
+    def _split(self, text: str, part: SourcePart) -> Document:
         if self._settings.sentences == "lines":
             lines = text.split("\n")
             return Document(text, lines, [True] + [False] * (len(lines) - 1))
@@ -162,7 +162,7 @@ class Documents:
             else:
                 self._empty += 1
 
-    def _too_few(self, part: Part, count: int) -> str:
+    def _too_few(self, part: SourcePart, count: int) -> str:
         source = part.source
         if self.parts.index(part) not in np.frombuffer(self._origins, "<u2"):
             return f"The corpus {source.given} is empty: it holds no text."

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from study.config.corpus import CorpusSettings
-from study.corpus.documents import Document, Documents, Part
+from study.corpus.documents import Document, Documents, SourcePart
 from study.corpus.hub import pinned
 from study.corpus.planted import PIECES, planted_name
 from study.corpus.sources import CorpusSource
@@ -105,7 +105,7 @@ class _SplitWriter:
     def unknown(self) -> int:
         return int(self.token_counts[self._unknown])
 
-    def write(self, documents: Documents, part: Part) -> Counter[str]:
+    def write(self, documents: Documents, part: SourcePart) -> Counter[str]:
         """Append one source's documents, and count what they add."""
         before = self.totals + Counter(unknown=self.unknown)
         for number, batch in enumerate(documents.sentences(part, self._folder.name), 1):

@@ -12,7 +12,7 @@ from study import registry
 from study.bench.gpu_check import command, parts
 from study.bench.gpu_check.turns import Part, take_turns
 from study.bench.text import generated_corpus
-from study.corpus.store import damage
+from study.corpus.checksums import damaged_files
 from study.errors import StudyError
 from study.launch.gpus import Gpu
 from study.training.devices import GpuTrial
@@ -45,7 +45,7 @@ def corpus(tmp_path_factory):
 
 
 def test_the_generated_store_passes_the_checks_of_a_prepared_one(corpus):
-    assert damage(corpus, thorough=True) == ""
+    assert damaged_files(corpus, thorough=True) == []
     test = corpus.split("test")
     assert corpus.tokenizer.encode(test.texts[0], add_special_tokens=False).ids == list(
         test.tokens[: test.sentence_starts[1]]

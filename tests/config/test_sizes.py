@@ -36,7 +36,7 @@ def test_each_rung_is_a_valid_encoder_and_larger_than_the_last():
     ("given", "words"),
     [
         (["model.size=s", "model.layers=3"], "means model.layers=4, which contradicts model.layers=3"),
-        (["model.size=s", "model.init=albert/albert-base-v2"], "so model.size=s cannot be set"),
+        (["model.size=s", "model.init=albert/albert-base-v2"], "so model.size cannot be set"),
         (["model.size=huge"], "it takes none, xs, s, m, l, xl"),
     ],
 )

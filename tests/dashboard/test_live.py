@@ -84,7 +84,7 @@ def test_the_page_follows_a_running_sweep(tiny_workspace, server, browser):
         last = rows.nth(5)
         expect(last).to_contain_text(re.compile(r"2\s*running pretraining\s*3 of 10\s*\d\.\d{3}\s*\d+ s"))
         assert rows.nth(3).locator("td").first.inner_text() == "the <b>gated</b> loss"
-        expect(page.locator("#live_s")).to_contain_text("Provisional: against masked LM")
+        expect(page.locator("#live_s")).to_contain_text("Unfinished: against masked LM")
         line = page.locator("#figure_live_s .concat_0_group .mark-line path").last
         expect(line).to_have_attribute("d", re.compile(r"^M[^L]+(L[^L]+){2}$"))
         page.locator("#figure_live_s select").last.select_option(label="2")

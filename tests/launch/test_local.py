@@ -45,7 +45,9 @@ def test_sweeps_share_runs_skip_finished_ones_and_add_only_new_seeds(workspace, 
         workspace / "more.yaml", objective__pair="none", objective__token=["mlm", "plm"], seed=[0, 1]
     )
     assert run_json(capsys, "sweep", more)["skipped"] == 3
-    assert before.items() < finished_at().items() and manifest("more")["late_seeds"] == [1]
+    assert before.items() < finished_at().items()
+    # It asks what token-objective did, whose file lists the seeds 0, 1 and 2.
+    assert (manifest("more")["late_seeds"], manifest("more")["dropped_seeds"]) == ([], [2])
     assert run_json(capsys, "plan", more, "--seeds", "5")["detectable"]["differences"]["token_loss"] > 0
 
 

@@ -62,7 +62,7 @@ def test_no_shape_of_a_run_meets_the_kernel_that_plans_for_each(attention_calls,
     assert torch.backends.cuda.cudnn_sdp_enabled(), "the choice must not outlast the call"
 
 
-@pytest.mark.parametrize("user", ["fine-tuning", "stock states", "stock scores", "peer"])
+@pytest.mark.parametrize("user", ["fine-tuning", "stock states", "peer"])
 def test_nor_does_any_other_use_of_attention(user, attention_calls, tiny_config, tiny_corpus):
     ids, peer = torch.arange(5, 25)[None], PeerStep("bert", tiny_config(), tiny_corpus, pair_loss=False)
     assert isinstance(peer.model, transformers.BertForMaskedLM)

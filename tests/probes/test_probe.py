@@ -165,6 +165,7 @@ def test_paragraph_openers_are_a_shortcut_that_a_bag_of_words_misses():
     paragraph = "Now we go there. We go there now. We go there now."
     texts = ["\n\n".join([paragraph] * 4 + [f"Now we go {number}."]) for number in range(100)]
     settings = {"input.max_length": 16, "probe.negatives": ["swapped"], "probe.boundaries": 80}
+    settings["corpus.near_duplicates"] = "keep"
     anywhere, between = (
         shortcuts(*prepared(settings | {"probe.paragraphs": choice}, texts)).measures
         for choice in ("ignored", "between")

@@ -81,7 +81,12 @@ def assert_same_table(found, stored):
 
 
 def assert_same_report(report, release, expected):
-    assert read(report / "metrics.json") == expected["metrics"]
+    metrics = read(report / "metrics.json")
+    stale = {sweep for sweep, arms in metrics.items() for means in arms.values() if means.pop("stale", False)}
+    assert metrics == expected["metrics"]
+    for sweep in stale:  # only where something is to be redone
+        arms = metrics[sweep]
+        assert arms.keys() & release.redone_arms or any(PLUGIN_TASK in str(each) for each in arms.values())
     assert not [name for name in expected["report files"] if not (report / name).exists()]
     keys = ["sweep", "measure", "arm"]
     columns = [*keys, "difference", "low", "high", "verdict"]
@@ -107,7 +112,7 @@ def lasting_means(metrics, release):
         for sweep, arms in metrics.items()
         for arm, means in arms.items()
         for measure, mean in means.items()
-        if arm not in release.redone_arms and not measure.startswith(PLUGIN_TASK)
+        if arm not in release.redone_arms and not measure.startswith((PLUGIN_TASK, "amended"))
     }
 
 

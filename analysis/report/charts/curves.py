@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from analysis.arms import Arm, Run
-from analysis.ladders import Lines, Reading
+from analysis.ladders import Lines, Point
 from analysis.measures import Metric, mean_detail
 from analysis.papers.matching import MatchedArms
 from analysis.report.charts.style import (
@@ -155,7 +155,7 @@ def _layers_along(metric: Metric, x: Chart, colour: Chart) -> list[Chart]:
     ]
 
 
-def _spots(readings: Sequence[Reading]) -> dict[float, tuple[float, str]]:
+def _spots(readings: Sequence[Point]) -> dict[float, tuple[float, str]]:
     """Each place's spot from 0 to 1, on a log scale if that spreads them more evenly, and its tick."""
     ticks = dict(sorted((reading.place, plain(reading.tick)) for reading in readings))
     values = np.array(list(ticks), float)
