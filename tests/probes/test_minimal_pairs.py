@@ -6,7 +6,6 @@ import math
 import shutil
 from collections import Counter
 from pathlib import Path
-from types import SimpleNamespace
 
 import datasets
 import numpy as np
@@ -14,12 +13,14 @@ import pytest
 import torch
 from transformers import AlbertForMaskedLM, BertForMaskedLM, BertModel, DistilBertForMaskedLM
 
+from analysis.arms import Arm, Run
 from analysis.floors import over_floor
 from analysis.measures import Metric
-from analysis.records import Measure, read_record
+from analysis.records import Measure, Provenance, Record, read_record
 from study.cli.main import main
 from study.corpus.hub import pinned
 from study.errors import StudyError
+from study.files.atomic import write_json
 from study.model.loading import load_model, load_run
 from study.probes.base import make_probe
 from study.probes.minimal_pairs import read_pairs
@@ -137,17 +138,11 @@ def test_an_arm_is_paired_with_its_floor_on_each_example():
     floor = np.random.default_rng(0).normal(0, 10, 50)
     about = {"unit": "log odds", "higher_is_better": True, "floor_scores": floor.tolist()}
     measure = Measure(floor + 0.5, range(50), trivial=floor.mean(), **about)
-    runs = [SimpleNamespace(seed=0, folder="", measures={"m": measure}, paths={"probe": ""})]
-    arm = SimpleNamespace(
-        name="a",
-        title="a",
-        key="a",
-        runs=runs,
-        is_pretrained=True,
-        untrained=None,
-        scores=lambda _: {0: measure},
-        count=lambda *_: 0,
-    )
+    done = {"code": "", "status": "complete", "details": {}, "provenance": Provenance("", 0.0)}
+    run = Run(seed=0, pretrain="runs/a/pretrain.json", probe="runs/a/probe.json", tasks={})
+    write_json(Path(run.pretrain), Record(settings={"train.tokens": 1}, measures={}, **done).as_json())
+    write_json(Path(run.probe), Record(settings={}, measures={"m": measure}, **done).as_json())
+    arm = Arm(name="a", levels={}, runs=[run], untrained_runs=[])
     found = over_floor(Metric("m", "m", "probes", "probe", baseline="word frequency"), arm, {})
     assert found.against == "word frequency"
     assert (found.estimate.mean, found.estimate.example_variance) == pytest.approx((0.5, 0))
