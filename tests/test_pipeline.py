@@ -109,6 +109,7 @@ def test_the_listed_settings_change_nothing_and_any_may_be_left_out(workspace, c
     assert read_params() == {"corpus.subset": "default"}  # as many Hub data sets call theirs
 
 
+@pytest.mark.slow
 def test_a_params_file_without_any_setting(workspace, capsys, monkeypatch, tiny_corpus):
     """Up to the training, and with a small corpus in place of the default one."""
     chosen = {}

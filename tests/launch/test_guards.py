@@ -95,6 +95,7 @@ def test_the_report_refuses_arms_that_are_one_run(capsys):
     assert "are one run" in refusal(capsys, "report")
 
 
+@pytest.mark.slow
 def test_a_plugin_that_repeats_the_control_is_reported_without_a_verdict(capsys):
     Path("plugins/objectives").mkdir(parents=True, exist_ok=True)
     Path("plugins/objectives/again.py").write_text(

@@ -51,6 +51,7 @@ def add_task():
     add_params({"finetune.tasks": ["topic"], "tasks.topic.train": "topic.csv", "finetune.epochs": 1})
 
 
+@pytest.mark.slow
 def test_both_stages_are_tuned_on_validation_data_and_the_report_accepts_the_result(capsys, monkeypatch):
     add_task()
     add_params({"tuning.spaces": ["space.yaml", "tasks.yaml"]})

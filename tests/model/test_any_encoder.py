@@ -260,6 +260,7 @@ def test_an_unsound_plugin_is_refused(old, new, token, cause, settings, tiny_cor
         check_objective(make_config(settings | ENCODERS["plugin"] | {"objective.token": token}), tiny_corpus)
 
 
+@pytest.mark.slow
 def test_a_plugins_run_is_exported_whole_and_never_loaded_by_other_code(capsys):
     file = Path("plugins/encoders/convolutions.py")
     Path("plugins/encoders/_tools.py").write_text("def twice(x):\n    return 2 * x\n")

@@ -188,6 +188,7 @@ def test_a_source_that_cannot_serve_is_refused_before_training(given, message, s
     assert not list(Path("runs").glob("*/pretrain.json"))
 
 
+@pytest.mark.slow
 def test_a_sweep_over_tokenizers_gets_verdicts_once_it_has_a_source(
     tiny_workspace, tiny_settings, capsys, monkeypatch
 ):

@@ -165,6 +165,7 @@ def test_the_copy_that_dvc_carries_is_enough_to_report_and_counts_as_done(capsys
 
 
 @every_release
+@pytest.mark.slow
 def test_a_read_only_copy_opens_and_is_left_as_it_was(release, workspace):
     stored = workspace / "stored"
     expected = unpack(release, stored)
@@ -233,6 +234,7 @@ def test_the_stored_head_of_a_pair_plugin_scores_as_it_did(capsys):
 
 
 @every_release
+@pytest.mark.slow
 def test_a_new_seed_of_its_plugins_joins_the_stored_runs(release, capsys):
     unpack(release)
     before = work()

@@ -24,6 +24,7 @@ def weights_in(folder):
 
 
 @pytest.mark.parametrize("settings", [{}, {"objective.token": "plm"}])
+@pytest.mark.slow
 def test_pretraining_learns_the_tokens_and_the_topic(settings, tiny_config, tiny_corpus):
     size = {
         "train.tokens": 400_000,
