@@ -173,6 +173,7 @@ def scores_kept(metrics):
 
 
 @needs_git
+@pytest.mark.slow
 def test_a_workspace_of_the_first_release_runs_as_it_is_and_is_shared_once_upgraded(
     first_release, capsys, monkeypatch
 ):

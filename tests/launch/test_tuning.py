@@ -85,7 +85,7 @@ def test_both_stages_are_tuned_on_validation_data_and_the_report_accepts_the_res
 
 @pytest.mark.slow
 def test_workers_and_a_kill_change_nothing(capsys):
-    add_params({"train.tokens": 12_000, "runtime.checkpoint_seconds": 0})
+    add_params({"train.tokens": 12_000, "runtime.checkpoint_seconds": 0, "input.length_tries": 8})
     write_space({"train.learning_rate": RATE}, run_cap=8, early_terminate=PRUNING)
     words = ("tune", "two.yaml", "--arm", "nsp", "--workers")
     (alone,) = run_json(capsys, *words, "1")

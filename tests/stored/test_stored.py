@@ -117,6 +117,7 @@ def lasting_means(metrics, release):
 
 
 @every_release
+@pytest.mark.slow
 def test_its_work_counts_as_done_under_its_own_pipeline(release, workspace, monkeypatch, capsys):
     expected = unpack(release)
     without_user_settings(monkeypatch, workspace)
