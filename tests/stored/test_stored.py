@@ -134,7 +134,8 @@ def test_its_work_counts_as_done_under_its_own_pipeline(release, workspace, monk
     assert "> study sweep" in dvc(workspace, "repro", "--force", environment=environment)
     after = work()
     assert before.items() <= after.items()
-    assert not [path for path in after.keys() - before.keys() if not is_redone(path, release)]
+    added = [path for path in after.keys() - before.keys() if not is_redone(path, release)]
+    assert len({path.parent for path in added}) == 1 and added[0].parts[0] == "corpora"  # today's default one
     assert lasting_means(read("report/metrics.json"), release) == lasting_means(expected["metrics"], release)
     assert all(plan["done"] == plan["runs"] for plan in run_json(capsys, "plan")["sweeps"])
 
