@@ -27,7 +27,7 @@ from tests.pipeline import (
 from tests.synthetic import write_corpus
 from tests.tiny import refusal, run_json
 
-pytestmark = needs_git
+pytestmark = [needs_git, pytest.mark.slow]
 
 PLUGIN = """
 from study.negatives.base import Negative
@@ -243,7 +243,6 @@ def test_a_temporary_experiment_leaves_its_runs_in_the_workspace(author, capsys)
     assert run_json(capsys, "sweep")["skipped"] == 3
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("side", ["--theirs", "--ours"])
 def test_a_merge_loses_neither_authors_seed(side, origin, clone, tmp_path_factory):
     other = tmp_path_factory.mktemp("other")

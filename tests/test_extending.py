@@ -151,6 +151,7 @@ def test_a_components_setting_is_tuned_and_listed(examples, capsys):
     assert "objective.hinge.margin" in refusal(capsys, "train", "--set", "objective.hinge.margn=1")
 
 
+@pytest.mark.slow
 def test_a_probe_reaches_the_report_without_training_again(examples, capsys):
     run_json(capsys, "sweep", "order")
     trained = {path: path.stat().st_mtime_ns for path in Path().glob("runs/*/pretrain.json")}

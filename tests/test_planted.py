@@ -47,6 +47,7 @@ def test_nsp_learns_the_topic_and_sop_the_order(capsys):
     assert order["Verdict"] == "better" and order["Difference"] == pytest.approx(sop[1] - nsp[1])
 
 
+@pytest.mark.slow
 def test_generated_text_is_labelled_answered_first_and_tests_no_claim(tiny_workspace, capsys):
     write_planted(
         objective__pair=["nsp", "sop"],

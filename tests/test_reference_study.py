@@ -72,6 +72,7 @@ def test_what_a_clone_carries_is_small(regenerated):
     assert sum(path.stat().st_size for path in carried) < 35_000_000
 
 
+@pytest.mark.slow
 def test_it_holds_neither_weights_nor_text():
     files = [path for path in STUDY.rglob("*") if path.is_file()]
     records = [path for path in files if path.is_relative_to(STUDY / "runs") and path.name != "reported.json"]

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
 import yaml
 
 from study.cli.main import main
@@ -29,6 +30,7 @@ def follow(command):
 
 
 @needs_git
+@pytest.mark.slow
 def test_the_tutorial_ends_with_the_same_table_in_a_co_authors_clone(workspace, tiny_settings, monkeypatch):
     without_user_settings(monkeypatch, workspace)
     monkeypatch.setenv("WANDB_MODE", "disabled")

@@ -52,6 +52,7 @@ def test_examples_weigh_equally_whatever_their_cluster():
 
 
 @pytest.mark.parametrize(("noise", "scores", "seeds"), list(itertools.product(NOISE, SCORES, SEED_COUNTS)))
+@pytest.mark.slow
 def test_intervals_cover_the_truth(noise, scores, seeds):
     coverage, _ = Scenario(noise, scores, seeds).measure(gap=4, trials=1500)
     assert 93 <= coverage <= 98

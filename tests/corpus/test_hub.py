@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from tests.corpus.builders import json_lines, prepared
 from tests.hub import COMMIT, LATER_COMMIT, run_against
 from tests.synthetic import documents
@@ -14,6 +16,7 @@ SUBSETS = {
 }
 
 
+@pytest.mark.slow
 def test_a_hub_data_set_gives_the_store_of_its_documents_keeps_to_its_commit_and_names_mistakes():
     articles = "prepare --set=corpus.source=lab/articles"
     done = run_against(

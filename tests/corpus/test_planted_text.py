@@ -107,6 +107,7 @@ def cues(a, b):
 
 @pytest.mark.parametrize("strength", [1, 0.6, 0])
 @pytest.mark.parametrize("kind", ["random-document", "same-document", "swapped"])
+@pytest.mark.slow
 def test_a_learner_given_the_cues_of_simulated_pairs_matches_the_best_possible(planted, strength, kind):
     rng, labels, corpus = random.Random(0), [False, True] * 5000, planted(strength)
     simulated = [cues(*simulated_pair(rng, strength, kind, false)) for false in labels]

@@ -59,6 +59,7 @@ def get(port, path, method="GET", **headers):
     return response.status, response.read()
 
 
+@pytest.mark.slow
 def test_the_page_follows_a_running_sweep(tiny_workspace, server, browser):
     Path("plugins/objectives").mkdir(parents=True)
     Path("plugins/objectives/gated.py").write_text(GATED)

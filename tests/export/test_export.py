@@ -71,6 +71,7 @@ def test_an_export_probes_as_its_run_does_without_running_its_code(capsys):
     assert all(after[key] == before[key] for key in ("own", "refit", "untrained", "trained_on"))
 
 
+@pytest.mark.slow
 def test_the_card_holds_the_records_and_its_example_runs_without_this_package(capsys):
     run = make_run()
     probed = run_json(capsys, "probe", run, "-n", 60)

@@ -59,6 +59,7 @@ def test_two_launchers_never_train_the_same_run_twice():
     assert len(logs) == 3 and all(log.count("Starting pretrain") == 1 for log in logs)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_named_and_the_others_finish(capsys):
     launcher = launch(*SWEEP, *OFTEN, "--workers", "1")
     wait_until(checkpoints)
@@ -71,6 +72,7 @@ def test_a_killed_worker_is_named_and_the_others_finish(capsys):
     assert (counts["done"], counts["failed"]) == (2, 1)
 
 
+@pytest.mark.slow
 def test_a_full_disk_gives_a_clear_error_and_harms_no_finished_run(capsys, workspace):
     """A real 1 MB file system, in a mount namespace of the test's own."""
     isolated = ["unshare", "--map-root-user", "--mount", "sh", "-c"]

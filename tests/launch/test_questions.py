@@ -141,6 +141,7 @@ def test_a_sweep_with_a_new_arm_is_a_question_of_its_own():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_no_series_of_edits_settles_an_open_comparison_unmarked(seed):
     rng, name = random.Random(seed), "rate"
     sweep()

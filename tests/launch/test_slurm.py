@@ -138,6 +138,7 @@ def test_one_run_spans_the_tasks_of_a_job_and_a_second_launch_only_follows_it(sl
     assert_same_run(folder, "reference")
 
 
+@pytest.mark.slow
 def test_srun_spreads_a_run_over_its_tasks(slurm, capsys):
     words = ("train", *sets(QUICK | SMOOTH | {"train.pair_groups": 2}))
     folder = Path(run_json(capsys, *words)["run_dir"])

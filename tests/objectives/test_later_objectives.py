@@ -183,6 +183,7 @@ def test_it_learns(name, tiny_config, tiny_corpus):
         assert gains.mean() > 3 * gains.std() / np.sqrt(len(gains))
 
 
+@pytest.mark.slow
 def test_three_way_learns_order_where_the_text_shows_it(tiny_config):
     ordinals = [
         "one",
@@ -215,6 +216,7 @@ def test_three_way_learns_order_where_the_text_shows_it(tiny_config):
 
 
 @pytest.mark.parametrize("name", LATER)
+@pytest.mark.slow
 def test_it_resumes_bit_for_bit_and_exports(name, tiny_workspace, tiny_config, tiny_corpus, capsys):
     settings = LATER[name] | {"model.dropout": 0.1}
     done = run_json(capsys, "train", *(f"--set={key}={value}" for key, value in settings.items()))

@@ -154,6 +154,7 @@ def test_a_notebook_gets_the_same_numbers_and_verdicts(release):
     assert_same_table(make.verdicts(), pd.read_csv(HERE / f"{release.commit}.csv"))
 
 
+@pytest.mark.slow
 def test_the_copy_that_dvc_carries_is_enough_to_report_and_counts_as_done(capsys):
     expected = unpack(SECOND)
     shutil.rmtree("runs")

@@ -98,6 +98,7 @@ def test_the_launcher_trains_through_agents_and_writes_the_same_records(finished
     assert {run.fields["project"] for run in server.runs.values()} == {"p"}
 
 
+@pytest.mark.slow
 def test_an_agent_gets_a_copy_of_a_run_that_is_already_there(finished, server, monkeypatch):
     assert train("pairs", "nsp") == 0
     (original,) = server.of_type("pretrain")
@@ -109,6 +110,7 @@ def test_an_agent_gets_a_copy_of_a_run_that_is_already_there(finished, server, m
 
 
 @pytest.mark.parametrize("is_copy", [False, True])
+@pytest.mark.slow
 def test_a_point_whose_run_was_deleted_is_kept_outside_the_sweep(finished, server, monkeypatch, is_copy):
     if is_copy:
         assert train("pairs", "nsp") == 0
@@ -169,6 +171,7 @@ def test_an_agent_and_its_run_stop_with_the_launcher(server):
     assert Path("stopped").exists()
 
 
+@pytest.mark.slow
 def test_an_agent_gives_up_on_a_server_that_hangs(server):
     server.fault, server.fault_from = "hang", "agentHeartbeat"
     with watched_agent(server, 0) as agent:

@@ -52,6 +52,7 @@ def assert_no_key_was_written(*texts):
     assert not any(KEY in text for text in texts)
 
 
+@pytest.mark.slow
 def test_offline_runs_are_synced_and_rebuild_the_tables_elsewhere(finished, server, home, capsys):
     killed, running = job_of("pairs", "nsp").folder, job_of("pairs", "sop").folder
     (file,) = killed.glob("wandb/offline-run-*/*.wandb")
@@ -81,6 +82,7 @@ def test_offline_runs_are_synced_and_rebuild_the_tables_elsewhere(finished, serv
     assert_no_key_was_written(*capsys.readouterr())
 
 
+@pytest.mark.slow
 def test_a_number_in_the_report_leads_to_the_wandb_runs_of_both_arms(finished, server, browser):
     assert main(["sync"]) == main(["report"]) == 0
     page = browser.new_page()
@@ -140,6 +142,7 @@ def test_a_run_is_seen_live_and_continued_after_a_stop_a_task_and_a_sweep(finish
 @pytest.mark.parametrize(
     ("fault", "fault_from"), [("refused", ""), ("500", ""), ("hang", ""), ("hang", "file_stream")]
 )
+@pytest.mark.slow
 def test_an_outage_fails_nothing_and_is_made_up_for(finished, server, monkeypatch, capsys, fault, fault_from):
     write_sweep("more", ["nsp", "none"])
     server.fault, server.fault_from = fault, fault_from
@@ -185,6 +188,7 @@ def test_sync_all_restores_the_runs_that_were_deleted(finished, server, capsys):
 
 
 @pytest.mark.parametrize("command", ["sync", "sweep pairs"])
+@pytest.mark.slow
 def test_a_deleted_run_comes_back_when_it_has_something_new(finished, server, monkeypatch, command):
     assert main(["sync"]) == 0
     server.refusal_status = 410  # as some versions of the service answer; the client does not retry it

@@ -191,6 +191,7 @@ def test_a_factor_that_acts_after_the_branch_gives_other_weights(parameters):
         {"train__tokens_per_step": [160, 600], "input__format": "full-sentences"},  # 160 holds 144
     ],
 )
+@pytest.mark.slow
 def test_arms_of_different_cost_spend_one_budget(factor):
     arms = jobs(**factor, train__flops=8e8)
     steps_taken(arms)

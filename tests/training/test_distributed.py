@@ -111,6 +111,7 @@ def kill_the_peers(point):
         {"input.format": "full-sentences"},
     ],
 )
+@pytest.mark.slow
 def test_devices_and_accumulation_match_one_process(arm, tiny_config, tiny_corpus):
     arm = arm | SMOOTH | {"train.pair_groups": 4, "train.tokens": 3000}
     alone = pretrain(tiny_config(arm), tiny_corpus, Path("alone"))
