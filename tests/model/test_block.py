@@ -49,21 +49,22 @@ def count(module):
 
 @torch.no_grad()
 def test_the_modern_shape_is_modernbert_with_all_of_its_defaults():
+    torch.manual_seed(0)
     sizes = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 4, "intermediate_size": 43}
     tokens = {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "cls", "sep")}
     theirs = transformers.ModernBertForMaskedLM(
         transformers.ModernBertConfig(vocab_size=60, **sizes, **tokens)
     )
     ours = Network(shape({"model.shape": "modern", "model.layers": 4}), None).eval()
-    jolt(ours)
+    jolt(ours).double()  # in float32, rounding alone reaches the tolerance
     weights = modernbert_weights(ours.state_dict())
-    theirs.eval().load_state_dict(weights | {"decoder.weight": ours.words})
+    theirs.double().eval().load_state_dict(weights | {"decoder.weight": ours.words})
     ids = torch.randint(60, (2, 150), generator=torch.Generator().manual_seed(0))  # longer than the window
     real = torch.arange(150) < torch.tensor([[150], [70]])
     states = ours.encoder(ids, ids % 2, real)
     torch.testing.assert_close(states[real], theirs.model(ids, real)[0][real], atol=1e-5, rtol=1e-4)
     logits = ours.token_head(states, ours.words)
-    torch.testing.assert_close(logits[real], theirs(ids, real).logits[real], atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(logits[real], theirs(ids, real).logits[real].float(), atol=1e-5, rtol=1e-4)
     assert count(ours) == count(theirs)
 
 
