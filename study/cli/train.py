@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> Output:
     point = settings_of(point)
     config = resolve(params, point, overrides)
     with only_rank_zero(config):
-        warn_of_unused({**point, **overrides}, [config])
+        warn_of_unused({**point, **overrides}, config)
         planned = plan_run(config, prepare(config.corpus))
         check_branch(planned.config, prepare(config.corpus))
         jobs = [Job(planned.folder.name, [planned])]

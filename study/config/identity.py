@@ -73,10 +73,9 @@ def unused_settings(given: Iterable[str], configs: Sequence[Config]) -> list[str
     return [key for key in judged if key not in used]
 
 
-def warn_of_unused(given: Iterable[str], configs: Sequence[Config], sweep: str = "") -> None:
-    for key in unused_settings(given, configs):
-        runs = f"any arm of {sweep}" if sweep else "this run"
-        log.warning("%s does not apply to %s, so it changes nothing.", key, runs)
+def warn_of_unused(given: Iterable[str], config: Config) -> None:
+    for key in unused_settings(given, [config]):
+        log.warning("%s does not apply to this run, so it changes nothing.", key)
 
 
 def canonical(config: Config) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from analysis.absent import SHAPES
 from study.export.code import shipped_code
 from study.export.modern import is_modernbert, modernbert_config, modernbert_weights
 from study.model.adapter import HuggingFaceEncoder, joined_weights
-from study.model.huggingface import HEADS, module_names
+from study.model.huggingface import HEADS, config_sizes, module_names
 from study.model.loading import MODEL_TYPE
 from study.model.network import Network, untied
 
@@ -71,12 +71,7 @@ def _as_transformers_class(network: Network, model_type: str) -> Converted:
     config = {
         "model_type": model_type,
         "architectures": [family + heads],
-        "vocab_size": shape.vocab_size,
-        "num_hidden_layers": shape.layers,
-        "hidden_size": shape.hidden_size,
-        "num_attention_heads": shape.heads,
-        "intermediate_size": shape.ffn_size,
-        "max_position_embeddings": shape.max_positions,
+        **config_sizes(shape),
         "type_vocab_size": 2,
         "hidden_act": "gelu" if shape.gelu == "none" else "gelu_pytorch_tanh",
         "hidden_dropout_prob": shape.dropout,

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from study.model.encoder import MODERN_GLOBAL_ROPE_BASE, ROPE_BASE, Shape
+from study.model.huggingface import config_sizes
 
 _NAMES = {
     r"encoder\.embeddings\.words": "model.embeddings.tok_embeddings",
@@ -33,12 +34,7 @@ def modernbert_config(shape: Shape) -> dict[str, Any]:
     bases = {"full_attention": MODERN_GLOBAL_ROPE_BASE, "sliding_attention": ROPE_BASE}
     return {
         "model_type": "modernbert",
-        "vocab_size": shape.vocab_size,
-        "num_hidden_layers": shape.layers,
-        "hidden_size": shape.hidden_size,
-        "num_attention_heads": shape.heads,
-        "intermediate_size": shape.ffn_size,
-        "max_position_embeddings": shape.max_positions,
+        **config_sizes(shape),
         "hidden_activation": "silu" if shape.ffn == "swiglu" else "gelu",
         "norm_eps": shape.norm_eps,
         "local_attention": 2 * shape.window,

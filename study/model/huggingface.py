@@ -103,6 +103,18 @@ def shape_from_config(config: Any) -> Shape | None:
     )
 
 
+def config_sizes(shape: Shape) -> dict[str, int]:
+    """A shape's sizes, under the names that transformers' configs share."""
+    return {
+        "vocab_size": shape.vocab_size,
+        "num_hidden_layers": shape.layers,
+        "hidden_size": shape.hidden_size,
+        "num_attention_heads": shape.heads,
+        "intermediate_size": shape.ffn_size,
+        "max_position_embeddings": shape.max_positions,
+    }
+
+
 def module_names(model_type: str, layers: int) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Each of our encoder's modules, with the transformers modules whose weights it stacks."""
     for ours, theirs in _EMBEDDINGS.items():

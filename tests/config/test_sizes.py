@@ -21,7 +21,7 @@ def test_a_size_is_the_run_with_its_shape_spelt_out(scale, tiny_corpus, caplog):
     forms = ({"model.size": "S"}, S, S | {"model.size": "s"}, {"model.size": "xs"})
     named, spelt, both, other = (plan_run(make_config({"scale": scale} | f), tiny_corpus) for f in forms)
     assert named.pretrain == spelt.pretrain == both.pretrain != other.pretrain
-    warn_of_unused(["model.size"], [named.config])
+    warn_of_unused(["model.size"], named.config)
     assert not caplog.text
 
 
