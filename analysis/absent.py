@@ -95,6 +95,7 @@ ABSENT: dict[str, Any] = {
     "probe.negatives": ("random-document", "similar-document", "same-document", "swapped"),
     "probe.paragraphs": "ignored",
     "probe.interventions": (),
+    "probe.speakers": 0,
     "probe.also": (),
     "probe.at": (),
     "probe.continuous": False,

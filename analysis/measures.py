@@ -25,6 +25,7 @@ SHORTCUTS = {
     "overlap": "word overlap",
     "bag-of-words": "bag of words",
     "openings": "opening words",
+    "speakers": "who speaks",
 }
 GROUPS = {
     "loss": "cloze loss",  # the held-out MLM loss

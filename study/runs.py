@@ -166,6 +166,7 @@ def probe_step(folder: Path, config: Config, corpus: Corpus, name: str = PAIR_PR
 def shortcuts_step(config: Config, corpus: Corpus) -> Step:
     settings = make_probe(PAIR_PROBE, config, corpus).defined_by() | {"probe.interventions": None}
     settings.pop("probe.continuous", None)
+    settings |= {"probe.speakers": config.probe.speakers} if config.probe.speakers else {}
     return _step("shortcuts", "shortcuts", settings, config, SHORTCUTS, "shortcuts-{identity}-{code}.json")
 
 

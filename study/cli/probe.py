@@ -290,18 +290,17 @@ def _audit(arguments: argparse.Namespace) -> Output:
 
 
 def _audit_text(data: dict[str, Any], entries: list[dict[str, Any]]) -> str:
-    from study.probes.shortcuts import SHORTCUTS
-
+    names = next(entry["shortcuts"] for entry in entries if "note" not in entry)
     rows = [
         [entry["construction"], entry["negatives"], f"{entry['pairs']:,}", f"{entry['false_share']:.1f}%"]
-        + [cell(entry["shortcuts"][name]) for name in SHORTCUTS]
+        + [cell(entry["shortcuts"][name]) for name in names]
         for entry in entries
         if "note" not in entry
     ]
     lines = [
         f"Shortcuts on held-out {data['format']} rows of {data['corpus']}, at length {data['max_length']}: "
         "accuracy, with 95% intervals over documents",
-        table(["construction", "negatives", "pairs", "false", *SHORTCUTS], rows),
+        table(["construction", "negatives", "pairs", "false", *names], rows),
         *(f"No {e['construction']} {e['negatives']} pairs: {e['note']}" for e in entries if "note" in e),
         "A pair head shows understanding only where it beats the best score of its row.",
     ]

@@ -195,7 +195,10 @@ def _step_problems(config: Config) -> Iterator[str]:
 
 
 def _pair_problems(config: Config) -> Iterator[str]:
-    rows, pair = config.input, pair_objective(config)
+    rows, pair, probe = config.input, pair_objective(config), config.probe
+    sentences = probe.for_source.get("corpus.sentences", config.corpus.sentences)
+    if probe.speakers and sentences != "lines":
+        yield "probe.speakers counts each line as one turn, so it needs corpus.sentences=lines."
     if rows.construction == "faithful" and rows.paragraphs != "ignored":
         yield (
             f"input.paragraphs={rows.paragraphs} needs input.construction=controlled, since the papers' "

@@ -71,6 +71,13 @@ class ProbeSettings:
     interventions: tuple[str, ...] = setting(
         (), "Changes to the probe's text that remove one cue.", choices=INTERVENTIONS
     )
+    speakers: int = setting(
+        0,
+        "In dialogues with a turn on each line, how many speakers take turns. It adds a shortcut that knows "
+        "who speaks.",
+        minimum=0,
+        maximum=16,
+    )
     also: tuple[str, ...] = setting(
         (), "Further probes: `minimal-pairs`, or any in plugins/probes/.", read=_read_probes
     )

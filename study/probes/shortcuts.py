@@ -17,10 +17,11 @@ from study import registry
 from study.config.pretraining import EVERY_BOUNDARY
 from study.config.rules import boundaries_for
 from study.config.schema import Config
+from study.corpus.indexes import search
 from study.corpus.planted import best_possible
 from study.corpus.store import Corpus, Split
 from study.errors import StudyError
-from study.formats.rows import Draw, make_format
+from study.formats.rows import Draw, documents_of, make_format
 from study.probes.common_text import scored_on
 from study.probes.pair_sets import Pairs, negatives_stream, probe_pairs, probe_set, sample, true_then_false
 from study.probes.summary import score
@@ -30,7 +31,6 @@ from study.rng import scramble
 WORD_BUCKETS = 1 << 20
 STEPS = 24
 OPENING_PIECES = 3
-SHORTCUTS = ("majority", "length", "overlap", "bag-of-words", "openings")
 TRAINING_UNITS = 16_000  # each gives two pairs
 VALIDATION_UNITS = 4000
 TRAINING_DOCUMENTS = 50_000
@@ -41,7 +41,7 @@ def shortcuts(corpus: Corpus, config: Config) -> StepResult:
     """Score the shortcuts on the probe's pairs."""
     corpus, config = scored_on(corpus, config)
     pairs = probe_set(corpus, config, VALIDATION_UNITS)
-    cues = Cues(corpus, config.input.max_length)
+    cues = Cues(corpus, config)
     measures: dict[str, Measure] = {}
     for kind, test in pairs.test.items():
         if (best := best_possible(corpus, test.spans, test.false, kind)) is not None:
@@ -63,7 +63,7 @@ def audit(
 
     There is one entry for each construction and kind: its scores, or a `note` on why it has none.
     """
-    cues = Cues(corpus, config.input.max_length)
+    cues = Cues(corpus, config)
     for construction in constructions:
         for kind in kinds:
             rearranges = registry.get(registry.NEGATIVE, kind).declared.rearranges
@@ -130,6 +130,7 @@ def _shortcut_calls(cues: "Cues", train: Pairs, validation: Pairs, test: Pairs) 
         "overlap": _calls(cues.overlap, fewer, validation, test),
         "bag-of-words": _calls(cues.words, train, validation, test),
         "openings": _calls(cues.openings, train, validation, test),
+        **({"speakers": _calls(cues.junction, train, validation, test)} if cues.speakers else {}),
     }
 
 
@@ -158,8 +159,8 @@ def _calls(
 class Cues:
     """What each shortcut sees of a set of pairs."""
 
-    def __init__(self, corpus: Corpus, max_length: int) -> None:
-        self.corpus, self.max_length = corpus, max_length
+    def __init__(self, corpus: Corpus, config: Config) -> None:
+        self.corpus, self.max_length, self.speakers = corpus, config.input.max_length, config.probe.speakers
 
     def lengths(self, pairs: Pairs) -> sparse.csr_array:
         """Both lengths, their sum and their difference, exactly and in bands; and a coarse table of both."""
@@ -198,6 +199,14 @@ class Cues:
         places = places.reshape(len(pairs), -1)
         firsts = _one_hot(np.asarray(pairs.split.tokens)[places], self.corpus.vocab_size)
         return sparse.hstack([self.words(pairs), firsts * OPENING_PIECES**-0.5], format="csr")
+
+    def junction(self, pairs: Pairs) -> sparse.csr_array:
+        """Who says the last turn of A and who the first of B. It is told so, and reads no word."""
+        split, segments = pairs.split, pairs.segments
+        ends = np.array([[a[-1] for a in segments[0::2]], [b[0] for b in segments[1::2]]])
+        turns = search(split.sentence_starts, ends, "right") - 1
+        last, first = (turns - split.document_starts[documents_of(split, turns)]) % self.speakers
+        return _one_hot((last * self.speakers + first)[:, None], self.speakers**2)
 
     def _terms(self, pairs: Pairs) -> tuple[sparse.csr_array, sparse.csr_array]:
         return self._pieces_and_words(*_gather(pairs.split.tokens, pairs.spans.reshape(-1, 2)))

@@ -20,7 +20,7 @@ from study.probes.pair_sets import (
     segments_of,
     stored_ids,
 )
-from study.probes.shortcuts import SHORTCUTS, shortcuts
+from study.probes.shortcuts import shortcuts
 from tests.probes.builders import make_run, prepared
 from tests.synthetic import OPENERS, documents
 from tests.tiny import NEGATIVES, make_config
@@ -79,7 +79,7 @@ def test_every_model_and_shortcut_meets_the_same_pairs_and_a_probe_repeats_exact
     assert other.details["own_head"].startswith("missing")
     for kind in NEGATIVES:
         same = [first.measures[f"own/{kind}"], other.measures[f"refit/{kind}"]]
-        same += [floors[f"{name}/{kind}"] for name in SHORTCUTS]
+        same += [each for name, each in floors.items() if name.endswith(f"/{kind}")]
         assert len({(each.examples, tuple(each.clusters)) for each in same}) == 1
     assert len({each.examples for each in other.measures.values()}) == len(NEGATIVES)
 

@@ -77,7 +77,7 @@ def test_the_probe_reads_the_new_order_as_ids_as_text_and_in_its_shortcut(tiny_c
     tokens = assemble(probed.rows, split.tokens, tiny_corpus.special)
     assert tokens.ids[tokens.is_text].tolist() == sum(ids, [])
     size = tiny_corpus.vocab_size
-    first_of_b = Cues(tiny_corpus, 48).openings(probed)[:, 5 * size : 6 * size].toarray().argmax(1)
+    first_of_b = Cues(tiny_corpus, tiny_config()).openings(probed)[:, 5 * size : 6 * size].toarray().argmax(1)
     assert first_of_b.tolist() == [each[0] for each in ids[1::2]]
 
 
