@@ -1,9 +1,11 @@
 """What a task is. Reading, encoding and scoring need no torch; only `head` imports it."""
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from analysis.stats.set_metrics import SetMetric
@@ -104,6 +106,23 @@ class Task(Component, ABC):
     def answer_value(self, answer: str) -> Any:
         """An answer as `set_metrics` take it. If this is a number, the record holds it too."""
         return answer
+
+    def written(self, answer: str) -> Any:
+        """An answer as a file of predictions holds it, for `parse_answer` to read back."""
+        return answer
+
+    def recorded(self, answer: str) -> Any:
+        """An answer as a number or as offsets. Records are shared, and a data set's text may not be."""
+        if isinstance(answer, Excerpt):
+            return list(answer.offsets) if answer else None
+        value = self.answer_value(answer)
+        if not (isinstance(value, Real) and math.isfinite(value)):
+            return None
+        return value if isinstance(value, int) else float(value)
+
+    def constant_answers(self, examples: Sequence[Example]) -> list[str]:
+        """What the trivial score tries for every example, beside the commonest right answers."""
+        return []
 
     def score(self, example: Example, answer: str) -> dict[str, float]:
         """Each metric that applies to this example, from 0 to 100."""

@@ -1,15 +1,12 @@
 """Fine-tune a pretrained encoder on a task, and shape the result for its record."""
 
-import math
 from collections.abc import Callable, Sequence
-from numbers import Real
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from study.config.schema import Config
 from study.corpus.store import Corpus
 from study.records import StepResult
-from study.tasks.base import Excerpt, Task
 from study.tasks.catalog import hub_commits, recipe_for
 from study.tasks.regression import Regression
 from study.tasks.rows import Layout, cut_shares
@@ -63,7 +60,7 @@ def finetune(
         measures = measures_of(data.task, data.dev, [_dev_scores(data, fitted) for fitted in repeats])
         if on_predictions:
             ids = [example.id for example in data.dev.examples]
-            written = float if isinstance(data.task, Regression) else str
+            written = float if isinstance(data.task, Regression) else data.task.written
             on_predictions(dict(zip(ids, map(written, _dev_answers(repeats[0])), strict=True)))
     return StepResult(
         measures={f"{data.task.name}/{metric}": measure for metric, measure in measures.items()},
@@ -91,19 +88,9 @@ def _dev_scores(data: TaskData, fitted: "Fitted") -> MetricScores:
     return scores
 
 
-def _without_text(task: Task, answer: str) -> float | list[int] | None:
-    """An answer as a number or as offsets. Records are shared, and a data set's text may not be."""
-    if isinstance(answer, Excerpt):
-        return list(answer.offsets) if answer else None
-    value = task.answer_value(answer)
-    if not (isinstance(value, Real) and math.isfinite(value)):
-        return None
-    return value if isinstance(value, int) else float(value)
-
-
 def _details(data: TaskData, repeats: Sequence["Fitted"], score_dev: bool) -> dict[str, Any]:
     answers = [_dev_answers(fitted) for fitted in repeats] if score_dev else [[]]
-    first, *later = ([_without_text(data.task, answer) for answer in each] for each in answers)
+    first, *later = ([data.task.recorded(answer) for answer in each] for each in answers)
     return {
         "title": data.task.title,
         "primary": f"{data.task.name}/{data.task.primary}",
