@@ -41,6 +41,8 @@ def adamw_arguments(weights: Iterable[Tensor], settings: TrainSettings | Finetun
 class Clipped(torch.optim.Optimizer):
     """Clips a module's gradient, and then steps some optimizers. To Lightning and a scheduler it is one."""
 
+    gradient_norm: Tensor  # of the last step, before clipping
+
     def __init__(
         self,
         module: nn.Module,
@@ -62,8 +64,10 @@ class Clipped(torch.optim.Optimizer):
 
     def step(self, closure: Any = None) -> Any:
         loss = closure() if closure else None
+        gradients = [weight.grad for weight in self.weights if weight.grad is not None]
+        self.gradient_norm = nn.utils.get_total_norm(gradients, foreach=True)
         if self.clip:
-            nn.utils.clip_grad_norm_(self.weights, self.clip, foreach=True)
+            nn.utils.clip_grads_with_norm_(self.weights, self.clip, self.gradient_norm, foreach=True)
         if self.seeds:
             torch.manual_seed(next(self.seeds))
         for optimizer in self.optimizers:

@@ -3,7 +3,7 @@
 A slot is a place in those tensors. It holds a token, padding, or a query of permutation LM's second stream.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -85,7 +85,7 @@ class MicroBatch:
     def to(self, device: torch.device) -> "MicroBatch":
         if device.type == "cpu":
             return self
-        return replace(self, packed=self.packed.to(device), groups=self.groups.to(device))
+        return apply_to_collection(self, Tensor, Tensor.to, device, non_blocking=True)
 
     def pin_memory(self) -> "MicroBatch":
         return apply_to_collection(self, Tensor, Tensor.pin_memory)

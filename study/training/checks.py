@@ -40,6 +40,7 @@ from study.rng import stream
 from study.training.building import build_objective, save_model
 from study.training.data import MicroBatches
 from study.training.evaluation import cloze_examples, cloze_rows
+from study.training.progress import GRADIENT_NORM
 from study.training.reloading import TOLERANCE, Unsound, check_reloaded, named
 from study.training.trainer import make_trainer
 
@@ -47,6 +48,7 @@ TOKENS_AT_ONCE = 2048
 ROUNDS = 3  # at each trial step. A round tries one target of each row, as targets may depend on one another
 _REHEARSED = (registry.TOKEN, registry.PAIR, registry.OPTIMIZER, registry.ENCODER)
 _ROUNDING = 1e-6
+_TAKEN = ("step", "tokens", GRADIENT_NORM)  # in a curve's points
 
 Observe = Callable[[Examples], Tensor]  # [targets, anything]
 
@@ -276,7 +278,7 @@ def _check_losses(objective: Objective, output: Any) -> None:
             f"the objective {name} must return its losses from `losses`, not from `training_step`."
         )
     names = [each for each, _ in output["names"]]
-    if repeated := [each for each in names if names.count(each) > 1 or each in ("step", "tokens")]:
+    if repeated := [each for each in names if names.count(each) > 1 or each in _TAKEN]:
         raise StudyError(f"the objective {name}: the name '{repeated[0]}' is taken. Give that loss another.")
 
 

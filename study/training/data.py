@@ -8,7 +8,6 @@ import numpy as np
 import pytorch_lightning as lightning
 import torch
 from pytorch_lightning.core.hooks import DataHooks
-from torch import distributed
 from torch.utils.data import DataLoader, Dataset
 
 from study import registry
@@ -19,7 +18,7 @@ from study.formats.examples import Examples
 from study.formats.rows import Rows
 from study.model.packed import CPU_BLOCK_COST, GPU_BLOCK_COST, MicroBatch, pack
 from study.objectives.base import Objective
-from study.training.ranks import PATIENCE, ignore_stop_signals
+from study.training.ranks import ignore_stop_signals, sum_on_hosts
 
 OWN_TARGETS = "own_predicted_tokens"  # in a step's totals, until the ranks have added theirs up
 
@@ -122,7 +121,6 @@ class PretrainingData(lightning.LightningDataModule):
             )
         self.micro_batches = MicroBatches(objective, batches, steps)
         self._targets = -1, 0  # the last step whose targets were added up, and their number
-        self._on_cpu: Any = None
 
     def train_dataloader(self) -> DataLoader[MicroBatch]:
         assert self.trainer
@@ -130,7 +128,7 @@ class PretrainingData(lightning.LightningDataModule):
         data.rank, data.world_size = self.trainer.global_rank, self.trainer.world_size
         data.block_cost = GPU_BLOCK_COST if on_gpu else CPU_BLOCK_COST
         if not is_worth_a_worker(data.config.train.tokens_per_step, on_gpu):
-            return DataLoader(data, batch_size=None, collate_fn=_unchanged)
+            return DataLoader(data, batch_size=None, collate_fn=_unchanged, pin_memory=on_gpu)
         return DataLoader(
             data,
             batch_size=None,
@@ -149,12 +147,9 @@ class PretrainingData(lightning.LightningDataModule):
         if OWN_TARGETS not in batch.totals:
             return batch
         totals = dict(batch.totals)
-        count = torch.tensor(totals.pop(OWN_TARGETS))
+        own = totals.pop(OWN_TARGETS)
         if self._targets[0] != batch.step:
-            # Through Gloo, since a sum on the GPU would have to wait for all that is queued there.
-            self._on_cpu = self._on_cpu or distributed.new_group(backend="gloo", timeout=PATIENCE)
-            distributed.all_reduce(count, group=self._on_cpu)
-            self._targets = batch.step, int(count)
+            self._targets = batch.step, sum_on_hosts(own)[0]
         return dataclasses.replace(batch, totals=totals | {"predicted_tokens": self._targets[1]})
 
     def transfer_batch_to_device(

@@ -47,16 +47,7 @@ from study.training.devices import chosen_gpu
 from study.training.evaluation import NO_TOKEN_HEAD, cloze_loss, losses_by_source, validate
 from study.training.progress import OnPoint, Progress
 from study.training.ranks import joined
-from study.training.trainer import (
-    StopOnDivergence,
-    compile_blocks,
-    make_trainer,
-    pick_device,
-    pick_precision,
-    tune_process,
-)
-
-STEPS_BETWEEN_CHECKS = 10  # for divergence. The curve's points may be 20,000 steps apart
+from study.training.trainer import compile_blocks, make_trainer, pick_device, pick_precision, tune_process
 
 log = logging.getLogger(__name__)
 
@@ -148,7 +139,7 @@ def fit(
             compile_blocks(objective.network.encoder, config)  # only now has each rank chosen its GPU
             trainer = make_trainer(
                 config,
-                callbacks=[StopOnDivergence(steps, STEPS_BETWEEN_CHECKS), progress],
+                callbacks=[progress],
                 max_epochs=1,
                 limit_val_batches=0,
                 accumulate_grad_batches=config.runtime.accumulate,

@@ -1,4 +1,7 @@
-"""The callback that follows a pretraining: its counts, its curves, its checkpoints and its stop signals."""
+"""The callback that follows a pretraining: its counts, its curves, its checkpoints and its stop signals.
+
+It waits for a GPU only at a curve's point and at a checkpoint. In between, the host queues steps ahead.
+"""
 
 import math
 import signal
@@ -16,7 +19,7 @@ import torch
 from study.corpus.store import Corpus
 from study.formats.batches import branch_step, step_count
 from study.model.network import own_weights
-from study.model.optimizer import schedule
+from study.model.optimizer import Clipped, schedule
 from study.model.packed import MicroBatch
 from study.objectives.base import Objective
 from study.starts import lineage
@@ -27,13 +30,16 @@ from study.training.checkpoints import (
     save_checkpoint,
     write_heartbeat,
 )
-from study.training.evaluation import as_reported, cloze_loss
+from study.training.evaluation import cloze_loss
+from study.training.means import RunningMeans
+from study.training.ranks import sum_on_devices, sum_on_hosts
 from study.training.trainer import check_loss
 
 SECONDS_BETWEEN_HEARTBEATS = 2.0
 CURVE_POINTS = 50
 POINTS_BETWEEN_VALIDATIONS = 10
 VALIDATION_ROWS = 500
+GRADIENT_NORM = "gradient_norm"  # the curve of the norm before clipping
 
 OnPoint = Callable[[dict[str, float]], None]
 
@@ -66,9 +72,8 @@ class Progress(lightning.Callback):
         self.step, self.seconds = 0, 0.0
         self.curves: list[dict[str, float]] = []
         self.totals = Counter[str]()
-        # Since the last point: each loss's sum, and the count that it is a mean over.
-        self._sums: dict[str, torch.Tensor] = {}
-        self._counts = Counter[str]()
+        self._means = RunningMeans({}, {})
+        self._outputs: list[dict[str, Any]] = []  # of this step's micro-batches
         self._optimizer_state: dict[str, Any] | None = None
         self._stop_signal = 0
         self.reading = reading_of(self.config)  # now, while the starting weights are those that it loaded
@@ -94,16 +99,14 @@ class Progress(lightning.Callback):
         if self._optimizer_state:
             trainer.optimizers[0].load_state_dict(self._optimizer_state)
             self._optimizer_state = None
-        self._sums = {name: total.to(module.device) for name, total in self._sums.items()}
+        self._means.sums = {name: total.to(module.device) for name, total in self._means.sums.items()}
         self._clock = self._saved_at = time.monotonic()
-        self._beat(trainer)
+        self._beat(trainer, {})
 
     def on_train_batch_end(
         self, trainer: lightning.Trainer, module: Any, outputs: Any, batch: MicroBatch, index: int
     ) -> None:
-        sums = trainer.strategy.reduce(outputs["sums"], reduce_op="sum")
-        for (name, _), total in zip(outputs["names"], sums, strict=False):
-            self._sums[name] = self._sums[name] + total if name in self._sums else total
+        self._outputs.append({key: outputs[key] for key in ("names", "sums")})
         slots = sum(rows * keys for rows, _, keys in batch.packed.sizes)
         self.totals.update(
             slots=slots, padding=slots - batch.packed.token_count, queries=len(batch.packed.ids) - slots
@@ -111,23 +114,40 @@ class Progress(lightning.Callback):
         if (index + 1) % self.config.runtime.accumulate == 0:
             self.step = batch.step + 1
             self.totals.update(batch.totals)
-            self._counts.update({name: batch.totals[per] for name, per in outputs["names"]})
+            self._add_to_means(trainer, batch.totals)
             self._end_step(trainer)
+
+    def _add_to_means(self, trainer: lightning.Trainer, totals: dict[str, int]) -> None:
+        names = [name for each in self._outputs for name, _ in each["names"]]
+        sums = sum_on_devices(torch.cat([each["sums"] for each in self._outputs]))
+        for name, total in zip(names, sums, strict=True):
+            self._means.add(name, total)
+        self._means.counts.update({name: totals[per] for name, per in self._outputs[-1]["names"]})
+        self._outputs.clear()
+        if isinstance(optimizer := trainer.optimizers[0], Clipped):  # a plugin may bring its own
+            self._means.add(GRADIENT_NORM, optimizer.gradient_norm)
+            self._means.counts[GRADIENT_NORM] += 1
 
     def _end_step(self, trainer: lightning.Trainer) -> None:
         """After an optimizer step: a curve's point, a checkpoint, a heartbeat and a stop, if they are due."""
+        is_point = self.step * CURVE_POINTS // self.steps > (self.step - 1) * CURVE_POINTS // self.steps
+        means = self._means.wait() if is_point else self._means.peek(trainer.strategy.root_device)
+        losses = {name: mean for name, mean in means.items() if name != GRADIENT_NORM}
         now = time.monotonic()
         self.seconds += now - self._clock
-        if self.step * CURVE_POINTS // self.steps > (self.step - 1) * CURVE_POINTS // self.steps:
-            self._add_point(trainer)
+        # Ranks may read a loss at different steps, and all must stop at the same.
+        (diverged,) = sum_on_hosts(not math.isfinite(sum(losses.values())))
+        check_loss(math.nan if diverged else 0, f"by step {self.step} of {self.steps}")
+        if is_point:
+            self._add_point(trainer, means)
         self._after_step(self.step)  # before this step's checkpoint, so that resuming cannot skip it
         due = now - self._saved_at >= self.config.runtime.checkpoint_seconds
         # A signal to any rank stops them all at the same step.
-        stopping = trainer.strategy.reduce_boolean_decision(bool(self._stop_signal), all=False)
+        (stopping,) = sum_on_hosts(self._stop_signal)
         if trainer.is_global_zero and (due or stopping or self.step == self._branch):
             self._save(trainer)
         if stopping or self.step == self.steps or now - self._beat_at >= SECONDS_BETWEEN_HEARTBEATS:
-            self._beat(trainer)
+            self._beat(trainer, {} if is_point else losses)
         if stopping:
             raise SystemExit(128 + (self._stop_signal or signal.SIGTERM))
         self._clock = time.monotonic()
@@ -135,35 +155,27 @@ class Progress(lightning.Callback):
     def _ask_to_stop(self, number: int, frame: object) -> None:
         self._stop_signal = number
 
-    def _means(self) -> dict[str, float]:
-        """Each loss's mean since the last point. This waits for the device, so few steps ask for it."""
-        return {
-            name: as_reported(name, each.item() / max(self._counts[name], 1))
-            for name, each in self._sums.items()
-        }
-
-    def _beat(self, trainer: lightning.Trainer) -> None:
+    def _beat(self, trainer: lightning.Trainer, means: dict[str, float]) -> None:
         self._beat_at = time.monotonic()
         if trainer.is_global_zero:
-            losses = {name: round(mean, 4) for name, mean in self._means().items() if math.isfinite(mean)}
+            losses = {name: round(mean, 4) for name, mean in means.items()}
             write_heartbeat(self.folder, Heartbeat(self.step, self.steps, self.seconds, losses, self.curves))
 
-    def _add_point(self, trainer: lightning.Trainer) -> None:
-        """Add a point to the curve: each loss's mean since the last, and the latest of what is logged."""
-        means = self._means()
-        check_loss(sum(means.values()), f"by step {self.step} of {self.steps}")
+    def _add_point(self, trainer: lightning.Trainer, means: dict[str, float]) -> None:
+        """Add a point to the curve: the means since the last, and the latest of what is logged."""
         rate = self.config.train.learning_rate * schedule(self.step - 1, self.steps, self.config.train)
-        logged = {name: float(value) for name, value in trainer.callback_metrics.items() if value.isfinite()}
+        logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
         point = {
             **{
                 name: round(mean, 2 if name.endswith("_accuracy") else 4)
                 for name, mean in (logged | means).items()
+                if math.isfinite(mean)
             },
             "step": self.step,
             "tokens": self.totals["tokens"],
             "learning_rate": float(f"{rate:.4g}"),
         }
-        self._sums, self._counts = {}, Counter()
+        self._means = RunningMeans({}, {})
         self.curves.append(point)
         if self.on_point is None:
             return
@@ -184,8 +196,8 @@ class Progress(lightning.Callback):
             "seconds": self.seconds,
             "curves": self.curves,
             "totals": dict(self.totals),
-            "counts": dict(self._counts),
-            "sums": self._sums,
+            "counts": dict(self._means.counts),
+            "sums": self._means.sums,
             "read": self.reading.so_far(),
             "network": self.objective.network.state_dict(),
             "objective": own_weights(self.objective, self.objective.network),
@@ -196,11 +208,7 @@ class Progress(lightning.Callback):
 
     def _restore(self, saved: dict[str, Any]) -> None:
         self.step, self.seconds, self.curves = saved["step"], saved["seconds"], saved["curves"]
-        self.totals, self._counts, self._sums = (
-            Counter(saved["totals"]),
-            Counter(saved["counts"]),
-            saved["sums"],
-        )
+        self.totals, self._means = Counter(saved["totals"]), RunningMeans(saved["sums"], saved["counts"])
         self.objective.network.load_state_dict(saved["network"])
         self.objective.load_state_dict(saved["objective"], strict=False)
         self.objective.resumed_from_step = self.step

@@ -15,12 +15,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from multiprocessing.connection import wait
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from study import registry
 from study.config.schema import Config, RuntimeSettings
 from study.errors import StudyError
 from study.training.devices import chosen_gpu, use_gpu
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 LOOPBACK = "127.0.0.1"
 FORK_SERVER = "study.training.fork_server"  # last in what the server preloads
@@ -30,6 +33,7 @@ _FIRST_PORT, _PORTS = 15_000, 15_000  # below those that Linux hands out to clie
 
 log = logging.getLogger(__name__)
 _lobby: Any = None  # the process group in which peers wait for rank 0, however long it probes
+_hosts: Any = None  # the one in which they train, which unlike NCCL's does not wait for the GPUs
 
 
 class PeerLost(OSError):
@@ -93,6 +97,25 @@ def joined(config: Config, step: int, peers_run: Callable[[], object]) -> Iterat
             yield {"single_device": False, "strategy": strategy, "devices": devices, "num_nodes": nodes}
 
 
+def sum_on_hosts(*numbers: int) -> list[int]:
+    """Each number's sum over the ranks. It waits for their hosts, and for nothing that a GPU has queued."""
+    import torch
+
+    sums = torch.tensor(numbers, dtype=torch.int64)
+    if _hosts:
+        torch.distributed.all_reduce(sums, group=_hosts)
+    return sums.tolist()
+
+
+def sum_on_devices(values: "Tensor") -> "Tensor":
+    """Queue the sum of `values` over the ranks, in place. Lightning's `reduce` would wait at a barrier."""
+    from torch import distributed
+
+    if _hosts:
+        distributed.all_reduce(values)
+    return values
+
+
 def launched_place(runtime: RuntimeSettings) -> Place | None:
     """This process's place, if torchrun or srun started it as one of several for a run."""
     wanted, address = runtime.devices * runtime.nodes, os.environ.get("MASTER_ADDR")
@@ -148,7 +171,7 @@ def _process_group(config: Config, place: Place, listener: socket.socket | None 
     """Make the process group. Lightning's own would meet too late, and listen on every interface."""
     from torch import distributed
 
-    global _lobby
+    global _lobby, _hosts
     runtime, hook = config.runtime, sys.excepthook
     if _is_loopback(place.address):
         for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
@@ -162,9 +185,11 @@ def _process_group(config: Config, place: Place, listener: socket.socket | None 
             backend = "nccl" if _all_on_gpus(runtime, place.rank, store) else "gloo"
             distributed.init_process_group(backend, None, PATIENCE, size, place.rank, store)
             _lobby = distributed.new_group(backend="gloo", timeout=timedelta(days=365))
+            _hosts = distributed.new_group(backend="gloo", timeout=PATIENCE)
         yield
     finally:
-        _lobby, sys.excepthook = None, hook  # torch's prints a rank before every line, for good
+        _lobby = _hosts = None
+        sys.excepthook = hook  # torch's prints a rank before every line, for good
         if distributed.group.WORLD:
             distributed.group.WORLD.abort()  # or NCCL may wait for ranks that are waiting for this one
             distributed.destroy_process_group()

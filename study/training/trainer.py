@@ -140,4 +140,6 @@ def make_trainer(config: Config, *, single_device: bool = True, **arguments: Any
     trainer = lightning.Trainer(**(defaults | arguments))
     # Lightning's own handler turns SIGTERM into exit status 0, so a pre-empted run would look finished.
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    # It would also ask rank 0 for that signal before every micro-batch, and wait for the GPU to answer.
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
     return trainer

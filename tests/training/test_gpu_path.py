@@ -76,12 +76,12 @@ def test_every_trial_of_a_search_is_compiled_and_equal_shapes_only_once(tiny_con
     assert (len(graphs), len(calls)) == (3, 8)
 
 
-def test_a_nan_is_noticed_within_ten_steps_of_a_million(tiny_config, tiny_corpus, monkeypatch):
+def test_a_nan_is_noticed_at_once_in_a_million_steps(tiny_config, tiny_corpus, monkeypatch):
     def spoil_step_thirteen(self, batch, index, step=Objective.training_step):
         assert batch.step < 30
         outputs = step(self, batch, index)
         return outputs | {"loss": outputs["loss"] * torch.nan} if batch.step == 12 else outputs
 
     monkeypatch.setattr(Objective, "training_step", spoil_step_thirteen)
-    with pytest.raises(Diverged, match="by step 20 of 1000000"):
+    with pytest.raises(Diverged, match="by step 14 of 1000000"):
         fit(tiny_config({"train.tokens": "600M"}), tiny_corpus, Path("run"), None)
