@@ -48,6 +48,11 @@ class Estimate:
     example_variance: float  # of the mean, from the choice of examples; no number of seeds reduces it
     error_share: float = 1.0  # of any error rate; one look of several may spend only its own
     pooled: Noise = Noise()
+    over_examples: bool = False  # it is of given weights, so its interval says nothing of other seeds
+
+    @property
+    def has_interval(self) -> bool:
+        return self.seeds > 1 or self.over_examples
 
     @property
     def error(self) -> float:
