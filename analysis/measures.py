@@ -36,6 +36,7 @@ GROUPS = {
 }
 _TITLES = {
     "f1": "F1",
+    "ndcg-at-10": "nDCG@10",
     "exact": "exact match",
     "f1-answerable": "F1 on answerable questions",
     "exact-answerable": "exact match on answerable questions",

@@ -13,7 +13,7 @@ from study.config.finetune import FinetuneSettings, TaskSettings
 from study.errors import StudyError
 from study.registry import Component
 from study.tasks.rows import Item, Layout
-from study.tasks.sources import HubSplit, Source
+from study.tasks.sources import HubSplit, Source, source_digest
 
 if TYPE_CHECKING:
     from study.tasks.heads import Head
@@ -76,6 +76,10 @@ class Task(Component, ABC):
         """Where a split comes from when no setting says. Without a "dev", training data is held out."""
         return self.hub.get(split)
 
+    def digest(self, source: Source) -> str:
+        """A hash of all that is read for a split."""
+        return source_digest(source)
+
     @abstractmethod
     def read(self, source: Source, split: str) -> list[Example]:
         """Every example, checked. The training split is read first.
@@ -123,6 +127,10 @@ class Task(Component, ABC):
     def constant_answers(self, examples: Sequence[Example]) -> list[str]:
         """What the trivial score tries for every example, beside the commonest right answers."""
         return []
+
+    def shortcuts(self, examples: Sequence[Example]) -> dict[str, list[str]]:
+        """By name, the answers of a method that needs no encoder."""
+        return {}
 
     def score(self, example: Example, answer: str) -> dict[str, float]:
         """Each metric that applies to this example, from 0 to 100."""

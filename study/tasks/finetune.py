@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from study.config.schema import Config
 from study.corpus.store import Corpus
+from study.errors import StudyError
 from study.records import StepResult
 from study.tasks.catalog import hub_commits, recipe_for
 from study.tasks.regression import Regression
+from study.tasks.retrieval import Retrieval
 from study.tasks.rows import Layout, cut_shares
 from study.tasks.scoring import LOG_LOSS, MetricScores, answers_at, measures_of, score_answers, trivial_scores
 from study.tasks.splits import TaskData, load_data
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 def check_task(config: Config, name: str) -> None:
     """Read and check the task's data, so that a bad row is found before any pretraining."""
     data = load_data(config, name)
+    if isinstance(data.task, Retrieval):
+        data.task.check_recipe(recipe_for(config, data.task.name), data.train.examples, data.dev.examples)
     if data.task.set_metrics:
         trivial_scores(data.task, data.dev.examples)  # a metric may fail on a constant answer
 
@@ -51,10 +55,16 @@ def finetune(
     split and there are no measures. `on_predictions` gets the first repeat's answers by id.
     """
     data = load_data(config, name)
+    if not (score_dev or data.validation.examples):
+        raise StudyError(f"{name} is scored at epochs=0, so it has no validation slice to tune on.")
+    from study.tasks.dual_encoder import Searcher
     from study.tasks.training import Finetuner
 
-    finetuner = Finetuner(model, config, data, on_validation)
-    repeats = [finetuner.fit(repeat, score_dev) for repeat in range(config.finetune.repeats)]
+    finetuner = (Searcher if isinstance(data.task, Retrieval) else Finetuner)(
+        model, config, data, on_validation
+    )
+    count = config.finetune.repeats if finetuner.recipe.epochs else 1
+    repeats = [finetuner.fit(repeat, score_dev) for repeat in range(count)]
     measures = {}
     if score_dev:
         measures = measures_of(data.task, data.dev, [_dev_scores(data, fitted) for fitted in repeats])
@@ -73,7 +83,7 @@ def finetune(
 
 def _dev_answers(fitted: "Fitted") -> list[str]:
     assert fitted.guesses is not None
-    return answers_at(fitted.guesses, fitted.validation.threshold)
+    return answers_at(fitted.guesses, fitted.threshold)
 
 
 def _dev_scores(data: TaskData, fitted: "Fitted") -> MetricScores:
@@ -91,14 +101,15 @@ def _dev_scores(data: TaskData, fitted: "Fitted") -> MetricScores:
 def _details(data: TaskData, repeats: Sequence["Fitted"], score_dev: bool) -> dict[str, Any]:
     answers = [_dev_answers(fitted) for fitted in repeats] if score_dev else [[]]
     first, *later = ([data.task.recorded(answer) for answer in each] for each in answers)
+    validated = [fitted.validation.score for fitted in repeats if fitted.validation]
     return {
         "title": data.task.title,
         "primary": f"{data.task.name}/{data.task.primary}",
-        "train_split": data.train.name,
-        "train_size": len(data.train.examples),
+        "train_split": data.train.name if validated else "nothing",
+        "train_size": len(data.train.examples) if validated else 0,
         "validation_size": len(data.validation.examples),
-        "validation_score": fmean(fitted.validation.score for fitted in repeats),
-        "thresholds": [fitted.validation.threshold for fitted in repeats] if data.task.abstains else None,
+        "validation_score": fmean(validated) if validated else None,
+        "thresholds": [fitted.threshold for fitted in repeats] if data.task.abstains else None,
         "diverged_repeats": sum(fitted.diverged for fitted in repeats),
         "example_ids": [example.id for example in data.dev.examples] if score_dev else [],
         "predictions": first,

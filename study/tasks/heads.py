@@ -1,5 +1,6 @@
 """The fresh heads that every arm gets, the encoder with one on top, and the padded batches that it reads."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from torch.nn import functional
 from study.config.finetune import FinetuneSettings
 from study.tasks.rows import Item
 
-_BATCHES_IN_A_POOL = 50
+BATCHES_IN_A_POOL = 50
 
 
 class TaskBatch(NamedTuple):
@@ -39,9 +40,11 @@ def item_lengths(items: Sequence[Item]) -> np.ndarray:
     return np.array([max(len(row.ids) for row in item.rows) for item in items])
 
 
-def shuffled_batches(items: Sequence[Item], size: int, random: np.random.Generator) -> Iterator[list[Item]]:
+def shuffled_batches(
+    items: Sequence[Item], size: int, random: np.random.Generator, pool: int = BATCHES_IN_A_POOL
+) -> Iterator[list[Item]]:
     """Yield batches, epoch after epoch. Sorting by length within shuffled pools leaves little padding."""
-    lengths, pool_size = item_lengths(items), size * _BATCHES_IN_A_POOL
+    lengths, pool_size = item_lengths(items), size * pool
     while True:
         order = random.permutation(len(items))
         pools = np.split(order, range(pool_size, len(order), pool_size))
@@ -74,11 +77,25 @@ class PooledHead(Head):
         )
 
     def forward(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        if self.pooling == "cls":
-            pooled = states[:, 0]
-        else:
-            pooled = states.masked_fill(~mask[..., None], 0).sum(1) / mask.sum(1, keepdim=True)
+        pooled = states[:, 0] if self.pooling == "cls" else _mean(states, mask)
         return self.layers(pooled).reshape(-1, self.classes)
+
+
+class VectorHead(Head):
+    """Each row's mean state at unit length. It has no weights, so it can score an encoder as it is."""
+
+    predicts_classes = False
+
+    def __init__(self, batch_size: int) -> None:
+        super().__init__()
+        self.untrained_loss = math.log(batch_size)
+
+    def forward(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return functional.normalize(_mean(states.float(), mask), dim=1)
+
+
+def _mean(states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    return states.masked_fill(~mask[..., None], 0).sum(1) / mask.sum(1, keepdim=True)
 
 
 class RegressionHead(PooledHead):

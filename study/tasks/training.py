@@ -23,7 +23,15 @@ from study.model.optimizer import scheduled_optimizer
 from study.rng import stream, stream_seed
 from study.tasks.base import Guess
 from study.tasks.catalog import check_length, recipe_for
-from study.tasks.heads import TaskModel, collate, item_lengths, log_losses, predict, shuffled_batches
+from study.tasks.heads import (
+    BATCHES_IN_A_POOL,
+    TaskModel,
+    collate,
+    item_lengths,
+    log_losses,
+    predict,
+    shuffled_batches,
+)
 from study.tasks.rows import Item, Layout
 from study.tasks.scoring import answers_at, best_threshold, primary_score
 from study.tasks.splits import TaskData
@@ -44,6 +52,8 @@ log = logging.getLogger(__name__)
 
 class Finetuning(lightning.LightningModule):
     """One repeat's training. A step's number of micro-batches varies, so it drives the optimizer itself."""
+
+    batches_in_a_pool = BATCHES_IN_A_POOL
 
     def __init__(
         self,
@@ -70,7 +80,7 @@ class Finetuning(lightning.LightningModule):
         self._tokens = 0
 
     def train_dataloader(self) -> Any:
-        drawn = shuffled_batches(self.items, self.recipe.batch_size, self.order)
+        drawn = shuffled_batches(self.items, self.recipe.batch_size, self.order, self.batches_in_a_pool)
         batches: Any = list(itertools.islice(drawn, self.steps))
         return DataLoader(batches, batch_size=None, collate_fn=_Step)
 
@@ -83,18 +93,21 @@ class Finetuning(lightning.LightningModule):
         optimizer.zero_grad()
         size = math.ceil(len(batch.items) / micro_batches_for(batch.items, self.runtime))
         micro_batches = [batch.items[start : start + size] for start in range(0, len(batch.items), size)]
-        self._losses.append(sum(self._backward(each, len(each) / len(batch.items)) for each in micro_batches))
+        self._losses.append(self.add_gradients(micro_batches))
+        self._tokens += sum(len(row.ids) for item in batch.items for row in item.rows)
         optimizer.step()
         scheduler.step()
         return {"loss": torch.tensor(self._losses[-1])}
 
-    def _backward(self, items: Sequence[Item], share: float) -> float:
-        """Add the gradient of a micro-batch, which is `share` of its step, and return its weighted loss."""
-        batch = collate(items, self.pad, self.device)
-        loss = self.model.head.loss(self.model(batch), batch.targets) * share
-        self.manual_backward(loss)
-        self._tokens += sum(len(row.ids) for item in items for row in item.rows)
-        return loss.item()
+    def add_gradients(self, micro_batches: Sequence[Sequence[Item]]) -> float:
+        """Run one step's forward and backward passes, and return its loss."""
+        losses, size = [], sum(map(len, micro_batches))
+        for items in micro_batches:
+            batch = collate(items, self.pad, self.device)
+            loss = self.model.head.loss(self.model(batch), batch.targets) * (len(items) / size)
+            self.manual_backward(loss)
+            losses.append(loss.item())
+        return sum(losses)
 
     def on_train_batch_end(self, outputs: Any, batch: Any, index: int) -> None:
         """Validate when that is due, and keep the weights if they are the best so far."""
@@ -143,15 +156,21 @@ class Validation:
 class Fitted:
     """One repeat, at its best weights. A diverged one has the best that it reached, or its first."""
 
-    validation: Validation
+    validation: Validation | None  # none for an encoder that is scored as it is
     guesses: list[Guess] | None  # on the reported split
     log_losses: list[float] | None
     curve: list[dict[str, float]]
     diverged: bool
 
+    @property
+    def threshold(self) -> float | None:
+        return self.validation.threshold if self.validation else None
+
 
 class Finetuner:
     """Fine-tunes copies of one pretrained encoder on one task, a repeat at a time."""
+
+    training = Finetuning
 
     def __init__(
         self,
@@ -172,6 +191,10 @@ class Finetuner:
     def fit(self, repeat: int, score_dev: bool) -> Fitted:
         """Train one repeat, go back to its best weights and, with `score_dev`, predict the reported split."""
         device, earlier = pick_device(self.config), len(self._validations)
+        if not self.recipe.epochs:
+            model = self._model().to(device)
+            validation = None if score_dev else self._validate(model)
+            return Fitted(validation, self._guess(model, "dev")[0] if score_dev else None, None, [], False)
         # Layers and dropout draw from torch's global generator, so it is seeded here and put back after.
         # Arms with one seed share the head's first weights and the order of the batches.
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
@@ -199,13 +222,16 @@ class Finetuner:
             return True
         return False
 
-    def _module(self, repeat: int) -> Finetuning:
+    def _model(self) -> TaskModel:
         head = self.data.task.head(self.pretrained.hidden_size, self.recipe)
-        model = TaskModel(copy.deepcopy(self.pretrained.encoder), head).train().requires_grad_()
+        return TaskModel(copy.deepcopy(self.pretrained.encoder), head)
+
+    def _module(self, repeat: int) -> Finetuning:
+        model = self._model().train().requires_grad_()
         for layer in model.encoder.modules():
             if isinstance(layer, nn.Dropout):
                 layer.p = self.recipe.dropout
-        return Finetuning(
+        return self.training(
             model,
             self._items("train"),
             self.recipe,
