@@ -5,6 +5,7 @@ search costs about one product for each pair of documents. The approximate one c
 takes candidates by a few terms alone, and ranks those by the whole cosine. Neither draws a random number.
 """
 
+import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from study.corpus.store import Split
+from study.errors import StudyError
 
 NEIGHBOURS = 5
 TERMS_KEPT = 64
@@ -57,8 +59,16 @@ def approximate_neighbours(
     split: Split, documents: np.ndarray, threads: int = 1, scratch: Path | None = None
 ) -> Iterator[np.ndarray]:
     """What `Neighbours.of(documents)` gives, nearly, in pieces. The vectors lie in a file in `scratch`."""
-    from sparse_dot_topn import sp_matmul_topn, zip_sp_matmul_topn
-
+    try:
+        from sparse_dot_topn import sp_matmul_topn, zip_sp_matmul_topn
+    except ModuleNotFoundError:
+        raise StudyError(
+            "input.negatives=similar-document needs sparse-dot-topn on so large a corpus. It has no wheel "
+            "for Linux on Arm: run `pip install sparse-dot-topn` with a C++ compiler at hand, or set "
+            "negatives.similar-document.search=exact, which is slow."
+        ) from None
+    # On macOS it brings a second OpenMP beside torch's, and threads in both can crash the process.
+    searching = 1 if sys.platform == "darwin" else threads
     with tempfile.TemporaryFile(dir=scratch) as file, ThreadPoolExecutor(threads) as pool:
         layout = np.dtype([("terms", split.tokens.dtype, TERMS_KEPT), ("weights", np.float32, TERMS_KEPT)])
         start = 0
@@ -71,7 +81,7 @@ def approximate_neighbours(
         by_term = [_searched(block, terms).T.tocsr() for block in _in_parts(vectors, _BLOCK)]
         for queries in _in_parts(np.arange(len(documents)), _SEARCHED_AT_ONCE):
             nearest_in = partial(sp_matmul_topn, _searched(vectors[queries], terms), top_n=CANDIDATES)
-            in_blocks = [nearest_in(block, sort=True, n_threads=threads) for block in by_term]
+            in_blocks = [nearest_in(block, sort=True, n_threads=searching) for block in by_term]
             found = zip_sp_matmul_topn(CANDIDATES, in_blocks)
             # Where too few share a term, the documents that follow stand in. They are in random order.
             candidates = (queries[:, None] + 1 + np.arange(CANDIDATES + NEIGHBOURS)) % len(documents)

@@ -7,6 +7,7 @@ from tests.tiny import refusal, run_json
 
 def test_the_benchmark_measures_its_arms_at_two_sizes(tiny_workspace, capsys, monkeypatch):
     """In this process, since new ones would take longer to import torch than all else takes."""
+    pytest.importorskip("sparse_dot_topn", reason="it has no wheel for Linux on Arm")
     monkeypatch.setattr(large_corpus, "in_new_process", lambda method, function, *given: function(*given))
     monkeypatch.setattr(large_corpus, "STEPS_A_ROUND", 1)
     arms = {name: large_corpus.ARMS[name] for name in ("random-document", "similar-document", "n-gram")}

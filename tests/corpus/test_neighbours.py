@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +8,12 @@ from study.bench.large_corpus import agreement, generated_corpus
 from study.corpus import neighbours
 from study.corpus.neighbours import Neighbours, approximate_neighbours
 from study.corpus.store import Split
+from study.errors import StudyError
 from study.formats.rows import Draw, RowSettings, documents_at
 from study.formats.segment_pair import SegmentPair
 from study.negatives import similar_document
+
+sparse_dot_topn = pytest.importorskip("sparse_dot_topn", reason="it has no wheel for Linux on Arm")
 
 
 def found(split, documents, threads=1):
@@ -65,3 +69,15 @@ def test_a_large_corpus_is_searched_approximately_unless_told_otherwise(monkeypa
 def test_the_approximate_neighbours_are_nearly_as_near(tiny_corpus):
     result = agreement(tiny_corpus)
     assert 0.9 < result["cosine_over_exact"] <= 1 + 1e-6 and 0.5 < result["same_neighbours"] <= 1
+
+
+def test_the_search_keeps_to_one_thread_on_macos_and_says_when_its_library_is_missing(monkeypatch):
+    split, asked, search = split_with(np.arange(200).reshape(-1, 1) % 7), [], sparse_dot_topn.sp_matmul_topn
+    monkeypatch.setattr(
+        sparse_dot_topn, "sp_matmul_topn", lambda *a, **k: asked.append(k["n_threads"]) or search(*a, **k)
+    )
+    monkeypatch.setattr(sys, "platform", "darwin")
+    assert list(approximate_neighbours(split, np.arange(200), threads=2)) and asked == [1]
+    monkeypatch.setitem(sys.modules, "sparse_dot_topn", None)
+    with pytest.raises(StudyError, match="pip install sparse-dot-topn"):
+        found(split, np.arange(200))
