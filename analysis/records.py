@@ -52,6 +52,8 @@ class Measure:
     basis: str = ""  # measures of one name compare only if this is the same
     floor: str = ""  # what scores `trivial`, in words, if that is more than a constant answer
     floor_scores: list[FiniteFloat] | None = None  # on each example, so that a difference from it is paired
+    # By name, each example's score by a method such as BM25. An encoder may learn, and yet not beat it.
+    shortcuts: dict[str, list[FiniteFloat]] | None = None
 
     def __post_init__(self) -> None:
         try:
@@ -64,6 +66,8 @@ class Measure:
             raise ValueError(f"there are {scores.size} scores and {clusters.size} clusters")
         if self.floor_scores is not None and len(self.floor_scores) != scores.size:
             raise ValueError(f"there are {scores.size} scores and {len(self.floor_scores)} floor_scores")
+        if any(len(each) != scores.size for each in (self.shortcuts or {}).values()):
+            raise ValueError(f"each of the shortcuts needs {scores.size} scores")
         if self.higher_is_better is None and self.unit not in ("points", "nats"):
             raise ValueError(f"the unit is {self.unit!r}, not points or nats, so it needs higher_is_better")
         vars(self).update(scores=scores, clusters=clusters)
@@ -138,7 +142,7 @@ class Details(TypedDict, total=False):
     primary: str  # the name of its headline measure
     train_split: str
     train_size: NonNegativeInt | None
-    validation_score: float
+    validation_score: float | None  # none for an encoder that is scored as it is
     diverged_repeats: NonNegativeInt | None
     cut_share: float  # of the reported examples, those that lose tokens to the length of a row
     cut_token_share: float
