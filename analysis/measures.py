@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
+from typing import Any
 
 from analysis.arms import Arm
 from analysis.records import Measure
@@ -57,13 +58,15 @@ class Metric:
     own_margin: float | None = None
     kind: str = ""  # a pair probe's kind of negative
     baseline: str = ""  # what scores its `trivial`, in words, if that is more than a constant answer
+    shortcuts: tuple[str, ...] = ()  # the names of those that are recorded with it
     wording: str = field(default="", compare=False)  # inside a sentence, where the title would not do
 
     @classmethod
     def of(cls, measure: Measure, name: str, title: str, group: str, step: str) -> "Metric":
         """Describes a recorded measure."""
         higher = measure.unit == "points" if measure.higher_is_better is None else measure.higher_is_better
-        return cls(name, title, group, step, measure.unit, higher, measure.margin, baseline=measure.floor)
+        floors: dict[str, Any] = {"baseline": measure.floor, "shortcuts": tuple(measure.shortcuts or ())}
+        return cls(name, title, group, step, measure.unit, higher, measure.margin, **floors)
 
     @property
     def phrase(self) -> str:
