@@ -1,7 +1,7 @@
 """A floor is the best score to be had without pretraining, and every score stands beside its own.
 
-On a pair probe that is the best shortcut. Elsewhere it is the better of the untrained encoder and the
-trivial answer. `analysis.learning` says what follows where no arm beats it.
+On a pair probe that is the best shortcut. Elsewhere it is the best of the untrained encoder, the trivial
+answer and a reference such as BM25. `analysis.learning` says what follows where no arm beats it.
 """
 
 from collections.abc import Iterable, Sequence
@@ -23,6 +23,7 @@ Values = tuple[float | None, ...]  # one for each measure
 
 class FloorKind(Enum):
     SHORTCUT = auto()
+    REFERENCE = auto()  # a shortcut that a measure records, as retrieval does BM25
     UNTRAINED = auto()
     TRIVIAL = auto()  # a constant answer, or the baseline that a measure records
 
@@ -32,7 +33,7 @@ class Floor:
     kind: FloorKind
     name: str
     value: float
-    scores: Scores = field(default_factory=dict)  # a shortcut's
+    scores: Scores = field(default_factory=dict)  # a shortcut's or a reference's
 
     @property
     def title(self) -> str:
@@ -53,12 +54,17 @@ def floors_of(metric: Metric, arm: Arm) -> list[Floor]:
         floors.append(Floor(FloorKind.UNTRAINED, "no pretraining", mean))
     if (trivial := next((each.trivial for each in arm.scores(metric.name).values()), None)) is not None:
         floors.append(Floor(FloorKind.TRIVIAL, trivial_name(metric), trivial))
+    scores = arm.scores(metric.name)
+    for name, own in (next((each.shortcuts for each in scores.values()), None) or {}).items():
+        by_seed = {seed: replace(each, scores=own) for seed, each in scores.items() if each.size == len(own)}
+        floors.append(Floor(FloorKind.REFERENCE, name, float(np.mean(own)), by_seed))
     return floors
 
 
-def best_floor(metric: Metric, arm: Arm) -> Floor | None:
+def best_floor(metric: Metric, arm: Arm, but: FloorKind | None = None) -> Floor | None:
     best = max if metric.higher_is_better else min
-    return best(floors_of(metric, arm), key=lambda floor: floor.value, default=None)
+    floors = (floor for floor in floors_of(metric, arm) if floor.kind is not but)
+    return best(floors, key=lambda floor: floor.value, default=None)
 
 
 def floor_of(metric: Metric, arm: Arm) -> float | None:
@@ -70,9 +76,9 @@ def trivial_name(metric: Metric) -> str:
     return metric.baseline or "trivial answer"
 
 
-def over_floor(metric: Metric, arm: Arm, margins: Margins) -> Contrast | None:
+def over_floor(metric: Metric, arm: Arm, margins: Margins, but: FloorKind | None = None) -> Contrast | None:
     """An arm's score less its best floor, if it has both."""
-    floor = best_floor(metric, arm)
+    floor = best_floor(metric, arm, but)
     if floor is None or not arm.scores(metric.name):
         return None
     if floor.kind is FloorKind.UNTRAINED and arm.untrained:
@@ -115,6 +121,7 @@ def reference_scores(arms: Sequence[Arm], metrics: Sequence[Metric]) -> dict[str
 
     wanted = {f"Shortcut: {name}": (FloorKind.SHORTCUT, name) for name in SHORTCUTS.values()}
     wanted |= {capitalised(name): (FloorKind.TRIVIAL, name) for name in map(trivial_name, metrics)}
+    wanted |= {name: (FloorKind.REFERENCE, name) for metric in metrics for name in metric.shortcuts}
     found = {
         title: {arm: tuple(value(metric, arm, *floor) for metric in metrics) for arm in arms}
         for title, floor in wanted.items()

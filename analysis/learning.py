@@ -10,7 +10,7 @@ from dataclasses import replace
 from analysis.arms import Arm
 from analysis.comparability import Obstacle, Reason, lost_runs
 from analysis.contrasts import Contrast, ContrastKind, Margins, Side, contrast, mean_of
-from analysis.floors import CHANCE, over_chance, over_floor
+from analysis.floors import CHANCE, FloorKind, over_chance, over_floor
 from analysis.ledger import Ledger, apply_rules
 from analysis.measures import HEADS, TOKEN_LOSS, Metric
 from analysis.stats.verdicts import (
@@ -39,7 +39,7 @@ def unlearned_measures(
     arms = [arm for arm in arms if arm.is_pretrained] or arms  # an arm with no budget is the others' floor
     for metric in metrics:
         rows = [row for row in floors if row.metric == metric and row.arm in arms]
-        if not rows or metric.group in HEADS:
+        if not rows or metric.group in HEADS or metric.shortcuts:
             rows = [row for arm in arms if (row := _over_no_pretraining(metric, arm, margins))]
             for row in rows:
                 apply_rules(row)
@@ -56,7 +56,7 @@ def unlearned_measures(
 def _over_no_pretraining(metric: Metric, arm: Arm, margins: Margins) -> Contrast | None:
     """An arm less its floor. A shortcut is no floor here, since to learn one is still to learn."""
     if metric.group not in HEADS or not arm.scores(metric.name):
-        return over_floor(metric, arm, margins)
+        return over_floor(metric, arm, margins, but=FloorKind.REFERENCE)
     untrained = arm.untrained if arm.is_pretrained else None
     if untrained and (mean_of(untrained.scores(metric.name)) or 0) > CHANCE:
         return contrast(ContrastKind.FLOOR, metric, [(1, arm), (-1, untrained)], margins)
