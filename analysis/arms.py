@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
@@ -13,6 +14,7 @@ from pydantic import AfterValidator, Field, PlainValidator
 from analysis.records import Measure, Record, read_json, read_record, stored
 
 Scores = dict[int, Measure]  # one measure, by seed
+_BY_TOKEN_HEAD = ("pretrain", "probe common-cloze", "probe minimal-pairs")
 
 
 class Store:
@@ -54,6 +56,29 @@ _NOT_STORED = Field(exclude=True)
 StoreField = Annotated[Store, PlainValidator(lambda _: Store()), _NOT_STORED]
 
 
+class Saved(StrEnum):
+    """What may be found beside a checkpoint's weights."""
+
+    CONFIG = "config"
+    TOKENIZER = "tokenizer"
+    ARGUMENTS = "training arguments"
+    STATE = "trainer state"
+    SETTINGS = "settings"  # a run of ours has these in place of the others
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The weights that a run starts from. `analysis.checkpoints` compares them."""
+
+    name: str
+    lineage: list[str]  # the hashes of the weights that it is known to descend from, and then its own
+    parts: dict[Saved, dict[str, Any]]  # one that was not saved, or cannot be read, is left out
+    training: str = ""  # a hash of its training arguments, with the seed and the output folder
+
+    def get(self, part: Saved, name: str) -> Any:
+        return self.parts.get(part, {}).get(name)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Run:
     """One seed of an arm. A path with no file is a missing step, and None is one that was not asked for."""
@@ -65,6 +90,7 @@ class Run:
     shortcuts: RecordPath | None = None
     tasks: dict[str, RecordPath | None]
     probes: dict[str, RecordPath] = field(default_factory=dict)  # those beside the pair probe
+    checkpoint: Checkpoint | None = None  # given where the seeds or the arms start from several
     store: StoreField = field(default_factory=Store, repr=False)
 
     @cached_property
@@ -93,7 +119,15 @@ class Run:
 
     @cached_property
     def measures(self) -> dict[str, Measure]:
-        return {name: found for record in self.records.values() for name, found in record.measures.items()}
+        scored = (record for step, record in self.records.items() if not self.lacks_head_for(step))
+        return {name: found for record in scored for name, found in record.measures.items()}
+
+    def lacks_head_for(self, step: str) -> bool:
+        """Whether a step scored a checkpoint as it came through a masked-LM head that it does not have."""
+        record = self.records.get("pretrain")
+        if not (self.checkpoint and record and step in _BY_TOKEN_HEAD) or record.settings["train.tokens"]:
+            return False
+        return (record.details.get("init") or {}).get("fills_masks") is False
 
     @cached_property
     def weights(self) -> Hashable:
@@ -174,7 +208,7 @@ class Arm:
     @cached_property
     def untrained(self) -> "Arm | None":
         """Its encoder without pretraining, as an arm. Arms of one shape share these runs, and so the key."""
-        if not self.untrained_runs:
+        if not self.untrained_runs or self.is_checkpoint:  # which would be its own floor
             return None
         paths = [run.paths[step] for run in self.untrained_runs for step in run.records]
         paths += [run.folder for run in self.untrained_runs if "pretrain" not in run.records]
@@ -197,6 +231,15 @@ class Arm:
     def is_pretrained(self) -> bool:
         """Whether it has a budget of its own. Without one it is its checkpoint, or its initial weights."""
         return self.settings.get("train.tokens") != 0
+
+    @property
+    def is_checkpoint(self) -> bool:
+        """Whether it is scored as it came from some other training."""
+        return bool(self.settings.get("model.init")) and not self.is_pretrained
+
+    @property
+    def checkpoints(self) -> list[Checkpoint]:
+        return [run.checkpoint for run in self.runs if run.checkpoint]
 
     @property
     def negatives(self) -> list[str]:

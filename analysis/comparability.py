@@ -5,14 +5,14 @@ what it knows and leaves out the rest, so a plan never foresees a failed run.
 """
 
 import json
-from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
 from analysis.absent import parts_of_its_shape
-from analysis.arms import Arm, Scores
+from analysis.arms import Arm, Checkpoint, Saved, Scores
 from analysis.measures import COMMON_CLOZE, Metric
 from analysis.stats.verdicts import NO_VERDICT, Cause, Verdict
 from analysis.words import joined, listed
@@ -24,6 +24,7 @@ CORPUS_DIGESTS = ("corpus.digest", "corpus.tokenizer_digest", "corpus.paragraph_
 ENCODER_SETTINGS = ("model.encoder", "model.config", "model.init", "model.shape")
 # A pair objective is recorded as the first. The second is recorded as 0 at the size whose width it equals.
 _WITH_IMPLIED = ("objective.pair_loss", "model.embedding_size")
+NO_MASKED_LM = "the checkpoint has no masked-LM head"
 _TRAIN_AGAIN = "Remove the older runs' folders to train them again"
 
 
@@ -65,8 +66,8 @@ _LABELS = {
     Reason.DIFFERENT_BASES: "",
     Reason.DIFFERENT_EXAMPLES: "scored on different examples",
     Reason.NO_COMMON_SEED: "no seed in common",
-    Reason.ONE_CHECKPOINT: "the arms start from different checkpoints, and a checkpoint is one pretraining "
-    "however many seeds go on from it",
+    Reason.ONE_CHECKPOINT: "a checkpoint is one pretraining however many seeds go on from it, so the "
+    "interval is over examples alone and says nothing of the recipe",
     Reason.COPIES: "its seeds are copies of one run",
     Reason.TRAINED_UNLIKE: "the runs were not trained alike",
     Reason.CUT_UNEQUALLY: "the arms lose different shares of the task's text",
@@ -96,7 +97,7 @@ class Obstacle:
 
     @property
     def is_one_seed(self) -> bool:
-        """Whether its seeds are not independent, so that a difference is shown without an interval."""
+        """Whether its seeds are not independent, so that no interval covers them."""
         return self.reason in (Reason.ONE_CHECKPOINT, Reason.COPIES)
 
     @property
@@ -128,6 +129,7 @@ class Facts:
     bases: Collection[str] = ()  # see `Measure.basis`
     examples: Mapping[int, Hashable] | None = None  # by seed, what names the examples that it is scored on
     checkpoints: frozenset[str] | None = None  # those that several of its seeds descend from
+    is_one_model: bool = False  # whether it is one checkpoint as it came, set against a floor
     has_copies: bool = False  # whether some of its seeds are one run
     precisions: Mapping[int, str | None] = field(default_factory=dict)  # by seed
     cut: tuple[float, float] | None = (
@@ -169,7 +171,7 @@ def obstacle(sides: Sequence[Facts]) -> Obstacle | None:
 def _against_a_verdict(sides: Sequence[Facts]) -> Obstacle | None:
     """What leaves a difference that can be shown, but not put down to the factor."""
     # Runs that start from one checkpoint share its luck, which cancels only if all the arms share it.
-    if len({side.checkpoints for side in sides} - {None}) > 1:
+    if len({side.checkpoints for side in sides} - {None}) > 1 or any(side.is_one_model for side in sides):
         return Obstacle(Reason.ONE_CHECKPOINT)
     if copied := next((side for side in sides if side.has_copies), None):
         return Obstacle(Reason.COPIES, arm=copied.title)
@@ -221,23 +223,26 @@ def show(value: Any) -> str:
 def recorded(metric: Metric, arms: Sequence[Arm], floors: Sequence[Scores] = ()) -> list[Facts]:
     """What the records say of some arms on one measure, and of any floors that are no arms."""
     one_run = len(arms) == 2 and arms[0].is_one_run_with(arms[1])
-    copied = [len(arm.distinct_scores(metric.name)) < len(arm.scores(metric.name)) for arm in arms]
+    counts = [len(arm.distinct_scores(metric.name)) for arm in arms]
+    copied = [count < len(arm.scores(metric.name)) for arm, count in zip(arms, counts, strict=True)]
     sides = []
-    for arm, checkpoints, has_copies in zip(arms, shared_checkpoints(arms), copied, strict=True):
+    for arm, checkpoints, distinct in zip(arms, shared_checkpoints(arms), counts, strict=True):
         scores = arm.scores(metric.name)
+        headless = any(run.lacks_head_for(metric.step) for run in arm.runs)
         is_floor = any(arm is other.untrained for other in arms)  # which has no objective to be scored by
         sides.append(
             Facts(
                 arm.title,
                 repeats_the_first=one_run and arm is not arms[0],
                 lost=lost_runs(arm, metric) or _unlike_seeds(arm),
-                absent=None if scores else absence(arm, metric),
+                absent=None if scores and not headless else absence(arm, metric),
                 source=evidence(metric, arm, scores.keys()),
                 bases=[] if is_floor else _bases(arm, metric),
                 examples=_examples(scores),
                 checkpoints=checkpoints,
+                is_one_model=len(arms) == 1 and arm.is_checkpoint and bool(checkpoints) and distinct == 1,
                 # A checkpoint as it came is a fixed mark, against which others' seeds still count.
-                has_copies=has_copies and (arm.is_pretrained or all(copied)),
+                has_copies=distinct < len(scores) and (arm.is_pretrained or all(copied)),
                 precisions=_precisions(arm),
                 cut=_cut(arm, metric),
             )
@@ -249,6 +254,8 @@ def absence(arm: Arm, metric: Metric) -> Obstacle:
     """Why an arm has no score on a measure."""
     if metric.group == "own" and arm.records("probe"):
         return Obstacle(Reason.NO_PAIR_HEAD)
+    if any(run.lacks_head_for(metric.step) for run in arm.runs):
+        return Obstacle(Reason.DOES_NOT_APPLY, NO_MASKED_LM)
     for record in arm.records(metric.step):
         if why := record.details.get("absent", {}).get(metric.name):
             return Obstacle(Reason.DOES_NOT_APPLY, why)
@@ -273,11 +280,29 @@ def shared_checkpoints(arms: Sequence[Arm]) -> list[frozenset[str]]:
     records = [[r for r in arm.records("pretrain") if r.settings.get("model.init")] for arm in arms]
     by_content = all(record.details.get("started_from") for own in records for record in own)
     found = []
-    for own in records:
-        lineages = ({*r.details["started_from"]} if by_content else {r.settings["model.init"]} for r in own)
-        uses = Counter(checkpoint for lineage in lineages for checkpoint in lineage)
-        found.append(frozenset(checkpoint for checkpoint, seeds in uses.items() if seeds > 1))
+    for arm, own in zip(arms, records, strict=True):
+        lineages = (r.details["started_from"] if by_content else [r.settings["model.init"]] for r in own)
+        found.append(in_common(lineages, len(arm.runs), arm.checkpoints))
     return found
+
+
+def in_common(lineages: Iterable[list[str]], seeds: int, checkpoints: Sequence[Checkpoint]) -> frozenset[str]:
+    """The weights and the trainings that several of an arm's seeds descend from, or its only seed does."""
+    uses = Counter(weights for lineage in lineages for weights in {*lineage})
+    return frozenset([*(each for each in uses if uses[each] >= min(seeds, 2)), *snapshots(checkpoints)])
+
+
+def snapshots(checkpoints: Sequence[Checkpoint]) -> dict[str, list[str]]:
+    """By training, the checkpoints that were saved along it: with the same arguments, at other steps."""
+    alike = defaultdict(list)
+    for each in checkpoints:
+        if each.training and Saved.STATE in each.parts:
+            alike[each.training].append(each)
+    return {
+        training: [each.name for each in found]
+        for training, found in alike.items()
+        if len({each.get(Saved.STATE, "global_step") for each in found}) > 1
+    }
 
 
 def lost_runs(arm: Arm, metric: Metric) -> Obstacle | None:

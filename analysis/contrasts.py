@@ -12,7 +12,7 @@ from enum import Enum, auto
 import numpy as np
 
 from analysis.arms import Arm, Run, Scores
-from analysis.comparability import Obstacle, evidence, obstacle, recorded
+from analysis.comparability import Obstacle, Reason, evidence, obstacle, recorded
 from analysis.measures import HEADS, Metric, measure_names
 from analysis.stats.crossed import Estimate, Noise, error_over_examples, estimate, pooled_noise, take_offs
 from analysis.stats.verdicts import NO_VERDICT, Outcome, Verdict
@@ -90,13 +90,19 @@ def mean_of(scores: Scores) -> float | None:
     return float(np.mean([measure.value for measure in scores.values()])) if scores else None
 
 
-def combine(terms: Sequence[tuple[float, Scores]], pooled: Noise) -> Estimate | None:
-    """Estimates a weighted sum on the seeds that all terms have. None without shared seeds and examples."""
+def combine(terms: Sequence[tuple[float, Scores]], pooled: Noise | None) -> Estimate | None:
+    """Estimates a weighted sum on the seeds that all terms have. None without shared seeds and examples.
+
+    Without `pooled`, the seeds are averaged as if they were one model, and the interval is over examples.
+    """
     seeds = sorted(set.intersection(*(set(scores) for _, scores in terms)))
     measures = [scores[seed] for _, scores in terms for seed in seeds]
     if len({(measure.examples, measure.size) for measure in measures}) != 1:
         return None
     rows = [sum(weight * scores[seed].scores for weight, scores in terms) for seed in seeds]
+    if pooled is None:
+        found = estimate(np.mean(rows, axis=0)[None], measures[0].clusters)
+        return replace(found, over_examples=found.clusters > 1)
     return replace(estimate(np.array(rows), measures[0].clusters), pooled=pooled)
 
 
@@ -148,7 +154,8 @@ def contrast(
     terms = ((side.weight, evidence(metric, side.arm, paired) if side.arm else side.title) for side in sides)
     blocked = obstacle(recorded(metric, arms, [side.scores for side in baselines]))
     means_nothing = blocked and blocked.not_comparable
-    pooled = pooled or noise_of(metric.name, weights)
+    given_weights = blocked and blocked.reason is Reason.ONE_CHECKPOINT
+    pooled = None if given_weights else pooled or noise_of(metric.name, weights)
     found = None if means_nothing else combine([(side.weight, side.scores) for side in sides], pooled)
     return Contrast(
         metric=metric,

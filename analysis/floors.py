@@ -108,8 +108,15 @@ def _constant(metric: Metric, arm: Arm, value: float) -> Scores:
 
 
 def none_beats_its_floor(judged: Iterable[Contrast], metric: Metric | None) -> bool:
-    outcomes = [row.outcome for row in judged if row.metric == metric]
-    return bool(outcomes) and BETTER not in outcomes
+    rows = [row for row in judged if row.metric == metric]
+    return bool(rows) and not any(row.outcome is BETTER or _one_model_beats_it(row) for row in rows)
+
+
+def _one_model_beats_it(row: Contrast) -> bool:
+    if not (row.estimate and row.estimate.over_examples):
+        return False
+    low, high = row.estimate.interval
+    return low > 0 if row.metric.higher_is_better else high < 0
 
 
 def reference_scores(arms: Sequence[Arm], metrics: Sequence[Metric]) -> dict[str, dict[Arm, Values]]:

@@ -103,7 +103,7 @@ class Results:
             for arm in self.sweep.arms:
                 row = compared.get((metric, arm))
                 found = row.estimate if row else None
-                low, high = found.interval if found and found.seeds > 1 else (None, None)
+                low, high = found.interval if found and found.has_interval else (None, None)
                 rows.append(
                     {"measure": metric.name, "arm": arm.name, "mean": mean_of(arm.scores(metric.name))}
                     | {"difference": found.mean if found else None, "low": low, "high": high}

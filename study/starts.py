@@ -1,24 +1,77 @@
 """The weights that a run starts from, known by their content: a run of ours, a folder or a Hub name."""
 
 import contextlib
+import functools
+import hashlib
 import json
+import logging
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from analysis.records import Record
+from analysis.words import listed
 from study.errors import StudyError
+from study.files.text import visible_files
 from study.reads import content_digest
 from study.records import PRETRAIN_RECORD, brief_record, digest, find_run, has_weights
+
+_SNAPSHOT = re.compile(r"checkpoint-(\d+)")  # as transformers' Trainer names them in its output folder
+_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
+
+log = logging.getLogger(__name__)
+
+
+def for_seed(init: str, seed: int) -> str:
+    """The model that `model.init` names for a seed."""
+    name = init.replace("{seed}", str(seed))
+    if Path(name, "config.json").exists() or not (last := last_snapshot(name)):
+        return name
+    _say_once(f"{name} holds no model of its own, so its last snapshot, {Path(last).name}, is read.")
+    return last
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    log.info("%s", message)
+
+
+def last_snapshot(name: str) -> str | None:
+    saved = (each.parent for each in Path(name).glob("checkpoint-*/config.json"))
+    steps = {int(match[1]): str(folder) for folder in saved if (match := _SNAPSHOT.fullmatch(folder.name))}
+    return steps[max(steps)] if steps else None
+
+
+def require_every_seed(init: str, seeds: Sequence[int]) -> None:
+    """Refuses a pattern of folders that some seeds lack, which would otherwise be looked for on the Hub."""
+    paths = {seed: Path(for_seed(init, seed)) for seed in seeds} if "{seed}" in init else {}
+    lacking = [str(path) for path in paths.values() if not (path.exists() or find_run(str(path)))]
+    if lacking and any(
+        path.exists() or (path.parent.name and path.parent.is_dir()) for path in paths.values()
+    ):
+        raise StudyError(
+            f"model.init: there is no folder {listed(lacking, 'or')}. Every arm needs a checkpoint for each "
+            "seed, so list under `seed` only those that all arms have."
+        )
 
 
 def by_content(name: str) -> str:
     """A model's name without any path. It outlasts the weights of a run, which `study clean` may remove."""
     if not (run := name and find_run(name)):
-        return f"folder with content {content_digest(Path(name))}" if name and Path(name).is_dir() else name
+        return f"folder with content {_folder_digest(Path(name))}" if name and Path(name).is_dir() else name
     record = _record(run)
     if record.details.get("withdrawn"):
         raise StudyError(f"model.init: {run} is known to be wrong: {record.details['error']}")
     renamed = run.resolve().name != record.run
     return f"run with content {weights_digest(name)}" if renamed and has_weights(run) else f"run {record.run}"
+
+
+def _folder_digest(folder: Path) -> str:
+    """Without a trainer's snapshots, which are not read, take gigabytes, and are often removed."""
+    files = {file.relative_to(folder): file for file in visible_files(folder)}
+    kept = (file for place, file in files.items() if not _SNAPSHOT.fullmatch(place.parts[0]))
+    lines = (f"{file.relative_to(folder).as_posix()}\0{content_digest(file)}\n" for file in kept)
+    return hashlib.sha256("".join(lines).encode(errors="surrogateescape")).hexdigest()
 
 
 def weights_digest(name: str) -> str | None:
@@ -96,7 +149,14 @@ def require_weights(name: str) -> None:
 def tokenizer_of(name: str) -> str:
     """Where a model's tokenizer is. A run whose weights are gone still has it in the corpus that it read."""
     if not (run := find_run(name)):
-        return name
+        if not Path(name, "config.json").is_file():
+            return name
+        if not (folder := tokenizer_folder(Path(name))):
+            raise StudyError(
+                f"model.init: {name} was saved without a tokenizer. Set corpus.tokenizer to the folder or "
+                "Hub name of the one that it was trained with."
+            )
+        return name if folder == Path(name) else str(folder)
     if not has_weights(run):
         wanted = _record(run).settings.get("corpus.tokenizer_digest")
         for folder in sorted(Path("corpora").glob("*/tokenizer")):
@@ -104,6 +164,12 @@ def tokenizer_of(name: str) -> str:
                 return str(folder)
         require_weights(name)
     return str(run / "model" / "tokenizer")
+
+
+def tokenizer_folder(model: Path) -> Path | None:
+    """A model's folder if that holds a vocabulary. A trainer's snapshot may have it in the folder above."""
+    places = [model, model.parent] if _SNAPSHOT.fullmatch(model.name) else [model]
+    return next((each for each in places if any(any(each.glob(file)) for file in _VOCABULARIES)), None)
 
 
 def _record(run: Path) -> Record:

@@ -4,8 +4,10 @@ import argparse
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Any
 
+from analysis.checkpoints import compare
 from analysis.comparability import differences, show
 from analysis.results import detectable_differences
 from analysis.words import listed
@@ -151,13 +153,20 @@ def _plan(sweep: PlannedSweep, speed: Speed, seeds: int | None, workers: int | N
         "arms": arms,
         "primary": sweep.primary or None,
         "without_verdict": without_verdict(sweep),
+        "checkpoints": _checkpoints(sweep),
         "runs": len(sweep.arms) * len(sweep.seeds),
         "done": sum(arm["done"] for arm in arms),
+        "controls": not all(arm.is_checkpoint for arm in sweep.arms),
         "pretrained_again": sum(any(step.is_done() for _, step in job.work_left()) for job in pretrained),
         "branches": _branches(sweep),
         **_cost([sweep], speed, workers),
         "detectable": {"seeds": seeds, "differences": detectable},
     }
+
+
+def _checkpoints(sweep: PlannedSweep) -> Json | None:
+    found = compare({arm.name: list(sweep.checkpoints(arm).values()) for arm in sweep.arms})
+    return found and asdict(found) | {"sentences": found.what_differs() + found.what_is_unknown()}
 
 
 def _branches(sweep: PlannedSweep) -> Json | None:
@@ -250,7 +259,7 @@ def _describe(plan: Json) -> str:
         *_cost_lines(plan),
         *plan["notes"],
     ]
-    if len(plan["seeds"]) < 2:
+    if len(plan["seeds"]) < 2 and not plan["checkpoints"]:
         lines.append("One seed gives no verdict. List three or more under `seed`.")
     if sizes := plan["detectable"]["differences"]:
         lines.append(f"\nWith {plan['detectable']['seeds']} seeds, at 80% power:")
@@ -273,6 +282,7 @@ def _arm_lines(plan: Json) -> Iterator[str]:
     for arm in plan["arms"]:
         if arm["also_differs"]:
             yield f"{arm['name']} also differs: {'; '.join(arm['also_differs'])}."
+    yield from plan["checkpoints"]["sentences"] if plan["checkpoints"] else ()
     by_passes = defaultdict(list)
     for arm in (arm for arm in plan["arms"] if arm["passes"]):
         by_passes[listed(f"{times:.2f} over {name}" for name, times in arm["passes"].items())].append(
@@ -326,9 +336,10 @@ def _cost_lines(plan: Json) -> Iterator[str]:
     if again := plan["pretrained_again"]:
         yield f"Finished runs to pretrain again, for weights that a new measure needs: {again}."
     if plan["seconds"]:
+        besides = ["probes", "tasks", *(["the controls without pretraining"] if plan["controls"] else [])]
         yield (
-            f"{'The rest' if plan['corpus_prepared'] else 'All of it'}, with probes, tasks and the "
-            f"controls without pretraining, takes about {duration(plan['seconds'])} with "
+            f"{'The rest' if plan['corpus_prepared'] else 'All of it'}, with {listed(besides)}, "
+            f"takes about {duration(plan['seconds'])} with "
             f"{plan['workers']} at once, going by {plan['basis']}."
         )
 

@@ -3,12 +3,12 @@ and its tasks read, and which measures will get no verdict."""
 
 import itertools
 import logging
-from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from analysis.comparability import Facts, Obstacle, Reason, obstacle
+from analysis.arms import Saved
+from analysis.comparability import NO_MASKED_LM, Facts, Obstacle, Reason, in_common, obstacle
 from analysis.measures import COMMON_CLOZE, TOKEN_LOSS
 from study import registry
 from study.config.identity import unused_settings
@@ -22,7 +22,7 @@ from study.launch.soundness import check_plugins
 from study.launch.sweep_files import naming
 from study.launch.sweeps import PlannedArm, PlannedSweep, Settings, load_sweep
 from study.launch.work import why_the_same
-from study.model.starting import check_start, named_by, note_missing_head
+from study.model.starting import check_start, fills_masks, named_by, note_missing_head
 from study.probes.base import make_probe
 from study.runs import Job
 
@@ -142,8 +142,8 @@ def _obstacles(sweep: PlannedSweep, arm: PlannedArm) -> Iterator[tuple[str, str]
 
 def _start(sweep: PlannedSweep, arm: PlannedArm) -> Facts:
     """The checkpoints that several of an arm's seeds start from."""
-    uses = Counter(arm.config(seed).model.init for seed in sweep.seeds)
-    return Facts(arm.name, checkpoints=frozenset(name for name, seeds in uses.items() if name and seeds > 1))
+    own = list(sweep.checkpoints(arm).values())
+    return Facts(arm.name, checkpoints=in_common((each.lineage for each in own), len(sweep.seeds), own))
 
 
 def _facts_by_measure(sweep: PlannedSweep, arm: PlannedArm) -> dict[_Foreseen, Facts]:
@@ -151,8 +151,10 @@ def _facts_by_measure(sweep: PlannedSweep, arm: PlannedArm) -> dict[_Foreseen, F
     config, settings = arm.config(), arm.facts().settings
     probe, token = config.probe, registry.get(registry.TOKEN, config.objective.token)
     source = repr({key: value for key, value in settings.items() if not key.startswith(_FINE_TUNING)})
-    # Checkpoints may bring one tokenizer under two names, which only their records can show.
-    own_text = (replace(config.corpus, tokenizer=settings["corpus.tokenizer"] or ""), config.input.max_length)
+    # Checkpoints may bring one tokenizer under two names.
+    start = sweep.checkpoints(arm).get(sweep.seeds[0])
+    tokenizer = settings["corpus.tokenizer"] or (start and start.get(Saved.TOKENIZER, "vocabulary")) or ""
+    own_text = (replace(config.corpus, tokenizer=tokenizer), config.input.max_length)
     text = probe.source or own_text
     advice = "" if probe.source else "Set probe.source to score them all on one held-out text"
     bases = [_CAUSAL if token.declared.causal else ""]
@@ -161,6 +163,8 @@ def _facts_by_measure(sweep: PlannedSweep, arm: PlannedArm) -> dict[_Foreseen, F
         return Facts(token.name, source=source, examples={0: examples})
 
     def by_token_head(examples: Hashable, bases: Sequence[str] = ()) -> Facts:
+        if start and arm.is_checkpoint and not all(fills_masks(arm.config(seed)) for seed in sweep.seeds):
+            return Facts(token.name, absent=Obstacle(Reason.DOES_NOT_APPLY, NO_MASKED_LM))
         if token.declared.predicts_tokens:
             return replace(scored_on(examples), bases=bases)
         return Facts(token.name, absent=Obstacle(Reason.DOES_NOT_APPLY, f"{token.name} has no token head"))

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from analysis.arms import Arm, Factor, Run, Store
+from analysis.arms import Arm, Checkpoint, Factor, Run, Store
 from analysis.comparability import differences
 from analysis.questions import amendments, with_history
 from analysis.sweeps import Primary, Registration, Stages, Sweep, as_json, read_manifest
@@ -159,6 +159,7 @@ def _set_aside(name: str) -> None:
 
 
 def _recorded_arm(sweep: PlannedSweep, arm: PlannedArm) -> Arm:
+    checkpoints = sweep.checkpoints(arm)
     return Arm(
         name=arm.name,
         levels=dict(arm.levels),
@@ -167,12 +168,12 @@ def _recorded_arm(sweep: PlannedSweep, arm: PlannedArm) -> Arm:
         also_differs=also_differs(sweep.control, arm.config()),
         recorded=_factor_settings(arm.run(sweep.seeds[0]), sweep.changed_settings),
         seen_documents=seen_documents(arm.corpus()),
-        runs=[_recorded_run(run) for run in sweep.runs(arm)],
+        runs=[_recorded_run(run, checkpoints.get(run.config.seed)) for run in sweep.runs(arm)],
         untrained_runs=[_recorded_run(run) for run in sweep.runs(arm, pretrained=False)],
     )
 
 
-def _recorded_run(run: PlannedRun) -> Run:
+def _recorded_run(run: PlannedRun, checkpoint: Checkpoint | None = None) -> Run:
     return Run(
         seed=run.config.seed,
         stale=run.is_stale(),
@@ -181,6 +182,7 @@ def _recorded_run(run: PlannedRun) -> Run:
         shortcuts=run.shortcuts.path.as_posix() if run.shortcuts else None,
         tasks={name: step.path.as_posix() for name, step in run.tasks.items()},
         probes={name: step.path.as_posix() for name, step in run.probes.items()},
+        checkpoint=checkpoint,
     )
 
 

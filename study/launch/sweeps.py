@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from analysis.arms import Tuning, control_name, run_label
+from analysis.arms import Checkpoint, Tuning, control_name, run_label
 from analysis.comparability import ENCODER_SETTINGS, Facts, changes, differences, obstacle
 from analysis.measures import CONTINUOUS, HEADS
 from analysis.sweeps import Sweep, read_manifest
@@ -32,9 +32,11 @@ from study.corpus.sources import source_of
 from study.corpus.store import Corpus
 from study.errors import NewerFormat, StudyError, suggestion
 from study.launch.branches import check_branch_settings, rate_jumps
+from study.launch.checkpoints import describe
 from study.launch.sweep_files import MAX_RUNS, GridFile, find_sweep, naming, read_sweep, settings_of
 from study.records import file_name, manifest_path
 from study.runs import Job, PlannedRun, plan_run
+from study.starts import require_every_seed
 
 Settings = Mapping[str, Any]
 Corpora = dict[CorpusSettings, Corpus]  # shared by a command's arms, since each look at a source hashes it
@@ -54,6 +56,7 @@ class PlannedArm:
     trunk: "PlannedArm | None" = field(default=None, repr=False)  # the control, if it branches from that
     _configs: dict[int, Config] = field(default_factory=dict, init=False, repr=False)
     _runs: dict[tuple[int, bool], PlannedRun] = field(default_factory=dict, init=False, repr=False)
+    _checkpoints: dict[int, Checkpoint] = field(default_factory=dict, init=False, repr=False)
 
     def config(self, seed: int | None = None) -> Config:
         """Without `seed`, on the sweep's first."""
@@ -67,6 +70,16 @@ class PlannedArm:
     def untrained(self, seed: int) -> Config:
         """The config of the same encoder without pretraining: the floor for probes and tasks."""
         return resolve(self.given, self._on(seed), {"train.tokens": 0})
+
+    def checkpoint(self, seed: int) -> Checkpoint:
+        if seed not in self._checkpoints:
+            self._checkpoints[seed] = describe(self.config(seed).model.init)
+        return self._checkpoints[seed]
+
+    @property
+    def is_checkpoint(self) -> bool:
+        """Whether it is scored as it came from some other training, and so has no control without any."""
+        return bool(self.config().model.init) and not self.config().train.tokens
 
     def _on(self, seed: int) -> Settings:
         """Where each seed has its own checkpoint, all read one store, made with the first one's tokenizer."""
@@ -144,7 +157,15 @@ class PlannedSweep:
         return replace(self, seeds=list(dict.fromkeys(seeds)))
 
     def runs(self, arm: PlannedArm, *, pretrained: bool = True) -> list[PlannedRun]:
-        return [arm.run(seed, pretrained=pretrained) for seed in self.seeds]
+        seeds = self.seeds if pretrained or not arm.is_checkpoint else ()
+        return [arm.run(seed, pretrained=pretrained) for seed in seeds]
+
+    def checkpoints(self, arm: PlannedArm) -> dict[int, Checkpoint]:
+        """By seed, what an arm starts from. There are none if the whole sweep has one start."""
+        starts = {each.given.get("model.init", "") for each in self.arms}
+        if not arm.config().model.init or (len(starts) == 1 and "{seed}" not in starts.pop()):
+            return {}
+        return {seed: arm.checkpoint(seed) for seed in self.seeds}
 
     def all_runs(self) -> list[PlannedRun]:
         """Every arm's runs, with and without pretraining."""
@@ -223,6 +244,8 @@ def _expand(
         kept = keeping(manifest.defaults, manifest.scale)
         if kept and [factor.name for factor in manifest.factors] == list(factors):
             shared, defaults = kept | shared, manifest.defaults
+    for init in factors.get("model.init", [shared.get("model.init", "")]):
+        require_every_seed(init, seeds)
     arms = _arms(factors, shared, corpora)
     changed = _changes(arms, factors)
     return PlannedSweep(
@@ -341,7 +364,8 @@ def also_differs(control: Config, config: Config) -> list[str]:
     found = [
         f"{key} is {after[key]}, not {before[key]}" for key in differences(before, after) if key in implied
     ]
-    if any(before.get(key) != after.get(key) for key in ENCODER_SETTINGS):
+    as_they_came = all(each.model.init and not each.train.tokens for each in (control, config))
+    if not as_they_came and any(before.get(key) != after.get(key) for key in ENCODER_SETTINGS):
         found.append("as another encoder, it has its own initialisation and token head")
     theirs, ours = components(control), components(config)
     for entry in (each for each in [*ours, *theirs] if (each in ours) != (each in theirs)):
@@ -357,10 +381,11 @@ def jobs_of(sweeps: Sequence[PlannedSweep]) -> list[Job]:
     """
     jobs: dict[Path, Job] = {}
     for sweep in sweeps:
-        shared = len({arm.run(sweep.seeds[0], pretrained=False).folder for arm in sweep.arms}) == 1
+        shared = len({run.folder for arm in sweep.arms for run in sweep.runs(arm, pretrained=False)[:1]}) == 1
         for arm in sweep.arms:
             for run in sweep.runs(arm) + sweep.runs(arm, pretrained=False):
-                name = arm.name if run.config.train.tokens else control_name(arm.name, shared)
+                is_trained = run.config.train.tokens or arm.is_checkpoint
+                name = arm.name if is_trained else control_name(arm.name, shared)
                 job = jobs.setdefault(run.folder, Job(run_label(sweep.name, name, run.config.seed), []))
                 job.runs.append(run)
                 if sweep.name not in job.sweeps:

@@ -138,7 +138,7 @@ def encoder_weights(model_type: str, layers: int, state: Mapping[str, Tensor]) -
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class Renamed:
     """Weights that our `Network` can hold."""
 
     shape: Shape
@@ -242,7 +242,7 @@ def refuse_missing(name: str, lost: list[str]) -> None:
         raise StudyError(f"'{name}' lacks {len(lost)} of its encoder's weights, such as {min(lost)}.")
 
 
-def read_checkpoint(name: str, config: Any) -> Checkpoint | None:
+def read_checkpoint(name: str, config: Any) -> Renamed | None:
     """A BERT's or an ALBERT's weights under our names, or None for any other architecture."""
     from transformers import AutoModelForPreTraining
 
@@ -269,7 +269,7 @@ def read_checkpoint(name: str, config: Any) -> Checkpoint | None:
                 if f"{theirs}.{kind}" in present
             }
     objective = {"bert": "nsp", "albert": "sop"}[config.model_type]
-    return Checkpoint(shape, weights, objective if "pair_head.pooler.bias" in weights else None)
+    return Renamed(shape, weights, objective if "pair_head.pooler.bias" in weights else None)
 
 
 def read_encoder(name: str, config: Any, trust_remote_code: bool) -> Network:

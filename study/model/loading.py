@@ -33,6 +33,7 @@ from study.model.huggingface import (
 )
 from study.model.network import DESCRIPTION, OWN_WEIGHTS, Network, load_network, parts_from
 from study.records import PRETRAIN_RECORD, find_run
+from study.starts import tokenizer_folder
 
 EXPORT_VERSION = 1
 MODEL_TYPE = "ablation-encoder"
@@ -163,8 +164,9 @@ def read_network(name: str) -> Network:
 
 def own_pieces(name: str) -> dict[str, int]:
     """The ids of a checkpoint's tokenizer by piece. There are none if it was saved without one."""
+    place = str(tokenizer_folder(Path(name)) or name)
     try:
-        return dict(read_tokenizer(name, _read_description(name, False)[0], False)[0].get_vocab())
+        return dict(read_tokenizer(place, _read_description(name, False)[0], False)[0].get_vocab())
     except StudyError:
         return {}
 

@@ -21,7 +21,7 @@ from study.errors import StudyError
 from study.files.text import file_digest
 from study.model.sizes import shape_fields
 from study.records import PRETRAIN_RECORD, brief_record, find_run, has_weights
-from study.starts import require_weights
+from study.starts import config_file, require_weights
 
 OUR_SPECIAL = SpecialTokens(pad=0, unk=1, cls=2, sep=3, mask=4)  # as in a tokenizer that we train
 
@@ -78,7 +78,10 @@ def check_start(config: Config, corpus: Corpus | None = None) -> None:
             f"corpus.tokenizer has {corpus.vocab_size} tokens, but {name} has {sizes['vocab_size']}."
         )
     if corpus and start.pieces and start.pieces != _pieces(corpus.tokenizer_folder):
-        raise StudyError(f"{name} was trained with another tokenizer than corpus.tokenizer.")
+        raise StudyError(
+            f"{name} was trained with another tokenizer than {config.corpus.tokenizer}. All the seeds of an "
+            "arm must share one, which is corpus.tokenizer if that is set."
+        )
 
 
 def unable(config: Config, what: str) -> StudyError:
@@ -91,6 +94,19 @@ def unable(config: Config, what: str) -> StudyError:
 def note_missing_head(config: Config) -> None:
     if config.model.init and not start_of(config, 0).has_token_head:
         log.warning("%s has no masked-LM head, so that head starts untrained.", config.model.init)
+
+
+def fills_masks(config: Config) -> bool:
+    """Whether `model.init` has a token head that was trained to be read at a [MASK]."""
+    if run := find_run(config.model.init):
+        trained = read_record(run / PRETRAIN_RECORD).settings.get("objective.token")
+    else:
+        facts = json.loads(config_file(config.model.init).read_bytes()).get("pretraining")  # an export's
+        trained = facts.get("token_objective") if isinstance(facts, dict) else None
+    entry = registry.entries(registry.TOKEN).get(str(trained).partition("@")[0])
+    return start_of(config, 0).has_token_head and not (
+        entry and (entry.declared.causal or entry.declared.two_streams)
+    )
 
 
 def start_of(config: Config, vocab_size: int) -> Start:
