@@ -127,7 +127,7 @@ class Run:
         record = self.records.get("pretrain")
         if not (self.checkpoint and record and step in _BY_TOKEN_HEAD) or record.settings["train.tokens"]:
             return False
-        return (record.details.get("init") or {}).get("fills_masks") is False
+        return record.details.get("fills_masks") is False
 
     @cached_property
     def weights(self) -> Hashable:
