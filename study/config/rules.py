@@ -12,7 +12,7 @@ from study.config.scales import SIZE_SETTINGS, SIZES, Defaults
 from study.config.schema import FIELDS, Config, ProbeSettings
 from study.errors import StudyError
 from study.records import find_run
-from study.starts import began_elsewhere, tokenizer_of
+from study.starts import began_elsewhere, for_seed, tokenizer_of
 
 SHAPE_SETTINGS = (
     *("model.shape", *PARTS, "model.global_every"),
@@ -62,7 +62,7 @@ def complete(defaults: Defaults, given: Mapping[str, Any]) -> dict[str, Any]:
     """Fill in what follows from the given values, so that equal runs get equal settings."""
     values: dict[str, Any] = {key: field.default for key, field in FIELDS.items()} | {**defaults.settings}
     if init := given.get("model.init"):
-        given = {**given, "model.init": (init := init.replace("{seed}", str(given.get("seed", 0))))}
+        given = {**given, "model.init": (init := for_seed(init, given.get("seed", 0)))}
     if init or given.get("model.config"):  # a run that we began keeps our rates in pretraining
         # A sweep from before `finetune.rate_by_width` also keeps its rates for a continued run's follower.
         follows = "finetune.rate_by_width" in defaults.continued
