@@ -39,6 +39,7 @@ ABSENT: dict[str, Any] = {
     "corpus.sources": (),
     "corpus.text_column": "",
     "corpus.layout": "auto",
+    "corpus.separator": "",
     "corpus.sentences": "auto",
     "corpus.language": "en",
     "corpus.exclude": (),

@@ -84,7 +84,9 @@ def _corpus(corpus: Content) -> Content:
     """Say whether a store's text is confirmed to be what its source reads as today.
 
     The first release misread shards, scripts without spaces and most encodings; the second, some encodings.
+    Neither looked for separators, a web archive's headers or a column of splits.
     """
+    corpus = {"marks_sought": False} | corpus
     if "confirmed" in corpus:
         return corpus
     summary = {"lost": None, "assumed": []} | corpus["summary"]
