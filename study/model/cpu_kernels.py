@@ -133,6 +133,7 @@ def short_attention(qkv: Tensor, inputs: AttentionInputs, dropout: float) -> Ten
         and qkv.requires_grad
         and qkv.dtype == torch.float32
         and not dropout
+        and inputs.places is None
         and all(bias.shape[-1] <= MOST_KEYS for bias in inputs.biases)
     )
     return _ShortAttention.apply(qkv, inputs) if suits else torch_attention(qkv, inputs, dropout)

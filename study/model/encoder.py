@@ -2,11 +2,12 @@
 
 Tokens travel as one flat [slots, width] tensor, cut into blocks of rows of equal length. Only attention
 looks at the blocks, so rows of similar length can share one and little is spent on padding. A row may end in
-slots that attend but are never attended to: that is the query stream of permutation LM.
+slots that attend but are never attended to: that is the query stream of permutation LM. On a
+GPU the tensor holds no padding at all, and attention alone spreads the slots over one block.
 """
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -92,6 +93,9 @@ class Block(NamedTuple):
 
     length: int  # slots in each row; the first `attention_mask.shape[2]` of them supply keys and values
     attention_mask: Tensor  # bool [rows, length or 1, keys]: who may attend to whom
+    # [slots]: each one's place in a batch's only block, if the slots hold no padding. A row of that block may
+    # hold several texts, which the mask keeps apart, and its shape is one of few.
+    places: Tensor | None = None
 
 
 @dataclass
@@ -103,6 +107,7 @@ class AttentionInputs:
     biases: list[Tensor]  # [rows, heads or 1, length or 1, keys]: the mask, and the distance penalty
     attends: Tensor | None  # [slots, 1]: 0 where a slot may attend to nothing
     rope: Tensor  # complex [slots, head size / 2], for the queries and keys of rotary heads
+    places: Tensor | None  # as a `Block`'s
 
     @cached_property
     def qkv_rope(self) -> Tensor:
@@ -122,15 +127,22 @@ def torch_attention(qkv: Tensor, inputs: AttentionInputs, dropout: float) -> Ten
     if inputs.shape.rotary_heads:
         pairs = torch.view_as_complex(qkv.float().unflatten(-1, (-1, 2)))
         qkv = torch.view_as_real(pairs * inputs.qkv_rope).flatten(-2).to(qkv.dtype)
-    by_block, outputs = qkv.split([rows * length for rows, length in inputs.sizes]), []
-    with attention_for_any_shape():
+    inputs.biases = [bias.to(qkv.dtype) for bias in inputs.biases]  # the first layer casts them for all
+    places, counts = inputs.places, [rows * length for rows, length in inputs.sizes]
+    by_block, outputs = qkv.split(counts) if places is None else [spread_out(qkv, places, counts[0])], []
+    with attention_for_any_shape() if places is None else nullcontext():
         for block, size, bias in zip(by_block, inputs.sizes, inputs.biases, strict=True):
             query, key, value = (each.transpose(1, 2) for each in block.unflatten(0, size).unbind(2))
             if (keys := bias.shape[-1]) < size[1]:
                 key, value = key[:, :, :keys], value[:, :, :keys]
-            output = functional.scaled_dot_product_attention(query, key, value, bias.to(query.dtype), dropout)
+            output = functional.scaled_dot_product_attention(query, key, value, bias, dropout)
             outputs.append(output.transpose(1, 2).reshape(len(block), -1))
-    return torch.cat(outputs)
+    return torch.cat(outputs) if places is None else outputs[0].index_select(0, places)
+
+
+def spread_out(values: Tensor, places: Tensor, count: int) -> Tensor:
+    """[slots, ...] to [count, ...], with zeros wherever no slot has its place."""
+    return values.new_zeros(count, *values.shape[1:]).index_copy_(0, places, values)
 
 
 class Embeddings(nn.Module):
@@ -272,30 +284,31 @@ class Encoder(nn.Module):
 
     def _attention_inputs(self, positions: Tensor, blocks: Sequence[Block], window: int) -> AttentionInputs:
         sizes = [(len(block.attention_mask), block.length) for block in blocks]
-        by_block = positions.split([rows * length for rows, length in sizes])
+        counts, places = [rows * length for rows, length in sizes], blocks[0].places
+        by_block = positions.split(counts) if places is None else [spread_out(positions, places, counts[0])]
         biases, attends, restricted = [], [], False
-        for (_, mask), size, block_positions in zip(blocks, sizes, by_block, strict=True):
+        for block, size, block_positions in zip(blocks, sizes, by_block, strict=True):
+            mask, block_positions = block.attention_mask, block_positions.view(size)
             if window:
-                mask = mask & (_distances(block_positions.view(size), mask.shape[-1]) <= window)
+                mask = mask & (_distances(block, block_positions) <= window)
             # A softmax over nothing is NaN, or spreads over the answer. Let it run, then zero its result.
             sees = mask.view(torch.uint8).amax(-1, keepdim=True).bool()
             bias = torch.where(mask | ~sees, 0.0, -torch.inf)[:, None]
-            biases.append(self._with_distance_penalty(bias, block_positions.view(size)))
+            if self.shape.positions == "mixed":
+                bias = self._with_distance_penalty(bias, _distances(block, block_positions))
+            biases.append(bias)
             attends.append(sees.expand(*size, 1).flatten(0, 1))
             restricted |= mask.shape[1] > 1
         base = MODERN_GLOBAL_ROPE_BASE if self.shape.modern and not window else ROPE_BASE
         rope = self._rope(max(length for _, length in sizes), positions, base)
-        return AttentionInputs(self.shape, sizes, biases, torch.cat(attends) if restricted else None, rope)
+        heard = torch.cat(attends)[slice(None) if places is None else places] if restricted else None
+        return AttentionInputs(self.shape, sizes, biases, heard, rope, places)
 
-    def _with_distance_penalty(self, bias: Tensor, positions: Tensor) -> Tensor:
+    def _with_distance_penalty(self, bias: Tensor, distances: Tensor) -> Tensor:
         """`bias` less each local head's slope times the distance from query to key, as in ALiBi."""
-        if self.shape.positions != "mixed":
-            return bias
         heads = torch.arange(self.shape.heads, device=bias.device)
         slopes = STEEPEST_DISTANCE_PENALTY * 0.5**heads * (heads < self.shape.local_heads)
-        return torch.addcmul(
-            bias, _distances(positions, bias.shape[-1])[:, None], slopes[:, None, None], value=-1
-        )
+        return torch.addcmul(bias, distances[:, None], slopes[:, None, None], value=-1)
 
     def _rope(self, length: int, positions: Tensor, base: float) -> Tensor:
         """Complex [slots, head size / 2]: the rotation of each pair of features at each slot's position."""
@@ -307,9 +320,9 @@ class Encoder(nn.Module):
         return torch.complex(angles.cos(), angles.sin()).index_select(0, positions)
 
 
-def _distances(positions: Tensor, keys: int) -> Tensor:
+def _distances(block: Block, positions: Tensor) -> Tensor:
     """[rows or 1, length, keys]: from each slot of [rows, length] `positions` to each key of its row."""
-    places = torch.arange(keys, device=positions.device, dtype=torch.float32)
-    # Keys stand in natural order in every row; only query-stream slots have positions of their own.
-    queries = places[None] if keys == positions.shape[1] else positions.float()
-    return (queries[:, :, None] - places).abs_()
+    keys = block.attention_mask.shape[-1]
+    if keys == block.length and block.places is None:  # no query stream, so every row is in natural order
+        positions = torch.arange(keys, device=positions.device)[None]
+    return (positions.float()[:, :, None] - positions.float()[:, None, :keys]).abs_()

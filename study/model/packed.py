@@ -1,6 +1,10 @@
-"""Packs examples into the encoder's tensors: rows sorted by length into a few blocks, to keep padding small.
+"""Packs examples into the encoder's tensors, in one of two layouts.
 
 A slot is a place in those tensors. It holds a token, padding, or a query of permutation LM's second stream.
+
+- Rows are sorted by length into a few blocks, to keep padding small. Any encoder takes this.
+- For our encoder on a GPU, the slots hold no padding. Attention spreads them over a single block, in which
+  short rows share a line. Its sizes are rounded, since cuDNN plans anew for each shape.
 """
 
 from dataclasses import dataclass
@@ -14,11 +18,12 @@ from study.corpus.store import SpecialTokens
 from study.formats.examples import Examples
 from study.formats.views import View, places_within
 from study.model import cpu_kernels
-from study.model.encoder import Block, Encoder
+from study.model.encoder import Block, Encoder, spread_out
 
 # One more block costs about as much as this many slots, in calls to the attention kernel.
 CPU_BLOCK_COST = 40
 GPU_BLOCK_COST = 2048
+LINE_MULTIPLE = 128
 _NEVER_SEEN = 2**30
 
 
@@ -42,12 +47,23 @@ class Packed:
     labels: Tensor | None
     token_count: int
     extra: dict[str, Tensor]
+    # Without padding: each slot's place in the only block, and the row that it is of.
+    places: Tensor | None = None
+    rows: Tensor | None = None
+
+    @property
+    def padding(self) -> int:
+        """The slots that pad rows of tokens."""
+        padded = sum(rows * keys for rows, _, keys in self.sizes)
+        return padded - self.token_count if self.places is None else 0
 
     def to(self, device: torch.device) -> "Packed":
         return apply_to_collection(self, Tensor, Tensor.to, device, non_blocking=True)
 
     def blocks(self) -> list[Block]:
         """Each block's row length and attention mask."""
+        if self.places is not None and self.rows is not None:
+            return [self._shared_block(self.places, self.rows)]
         blocks, start = [], 0
         for rows, length, keys in self.sizes:
             slots = slice(start, start + rows * length)
@@ -56,6 +72,18 @@ class Packed:
             blocks.append(Block(length, key_ranks <= query_ranks))
             start = slots.stop
         return blocks
+
+    def _shared_block(self, places: Tensor, rows: Tensor) -> Block:
+        ((lines, length, _),) = self.sizes
+
+        def in_lines(values: Tensor) -> Tensor:
+            return spread_out(values, places, lines * length).view(lines, 1, length)
+
+        owners = in_lines(rows + 1)  # so the gaps, at 0, see only one another
+        mask = owners.mT == owners
+        if self.query_ranks is not None:
+            mask &= in_lines(self.key_ranks) <= in_lines(self.query_ranks).mT
+        return Block(length, mask, places)
 
     def through(self, encoder: Encoder, wanted: Tensor | None = None) -> Tensor:
         """Run `encoder`: [slots, width] states, or [wanted, width] for the slots that are `wanted`."""
@@ -98,6 +126,7 @@ def pack(
     block_cost: int = CPU_BLOCK_COST,
     *,
     apart: bool = False,
+    padded: bool = True,
 ) -> Packed:
     """Lay out `examples` as `view` shows them.
 
@@ -111,16 +140,22 @@ def pack(
     targets, ranks = np.flatnonzero(examples.is_target), view.ranks
     two_streams = ranks is not None and view.read_at is None
     queried = targets if two_streams else targets[:0]
-    sizes, first_slots, widths = _lay_out(
-        lengths, np.bincount(line[queried], minlength=len(lengths)), block_cost
+    queries, shared = np.bincount(line[queried], minlength=len(lengths)), {}
+    sizes, starts, widths = (
+        _lay_out(lengths, queries, block_cost) if padded else _share_lines(lengths, queries)
     )
-    slots = first_slots[line] + positions
-    query_slots = (first_slots + widths)[line[queried]] + places_within(line[queried])
+    slots = starts[line] + positions
+    query_slots = (starts + widths)[line[queried]] + places_within(line[queried])
+    count = sum(rows * length for rows, length, _ in sizes)
+    if not padded:
+        shared = {"places": np.append(slots, query_slots), "rows": np.append(line, line[queried])}
+        count = len(line) + len(queried)
+        slots, query_slots = np.split(np.arange(count), [len(line)])
 
     def spread(
         padding: int, content: np.ndarray | int, query: np.ndarray | int, dtype: type = np.int64
     ) -> Tensor:
-        values: np.ndarray = np.full(sum(rows * length for rows, length, _ in sizes), padding, dtype)
+        values: np.ndarray = np.full(count, padding, dtype)
         values[slots], values[query_slots] = content, query
         return torch.from_numpy(values)
 
@@ -141,6 +176,7 @@ def pack(
         labels=None if examples.labels is None else torch.from_numpy(examples.labels),
         token_count=len(tokens.ids),
         extra={name: torch.from_numpy(np.ascontiguousarray(values)) for name, values in view.extra.items()},
+        **{name: torch.from_numpy(values) for name, values in shared.items()},
     )
 
 
@@ -162,6 +198,26 @@ def _lay_out(
     if through_onednn and start > 32 * multiple and (filler := -start % multiple):
         sizes.append((filler, 1, 1))  # rounding up once here saves every layer a copy
     return sizes, first_slots, widths
+
+
+def _share_lines(
+    lengths: np.ndarray, queries: np.ndarray
+) -> tuple[list[tuple[int, int, int]], np.ndarray, np.ndarray]:
+    """As `_lay_out`, for one block. From the longest row on, each goes to the first line that has room."""
+    needed = lengths + queries
+    length = _rounded_up(int(needed.max()), LINE_MULTIPLE)
+    starts, room = np.empty_like(lengths), np.full(len(lengths), length)
+    for row in np.argsort(-needed, kind="stable"):
+        line = np.argmax(room >= needed[row])
+        starts[row] = (line + 1) * length - room[line]
+        room[line] -= needed[row]
+    return [(_rounded_up(int((room < length).sum()), 1), length, length)], starts, lengths
+
+
+def _rounded_up(number: int, multiple: int) -> int:
+    """The next `multiple`, of which a doubling has at most eight."""
+    multiple = max(multiple, (1 << number.bit_length()) // 16)
+    return number + -number % multiple
 
 
 def _cuts(lengths: np.ndarray, block_cost: int) -> list[int]:

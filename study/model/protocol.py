@@ -70,7 +70,7 @@ class AnyEncoder(nn.Module):
     ) -> Tensor:
         """As `Encoder.encode`: packed [slots] tensors to [slots, hidden size], or to the `wanted` slots'."""
         found, start = [], 0
-        for length, mask in blocks:
+        for length, mask, _ in blocks:
             slots = slice(start, start := start + len(mask) * length)
             if length == 1:  # filler, which no row is as short as
                 found.append(self.words.new_zeros(len(mask), self.shape.hidden_size))

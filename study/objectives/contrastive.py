@@ -24,7 +24,7 @@ class Maps(nn.Module):
 
     def forward(self, means: Tensor) -> tuple[Tensor, ...]:
         """[rows, 2, width] segment means to [rows, width] unit vectors for the As and for the Bs."""
-        return functional.normalize(torch.einsum("rsi,soi->sro", means, self.maps).float(), dim=2).unbind()
+        return functional.normalize(torch.einsum("rsi,soi->sro", means, self.maps), dim=2).unbind()
 
 
 class Contrastive(PairObjective):
@@ -44,8 +44,10 @@ class Contrastive(PairObjective):
         return Maps(width)
 
     def losses(self, encoded: Encoded) -> dict[str, Loss]:
-        a, b = self.head(encoded.means)
-        logits = (a @ b.T).float() / self.settings.temperature
+        # A cosine in bf16 has three digits, and the temperature magnifies its error.
+        with torch.autocast(encoded.means.device.type, enabled=False):
+            a, b = self.head(encoded.means)
+            logits = a @ b.T / self.settings.temperature
         if encoded.groups is not None:  # fixed parts of the step, so that any number of devices agree
             logits = logits.masked_fill(encoded.groups @ encoded.groups.T == 0, -torch.inf)
         own = torch.arange(len(logits), device=logits.device)

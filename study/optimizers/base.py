@@ -20,7 +20,7 @@ class Optimizer(registry.Component):
     ignores: ClassVar[tuple[str, ...]] = ("train.muon_learning_rate",)  # they change nothing for it
 
     def __init__(self, config: Config) -> None:
-        self.train = config.train
+        self.train, self.precision = config.train, config.runtime.precision
         self.settings = registry.get(registry.OPTIMIZER, config.train.optimizer).settings(config.components)
 
     def build(self, weights: Sequence[Tensor], hidden: Mapping[Tensor, int]) -> Any:

@@ -1,6 +1,7 @@
 """Muon (Jordan et al., 2024) for the blocks' matrices, and AdamW for the other weights.
 
-torch's own Muon works one matrix at a time in bf16, which is slow on a CPU; this one stacks them.
+torch's own Muon works one matrix at a time in bf16, which is slow on a CPU; this one stacks them, and
+uses bf16 only on a GPU that trains in it.
 """
 
 from collections import defaultdict
@@ -25,13 +26,16 @@ class Muon(Optimizer):
 
     def build(self, weights: Sequence[Tensor], hidden: Mapping[Tensor, int]) -> list[torch.optim.Optimizer]:
         rest = [weight for weight in weights if weight not in hidden]
-        return [self.adamw(rest), StackedMuon(hidden, self.train.muon_learning_rate, self.train.weight_decay)]
+        muon = StackedMuon(hidden, self.train.muon_learning_rate, self.train.weight_decay, self.precision)
+        return [self.adamw(rest), muon]
 
 
 class StackedMuon(torch.optim.Optimizer):
-    def __init__(self, matrices: Mapping[Tensor, int], lr: float, weight_decay: float) -> None:
+    def __init__(
+        self, matrices: Mapping[Tensor, int], lr: float, weight_decay: float, precision: str
+    ) -> None:
         super().__init__([{"params": list(matrices)}], {"lr": lr, "weight_decay": weight_decay})
-        self.matrices = matrices
+        self.matrices, self.precision = matrices, precision
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -50,9 +54,20 @@ class StackedMuon(torch.optim.Optimizer):
                 wide = (part.T, change.T) if tallness > 1 else (part, change)
                 by_shape[wide[0].shape, max(tallness, 1) ** 0.5].append(wide)
         for (_, gain), entries in by_shape.items():
-            changes = orthogonalise(torch.stack([change for _, change in entries]))
+            changes = torch.stack([change for _, change in entries])
+            changes = orthogonalise(changes.to(working_type(changes.device, self.precision)))
             for (part, _), change in zip(entries, changes, strict=True):
                 part.sub_(change, alpha=rate * gain)
+
+
+def working_type(device: torch.device, precision: str) -> torch.dtype:
+    """The type of Muon's products, given `runtime.precision`. The momentum and the weights stay in fp32."""
+    on_gpu = device.type == "cuda" and precision != "fp32"
+    return (
+        torch.bfloat16
+        if on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+        else torch.float32
+    )
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

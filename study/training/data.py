@@ -31,6 +31,8 @@ class MicroBatches(Dataset[MicroBatch]):
         self.steps = range(step_count(self.config)) if steps is None else steps
         self.rank, self.world_size, self.block_cost = 0, 1, CPU_BLOCK_COST
         self._is_plugin = registry.get(registry.TOKEN, self.config.objective.token).is_plugin
+        network = getattr(objective, "network", None)  # an objective `without_weights` has none
+        self._is_our_encoder = network is None or network.source is None
         self._examples = lru_cache(maxsize=1)(self._build_examples)
 
     def __len__(self) -> int:
@@ -80,7 +82,10 @@ class MicroBatches(Dataset[MicroBatch]):
         if not mine.all():
             examples = examples.select(mine)
         view, apart = self.objective.view(examples), self.config.input.segments == "apart"
-        packed = pack(examples, view, self.batches.corpus.special, self.block_cost, apart=apart)
+        padded = self.block_cost != GPU_BLOCK_COST or not self._is_our_encoder
+        packed = pack(
+            examples, view, self.batches.corpus.special, self.block_cost, apart=apart, padded=padded
+        )
         group_count = self.config.train.pair_groups
         groups = np.eye(group_count, dtype=np.float32)[sets[mine] % group_count]
         return MicroBatch(step, index, count, packed, torch.from_numpy(groups), totals)

@@ -107,10 +107,8 @@ class Progress(lightning.Callback):
         self, trainer: lightning.Trainer, module: Any, outputs: Any, batch: MicroBatch, index: int
     ) -> None:
         self._outputs.append({key: outputs[key] for key in ("names", "sums")})
-        slots = sum(rows * keys for rows, _, keys in batch.packed.sizes)
-        self.totals.update(
-            slots=slots, padding=slots - batch.packed.token_count, queries=len(batch.packed.ids) - slots
-        )
+        slots = batch.packed.token_count + batch.packed.padding
+        self.totals.update(slots=slots, padding=batch.packed.padding, queries=len(batch.packed.ids) - slots)
         if (index + 1) % self.config.runtime.accumulate == 0:
             self.step = batch.step + 1
             self.totals.update(batch.totals)
