@@ -22,6 +22,7 @@ SCALES: dict[str, dict[str, Any]] = {
         "corpus.held_out": 0.001,
         "input.max_length": 512,
         "objective.pair_weight": 1.0,
+        "objective.rtd.generator_width": 1 / 3,  # ELECTRA-Base's; the other scales have ELECTRA-Small's
         "model.shape": "classic",
         "model.layers": 12,
         "model.hidden_size": 768,

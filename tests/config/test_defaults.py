@@ -13,6 +13,7 @@ from study.config.defaults import defaults_in_force, keeping, moved_defaults
 from study.config.identity import PRETRAINING_SECTIONS, canonical, identity
 from study.config.resolve import resolve
 from study.config.schema import FIELDS, values_of
+from study.model.sizes import narrowed, shape_fields
 from study.runs import config_for_model
 from study.tasks.catalog import recipe_for
 
@@ -103,3 +104,14 @@ def test_a_stored_run_that_lacks_a_setting_does_not_get_todays_default(move):
     Path("run/config.json").write_text('{"format_version": 1, "settings": {"scale": "demo"}}')
     move()
     assert config_for_model("run", {}, {}).input.length_tries == 8
+
+
+def test_electras_generator_is_the_papers_at_base_and_an_older_sweep_keeps_its_own():
+    def generator(*layers):
+        config = resolve(*layers, {"scale": "base", "objective.token": "rtd"})
+        shape = narrowed(shape_fields(config, 30_000), canonical(config)["objective.rtd.generator_width"])
+        return shape["hidden_size"], shape["heads"], shape["ffn_size"]
+
+    noted = defaults_in_force("base")
+    del noted["settings"]["objective.rtd.generator_width"]
+    assert generator() == (256, 4, 1024) and generator(keeping(noted, "base")) == (192, 3, 768)
