@@ -27,6 +27,7 @@ from study.corpus.store import Corpus
 from study.files.atomic import locked
 from study.formats.batches import Batches, branch_step
 from study.model.first import sizes
+from study.model.starting import fills_masks
 from study.objectives.base import Objective
 from study.records import StepResult, find_run
 from study.starts import hub_snapshot, require_weights
@@ -180,5 +181,5 @@ def _details(objective: Objective, corpus: Corpus, progress: Progress) -> dict[s
         **({"card": gpu.card} if (gpu := chosen_gpu(config.runtime.accelerator)) else {}),
         "precision": pick_precision(config),
         "init": {"name": name, "trained_on": earlier_training(init), **commit} if init else None,
-        **({"started_from": progress.started_from} if init else {}),
+        **({"started_from": progress.started_from, "fills_masks": fills_masks(config)} if init else {}),
     }
