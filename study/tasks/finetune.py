@@ -9,7 +9,6 @@ from study.corpus.store import Corpus
 from study.errors import StudyError
 from study.records import StepResult
 from study.tasks.catalog import hub_commits, recipe_for
-from study.tasks.regression import Regression
 from study.tasks.retrieval import Retrieval
 from study.tasks.rows import Layout, cut_shares
 from study.tasks.scoring import LOG_LOSS, MetricScores, answers_at, measures_of, score_answers, trivial_scores
@@ -70,8 +69,7 @@ def finetune(
         measures = measures_of(data.task, data.dev, [_dev_scores(data, fitted) for fitted in repeats])
         if on_predictions:
             ids = [example.id for example in data.dev.examples]
-            written = float if isinstance(data.task, Regression) else data.task.written
-            on_predictions(dict(zip(ids, map(written, _dev_answers(repeats[0])), strict=True)))
+            on_predictions(dict(zip(ids, map(data.task.written, _dev_answers(repeats[0])), strict=True)))
     return StepResult(
         measures={f"{data.task.name}/{metric}": measure for metric, measure in measures.items()},
         details=_details(data, repeats, score_dev) | _facts(data, finetuner.layout),

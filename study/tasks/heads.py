@@ -1,5 +1,6 @@
 """The fresh heads that every arm gets, the encoder with one on top, and the padded batches that it reads."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from study.config.finetune import FinetuneSettings
-from study.tasks.rows import Item
+from study.tasks.rows import NO_TARGET, Item
 
 BATCHES_IN_A_POOL = 50
 
@@ -19,7 +20,7 @@ class TaskBatch(NamedTuple):
     input_ids: torch.Tensor  # [items * rows of an item, length]
     token_type_ids: torch.Tensor
     attention_mask: torch.Tensor
-    targets: torch.Tensor  # [items, 1 or 2]
+    targets: torch.Tensor  # [items, longest target], padded with NO_TARGET
 
 
 def collate(items: Sequence[Item], pad: int, device: torch.device) -> TaskBatch:
@@ -31,7 +32,8 @@ def collate(items: Sequence[Item], pad: int, device: torch.device) -> TaskBatch:
     ids = np.full(mask.shape, pad, dtype=np.int64)
     ids[mask] = [token for row in rows for token in row.ids]
     types = mask & (positions >= np.array([row.second_start for row in rows])[:, None])
-    targets = np.array([item.target for item in items], dtype=items[0].target_dtype)
+    targets = np.array([*itertools.zip_longest(*(item.target for item in items), fillvalue=NO_TARGET)])
+    targets = targets.reshape(-1, len(items)).T.astype(items[0].target_dtype, order="C")
     arrays = (ids, types.astype(np.int64), mask, targets)
     return TaskBatch(*(torch.from_numpy(array).to(device) for array in arrays))
 
@@ -120,6 +122,23 @@ class SpanHead(Head):
 
     def loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         return functional.cross_entropy(logits, targets)
+
+
+class TagHead(Head):
+    """A tag's logits at each position, [rows, positions, tags]. A row's loss is the mean over its words."""
+
+    predicts_classes = False
+
+    def __init__(self, width: int, tags: int, recipe: FinetuneSettings) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(nn.Dropout(recipe.dropout), nn.Linear(width, tags))
+
+    def forward(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return self.layers(states).float()
+
+    def loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        losses = functional.cross_entropy(logits.mT, targets, ignore_index=NO_TARGET, reduction="none")
+        return (losses.sum(1) / (targets != NO_TARGET).sum(1)).mean()
 
 
 class TaskModel(nn.Module):

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+NO_TARGET = -100  # at a position that is not scored
+
 
 class Row(NamedTuple):
     ids: list[int]
