@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from analysis.records import Measure
@@ -22,6 +23,7 @@ from study.tasks.finetune import check_task, finetune
 from study.tasks.scoring import measures_of, read_predictions, score_answers
 from study.tasks.sources import existing
 from study.tasks.splits import load_data, read_split
+from study.tasks.tagging import Tagging
 
 
 def _finetune_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,10 +72,14 @@ def _output(model: str, task: str, result: StepResult, record: Path) -> Output:
     primary = result.measures[details["primary"]]
     remark = ", DIVERGED" if result.status == "diverged" else ""
     cut = f"{details['cut_share']:.1%} of these examples are cut to fit finetune.max_length.\n"
+    trained = "As it is, without fine-tuning"
+    if details["train_size"]:
+        trained = (
+            f"Trained on {details['train_size']:,} examples of {details['train_split']}; "
+            f"{details['validation_score']:.2f} on the validation slice"
+        )
     text = (
-        f"{model} on {details['title']}{remark}\n"
-        f"Trained on {details['train_size']:,} examples of {details['train_split']}; "
-        f"{details['validation_score']:.2f} on the validation slice. Scores on {primary.split}:\n"
+        f"{model} on {details['title']}{remark}\n{trained}. Scores on {primary.split}:\n"
         f"{_measure_table(measures)}\n{cut if details['cut_share'] else ''}Record: {record}"
     )
     data = {
@@ -82,6 +88,7 @@ def _output(model: str, task: str, result: StepResult, record: Path) -> Output:
         "status": result.status,
         **{metric: measure.value for metric, measure in measures.items()},
         "trivial": primary.trivial,
+        **{name.lower(): fmean(scores) for name, scores in (primary.shortcuts or {}).items()},
         "split": primary.split,
         "size": len(primary.scores),
         **{key: details[key] for key in ("train_split", "train_size", "validation_score")},
@@ -107,7 +114,7 @@ def _score(arguments: argparse.Namespace) -> Output:
         gold = existing(arguments.gold, "--gold")
         task = get_task(config, arguments.task, gold)
         warn_of_ignored(task, [gold])
-        if isinstance(task, Classification) and not task.labels and task.settings.train:
+        if isinstance(task, Classification | Tagging) and not task.labels and task.settings.train:
             task.read(existing(task.settings.train, f"tasks.{task.name}.train"), "train")  # for its labels
         split = read_split(task, gold, "dev")
     else:
@@ -126,8 +133,9 @@ def _measure_table(measures: Mapping[str, Measure]) -> str:
     rows = []
     for metric, measure in measures.items():
         form = "z.4f" if measure.unit == "nats" else "z.2f"
-        rows.append((metric, format(measure.value, form), format(measure.trivial, form), f"{measure.size:,}"))
-    return table(("metric", "score", "trivial", "examples"), rows)
+        values = [measure.value, measure.trivial, *map(fmean, (measure.shortcuts or {}).values())]
+        rows.append((metric, *(format(value, form) for value in values), f"{measure.size:,}"))
+    return table(("metric", "score", "trivial", *(measure.shortcuts or ()), "examples"), rows)
 
 
 FINETUNE = Command(

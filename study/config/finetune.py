@@ -18,10 +18,12 @@ class RecipeSettings:
 
     learning_rate: float = _by_task(float, "Peak rate of AdamW.")
     batch_size: int = _by_task(int, "Rows in a step; for RACE, questions.")
-    epochs: float = _by_task(float, "Passes over the training examples.")
+    epochs: float = _by_task(float, "Passes over the training examples; in retrieval, 0 trains nothing.")
     warmup: float = _by_task(float, "Share of the steps over which the rate rises; it then falls to 0.", 1)
     max_length: int = _by_task(int, "Tokens in a row, separators included.", 8192)
-    stride: int = _by_task(int, "Tokens from the start of one SQuAD window to the start of the next.")
+    stride: int = _by_task(
+        int, "Tokens from the start of one window of a long text to the start of the next."
+    )
     train_examples: int = _by_task(int, "Size of a fixed subset to train on; 0 takes all.")
     eval_examples: int = _by_task(int, "Size of a fixed subset of the reported split; 0 takes all.")
 
@@ -61,8 +63,8 @@ class TaskSettings(RecipeSettings):
     encoding: str = setting("", "Of its files and of predictions for it, such as cp1250. Empty guesses it.")
     kind: str = setting(
         "auto",
-        "Whether the labels of your own task are classes or scores; `auto` goes by the training file.",
-        choices=("auto", "classification", "regression"),
+        "What a task of your own is; `auto` goes by the training file, but never finds retrieval.",
+        choices=("auto", "classification", "regression", "tagging", "retrieval"),
     )
     text_column: str = setting(
         "", "The column of the text: its name, or without a header its number from 1. Empty finds it."
@@ -71,4 +73,7 @@ class TaskSettings(RecipeSettings):
     label_column: str = setting("", "The column of the label. Empty finds it.")
     id_column: str = setting("", "The column that names an example. Empty numbers the rows from 0.")
     group_column: str = setting("", "Rows with one value here stay in one split, and count as one cluster.")
-    labels: tuple[str, ...] = setting((), "The labels allowed. Empty takes those of the training file.")
+    labels: tuple[str, ...] = setting(
+        (),
+        "The labels allowed, or the names of numbered tags in order. Empty takes those of the training file.",
+    )

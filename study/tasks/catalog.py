@@ -18,14 +18,23 @@ from study.starts import width_of
 from study.tasks.base import Misleading, Task
 from study.tasks.classification import Classification
 from study.tasks.regression import Regression, as_number
+from study.tasks.retrieval import Retrieval
 from study.tasks.sources import HubSplit, Source, existing, find_named, source_digest, unusual_encodings
 from study.tasks.table import ROLES, TableTask
+from study.tasks.tagged_files import is_tagged
+from study.tasks.tagging import Tagging
 
 _LEAST = {"learning_rate": 1e-12, "batch_size": 1, "epochs": 1e-6, "max_length": 8, "stride": 1}
 _RECIPE_WIDTH = {"demo": 64, "small": 64, "base": 768}
 _COLUMNS = [f"{role}_column" for role in ROLES]
 ROWS_SEEN = 10_000  # every plan looks, since the kind is part of the identity
 MOST_GRADES = 10  # as many as half stars give
+_KINDS: Mapping[str, type[Task]] = {
+    "classification": Classification,
+    "regression": Regression,
+    "tagging": Tagging,
+    "retrieval": Retrieval,
+}
 _PAIR = {"text": ("sentence1", "premise"), "pair": ("sentence2", "hypothesis")}
 
 log = logging.getLogger(__name__)
@@ -37,17 +46,22 @@ def get_task(config: Config, name: str, gold: Path | None = None) -> Task:
     entry, settings = registry.entries(registry.TASK).get(name), config.tasks.get(name, TaskSettings())
     if entry is None or _is_displaced(config, name):
         task: Task = _own_task(name, settings, gold)
-        if entry and issubclass(entry.load(), Regression) == isinstance(task, Regression):
+        if entry and _kind_of(entry.load()) == _kind_of(type(task)):
             task.set_metrics = entry.load().set_metrics
         return task
     task = entry.load()(name, entry.settings(config.components, settings))
-    kinds = {"classification": Classification, "regression": Regression}
-    if not isinstance(task, kinds.get(settings.kind, Task)):
+    if not isinstance(task, _KINDS.get(settings.kind, Task)):
         raise StudyError(
             f"tasks.{name}.kind: {task.title} is no {settings.kind} task, and only the kind of a task that "
             "settings alone define can be chosen."
         )
     return task
+
+
+def _kind_of(task: type[Task]) -> str | None:
+    """The kind that a fine-tuning's name holds. Classification goes without saying."""
+    kinds = (kind for kind, base in _KINDS.items() if issubclass(task, base))
+    return next((kind for kind in kinds if kind != "classification"), None)
 
 
 def _shares_name(name: str) -> bool:
@@ -75,8 +89,9 @@ def warn_of_ignored(task: Task, sources: Sequence[Source | None]) -> None:
             f"tasks.{task.name} names a file and its columns, so it is a task of your own, whose headline "
             f"metric is {task.primary}. For the built-in task, leave the columns unset."
         )
-    applies = dict.fromkeys(_COLUMNS, isinstance(task, TableTask)) | {
-        "labels": isinstance(task, Classification),
+    applies = dict.fromkeys(_COLUMNS, isinstance(task, TableTask | Tagging)) | {
+        "pair_column": isinstance(task, TableTask),
+        "labels": isinstance(task, Classification | Tagging),
         "encoding": any(isinstance(source, Path) for source in sources),
     }
     for key in applies:
@@ -115,7 +130,7 @@ def locate(config: Config, task: Task, split: str) -> Source | None:
     if config.finetune.data and task.files:
         return _in_data_folder(config.finetune.data, task, split)
     source = task.default_source(split)
-    if source is None and split == "train":
+    if source is None and split == "train" and not (isinstance(task, Retrieval) and task.settings.dev):
         raise StudyError(f"{setting} is not set: the task '{task.name}' needs a training file.")
     return source
 
@@ -150,10 +165,13 @@ def recipe_for(config: Config, name: str) -> FinetuneSettings:
         start = config.model.init or config.model.config
         width = max(width_of(start) if start else config.model.hidden_size, min(_RECIPE_WIDTH.values()))
         values["learning_rate"] = _rate_at(width, values["learning_rate"], config)
-    layers = {"finetune": config.finetune, f"tasks.{name}": config.tasks.get(name, TaskSettings())}
+    own = config.tasks.get(name, TaskSettings())
+    layers, limits = {"finetune": config.finetune, f"tasks.{name}": own}, _LEAST
+    if own.kind == "retrieval":  # it can score an encoder as it is, and without `train` it must
+        limits, values["epochs"] = _LEAST | {"epochs": 0}, values["epochs"] if own.train else 0
     for field in dataclasses.fields(RecipeSettings):
         for section, layer in layers.items():
-            value, least = getattr(layer, field.name), _LEAST.get(field.name, 0)
+            value, least = getattr(layer, field.name), limits.get(field.name, 0)
             if value == UNSET:
                 continue
             if value < least:
@@ -208,11 +226,11 @@ def task_settings(config: Config, name: str) -> dict[str, Any]:
     for split in ("train", "dev"):
         source = locate(config, task, split)
         encodings |= unusual_encodings(source, task.settings.encoding) if source else set()
-        values[f"task.{split}_digest"] = None if source is None else source_digest(source)
+        values[f"task.{split}_digest"] = None if source is None else task.digest(source)
     values |= {f"task.{column}": getattr(task.settings, column) or None for column in _COLUMNS}
     values["task.labels"] = list(task.settings.labels) or None
     values["task.encoding"] = ", ".join(sorted(encodings)) or None
-    values["task.kind"] = "regression" if isinstance(task, Regression) else None
+    values["task.kind"] = _kind_of(type(task))
     values["task.built_in"] = (_shares_name(task.name) and not _is_displaced(config, task.name)) or None
     entry = registry.entries(registry.TASK).get(task.name)
     return values | (entry.values(config.components) if entry else {})
@@ -247,11 +265,15 @@ class OwnRegression(Regression):
         super().survey_labels(rows, source)
 
 
-def _own_task(name: str, settings: TaskSettings, gold: Path | None = None) -> TableTask:
-    """Make a task from settings. Its file says whether it has pairs, and classes or scores."""
+def _own_task(name: str, settings: TaskSettings, gold: Path | None = None) -> Task:
+    """Make a task from settings. Its file says whether it has pairs, and classes, scores or tags."""
     if settings.labels and settings.kind == "regression":
         raise StudyError(f"tasks.{name}.labels lists classes, but tasks.{name}.kind is regression. Drop one.")
+    if settings.kind in ("tagging", "retrieval"):
+        return _KINDS[settings.kind](name, settings)
     path = Path(settings.train).expanduser() if settings.train else gold
+    if settings.kind == "auto" and path and is_tagged(path, settings):
+        return Tagging(name, settings)
     columns, scored = (
         _look(name, settings, path, source_digest(path)) if path and path.exists() else ({}, False)
     )

@@ -81,8 +81,9 @@ class Classification(TableTask):
         if several := _list_of_labels(counts.keys()):
             place = next(place for place, values in rows if plain_label(values["label"]) == several)
             raise Misleading(
-                f"{place}: {several!r:.60} holds several labels, and neither multi-label tasks nor token "
-                f"tagging are supported. If it is one class, list the classes in tasks.{self.name}.labels."
+                f"{place}: {several!r:.60} holds several labels, and multi-label tasks are not supported. If "
+                f"it is one class, list the classes in tasks.{self.name}.labels. If it has a tag for each "
+                f"word, set tasks.{self.name}.kind=tagging."
             )
         if len(counts) > MAX_LABELS:
             raise StudyError(

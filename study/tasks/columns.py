@@ -14,6 +14,7 @@ from study.errors import StudyError
 from study.files.tables import match_columns, read_header, read_rows
 from study.files.text import visible_files
 from study.tasks.base import UNSPACED, Misleading
+from study.tasks.tagged_files import holds_entities
 
 ROWS_SEEN = 500
 _TEXT_NAMES = {"text", "sentence", "review", "content", "question", "answer", "query", "passage", "context"}
@@ -58,7 +59,7 @@ def check_one_split(source: Path, name: str, encoding: str) -> None:
     """Refuse training data whose files' names, or whose column of splits, set some of it aside."""
     files = visible_files(source) if source.is_dir() else [source]
     named = {file.name for file in files} if files[1:] else set()
-    for file in files:
+    for file in (file for file in files if not holds_entities(file, encoding)):
         for column in read_header(file, encoding, ["split"])[1]:
             if words_of(column) in (["split"], ["set"], ["subset"], ["partition"]):
                 named |= {*_cells(file, column, [column], encoding, None)[column]}

@@ -85,7 +85,7 @@ class Regression(TableTask):
             raise StudyError(f"{place}: {given!r:.60} is not a number, and {self.name} is regression.")
         return repr(number)
 
-    def as_prediction(self, answer: str) -> Any:
+    def written(self, answer: str) -> Any:
         return float(answer)
 
     def answer_value(self, answer: str) -> Any:

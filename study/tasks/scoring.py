@@ -18,6 +18,7 @@ from study.files.tables import read_json_file
 from study.records import digest
 from study.tasks.base import Example, Guess, Task
 from study.tasks.splits import TaskSplit
+from study.tasks.tagging import Tagging
 
 log = logging.getLogger(__name__)
 _CONSTANTS_TRIED = 10
@@ -97,12 +98,17 @@ def trivial_scores(task: Task, examples: Sequence[Example]) -> dict[str, float]:
     """For each metric, the best of always giving one common answer, or none."""
     counts = Counter(answer for example in examples for answer in dict.fromkeys(example.answers))
     common = [answer for answer, _ in counts.most_common(_CONSTANTS_TRIED)]
+    tried = [[constant] * len(examples) for constant in ["", *common, *task.constant_answers(examples)]]
+    if isinstance(task, Tagging):  # whose answers are as long as their sentences
+        tried = task.one_tag_answers(examples)
     best: dict[str, float] = defaultdict(float)
-    for constant in ["", *common]:
-        for metric, scores in _score_each(task, examples, [constant] * len(examples)).items():
+    for answers in tried:
+        for metric, scores in _score_each(task, examples, answers).items():
             best[metric] = max(best[metric], round(fmean(scores.values()), 4))
     for name, whole in task.set_metrics.items():
-        found = (whole.of(*_columns(task, examples, [each] * len(examples))) for each in common or [""])
+        found = (
+            whole.of(*_columns(task, examples, answers)) for answers in tried if answers[0] or not common
+        )
         best[name] = round(max(_finite(score, task, name) for score in found), 4)
     shares = np.array(list(counts.values())) / counts.total()
     best.setdefault(LOG_LOSS, round(float(shares @ np.log(1 / shares)), 4))  # of the answers' frequencies
@@ -112,10 +118,15 @@ def trivial_scores(task: Task, examples: Sequence[Example]) -> dict[str, float]:
 def measures_of(task: Task, split: TaskSplit, repeats: Sequence[MetricScores]) -> dict[str, Measure]:
     """Measures by metric, with each example's score averaged over the repeats."""
     trivial = trivial_scores(task, split.examples)
+    shortcuts = {
+        name: score_answers(task, split.examples, answers)
+        for name, answers in task.shortcuts(split.examples).items()
+    }
     measures = {}
     for metric, first in repeats[0].items():
         examples = [split.examples[index] for index in first]
         numbers: dict[str, int] = {}
+        beside = {name: [round(each[metric][at], 4) for at in first] for name, each in shortcuts.items()}
         measures[metric] = Measure(
             scores=[fmean(_finite(each[metric][index], task, metric) for each in repeats) for index in first],
             clusters=[numbers.setdefault(example.passage, len(numbers)) for example in examples],
@@ -123,6 +134,7 @@ def measures_of(task: Task, split: TaskSplit, repeats: Sequence[MetricScores]) -
             split=split.name,
             trivial=trivial[metric.removesuffix("-at-zero")],
             basis=task.score_basis,
+            shortcuts=beside or None,
             **_described(task, metric),
         )
     return measures

@@ -27,7 +27,9 @@ from study.tasks.catalog import (
 )
 from study.tasks.columns import check_one_split
 from study.tasks.repeats import repeats
+from study.tasks.retrieval import Retrieval
 from study.tasks.sources import HubSplit, Source, source_digest
+from study.tasks.tagging import Tagging
 
 VALIDATION_SHARE = 0.1
 HELD_OUT_SHARE = 0.2
@@ -92,7 +94,7 @@ def load_data(config: Config, name: str) -> TaskData:
     """Read, check and split. The result is kept, so that workers forked later need not read it again."""
     task = get_task(config, name)
     recipe = recipe_for(config, task.name)
-    sizes = (recipe.train_examples, recipe.validation_examples, recipe.eval_examples)
+    sizes = (recipe.train_examples, recipe.validation_examples, recipe.eval_examples, recipe.epochs > 0)
     data = {
         key: value for key, value in task_settings(config, name).items() if not key.startswith("finetune.")
     }
@@ -104,12 +106,18 @@ def load_data(config: Config, name: str) -> TaskData:
     return _loaded[key]
 
 
-def _load(config: Config, task: Task, train_size: int, validation_size: int, dev_size: int) -> TaskData:
+def _load(
+    config: Config, task: Task, train_size: int, validation_size: int, dev_size: int, trains: bool
+) -> TaskData:
     train_source, dev_source = locate(config, task, "train"), locate(config, task, "dev")
-    assert train_source is not None
     warn_of_ignored(task, [train_source, dev_source])
+    if dev_source and not trains:
+        nothing = TaskSplit("nothing", [])
+        return TaskData(task, nothing, nothing, subset(read_split(task, dev_source, "dev"), dev_size))
+    if train_source is None:
+        raise StudyError(f"tasks.{task.name}.train is not set. Set it, or else tasks.{task.name}.epochs=0.")
     train = read_split(task, train_source, "train")
-    if isinstance(task, OwnClassification | OwnRegression) and isinstance(train_source, Path):
+    if isinstance(task, OwnClassification | OwnRegression | Tagging) and isinstance(train_source, Path):
         check_one_split(train_source, task.name, task.settings.encoding)
     if dev_source is None:
         rest, held_out = cut_off(train.examples, HELD_OUT_SHARE * len(train.examples), "dev")
@@ -118,6 +126,8 @@ def _load(config: Config, task: Task, train_size: int, validation_size: int, dev
         dev = read_split(task, dev_source, "dev")
     task.check(train.examples, dev.examples)
     is_official = isinstance(dev_source, HubSplit) or len(dev.examples) == task.official_sizes.get("dev")
+    if isinstance(task, Retrieval):  # so that it reports the same queries with and without training
+        train, is_official = replace(train, examples=task.unreported(train.examples, dev.examples)), True
     unseen = dev.examples if is_official else _without_repeats(train.examples, dev.examples)
     wanted = min(validation_size, VALIDATION_SHARE * len(train.examples))
     rest, validation = cut_off(train.examples, wanted, "validation")

@@ -128,8 +128,8 @@ class TableTask(Task):
             if name := next((name for name in names if name in values), None):
                 if isinstance(values[name], list | dict):
                     raise Misleading(
-                        f"{place}: '{name}' holds a list, as in token tagging or a task with several labels "
-                        "to a text. Neither is supported: a row has one label, and its texts are strings."
+                        f"{place}: '{name}' holds a list, and several labels to a text are not supported. If "
+                        f"it has an entry for each word, set tasks.{self.name}.kind=tagging."
                     )
                 found[role] = "" if values[name] is None else str(values[name]).strip()
         if not found["label"]:

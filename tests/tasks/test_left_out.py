@@ -204,7 +204,7 @@ def test_a_class_may_have_several_words(labels):
 
 
 def test_a_list_in_json_is_refused():
-    with refused("a.jsonl, line 1: 'label' holds a list, as in token tagging"):
+    with refused("a.jsonl, line 1: 'label' holds a list, and several labels to a text are not supported"):
         read("mine", "a.jsonl", json.dumps({"text": "Ann ran", "label": [1, 0]}))
 
 

@@ -1,0 +1,224 @@
+"""A tag for each word, from CoNLL columns or a table of sentences, scored by the F1 of whole entities.
+
+An example's text is its words and its answer is their tags, each joined by tabs. A word is tagged at its
+first piece. A long sentence is read in overlapping windows, of which each word takes the one that gives it
+the most context, so entities are found only once the windows' tags are joined.
+"""
+
+import itertools
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from analysis.scores.words import quoted
+from study.config.finetune import FinetuneSettings, TaskSettings
+from study.errors import StudyError
+from study.tasks.base import Example, Guess, Misleading, Task, fingerprint
+from study.tasks.conll import DOCUMENT_MARK, Sentence
+from study.tasks.entities import ENTITY_METRICS, OUTSIDE, entities, hub_numbering, is_marked, parts
+from study.tasks.rows import NO_TARGET, Item, Layout
+from study.tasks.sources import Source, parts_of
+from study.tasks.squad import best_windows, window_spans
+from study.tasks.tagged_files import read_sentences, tag_names
+
+if TYPE_CHECKING:
+    from study.tasks.heads import Head
+
+FEWEST_DOCUMENTS = 10  # fewer make poor clusters, and many a file has one mark at its top
+_UNSUPPORTED = {
+    r".+[|+;,#][BIESLU]-.+": "several tags to a word, as of nested entities, are",
+    r"\([\w-]+\*?\)?|\*\)": "entities in brackets are",
+    r".*\w=\w.*": "tags inside a list of features are",
+    r"(?![BIESLUM]-).+-[BI]": "marks after the type are",
+    r"-\d+": "words without a tag are",
+}
+
+log = logging.getLogger(__name__)
+
+
+class Tagging(Task):
+    primary = "f1"
+    set_metrics = ENTITY_METRICS
+    ignores = ("finetune.pooling",)
+
+    def __init__(self, name: str, settings: TaskSettings) -> None:
+        super().__init__(name, settings)
+        self.labels = list(settings.labels)  # in the order of the head's outputs
+        self._names: Mapping[str, str] = {}  # of the tags that a file gives as numbers
+        self._unnamed: Mapping[str, str] = {}  # what numbers stand for, where nothing names them
+        self._mark: str | None = None  # what goes before tags that have none; known once a file is read
+        self._warned: set[str] = set()
+
+    def read(self, source: Source, split: str) -> list[Example]:
+        documents: list[list[Sentence]] = [[]]
+        for sentence in self._sentences(source):
+            if sentence.words == [DOCUMENT_MARK]:
+                documents.append([])
+            else:
+                documents[-1].append(sentence)
+        self._survey_tags(list(itertools.chain(*documents)), source)
+        examples, numbers = [], itertools.count()
+        for document in documents:
+            whole = fingerprint(*(word for each in document for word in each.words))
+            for each, number in zip(document, numbers, strict=False):
+                text = "\t".join(" ".join(word.split()) for word in each.words)
+                passage = whole if len(documents) > FEWEST_DOCUMENTS else fingerprint(each.group or text)
+                if each.words:
+                    answer = "\t".join(each.tags)
+                    examples.append(Example(each.id or str(number), each.place, (text,), (answer,), passage))
+                else:
+                    self.unlabelled += 1
+        return examples
+
+    def _sentences(self, source: Source) -> Iterator[Sentence]:
+        for path in (Path(str(part)) for part in parts_of(source)):
+            if names := self.settings.labels or tag_names(path, self.name, self.settings):
+                self._names = {str(number): name for number, name in enumerate(names)}
+            for each in read_sentences(path, self.name, self.settings):
+                yield each._replace(tags=[self._names.get(tag, tag) for tag in each.tags])
+
+    def _survey_tags(self, sentences: Sequence[Sentence], source: Source) -> None:
+        """Learn the scheme from the first split that is read, and hold every split to it."""
+        counts = Counter(tag for each in sentences for tag in each.tags)
+        if not counts:
+            raise StudyError(f"{source}: holds no examples.")
+        if sentences[1:] and all(len(each.words) == 1 for each in sentences):
+            raise Misleading(
+                f"{source}: every sentence has one word. A table with a row for each word is not supported: "
+                "give each sentence a row, or write CoNLL columns, with an empty line after each sentence."
+            )
+        if self._mark is None:
+            self._mark = self._find_scheme(sentences, counts, source)
+        for tag in filter(self._fault, counts):
+            first = next(each for each in sentences if tag in each.tags)
+            place = first.word_places[first.tags.index(tag)] if first.word_places else first.place
+            raise StudyError(f"{place}: {self._fault(tag)}")
+        if not any(map(self.answer_value, counts)):
+            raise StudyError(f"{source}: has no entity, so F1 is 0 for any answers.")
+        self.labels = self.labels or sorted(counts)
+        self._warn_of_new_types(list(counts), str(source))
+
+    def _find_scheme(self, sentences: Sequence[Sentence], counts: Counter[str], source: Source) -> str:
+        if all(map(str.isdecimal, counts)):
+            self._unnamed = hub_numbering([each.tags for each in sentences])
+            advice = f"List their names in order as tasks.{self.name}.labels, such as O,B-PER,I-PER."
+            if not self._unnamed:
+                raise Misleading(
+                    f"{source}: the tags are numbers, which do not say where entities lie. {advice}"
+                )
+            log.info(f"{source}: by their order, tag 0 is outside, 1 opens, 2 continues, and so on. {advice}")
+            return ""
+        tags = {*counts, *self.labels}
+        if all(map(is_marked, tags)) or 2 * sum(bool(parts(tag)[1]) for tag in tags) >= len(tags) - 1 > 0:
+            return ""
+        if counts.most_common(1)[0][0] == OUTSIDE:
+            log.info(f"{source}: the tags have no B- or I-, so each run of one tag but O is an entity.")
+            return "I-"
+        self.score_basis = "each word is scored alone"
+        log.info(f"{source}: the tags mark no entities, so {self.score_basis}, and F1 is the accuracy.")
+        return "S-"
+
+    def _fault(self, tag: str) -> str:
+        for pattern, what in _UNSUPPORTED.items():
+            if re.fullmatch(pattern, tag):
+                return f"the tag is {tag!r:.60}, and {what} not supported."
+        if self.settings.labels and tag not in self.labels:
+            return f"the tag {tag!r:.60} is not among tasks.{self.name}.labels."
+        if not tag or "\t" in tag or not (self._mark or is_marked(self._unnamed.get(tag, tag))):
+            return (
+                f"{tag!r:.60} is no tag like the others, such as {quoted(self.labels[:3] or ['O', 'B-PER'])}."
+            )
+        return ""
+
+    def _warn_of_new_types(self, tags: Sequence[str], place: str) -> None:
+        for tag in sorted(set(tags) - set(self.labels) - self._warned):
+            self._warned.add(tag)
+            if not self.answer_value(tag) <= {
+                found for each in self.labels for found in self.answer_value(each)
+            }:
+                log.warning(f"{place}: {tag!r:.60} is of no type that {self.name} has, so it is an error.")
+
+    def parse_answer(self, given: Any, place: str) -> str:
+        if not isinstance(given, list):
+            raise StudyError(
+                f"{place}: an answer must be a list with a tag for each word, not {given!r:.60}."
+            )
+        tags = [self._names.get(str(tag), str(tag).strip()) for tag in given]
+        if fault := next(filter(None, map(self._fault, dict.fromkeys(tags))), ""):
+            raise StudyError(f"{place}: {fault}")
+        self._warn_of_new_types(tags, place)
+        return "\t".join(tags)
+
+    def written(self, answer: str) -> Any:
+        return [int(tag) if self._unnamed else tag for tag in answer.split("\t")]
+
+    def recorded(self, answer: str) -> list[int]:
+        return [self.labels.index(tag) for tag in answer.split("\t")]
+
+    def answer_value(self, answer: str) -> Any:
+        tags = (self._unnamed.get(tag, tag) for tag in answer.split("\t"))
+        return entities(tag if (self._mark, tag) == ("I-", OUTSIDE) else f"{self._mark}{tag}" for tag in tags)
+
+    def score(self, example: Example, answer: str) -> dict[str, float]:
+        if (given := len(answer.split("\t") if answer else ())) != (words := _length(example)):
+            raise StudyError(
+                f"{example.place}: has {words} words, and the prediction for its id '{example.id}' has "
+                f"{given} tags."
+            )
+        return {}
+
+    def one_tag_answers(self, examples: Sequence[Example]) -> list[list[str]]:
+        """For each common tag, the answers that give it to every word."""
+        counts = Counter(tag for example in examples for tag in example.answers[0].split("\t"))
+        return [["\t".join([tag] * _length(each)) for each in examples] for tag, _ in counts.most_common(10)]
+
+    def encode(self, examples: Sequence[Example], layout: Layout) -> list[Item]:
+        sentences = [example.texts[0].split("\t") for example in examples]
+        pieces = _pieces(layout, {word for words in sentences for word in words})
+        numbers, size, items = {tag: n for n, tag in enumerate(self.labels)}, layout.max_length - 2, []
+        for index, (example, words) in enumerate(zip(examples, sentences, strict=True)):
+            ids = [piece for word in words for piece in pieces[word]]
+            firsts = np.cumsum([0, *(len(pieces[word]) for word in words[:-1])])
+            targets = np.full(len(ids), NO_TARGET)
+            # A tag that training lacks is only ever reported, so its number is never learned.
+            targets[firsts] = [numbers.get(tag, 0) for tag in example.answers[0].split("\t")]
+            spans = window_spans(len(ids), size, min(layout.stride, size // 2))
+            owners = best_windows(spans)
+            for number in np.unique(owners[firsts]):
+                window = slice(*spans[number])
+                own = np.where(owners[window] == number, targets[window], NO_TARGET).tolist()
+                items.append(Item(index, (layout.single(ids[window]),), (NO_TARGET, *own, NO_TARGET)))
+        return items
+
+    def head(self, width: int, recipe: FinetuneSettings) -> "Head":
+        from study.tasks.heads import TagHead
+
+        return TagHead(width, len(self.labels), recipe)
+
+    def decode(
+        self, examples: Sequence[Example], items: Sequence[Item], logits: Sequence[Any]
+    ) -> list[Guess]:
+        tags: list[list[str]] = [[] for _ in examples]
+        for item, scores in zip(items, logits, strict=True):
+            firsts = np.flatnonzero(np.array(item.target) != NO_TARGET)
+            tags[item.example] += [self.labels[number] for number in scores[firsts].argmax(1)]
+        return [Guess("\t".join(each)) for each in tags]
+
+
+def _length(example: Example) -> int:
+    return example.texts[0].count("\t") + 1
+
+
+def _pieces(layout: Layout, words: set[str]) -> dict[str, list[int]]:
+    """Each word's ids as it follows another, since a byte-level tokenizer counts the space as part of it.
+
+    A word of which the tokenizer keeps nothing, such as a zero-width space, still needs a position.
+    """
+    ids = layout.tokens(["a", "a _", *(f"a {word}" for word in words)])
+    lead = len(ids["a"])
+    return {word: ids[f"a {word}"][lead:] or ids["a _"][lead:] or [layout.sep] for word in words}
