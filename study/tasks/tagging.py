@@ -52,6 +52,7 @@ class Tagging(Task):
         self._names: Mapping[str, str] = {}  # of the tags that a file gives as numbers
         self._unnamed: Mapping[str, str] = {}  # what numbers stand for, where nothing names them
         self._mark: str | None = None  # what goes before tags that have none; known once a file is read
+        self._usual_tags: Mapping[str, str] = {}  # by word
         self._warned: set[str] = set()
 
     def read(self, source: Source, split: str) -> list[Example]:
@@ -171,6 +172,21 @@ class Tagging(Task):
                 f"{given} tags."
             )
         return {}
+
+    def check(self, train: Sequence[Example], dev: Sequence[Example]) -> None:
+        pairs = (zip(each.texts[0].split("\t"), each.answers[0].split("\t"), strict=True) for each in train)
+        by_count = Counter(itertools.chain(*pairs)).most_common()
+        self._usual_tags = dict(pair for pair, _ in reversed(by_count))
+
+    def shortcuts(self, examples: Sequence[Example]) -> dict[str, list[str]]:
+        """Each word's commonest tag in training, which is what remembering the words alone achieves."""
+        if not self._usual_tags:
+            return {}
+        other = Counter(self._usual_tags.values()).most_common(1)[0][0]
+        tags = (
+            [self._usual_tags.get(word, other) for word in each.texts[0].split("\t")] for each in examples
+        )
+        return {"lookup": ["\t".join(each) for each in tags]}
 
     def one_tag_answers(self, examples: Sequence[Example]) -> list[list[str]]:
         """For each common tag, the answers that give it to every word."""

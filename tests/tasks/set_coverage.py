@@ -6,21 +6,25 @@ in steps. Neighbouring examples form clusters. Every study draws new seeds and n
 """
 
 import itertools
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from analysis.stats.crossed import estimate
 from analysis.stats.set_metrics import F1, MATTHEWS, PEARSON, SPEARMAN
+from study.tasks.entities import ENTITY_METRICS
 
-# Each with the size of the dev set of CoLA, MRPC or STS-B.
+# Each with the size of the dev set of CoLA, MRPC, STS-B or WNUT-17.
 METRICS = {
     "matthews": (MATTHEWS, 1043),
     "f1": (F1, 408),
     "pearson": (PEARSON, 1500),
     "spearman": (SPEARMAN, 1500),
+    "entity-f1": (ENTITY_METRICS["f1"], 1009),
 }
+ENTITIES = np.array([frozenset(each) for each in ((), (1,), (2,), (1, 2))])  # that a sentence may have
 # Standard deviations of an arm's luck with the seed, with the example, and with both together.
 NOISE = {"seeds": (0.1, 0.05, 0.1), "both": (0.04, 0.3, 0.3), "examples": (0.005, 0.6, 0.1)}
 SIGNALS = (1.15, 1.0)  # of the arm and the control
@@ -44,6 +48,10 @@ class Scenario:
 
     def draw(self, size, seed_luck, random):
         """The gold answers, each arm's answers as seeds by examples, and the clusters."""
+        if self.metric == "entity-f1":  # a sentence has two phrases, and those of class 0 are entities
+            gold, arms, clusters = replace(self, metric="f1").draw(2 * size, seed_luck, random)
+            gold, *arms = (ENTITIES[3 - each[..., ::2] - 2 * each[..., 1::2]] for each in (gold, *arms))
+            return gold, arms, clusters[::2]
         clusters = np.cumsum(random.random(size) < 1 / MEAN_CLUSTER)
 
         def by_example():
@@ -83,11 +91,11 @@ class Scenario:
 
 def main():
     print("| Metric | Case | Seeds | Coverage of a score | Coverage of a difference |\n|---|---|--:|--:|--:|")
-    for metric in METRICS:
+    for metric in sys.argv[1:] or METRICS:
         usual = itertools.product(NOISE, (3, 5, 10))
         cases = [(f"main noise: {noise}", Scenario(metric, noise, seeds)) for noise, seeds in usual]
         for label, changes in HARD_CASES.items():
-            if "size" in changes or metric in ("matthews", "f1"):
+            if "size" in changes or metric in ("matthews", "f1", "entity-f1"):
                 cases.append((label, Scenario(metric, **changes)))
         for label, scenario in cases:
             score, difference = scenario.coverage()
