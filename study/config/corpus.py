@@ -36,6 +36,9 @@ class CorpusSettings:
     )
     text_column: str = setting("", "The column that holds the text. Empty takes `text` or a name like it.")
     layout: str = setting("auto", "What separates the documents of a plain text file.", choices=LAYOUTS)
+    separator: str = setting(
+        "", "A line that ends a document, such as `<|endoftext|>`. Empty looks for the usual ones."
+    )
     sentences: str = setting(
         "auto", "`lines` takes each line as one sentence, instead of splitting.", choices=("auto", "lines")
     )
@@ -47,10 +50,14 @@ class CorpusSettings:
         "drop", "Whether documents that nearly repeat another are dropped.", choices=("drop", "keep")
     )
     encoding: str = setting("", "The files' encoding, such as cp1250. Empty guesses it.")
-    subset: str = setting("", "The configuration of a Hub data set.")
-    split: str = setting("train", "The split of a Hub or saved data set that is read.")
+    subset: str = setting("", "The configuration of a Hub data set, or of a copy of one.")
+    split: str = setting(
+        "train", "The split of a data set or a folder that is read. `all` pools those of a folder."
+    )
     revision: str = setting("", "The commit, tag or branch of a Hub data set.")
-    tokenizer: str = setting("", "A transformers folder or Hub name. Empty trains WordPiece on the corpus.")
+    tokenizer: str = setting(
+        "", "A tokenizer's folder, file or Hub name. Empty trains WordPiece on the corpus."
+    )
     vocab_size: int = setting(4096, "Size of a trained tokenizer.", minimum=64, maximum=1_000_000)
     cased: bool = setting(False, "Whether a trained tokenizer keeps capital letters.")
     max_documents: int = setting(0, "Keep this many documents, chosen by content. 0 keeps all.", minimum=0)

@@ -59,6 +59,10 @@ class Documents:
         self._settings, self._empty = settings, 0
         self._keys, self._lengths, self._origins = bytearray(), bytearray(), bytearray()
         self._table = self._gather(scratch)
+        if all(part.reader.lacks_separator for part in self.parts):
+            raise StudyError(
+                f"corpus.separator: no line near the start of {source.given} is '{settings.separator}'."
+            )
         keys, origins = np.frombuffer(self._keys, KEY), np.frombuffer(self._origins, "<u2")
         rows = _distinct(keys, origins)
         self.read = len(keys) + self._empty
@@ -166,9 +170,7 @@ class Documents:
         source = part.source
         if self.parts.index(part) not in np.frombuffer(self._origins, "<u2"):
             return f"The corpus {source.given} is empty: it holds no text."
-        cause = (
-            "If it holds more, set corpus.layout to what separates them, such as `lines` or `blank-lines`."
-        )
+        cause = "If it holds more, set corpus.layout or corpus.separator to what separates them."
         if count == self._settings.max_documents > 0:
             cause = "Raise corpus.max_documents."
         elif part is not self.parts[0] and self.dropped["duplicate"] + self.dropped.get("near_duplicate", 0):

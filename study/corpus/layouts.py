@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from study.corpus.sentences import clean, ends_sentence, split_sentences
+from study.corpus.separators import Separator
 from study.errors import StudyError
 
 MAX_DOCUMENT_CHARACTERS = 20_000_000
@@ -33,11 +34,14 @@ BOUNDARY = None
 Marked = Iterator[tuple[int, str | None]]
 
 
-def documents_in(lines: Iterable[str], layout: str, where: str) -> Iterator[tuple[str, str]]:
+def documents_in(
+    lines: Iterable[str], layout: str, where: str, separator: Separator | None = None
+) -> Iterator[tuple[str, str]]:
     """Each document's place and text. `where` and a number make a place, as in `a.txt, line`."""
     held: list[str] = []
     size = first = 0
-    for number, line in itertools.chain(_LAYOUTS[layout](lines), [(0, BOUNDARY)]):
+    marked = _separated(_LAYOUTS[layout](lines), separator) if separator else _LAYOUTS[layout](lines)
+    for number, line in itertools.chain(marked, [(0, BOUNDARY)]):
         if line is BOUNDARY:
             if held:
                 yield f"{where} {first}", "".join(held)
@@ -93,6 +97,21 @@ def likely_layout(head: Sequence[str]) -> str:
         return "blank-lines"
     wide = sum(gap > 1 for gap in gaps)
     return "two-blank-lines" if 5 <= wide < gaps.count(1) else "blank-lines"
+
+
+def has_gaps(head: Sequence[str]) -> bool:
+    """Whether a blank line lies between two lines of text."""
+    return (
+        len([filled for filled, _ in itertools.groupby(head, lambda line: bool(line.strip())) if filled]) > 1
+    )
+
+
+def _separated(marked: Marked, separator: Separator) -> Marked:
+    for number, line in marked:
+        first, *others = [BOUNDARY] if line is BOUNDARY else separator.pattern.split(line)
+        yield number, first
+        for part in others:
+            yield from ((number, BOUNDARY), (number, part))
 
 
 def _blank_lines(needed: int) -> Callable[[Iterable[str]], Marked]:

@@ -1,7 +1,8 @@
 """Finds or builds the store for some settings. Its folder is named after everything that decides its bytes.
 
-Building goes through `sources` (which files), `readers` and `layouts` (their documents), `documents`
-(which are kept), `sentences`, `vocabulary` and `writer`. `store` reads the result.
+Building goes through `sources` and `splits` (which files), `readers`, `layouts` and `separators` (their
+documents), `documents` (which are kept), `sentences`, `vocabulary` and `writer`.
+`store` reads the result.
 """
 
 import dataclasses
@@ -18,6 +19,7 @@ from analysis.errors import NewerFormat
 from analysis.records import GENERATED
 from study.config.corpus import CorpusSettings
 from study.corpus.checksums import changed_files, content, damaged_files, hash_of, withdraw_scores
+from study.corpus.given_tokenizers import tokenizer_files
 from study.corpus.hub import pinned
 from study.corpus.planted import GENERATOR_VERSION
 from study.corpus.sources import CorpusSource, source_of
@@ -30,7 +32,6 @@ from study.versions import VERSIONS
 log = logging.getLogger(__name__)
 
 CORPORA = Path("corpora")
-TOKENIZER_SUFFIXES = (".json", ".txt", ".model")
 
 
 def prepare(settings: CorpusSettings, root: Path = CORPORA, *, verify: bool = False) -> Corpus:
@@ -42,7 +43,12 @@ def prepare(settings: CorpusSettings, root: Path = CORPORA, *, verify: bool = Fa
     folder = _folder(source, settings, root)
     corpus, fault = _open(folder, settings, verify)
     if corpus:
-        return corpus if corpus.confirmed else _confirm(corpus, source, settings, folder)
+        if not corpus.confirmed or _holds_marks(corpus, source, settings):
+            return _confirm(corpus, source, settings, folder)
+        if not corpus.marks_sought and _read_from_files(source):
+            with suppress(OSError):  # a workspace that cannot be written is only slower
+                corpus.note_no_marks()
+        return corpus
     if fault and not os.access(root, os.W_OK):
         raise StudyError(f"{folder} cannot be used: {fault}, and {root} cannot be written.")
     with locked(root):
@@ -62,7 +68,8 @@ def find_prepared(settings: CorpusSettings, root: Path = CORPORA) -> Corpus | No
     source = source_of(settings)
     if not any(root.glob(f"{_label(source)}-*")):
         return None
-    return _open(_folder(source, settings, root), settings)[0]
+    corpus = _open(_folder(source, settings, root), settings)[0]
+    return None if corpus and _holds_marks(corpus, source, settings) else corpus
 
 
 def stores_at_hand(workspace: Path = Path()) -> dict[str, Corpus]:
@@ -106,6 +113,19 @@ def _open(folder: Path, settings: CorpusSettings, verify: bool = False) -> tuple
     return corpus, ""
 
 
+def _holds_marks(corpus: Corpus, source: CorpusSource, settings: CorpusSettings) -> bool:
+    """Whether a store took its source's separators, headers or other splits' rows for training text."""
+    if corpus.marks_sought or not (parts := _read_from_files(source)):
+        return False
+    from study.corpus.readers import Reader
+
+    return any(Reader(part, settings).finds_marks() for part in parts)
+
+
+def _read_from_files(source: CorpusSource) -> list[CorpusSource]:
+    return [part for part in source.parts or [source] if part.kind == "files"]
+
+
 def _confirm(corpus: Corpus, source: CorpusSource, settings: CorpusSettings, folder: Path) -> Corpus:
     """Prepare an unconfirmed store again. Keep it if the bytes agree, and otherwise set it aside."""
     log.info("Reading %s once more, to confirm %s.", source.given, folder)
@@ -115,7 +135,7 @@ def _confirm(corpus: Corpus, source: CorpusSource, settings: CorpusSettings, fol
                 raise StudyError(f"{folder} cannot be written, and {changed[0]} was misread or is damaged.")
         return corpus
     with locked(folder.parent):
-        if (corpus := Corpus(folder)).confirmed:  # by another process
+        if (corpus := Corpus(folder)).confirmed and corpus.marks_sought:  # by another process
             return corpus
         with _built(source, settings, folder, folder.parent) as fresh:
             right = Corpus(fresh)
@@ -170,6 +190,8 @@ def _folder(source: CorpusSource, settings: CorpusSettings, root: Path) -> Path:
     del recipe["exclude"], recipe["sources"]
     if settings.near_duplicates == "keep":  # as before there was a choice
         del recipe["near_duplicates"]
+    if not settings.separator:
+        del recipe["separator"]
     if any(part.kind == "planted" for part in source.parts or [source]):
         recipe |= {"generator": GENERATOR_VERSION, "topic_strength": float(settings.topic_strength)}
     else:
@@ -180,14 +202,13 @@ def _folder(source: CorpusSource, settings: CorpusSettings, root: Path) -> Path:
         recipe["source"] = _text_of(source, root)
     if settings.tokenizer:
         del recipe["vocab_size"], recipe["cased"]
-        if (local := Path(settings.tokenizer).expanduser()).is_dir():
-            files = sorted(path for path in local.iterdir() if path.suffix in TOKENIZER_SUFFIXES)
+        if files := tokenizer_files(settings.tokenizer):
             recipe["tokenizer"] = content(files, settings.tokenizer, root)
     return root / f"{_label(source)}-{hash_of(recipe)[:12]}"
 
 
 def _text_of(source: CorpusSource, root: Path) -> list[object]:
-    left_out = [path.name for path in (*source.skipped, *source.excluded)]
+    left_out = [path.name for path in (*sorted([*source.skipped, *source.other_splits]), *source.excluded)]
     return [content(source.files, source.given, root), left_out] if source.files else []
 
 

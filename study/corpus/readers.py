@@ -8,6 +8,7 @@ import statistics
 import tempfile
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,10 @@ from study.config.corpus import CorpusSettings
 from study.corpus import layouts
 from study.corpus.hub import pinned
 from study.corpus.planted import planted_documents
+from study.corpus.separators import Separator, find_separator, recurring_rule, separator_for
 from study.corpus.sources import (
     MIN_DOCUMENTS,
+    SPLIT_SUFFIXES,
     CorpusSource,
     are_cut_by_bytes,
     documents_run_on,
@@ -25,12 +28,23 @@ from study.corpus.sources import (
     loading,
     movie_reviews,
 )
+from study.corpus.splits import ALL, choose_split, split_named
 from study.errors import StudyError
-from study.files.tables import MissingColumn, TableRow, match_columns, numbered_rows, read_rows, table_format
+from study.files.tables import (
+    BINARY_FORMATS,
+    MissingColumn,
+    TableRow,
+    match_columns,
+    numbered_rows,
+    read_rows,
+    table_format,
+)
 from study.files.text import encoding_of, plain_suffix, read_lines
 
 TEXT_COLUMNS = ("text", "content", "document", "body", "article", "review", "sentences", "paragraphs")
 EXTRA_COLUMNS = ("title", "revid")  # WikiExtractor's JSON repeats the title in the text, and escapes it
+SPLIT_COLUMNS = ("split", "partition", "subset", "set")
+FILES_SAMPLED, HEAD_ROWS = 12, 200
 LARGEST_LONE_DOCUMENT = 5_000_000  # bytes; a folder of larger files holds many documents in each
 HEAD_CHARACTERS = 2_000_000  # how much of a file decides its layout
 LEAST_RUNNING_TEXT = 2 * MIN_DOCUMENTS * layouts.STRETCH_CHARACTERS[0]  # characters
@@ -43,10 +57,14 @@ class Reader:
 
     def __init__(self, source: CorpusSource, settings: CorpusSettings, scratch: Path | None = None) -> None:
         self._source, self._settings, self._scratch = source, settings, scratch
-        self.layout = settings.layout  # `auto` may turn into `running-text`
+        self._layout = settings.layout  # `auto` may turn into `running-text`
         self._notes: dict[str, set[Path]] = defaultdict(set)  # with the files for which each holds
         self._reading: Sequence[Path] = ()
         self._has_structure = False  # rows or markup, which say what a document is
+        self._has_marks = False  # separators, an archive's headers or a column of splits
+        self._among_collections = False  # whether the source's files each hold many documents
+        self._stretched: set[Path] = set()
+        self._row_splits: set[str] = set()
 
     def documents(self) -> PlacedTexts:
         """Each document's place and raw text."""
@@ -61,6 +79,25 @@ class Reader:
         else:
             yield from self._data_set()
 
+    @property
+    def is_running_text(self) -> bool:
+        """Whether most of the text was cut into stretches."""
+        cut, whole = (
+            sum(path.stat().st_size for path in each) for each in (self._stretched, self._source.files)
+        )
+        return self._layout == "running-text" or 2 * cut > whole
+
+    def finds_marks(self) -> bool:
+        """Whether more than its layout decides what the files' text is. It reads only the start of each."""
+        for documents in self._by_file():
+            next(documents, None)
+        return self._has_marks or bool(self._stretched)
+
+    @property
+    def lacks_separator(self) -> bool:
+        """Whether `corpus.separator` is set, and no file that was read begins with documents that have it."""
+        return bool(self._settings.separator.strip()) and not self._has_marks
+
     def assumed(self) -> list[str]:
         """A sentence for each guess that reading has needed so far."""
         files = len(self._source.files)
@@ -68,7 +105,16 @@ class Reader:
             f"{note} This holds for {len(paths):,} of {files:,} files." if 0 < len(paths) < files else note
             for note, paths in self._notes.items()
         ]
+        split, subset = self._source.split, self._settings.subset
+        if split:
+            read = "All splits are" if split == ALL else f"The split '{split}' is"
+            notes.append(f"{read} read; corpus.split changes that.")
+        elif self._source.kind == "files" and (
+            subset or self._settings.split != "train" and not self._row_splits
+        ):
+            notes.append("The files show no splits, so corpus.split and corpus.subset change nothing.")
         left = {
+            "Files of other splits, which are left out": self._source.other_splits,
             "Files that are not part of the text": self._source.skipped,
             "Files that are held out, for a task or a probe or by corpus.exclude": self._source.excluded,
         }
@@ -86,30 +132,43 @@ class Reader:
 
     def _documents_or_stretches(self) -> PlacedTexts:
         """The files' documents. Plain text that shows too few is cut into stretches, if there is enough."""
-        documents = self._files()
+        documents = itertools.chain.from_iterable(self._by_file())
         try:
             first = list(itertools.islice(documents, MIN_DOCUMENTS))
             size = sum(len(text) for _, text in first)
             is_running = len(first) < MIN_DOCUMENTS and size > LEAST_RUNNING_TEXT
         except layouts.TooLong:
-            if self.layout != "auto" or self._has_structure:
+            if self._layout != "auto" or self._has_structure:
                 raise
             first, is_running = [], True
-        if is_running and self.layout == "auto" and not self._has_structure:
-            self.layout = "running-text"
+        if is_running and self._layout == "auto" and not self._has_structure:
+            self._layout = "running-text"
             self._notes.clear()
-            return self._files()
+            return itertools.chain.from_iterable(self._by_file())
         return itertools.chain(first, documents)
 
-    def _files(self) -> PlacedTexts:
+    def _by_file(self) -> Iterator[PlacedTexts]:
         groups = group_shards(self._source.files)
-        if self.layout == "files":
+        if self._layout == "files":
             groups = [(path,) for path in self._source.files]
         sizes = [group[0].stat().st_size for group in groups if len(group) == 1]
         many_small = len(sizes) >= MIN_DOCUMENTS and statistics.median(sizes) <= LARGEST_LONE_DOCUMENT
+        if self._layout == "auto" and len(sizes) > 1:
+            sample = self._source.files[:FILES_SAMPLED]
+            self._among_collections = 3 * sum(map(self._is_collection, sample)) >= len(sample)
+        is_document = many_small and not self._among_collections
         for group in groups:
             self._reading = group
-            yield from self._shards(group) if len(group) > 1 else self._file(group[0], many_small)
+            yield self._shards(group) if len(group) > 1 else self._file(group[0], is_document)
+
+    def _is_collection(self, path: Path) -> bool:
+        """Whether a text file is named as a whole split, or has separators between its documents."""
+        with suppress(StudyError):  # it is reported when the file is read
+            if plain_suffix(path) in SPLIT_SUFFIXES or self._is_table(path):
+                return plain_suffix(path) in SPLIT_SUFFIXES
+            head = layouts.peek(read_lines(path, self._settings.encoding), HEAD_CHARACTERS)[0]
+            return self._divides(self._separator_in(head), head)
+        return False
 
     def _file(self, path: Path, is_document: bool = False) -> PlacedTexts:
         """One file's documents. `is_document` takes unmarked plain text for a single one."""
@@ -117,7 +176,8 @@ class Reader:
         if self._is_table(path):
             return self._table(path)
         head, lines = layouts.peek(read_lines(path, self._settings.encoding), HEAD_CHARACTERS)
-        return layouts.documents_in(lines, self._layout_of(head, is_document), f"{path}, line")
+        layout, separator = self._layout_of(head, is_document)
+        return layouts.documents_in(lines, layout, f"{path}, line", separator)
 
     def _shards(self, shards: Sequence[Path]) -> PlacedTexts:
         """The documents of shards, as if they were one file."""
@@ -134,13 +194,18 @@ class Reader:
                 yield from self._table(path)
             return
         encoding = self._settings.encoding
-        layout = self._layout_of(layouts.peek(joined_lines(shards, encoding), HEAD_CHARACTERS)[0])
+        layout, separator = self._layout_of(layouts.peek(joined_lines(shards, encoding), HEAD_CHARACTERS)[0])
         between = []
-        if layout.endswith("blank-lines") and not documents_run_on(shards, encoding):
+        if separator and layout == "files":
+            between = (
+                [] if documents_run_on(shards, encoding, separator.pattern.search) else [separator.example]
+            )
+        elif layout.endswith("blank-lines") and not documents_run_on(shards, encoding, str.isspace):
             between = ["\n", "\n"]
+        if between:
             self._note("The end of a shard also ends a document; joining them into one file changes that.")
         lines = joined_lines(shards, encoding, between)
-        yield from layouts.documents_in(lines, layout, f"{whole}, line")
+        yield from layouts.documents_in(lines, layout, f"{whole}, line", separator)
 
     def _share_a_header(self, shards: Sequence[Path]) -> bool:
         """Whether one table was cut, so that only its first shard names the columns."""
@@ -169,7 +234,7 @@ class Reader:
                 raise
 
     def _note_encoding(self, path: Path, files: Sequence[Path]) -> None:
-        if self._settings.encoding or table_format(path) == "parquet":
+        if self._settings.encoding or table_format(path) in BINARY_FORMATS:
             return
         if not (encoding := encoding_of(path)).startswith("utf-8"):
             self._notes[f"The encoding is {encoding}; corpus.encoding changes that."].update(files)
@@ -180,16 +245,46 @@ class Reader:
             return True
         return _has_header(list(itertools.islice(read_lines(path, self._settings.encoding), 5)), column)
 
-    def _layout_of(self, head: Sequence[str], is_document: bool = False) -> str:
-        """The layout that is set, or else the one that a text's first lines suggest."""
-        layout = self.layout
-        if layout == "auto":
-            layout = layouts.marked_layout(head)
-            self._has_structure |= bool(layout)
-            layout = layout or ("files" if is_document else layouts.likely_layout(head))
+    def _layout_of(self, head: Sequence[str], is_document: bool = False) -> tuple[str, Separator | None]:
+        """The layout and the separator that are set, or else those that a text's first lines suggest."""
+        layout, separator = self._layout, self._separator_in(head)
+        if layout == "auto" and (layout := layouts.marked_layout(head)):
+            self._has_structure = True
+        elif not layout:
+            rule = "" if separator or is_document else recurring_rule(head)
+            if rule and layouts.has_gaps(head):
+                self._note(f"The line '{rule}' is text. If it ends a document, set corpus.separator to it.")
+            elif rule:
+                separator = separator_for(rule)
+            if self._divides(separator, head):
+                return "files", self._noted(separator, head)
+            layout = "files" if is_document else layouts.likely_layout(head)
+            if self._among_collections and layout == "blank-lines" and not layouts.has_gaps(head):
+                layout = "running-text"
+                self._stretched.update(self._reading)
         if self._settings.layout == "auto":
             self._note_layout(layout)
-        return layout
+        return layout, self._noted(separator, head)
+
+    def _separator_in(self, head: Sequence[str]) -> Separator | None:
+        if self._settings.separator.strip():
+            return separator_for(self._settings.separator)
+        return find_separator(head) if self._settings.layout == "auto" else None
+
+    def _divides(self, separator: Separator | None, head: Sequence[str]) -> bool:
+        """Whether the separator alone ends documents. One that was only found may be a stray."""
+        documents = layouts.documents_in(head, "files", "", separator) if separator else ()
+        return any(itertools.islice(documents, 1 if self._settings.separator else 2, None))
+
+    def _noted(self, separator: Separator | None, head: Sequence[str]) -> Separator | None:
+        if separator and any(map(separator.pattern.search, head)):
+            self._has_marks = True
+            if not self._settings.separator:
+                self._note(
+                    f"'{separator.example}' sets documents apart, and is no text; corpus.separator or "
+                    "corpus.layout changes that."
+                )
+        return separator
 
     def _column_of(self, path: Path) -> str:
         """The column of a table file that holds the text."""
@@ -210,7 +305,29 @@ class Reader:
         unreadable = plain_suffix(path) in (".tsv", ".tab") and not _is_readable(read([column]))
         if unquoted := unreadable and _is_readable(read([column], quoting=False)):
             self._note("Quotation marks in the TSV file are text, as they do not enclose cells.")
-        return self._rows(read([column], EXTRA_COLUMNS, quoting=not unquoted), column, f"{path}, row")
+        if table_format(path, self._settings.encoding) == "web archive":
+            self._has_marks = True
+            self._note("Each page of the web archive is a document, and its headers are left out.")
+        rows = read([column], (*EXTRA_COLUMNS, *SPLIT_COLUMNS), quoting=not unquoted)
+        return self._rows(self._of_split(rows, path, quoting=not unquoted), column, f"{path}, row")
+
+    def _of_split(self, rows: Iterator[TableRow], path: Path, quoting: bool) -> Iterator[TableRow]:
+        """The rows of `corpus.split`, if a column names several splits in the source's tables."""
+        head = list(itertools.islice(rows, 1))
+        rows = itertools.chain(head, rows)
+        names = [name for row in head for name in SPLIT_COLUMNS if split_named(row.values.get(name))]
+        if not names:
+            return rows
+        for file in () if self._row_splits else dict.fromkeys([path, *self._source.files]):
+            with suppress(StudyError):  # it has no such column, or its fault is reported when it is read
+                for row in read_rows(file, names[:1], quoting=quoting, encoding=self._settings.encoding):
+                    self._row_splits.add(split_named(row.values[names[0]]) or "train")
+        split = choose_split(sorted(self._row_splits), self._settings.split, str(path))
+        if split == ALL or len(self._row_splits) == 1:
+            return rows
+        self._has_marks = True
+        self._note(f"Only rows whose '{names[0]}' is {split} are read; corpus.split changes that.")
+        return (row for row in rows if (split_named(row.values.get(names[0])) or "train") == split)
 
     def _data_set(self) -> PlacedTexts:
         """The documents of a Hub data set or a saved one."""
@@ -244,14 +361,17 @@ class Reader:
     def _rows(self, rows: Iterable[TableRow], column: str, where: str) -> PlacedTexts:
         """One document for each row, unless the rows are the lines of a text, as in the Hub's WikiText."""
         documents: PlacedTexts = ((row.place, _text_of(row, column)) for row in rows)
-        head = list(itertools.islice(documents, 5))
-        documents = itertools.chain(head, documents)
-        layout = self._settings.layout
-        if layout == "auto" and (layout := layouts.marked_layout([text for _, text in head])):
+        first = list(itertools.islice(documents, HEAD_ROWS))
+        documents, head = itertools.chain(first, documents), [text for _, text in first]
+        layout, separator = self._settings.layout, self._noted(self._separator_in(head), head)
+        if layout == "auto" and (layout := layouts.marked_layout(head[:5])):
             self._note_layout(layout)
-        if layout in ("", "lines"):
+        if not layout and separator and any(separator.pattern.fullmatch(text.strip()) for text in head):
+            layout = "files"
+        if layout in ("", "lines") and not separator:
             return documents
-        return layouts.documents_in((text.rstrip("\n") + "\n" for _, text in documents), layout, where)
+        lines = (text.rstrip("\n") + "\n" for _, text in documents)
+        return layouts.documents_in(lines, layout or "lines", where, separator)
 
 
 def _has_header(head: Sequence[str], column: str) -> bool:

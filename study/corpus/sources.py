@@ -12,18 +12,21 @@ import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from study.config.corpus import PLANTED, PLANTED_SOURCE, CorpusSettings, place_of
+from study.corpus.splits import choose_split, splits_by_card, splits_by_name
 from study.errors import StudyError, suggestion
 from study.files.tables import SUFFIX_FORMATS, TableRow, read_rows
 from study.files.text import COMPRESSED_SUFFIXES, plain_suffix, read_lines, visible_files
+from study.files.workbooks import WORKBOOK_SUFFIXES
 
-TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".tokens", ".raw", ".train", ".valid", ".test")
+SPLIT_SUFFIXES = (".train", ".valid", ".dev", ".test")
+TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".tokens", ".raw", ".wet", *SPLIT_SUFFIXES)
 ABOUT_THE_DATA = re.compile(
     r"(readme|licen[cs]e|copying|notice|sources|citation)(\.md|\.txt)?$|dataset_infos?\.json$", re.IGNORECASE
 )
@@ -53,16 +56,18 @@ class CorpusSource:
     files: tuple[Path, ...] = ()
     skipped: tuple[Path, ...] = ()  # in the folder, but not text
     excluded: tuple[Path, ...] = ()
+    split: str = ""  # the one that is read, if the files' names or their card show several
+    other_splits: tuple[Path, ...] = ()
     parts: tuple["CorpusSource", ...] = ()  # of a mixture
 
 
 def source_of(settings: CorpusSettings) -> CorpusSource:
     """The corpus's source, or its mixture of sources, each with a name of its own."""
     if not settings.sources:
-        return _without_excluded(locate(settings.source), settings)
+        return _chosen(locate(settings.source), settings)
     parts: dict[str, CorpusSource] = {}
     for number, given in enumerate(settings.sources, 1):
-        part = _without_excluded(locate(given, "corpus.sources"), settings)
+        part = _chosen(locate(given, "corpus.sources"), settings)
         name = PLANTED_SOURCE if part.kind == "planted" else part.name.replace("/", "-")
         name = f"{name}-{number}" if name in parts else name
         parts[name] = replace(part, name=name)
@@ -72,10 +77,25 @@ def source_of(settings: CorpusSettings) -> CorpusSource:
     )
 
 
-def _without_excluded(source: CorpusSource, settings: CorpusSettings) -> CorpusSource:
-    """Leave out the files of `corpus.exclude`, and any copy of one."""
+def _chosen(source: CorpusSource, settings: CorpusSettings) -> CorpusSource:
+    """The source with only the files of `corpus.split` that are not held out."""
     if source.kind != "files":
         return source
+    source = _without_excluded(source, settings)
+    with loading(f"{source.given}: the data set card, README.md, cannot be read"):
+        declared = splits_by_card(Path(source.given).expanduser(), source.files, settings.subset)
+    splits = declared or splits_by_name(source.files)
+    if len(splits) == 1 and not declared:
+        return source
+    split = choose_split(splits, settings.split, source.given)
+    kept = splits.get(split) or (set().union(*splits.values()) if declared else set(source.files))
+    files = tuple(file for file in source.files if file in kept)
+    others = tuple(file for file in source.files if file not in kept)
+    return replace(source, files=files, split=split, other_splits=others)
+
+
+def _without_excluded(source: CorpusSource, settings: CorpusSettings) -> CorpusSource:
+    """Leave out the files of `corpus.exclude`, and any copy of one."""
     by_size = defaultdict(list)
     for file in itertools.chain.from_iterable(map(files_at, settings.exclude)):
         by_size[file.stat().st_size].append(file)
@@ -132,7 +152,12 @@ def locate(given: str, setting: str = "corpus.source") -> CorpusSource:
 def looks_like_hub_name(given: str) -> bool:
     """Whether this may be `owner/name`. A mistyped path should fail without a trip to the network."""
     path = Path(given)
-    named_as_file = path.suffix.lower() in (*TEXT_SUFFIXES[1:], *SUFFIX_FORMATS, *COMPRESSED_SUFFIXES)
+    named_as_file = path.suffix.lower() in (
+        *TEXT_SUFFIXES[1:],
+        *SUFFIX_FORMATS,
+        *COMPRESSED_SUFFIXES,
+        *WORKBOOK_SUFFIXES,
+    )
     return bool(HUB_NAME.fullmatch(given)) and not named_as_file and not path.parent.is_dir()
 
 
@@ -170,6 +195,8 @@ def _collection(
 ) -> CorpusSource:
     """Sort found files into text and others. Those that a glob has `named` are text in any case."""
     named = {file for file in named if not ABOUT_THE_DATA.match(file.name)} or named
+    if not (named or any(map(_is_text, found))):  # beside text, a workbook is more likely about it
+        named = {file for file in found if plain_suffix(file) in (*WORKBOOK_SUFFIXES, ".warc")}
     files: list[Path] = []
     skipped: list[Path] = []
     stores = {file.parent for file in found if file.name == "word_start.bin"}  # ours, in a source such as `.`
@@ -238,12 +265,12 @@ def _ending(path: Path) -> bytes:
         return file.read()
 
 
-def documents_run_on(shards: Sequence[Path], encoding: str) -> bool:
+def documents_run_on(shards: Sequence[Path], encoding: str, is_mark: Callable[[str], object]) -> bool:
     """Whether text shards were cut anywhere, as by `split -l`, rather than written a document at a time.
 
-    The latter often leave out the blank line after their last document, which must then be put back.
+    The latter often leave out the mark after their last document, which must then be put back.
     """
-    blanks = [bytes(map(str.isspace, read_lines(path, encoding))) for path in shards[:SHARDS_COMPARED]]
+    blanks = [bytes(map(bool, map(is_mark, read_lines(path, encoding)))) for path in shards[:SHARDS_COMPARED]]
     full = blanks[:-1]
     if len(set(map(len, full))) == 1 and len(set(full)) > 1 and len(blanks[-1]) <= len(full[0]):
         return True

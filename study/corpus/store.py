@@ -76,6 +76,9 @@ class Corpus:
             # Of a mixture, each source's documents in each split.
             self.sources: dict[str, dict[str, int]] = self.summary.get("sources", {})
             self.confirmed: bool = manifest["confirmed"]  # whether its source is known to give these bytes
+            self.marks_sought: bool = manifest[
+                "marks_sought"
+            ]  # whether separators and headers are known to be gone
             self.checksums: dict[str, str] = manifest["checksums"]
         except NewerFormat:
             raise
@@ -123,6 +126,10 @@ class Corpus:
     def paragraph_digest(self) -> str:
         """A hash of where paragraphs begin, which `digest` leaves out since some layouts cannot show it."""
         return "".join(file_digest(self.folder / name / "paragraph_starts.bin")[:8] for name in SPLITS)
+
+    def note_no_marks(self) -> None:
+        """Record that the source has nothing which this store could hold by mistake."""
+        write_json(self.folder / CONFIRMATION, _read_manifest(self.folder) | {"marks_sought": True}, indent=2)
 
     def decode(self, ids: Iterable[int]) -> str:
         text = self.tokenizer.decode([int(each) for each in ids], skip_special_tokens=False)
@@ -181,6 +188,7 @@ def write_manifest(
         "cut_from_running_text": cut_from_running_text,
         "topic_strength": topic_strength,
         "confirmed": True,
+        "marks_sought": True,
         "files": {name: file.stat().st_size for name, file in files.items()},
         "checksums": {name: file_digest(file) for name, file in files.items()},
     }

@@ -1,4 +1,4 @@
-"""Trains a WordPiece tokenizer or adopts a transformers one, and turns sentences into its ids.
+"""Trains a WordPiece tokenizer or adopts a given one, and turns sentences into its ids.
 
 Whatever a sentence says, it never yields a separator, mask or padding.
 """
@@ -18,12 +18,13 @@ from typing import Any
 import numpy as np
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from study.corpus.sources import loading
+from study.corpus.given_tokenizers import load_tokenizer
 from study.corpus.store import SpecialTokens, token_type
 from study.errors import StudyError
 from study.files.atomic import write_bytes, write_json
 
 SPECIAL_PIECES = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
+OTHER_SPELLINGS = {"cls": ["<s>", "<bos>", "[BOS]"], "sep": ["</s>", "<eos>", "[EOS]"]}
 SAMPLE_CHARACTERS_PER_PIECE = 2000
 SAMPLE_CHARACTERS = (4_000_000, 100_000_000)  # least and most
 ALPHABET_SHARE = 0.8  # of the vocabulary, at most
@@ -33,13 +34,13 @@ LONGEST_WORD = 100  # characters; WordPiece makes a longer one unknown, and rais
 LONG_RUN_SHARES = (0.001, 0.01)  # of the text, from which runs are cut: those beyond ASCII, and any
 Encoded = tuple[np.ndarray, np.ndarray]  # all the ids, and how many belong to each text
 NAMED_CODE_POINTS = 20
-MANY_CAPITALISED = 0.01  # of the pieces
 
 
 @dataclass(frozen=True)
 class Vocabulary:
     tokenizer: Tokenizer
     special: SpecialTokens
+    assumed: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
@@ -143,19 +144,13 @@ def refuse_lower_casing(tokenizer: Tokenizer, name: str) -> None:
 
 
 def adopt(name: str) -> Vocabulary:
-    """A transformers tokenizer with its own pieces and ids, and the study's way of joining a pair."""
-    loaded = _load(name)
-    if _is_lower_cased_by_a_guess(loaded, Path(name).expanduser()):
-        loaded = _load(name, do_lower_case=False)
-    pieces = {role: getattr(loaded, f"{role}_token") for role in SPECIAL_PIECES}
-    pieces["unk"] = pieces["unk"] or pieces["pad"]  # a byte-level one needs none
-    if missing := [role for role, piece in pieces.items() if piece is None]:
-        raise StudyError(
-            f"corpus.tokenizer: {name} has no {', '.join(missing)} token, which an encoder needs."
-        )
+    """A given tokenizer with its own pieces and ids, and the study's way of joining a pair."""
+    loaded = load_tokenizer(name)
     if not hasattr(loaded, "backend_tokenizer") or len(loaded) <= len(loaded.all_special_ids) + 1:
         raise StudyError(f"corpus.tokenizer: {name} holds no vocabulary that the tokenizers library can use.")
     tokenizer = Tokenizer.from_str(loaded.backend_tokenizer.to_str())
+    named = {role: piece for role in SPECIAL_PIECES if (piece := getattr(loaded, f"{role}_token"))}
+    pieces, assumed = _special_pieces(tokenizer, named)
     tokenizer.no_padding()
     tokenizer.no_truncation()
     if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):
@@ -164,28 +159,25 @@ def adopt(name: str) -> Vocabulary:
         # After a split, that option would put a space before every part.
         steps = [each for each in (tokenizer.normalizer, normalizers.Prepend(" ")) if each is not None]
         tokenizer.normalizer = normalizers.Sequence(steps)
-    return _finish(tokenizer, pieces)
+    return dataclasses.replace(_finish(tokenizer, pieces), assumed=assumed)
 
 
-def _is_lower_cased_by_a_guess(loaded: Any, folder: Path) -> bool:
-    """Whether a vocabulary has capitals that transformers would never use, though no file says so."""
-    if not folder.is_dir() or any(b"lower" in file.read_bytes() for file in folder.glob("tokenizer*.json")):
-        return False
-    capitalised = sum(piece.istitle() and piece.isascii() for piece in loaded.get_vocab())
-    return getattr(loaded, "do_lower_case", False) and capitalised > MANY_CAPITALISED * len(loaded)
-
-
-def _load(name: str, **options: bool) -> Any:
-    path = Path(name).expanduser()
-    if path.is_file() or (not path.exists() and (name.startswith((".", "/", "~")) or name.count("/") > 1)):
-        raise StudyError(
-            f"corpus.tokenizer: no such folder: {name}. It takes a transformers folder or Hub name."
-        )
-    from transformers import AutoTokenizer
-
-    with loading(f"corpus.tokenizer: cannot load {name} as a folder or a Hub name"):
-        place = str(path) if path.exists() else name
-        return AutoTokenizer.from_pretrained(place, trust_remote_code=False, **options)
+def _special_pieces(tokenizer: Tokenizer, named: dict[str, str]) -> tuple[dict[str, str], tuple[str, ...]]:
+    """A piece for each role, and what was assumed. One that the vocabulary lacks is added at its end."""
+    known, pieces = tokenizer.get_vocab(), dict(named)
+    if unknown := getattr(tokenizer.model, "unk_token", None):
+        pieces.setdefault("unk", unknown)
+    for role, usual in SPECIAL_PIECES.items():
+        spellings = [usual, usual.lower(), f"<{role}>", f"<{role.upper()}>", f"<|{role}|>"]
+        found = (each for each in spellings + OTHER_SPELLINGS.get(role, []) if each in known)
+        otherwise = pieces["pad"] if role == "unk" else usual  # a byte-level tokenizer needs no unknown token
+        pieces.setdefault(role, next(found, otherwise))
+    unnamed = [role for role in SPECIAL_PIECES if role not in named and pieces[role] not in named.values()]
+    tokenizer.add_special_tokens([pieces[role] for role in unnamed])
+    taken = ", ".join(
+        f"{pieces[role]}{' (added)' * (pieces[role] not in known)} is {role}" for role in unnamed
+    )
+    return pieces, (f"The tokenizer does not name these special tokens, so {taken}.",) if taken else ()
 
 
 def _finish(tokenizer: Tokenizer, pieces: dict[str, str]) -> Vocabulary:

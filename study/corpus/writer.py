@@ -53,6 +53,7 @@ def write_store(source: CorpusSource, settings: CorpusSettings, folder: Path) ->
                 "that knows this language."
             )
     summary = _summary(documents, settings, writers, losses.summary())
+    summary["assumed"] += vocabulary.assumed
     content = b"".join(each.content.digest() for each in writers.values())
     if source.parts:
         summary["sources"] = {
@@ -60,7 +61,7 @@ def write_store(source: CorpusSource, settings: CorpusSettings, folder: Path) ->
             for number, part in enumerate(source.parts)
         }
         content += json.dumps(summary["sources"]).encode()
-    cut_from_running_text = any(part.reader.layout == "running-text" for part in documents.parts)
+    cut_from_running_text = any(part.reader.is_running_text for part in documents.parts)
     del documents  # unmaps the scratch table, which a network file system would not let go of
     shutil.rmtree(folder / "scratch", ignore_errors=True)
     vocabulary.word_start().tofile(folder / "word_start.bin")

@@ -1,12 +1,14 @@
-"""Rows with named columns, from CSV, TSV, JSON Lines, a JSON array or Parquet.
+"""Rows with named columns, from CSV, TSV, JSON Lines, a JSON array, Parquet, a workbook or a web archive.
 
-The csv and json modules and pyarrow parse them. This module finds the header and the columns as people write
-them, and gives every row a place that a message can name.
+Libraries parse them. This module finds the header and the columns as people write them, and gives every row
+a place that a message can name.
 """
 
 import csv
+import functools
 import itertools
 import json
+import logging
 import re
 import shutil
 import tempfile
@@ -25,8 +27,10 @@ from study.files.text import (
     read_start,
     read_text,
 )
+from study.files.web_archives import PAGE_COLUMNS, read_pages
+from study.files.workbooks import WORKBOOK_SUFFIXES, Sheet, read_sheets
 
-NO_DELIMITER = "\0"  # in a table of one column, a comma is text
+DELIMITERS = "\0\t,;|"  # the first stands for none: in a table of one column, a comma is text
 HEADER_LINES = 50  # how far down the header is looked for
 HEADER_CHARACTERS = 100_000
 SUFFIX_FORMATS = {
@@ -34,8 +38,11 @@ SUFFIX_FORMATS = {
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
     ".parquet": "parquet",
 }
+BINARY_FORMATS = ("parquet", "workbook", "web archive")  # whose encoding is never guessed
 _SPANS_LINES = re.compile(r"\s*(\[|\{(.*[^}],)?\s*\n)")  # an array or an indented object, so not JSON Lines
 _NEXT_VALUE = re.compile(r"[^\s\ufeff,]")
+
+_log_once = functools.cache(logging.getLogger(__name__).info)
 
 
 class TableRow(NamedTuple):
@@ -59,11 +66,11 @@ def read_rows(
     quoting: bool = True,
     encoding: str = "",
 ) -> Iterator[TableRow]:
-    """Stream a table. Delimited cells stay text, without outer spaces; JSON and Parquet keep their types.
+    """Stream a table. Cells stay text, without outer spaces, but JSON and Parquet keep their types.
 
     `quoting=False` reads a quotation mark as an ordinary character, as GLUE's TSV files need, unless
     the header is quoted too. If the required names are all numbers such as "4", and are not a header's
-    names, a delimited file has no header and they count its columns from 1.
+    names, the file has no header and they count its columns from 1.
     """
     path = Path(path)
     kind = table_format(path, encoding)
@@ -71,26 +78,43 @@ def read_rows(
         return _parquet_rows(path, required, optional)
     if kind == "json":
         return _json_rows(path, required, optional, encoding)
+    if kind == "workbook":
+        return _workbook_rows(path, required, optional)
+    if kind == "web archive":
+        columns = match_columns(str(path), PAGE_COLUMNS, required, optional)
+        return numbered_rows(path, read_pages(path, encoding), columns)
     return _delimited_rows(path, required, optional, quoting, encoding)
 
 
 def read_header(path: Path, encoding: str = "", likely: Sequence[str] = ()) -> tuple[str, list[str]]:
     """The place and the names of a table's columns. `likely` names help to tell a header from a title."""
-    if table_format(path, encoding) == "json":  # where any row may bring a new key
+    kind = table_format(path, encoding)
+    if kind == "json":  # where any row may bring a new key
         rows = (value for _, value in read_json_values(path, encoding) if isinstance(value, dict))
         return str(path), list({key.casefold(): key for row in rows for key in row}.values())
-    if table_format(path, encoding) == "parquet":
+    if kind == "web archive":
+        return str(path), list(PAGE_COLUMNS)
+    if kind == "parquet":
         with _open_parquet(path) as table:
             return str(path), table.schema_arrow.names
-    header = _find_header(path, list(itertools.islice(read_lines(path, encoding), HEADER_LINES)), likely)
-    return f"{path}, line {header.line}", [name for name in header.names if name]
+    if kind == "workbook":
+        where, header, _ = _find_sheet(path, likely)
+    else:
+        head = list(itertools.islice(read_lines(path, encoding), HEADER_LINES))
+        where, header = f"{path}, line", _find_header(path, head, likely)
+    return f"{where} {header.line}", [name for name in header.names if name]
 
 
 def table_format(path: Path, encoding: str = "") -> str:
-    """`parquet`, `json` or `delimited`, by content and then by name; empty if neither tells."""
+    """`json`, `delimited` or a binary format, by content and then by name; empty if neither tells."""
     with open_bytes(path) as raw:
-        if raw.read(5) in (b"PAR1\x15", b"PAR1\x00") or plain_suffix(path) == ".parquet":
-            return "parquet"
+        start = raw.read(16)
+    if start[:5] in (b"PAR1\x15", b"PAR1\x00") or plain_suffix(path) == ".parquet":
+        return "parquet"
+    if re.match(rb"(\xef\xbb\xbf)?\s*WARC/\d", start):
+        return "web archive"
+    if plain_suffix(path) in WORKBOOK_SUFFIXES:  # some programs save TSV under such a name
+        return "workbook" if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) else "delimited"
     if re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', read_start(path, encoding)):
         return "json"
     return SUFFIX_FORMATS.get(plain_suffix(path), "")
@@ -227,7 +251,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
 
 
-# CSV and TSV
+# CSV, TSV and workbooks
 
 
 class _Header(NamedTuple):
@@ -242,39 +266,87 @@ def _delimited_rows(
     csv.field_size_limit(MAX_RECORD_CHARACTERS)
     lines = read_lines(path, encoding)
     head = list(itertools.islice(lines, HEADER_LINES))
-    skipped, delimiter, names = _header_of_numbers(head, required) or _find_header(path, head, required)
-    columns = match_columns(f"{path}, line {skipped or 1}", names, required, optional)
-    positions = {name: names.index(column) for name, column in columns.items()}
-    width = max(index for index, name in enumerate(names) if name) + 1
-    quoting = quoting or (skipped > 0 and head[skipped - 1].startswith('"'))
+    header = _header_of_numbers(head, required) or _find_header(path, head, required)
+    quoting = quoting or (header.line > 0 and head[header.line - 1].startswith('"'))
     reader = csv.reader(
-        itertools.chain(head[skipped:], lines),
-        delimiter=delimiter,
+        itertools.chain(head[header.line :], lines),
+        delimiter=header.delimiter,
         quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE,
-        skipinitialspace=delimiter != " ",
+        skipinitialspace=header.delimiter != " ",
         strict=True,
     )
-    line = skipped + 1  # on which the next row begins
-    try:
-        for row in reader:
-            place, line = f"{path}, line {line}", skipped + reader.line_num + 1
-            cells = [cell.strip() for cell in row]
-            if not any(cells) or (skipped and cells == names and width > 1):  # joined files repeat the header
-                continue
-            if len(cells) < width or any(cells[len(names) :]):
-                count = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
-                model = "the header" if skipped else "the first row"
-                hint = f" A cell that holds {delimiter!r} needs quotes." if quoting and cells[width:] else ""
-                raise StudyError(f"{place}: {count}, where {model} has {width}.{hint}")
-            yield TableRow(place, {name: cells[index] for name, index in positions.items()})
-    except csv.Error as error:
+
+    def numbered() -> Iterator[tuple[int, list[str]]]:
+        line = header.line + 1  # on which the next row begins
+        try:
+            for row in reader:
+                yield line, [cell.strip() for cell in row]
+                line = header.line + reader.line_num + 1
+        except csv.Error as error:
+            raise StudyError(
+                f"{path}, line {line}: a quotation mark opens a cell and does not close it. "
+                'Inside a quoted cell, write a quotation mark twice ("").'
+            ) from error
+
+    hint = f" A cell that holds {header.delimiter!r} needs quotes." if quoting else ""
+    yield from _named_rows(f"{path}, line", header, numbered(), required, optional, hint)
+
+
+def _workbook_rows(path: Path, required: Sequence[str], optional: Sequence[str]) -> Iterator[TableRow]:
+    where, header, sheet = _find_sheet(path, required)
+    rows = enumerate(sheet[header.line :], header.line + 1)
+    yield from _named_rows(where, header, rows, required, optional)
+
+
+def _named_rows(
+    where: str,
+    header: _Header,
+    rows: Iterable[tuple[int, list[str]]],
+    required: Sequence[str],
+    optional: Sequence[str],
+    if_too_wide: str = "",
+) -> Iterator[TableRow]:
+    """The numbered rows below a header, with their cells by name."""
+    names = header.names
+    columns = match_columns(f"{where} {header.line or 1}", names, required, optional)
+    positions = {name: names.index(column) for name, column in columns.items()}
+    width = max(index for index, name in enumerate(names) if name) + 1
+    for number, cells in rows:
+        if not any(cells) or (header.line and cells == names and width > 1):  # joined files repeat the header
+            continue
+        if len(cells) < width or any(cells[len(names) :]):
+            count = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
+            model, hint = (
+                "the header" if header.line else "the first row",
+                if_too_wide if cells[width:] else "",
+            )
+            raise StudyError(f"{where} {number}: {count}, where {model} has {width}.{hint}")
+        yield TableRow(f"{where} {number}", {name: cells[index] for name, index in positions.items()})
+
+
+def _find_sheet(path: Path, wanted: Sequence[str]) -> tuple[str, _Header, Sheet]:
+    """The one sheet whose header has the most wanted names, with the start of a place in it."""
+    if not (sheets := read_sheets(path)):
+        raise StudyError(f"{path}: the workbook is empty.")
+    headers = {}
+    for name, rows in sheets.items():
+        head = ["\t".join(re.sub(r"\s", " ", cell) for cell in row) for row in rows[:HEADER_LINES]]
+        headers[name] = _header_of_numbers(head, wanted, "\t") or _find_header(path, head, wanted, "\t")
+    hits = {name: len({*map(_fold, wanted)} & {*map(_fold, headers[name].names)}) for name in sheets}
+    name = max(sheets, key=lambda name: (hits[name], len(sheets[name]) * len(headers[name].names)))
+    if hits[name] and (alike := [each for each in sheets if hits[each] == hits[name]])[1:]:
         raise StudyError(
-            f"{path}, line {line}: a quotation mark opens a cell and does not close it. "
-            'Inside a quoted cell, write a quotation mark twice ("").'
-        ) from error
+            f"{path}: the sheets {', '.join(map(repr, alike))} could each be the table, and a workbook gives "
+            "one. Hide the others, or save each as a file of its own."
+        )
+    if hits[name] and (others := [each for each in sheets if each != name]):
+        _log_once(f"{path}: reading the sheet {name!r}, and not {', '.join(map(repr, others))}.")
+    return f"{path}, sheet {name!r}, row", headers[name], sheets[name]
 
 
-def _header_of_numbers(head: Sequence[str], required: Sequence[str]) -> _Header | None:
+def _header_of_numbers(
+    head: Sequence[str], required: Sequence[str], delimiters: str = DELIMITERS
+) -> _Header | None:
     """Number the columns, if they are asked for by number and the first line does not name them so."""
     lines = [line for line in head if line.strip(' \n"\t,;|')]
     if not (lines and required and all(name.isdecimal() for name in required)):
@@ -288,7 +360,7 @@ def _header_of_numbers(head: Sequence[str], required: Sequence[str]) -> _Header 
         widths = [len(cells(line, delimiter)) for line in lines]
         return widths.count(widths[0]) if widths[0] > 1 else 0
 
-    delimiter = max((NO_DELIMITER, "\t", ";", "|", ","), key=rows_like_the_first)
+    delimiter = max(sorted(delimiters, key=lambda each: each == ","), key=rows_like_the_first)
     first = cells(lines[0], delimiter)
     # A row of data may hold the same numbers, but then beside a text of several words.
     if set(required) <= set(first) and all(cell.count(" ") < 2 for cell in first):
@@ -296,7 +368,9 @@ def _header_of_numbers(head: Sequence[str], required: Sequence[str]) -> _Header 
     return _Header(0, delimiter, [str(number) for number in range(1, len(first) + 1)])
 
 
-def _find_header(path: Path, head: Sequence[str], required: Sequence[str]) -> _Header:
+def _find_header(
+    path: Path, head: Sequence[str], required: Sequence[str], delimiters: str = DELIMITERS
+) -> _Header:
     """The line and delimiter that give the most required names; failing any, the first line of a table."""
     wanted = set(map(_fold, required))
 
@@ -304,10 +378,10 @@ def _find_header(path: Path, head: Sequence[str], required: Sequence[str]) -> _H
         hits, filled = len(wanted & set(map(_fold, header.names))), sum(map(bool, header.names))
         return hits, filled > 1 and not hits, -header.line, filled
 
-    delimiters, best = [NO_DELIMITER, "\t", ",", ";", "|"], None
+    best = None
     for number, line in enumerate(head, 1):
         if declared := re.match(r'"?sep=(.)"?[,;\t]*$', line, re.IGNORECASE):
-            delimiters = [declared[1]]
+            delimiters = declared[1]
             continue
         readings = [best, *(_Header(number, each, _cells(line, each)) for each in delimiters)]
         best = max((each for each in readings if each and any(each.names)), key=rank, default=None)

@@ -22,8 +22,8 @@ SAMPLE_BLOCK = 4096
 BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 HOW_TO_NAME = "corpus.encoding, tasks.NAME.encoding or `study compare --encoding`"
 NOT_TEXT = {
-    b"PK\x03\x04": "a zip archive or an Office file. Unpack it, or save it as CSV or text",
-    b"\xd0\xcf\x11\xe0": "an Office file. Save it as CSV or text",
+    b"PK\x03\x04": "a zip archive or an Office file. Unpack it, or save it as text, CSV or .xlsx",
+    b"\xd0\xcf\x11\xe0": "an Office file. Save it as text, CSV or .xlsx",
     b"%PDF-": "a PDF. Extract its text first",
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
 }

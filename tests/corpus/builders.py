@@ -48,7 +48,7 @@ def files_of(folder):
 def as_released(corpus, first=True):
     """Leave a store as 99777b0 did, with no checksums and no count of lost characters, or else as b2af3d4."""
     manifest = json.loads((corpus.folder / "corpus.json").read_bytes()) | {"reader_revision": 2}
-    del manifest["confirmed"], manifest["topic_strength"]
+    del manifest["confirmed"], manifest["marks_sought"], manifest["topic_strength"]
     if first:
         del manifest["reader_revision"], manifest["checksums"], manifest["cut_from_running_text"]
         del manifest["summary"]["lost"]

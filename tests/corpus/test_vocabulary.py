@@ -145,8 +145,6 @@ def test_unusable_tokenizers_are_refused_and_their_code_is_not_run():
     json_lines(TEXTS)
     with pytest.raises(StudyError, match="no such folder"):
         prepared("corpus.jsonl", tokenizer="./absent")
-    with pytest.raises(StudyError, match="has no pad, cls, sep, mask token"):
-        prepared("corpus.jsonl", tokenizer=save(byte_level(), {"unk_token": "<unk>"}))
     write("custom/tokenizer_config.json", json.dumps({"auto_map": {"AutoTokenizer": ["own.Own", "own.Own"]}}))
     write("custom/own.py", "open('ran', 'w')")
     with pytest.raises(StudyError, match="cannot load custom"):

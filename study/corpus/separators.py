@@ -1,0 +1,45 @@
+"""Marks that set documents apart in plain text, such as `<|endoftext|>`. A mark is never text itself."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+# `</s>` and `<eos>` also end sentences, so they count only on a line of their own.
+_ANYWHERE = r"<\|?(?:(?:end|start|begin)_?of_?(?:text|doc|document)|eod)\|?>"
+_TOKEN = re.compile(rf"{_ANYWHERE}|^\s*(?:</?s>|<\|?(?:eo[st]|bos)\|?>|\[eo[dst]\])\s*$", re.IGNORECASE)
+_BETWEEN_SENTENCES = re.compile(rf"""{_ANYWHERE}\s*$|(?:^|[.!?。"”]\s?){_ANYWHERE}""", re.IGNORECASE)
+_HEADING = re.compile(r"^\s*= = = [^=].* = = =\s*$")  # BabyLM's
+_HIGHER_HEADING = re.compile(r"\s*(= ){1,2}[^=].* =\s*$")  # among which that is a section of WikiText
+_RULE = re.compile(r"([-=*#~_+])( ?\1){2,}|%+|<[^\s<>]{2,30}>")
+LEAST_RULES = 5
+
+
+class Separator(NamedTuple):
+    example: str
+    pattern: re.Pattern[str]
+
+
+def separator_for(line: str) -> Separator:
+    """The separator that a setting gives. One that looks like a tag also counts within a line."""
+    mark = re.escape(line := line.strip())
+    return Separator(line, re.compile(mark if re.fullmatch("<.+>", line) else rf"(?m)^\s*{mark}\s*$"))
+
+
+def find_separator(head: Sequence[str]) -> Separator | None:
+    """The well-known mark that a text's first lines have, if any. Prose about a token is no sign of one."""
+    tokens = [line for line in head if ("<" in line or "[" in line) and _TOKEN.search(line)]
+    is_alone = any(_TOKEN.fullmatch(line.strip()) for line in tokens)
+    if is_alone or sum(len(_BETWEEN_SENTENCES.findall(line)) for line in tokens) > 1:
+        return Separator(_TOKEN.findall(tokens[0])[0].strip(), _TOKEN)
+    short = [line for line in head if len(line) < 500 and "= " in line]
+    headings = [line.strip() for line in short if _HEADING.match(line)]
+    if headings and not any(map(_HIGHER_HEADING.match, short)):
+        return Separator(headings[0], _HEADING) if headings[1:] or _HEADING.match(head[0]) else None
+    return None
+
+
+def recurring_rule(head: Sequence[str]) -> str:
+    """A frequent line such as `-----` or `<doc_end>`, which may end a document or only a scene."""
+    rules = Counter(line.strip() for line in head if len(line) < 200 and _RULE.fullmatch(line.strip()))
+    return next((line for line, count in rules.most_common(1) if count >= LEAST_RULES), "")

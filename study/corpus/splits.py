@@ -1,0 +1,93 @@
+"""Which of a folder's files belong to which split: by its data set card, or else by their names.
+
+The names follow the convention of `datasets`. Its own patterns miss `wiki.test` and `Test.csv`, and take a
+folder of articles for a test split if one is called `blood_test.txt`.
+"""
+
+import glob
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from analysis.scores.words import words_of
+from study.errors import StudyError
+
+ALL = "all"
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation", "heldout"), "test"),
+}
+_FILLERS = {"data", "set", "split", "of"}
+
+
+def split_named(word: object) -> str:
+    """The split that a word such as `dev` or `testset` stands for, if any."""
+    return _SPLITS.get(str(word).strip().lower().removesuffix("set"), "")
+
+
+def choose_split(splits: Collection[str], wanted: str, place: str) -> str:
+    """The one of these splits that is read. It is `ALL` if there is no choice, or nothing for training."""
+    if found := next(filter(splits.__contains__, (wanted, split_named(wanted))), ""):
+        return found
+    if wanted in (ALL, "train") or len(splits) < 2:
+        return ALL
+    raise StudyError(f"{place} has no split '{wanted}'. Set corpus.split to: {', '.join([*splits, ALL])}.")
+
+
+def splits_by_name(files: Sequence[Path]) -> dict[str, set[Path]]:
+    """Files that name no split are for training, unless most files name one and some name `train`."""
+    top = len(Path(os.path.commonpath([file.absolute().parent for file in files])).parts)
+    names = {file: _name(file.absolute().parts[top:]) for file in files}
+    are_named = 2 * sum(bool(split) for split, _ in names.values()) > len(files)
+    alike = defaultdict(set)
+    for split, rest in names.values():
+        alike[rest].add(split)
+    found = defaultdict(set)
+    for file, (split, rest) in names.items():
+        # Among other files, `test.txt` and `wiki_test.txt` beside `wiki.txt` count, and `blood_test.txt` not.
+        found[split if are_named or not rest or len(alike[rest]) > 1 else ""].add(file)
+    unnamed = found.pop("", set())
+    if unnamed and not (are_named and "train" in found and len(found) > 1):
+        found["train"] |= unnamed
+    return found
+
+
+def _name(parts: Sequence[str]) -> tuple[str, frozenset[str]]:
+    """The split that a path's outermost such part names, and that part's other words."""
+    for part in parts:
+        if len(splits := {split_named(word) for word in words_of(part)} - {""}) == 1:
+            return splits.pop(), _other_words(part)
+    return "", _other_words(parts[0])
+
+
+def _other_words(part: str) -> frozenset[str]:
+    words = words_of(part.partition(".")[0])
+    return frozenset(word for word in words if word.isalpha() and not split_named(word)) - _FILLERS
+
+
+def splits_by_card(folder: Path, files: Sequence[Path], subset: str) -> dict[str, set[Path]]:
+    """The splits of one configuration, if this is a copy of a Hub data set whose card declares them."""
+    card = folder / "README.md"
+    if not (card.is_file() and re.match(rb"\s*---.*?\nconfigs:", card.read_bytes(), re.DOTALL)):
+        return {}
+    from datasets.data_files import sanitize_patterns
+    from datasets.utils.metadata import MetadataConfigs
+    from huggingface_hub import DatasetCard
+
+    def splits_of(config: dict[str, str]) -> dict[str, set[Path]]:
+        top, found = folder / config.get("data_dir", ""), {}
+        for split, patterns in sanitize_patterns(config.get("data_files") or "**").items():
+            names = (name for each in patterns for name in glob.glob(each, root_dir=top, recursive=True))  # noqa: PTH207
+            found[split] = {top / name for name in names}.intersection(files)
+        found = {split: paths for split, paths in found.items() if paths}  # a copy may be partial
+        return found if "data_files" in config or not found else splits_by_name(list(found["train"]))
+
+    declared = MetadataConfigs.from_dataset_card_data(DatasetCard.load(card).data)
+    at_hand = {name: splits for name, config in declared.items() if (splits := splits_of(config))}
+    name = subset or (next(iter(at_hand)) if len(at_hand) == 1 else declared.get_default_config_name())
+    if at_hand and name not in at_hand:
+        raise StudyError(f"{card} declares configurations. Set corpus.subset to: {', '.join(at_hand)}.")
+    return at_hand.get(name, {})
