@@ -74,6 +74,7 @@ class Job:
     name: str  # for messages
     runs: list[PlannedRun]  # one pretraining; sweeps may ask for different probes and tasks on it
     sweeps: list[str] = field(default_factory=list)
+    is_floor: bool = False  # whether it is a control without pretraining
 
     @property
     def config(self) -> Config:

@@ -384,13 +384,12 @@ def jobs_of(sweeps: Sequence[PlannedSweep]) -> list[Job]:
         shared = len({run.folder for arm in sweep.arms for run in sweep.runs(arm, pretrained=False)[:1]}) == 1
         for arm in sweep.arms:
             for run in sweep.runs(arm) + sweep.runs(arm, pretrained=False):
-                is_trained = run.config.train.tokens or arm.is_checkpoint
-                name = arm.name if is_trained else control_name(arm.name, shared)
-                job = jobs.setdefault(run.folder, Job(run_label(sweep.name, name, run.config.seed), []))
+                is_floor = not (run.config.train.tokens or arm.is_checkpoint)
+                name = control_name(arm.name, shared) if is_floor else arm.name
+                label = run_label(sweep.name, name, run.config.seed)
+                job = jobs.setdefault(run.folder, Job(label, [], is_floor=is_floor))
                 job.runs.append(run)
                 if sweep.name not in job.sweeps:
                     job.sweeps.append(sweep.name)
     place = [sweep.name for sweep in sweeps].index
-    return sorted(
-        jobs.values(), key=lambda job: (place(job.sweeps[0]), not job.config.train.tokens, job.config.seed)
-    )
+    return sorted(jobs.values(), key=lambda job: (place(job.sweeps[0]), job.is_floor, job.config.seed))
