@@ -82,11 +82,6 @@ def every_setting(arms: Sequence[Arm]) -> dict[tuple[str, str], list[str]]:
     return found
 
 
-def differing_settings(arms: Sequence[Arm]) -> list[list[str]]:
-    """A row for each setting that differs, with its step, even if it applies to only some of the arms."""
-    return [[key, step, *each] for (step, key), each in every_setting(arms).items() if len(set(each)) > 1]
-
-
 def _by_seed(sides: Sequence[Side], unit: str) -> list[list[str]]:
     """A line of scores for each seed, and then one of their means."""
     values = [{seed: measure.value for seed, measure in side.scores.items()} for side in sides]

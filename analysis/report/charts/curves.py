@@ -1,7 +1,7 @@
 """Charts along an axis: training curves, and scores against a factor's level or the encoder's size."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,12 @@ from analysis.ladders import Lines, Point
 from analysis.measures import Metric, mean_detail
 from analysis.papers.matching import MatchedArms
 from analysis.report.charts.style import (
+    DASHES,
     EACH_SEED,
     INK,
     MUTED,
     PALETTE,
+    SEED_LEGEND,
     Panel,
     amount,
     chart_of,
@@ -25,27 +27,62 @@ from analysis.report.charts.style import (
     tips,
 )
 from analysis.report.document import Chart
+from analysis.sweeps import Sweep
+from analysis.words import capitalised
 
 Curve = Sequence[Mapping[str, float]]
-Curves = Mapping[str, Mapping[int, Curve]]  # by an arm's title, and by seed
-DASHES = (
-    [1, 0],
-    [6, 2],
-    [1.5, 1.5],
-    [7, 2, 1.5, 2],
-    [12, 3],
-    [3, 3],
-    [1.5, 4],
-    [10, 2, 3, 2],
-    [5, 6],
-    [4, 2, 1, 2, 1, 2],
-)
-CURVES = {
+TITLES = {
     "token_loss": "Training token loss",
     "validation_token_loss": "Validation token loss",
     "pair_accuracy": "Training pair accuracy",
+    "pair_loss": "Training pair loss",
 }
-MOST_CURVES = 4
+MOST_CURVES = 4  # in a paper's figure
+
+
+def curve_titles(curves: Iterable[Curve]) -> dict[str, str]:
+    """The title of each curve that some points hold, the losses first."""
+    seen = {name for curve in curves for point in curve for name in point} - {"step", "tokens", "repeat"}
+    others = sorted(seen - TITLES.keys(), key=lambda name: (not name.endswith("_loss"), name))
+    titles = {name: title for name, title in TITLES.items() if name in seen}
+    return titles | {name: capitalised(plain(name.replace("_", " "))) for name in others}
+
+
+def training_curves(sweep: Sweep) -> Chart | None:
+    """A paper's figure of a sweep's first curves, if it has any. The page shows Explore in its place."""
+    curves = {
+        (plain(arm.title), run.seed): run.records["pretrain"].curves
+        for arm in sweep.arms
+        for run in arm.runs
+        if "pretrain" in run.records
+    }
+    titles = {name: title for name, title in curve_titles(curves.values()).items() if name != "pair_loss"}
+    if not (names := [name for name in titles if name in TITLES or name.endswith("_loss")][:MOST_CURVES]):
+        return None
+    dashes = {"domain": sorted({seed for _, seed in curves}), "range": DASHES}
+    by_seed = {"strokeDash": {"field": "seed", "type": "nominal", "scale": dashes, "legend": SEED_LEGEND}}
+    encoding = {
+        "x": amount("tokens", "tokens", axis={"format": "~s", "tickCount": 4}, scale={"zero": True}),
+        "y": amount("value"),
+        "color": colours("arm", [plain(arm.title) for arm in sweep.arms]),
+    }
+    flat, alone = {"flatten": ["tokens", "value"]}, {"filter": "length(datum.value) == 1"}
+    line = {"transform": [flat], "mark": {"type": "line", "strokeWidth": 1.2}, "encoding": encoding | by_seed}
+    dots = {"transform": [alone, flat], "mark": "circle", "encoding": encoding}
+    panels: list[Panel] = []
+    for name in names:
+        rows: list[dict[str, Any]] = [
+            {"curve": name, "arm": arm, "seed": seed}
+            | {"tokens": [int(each["tokens"]) for each in points], "value": [each[name] for each in points]}
+            for (arm, seed), curve in curves.items()
+            if (points := [point for point in curve if math.isfinite(point.get(name, math.nan))])
+        ]
+        layers = [line, dots] if any(len(row["value"]) == 1 for row in rows) else [line]
+        panels.append(({"title": titles[name], "layer": layers}, rows))
+    return chart_of(panels, sweep.arms) | {"usermeta": {"explore": sweep.name}}
+
+
+Curves = Mapping[str, Mapping[int, Curve]]
 
 
 def curves_of(arms: Sequence[Arm]) -> Curves:
@@ -59,8 +96,8 @@ def curve_names(curves: Curves) -> list[str]:
     seen = {
         name for seeds in curves.values() for curve in seeds.values() for point in curve for name in point
     }
-    own = sorted(name for name in seen - {*CURVES, "pair_loss"} if name.endswith("_loss"))
-    return [*(name for name in CURVES if name in seen), *own][:MOST_CURVES]
+    own = sorted(name for name in seen - {*TITLES, "pair_loss"} if name.endswith("_loss"))
+    return [*(name for name in TITLES if name in seen), *own][:MOST_CURVES]
 
 
 def learning_curves(curves: Curves, arms: Sequence[Arm]) -> Chart:
@@ -103,7 +140,7 @@ def learning_curves(curves: Curves, arms: Sequence[Arm]) -> Chart:
             for seed, curve in by_run.items()
             if (points := [point for point in curve if math.isfinite(point.get(name, math.nan))])
         ]
-        title = CURVES.get(name) or plain(name.replace("_", " ").capitalize())
+        title = TITLES.get(name) or plain(name.replace("_", " ").capitalize())
         layers = [lines, dots] if any(len(row["value"]) == 1 for row in rows) else [lines]
         panels.append(({"title": title, "layer": layers}, rows))
     return chart_of(panels, arms, [_menu("pick_arm", "Arm", titles), _menu("pick_seed", "Seed", seeds)])

@@ -7,7 +7,7 @@ import numpy as np
 from analysis.contrasts import mean_of
 from analysis.measures import HEADS, KINDS
 from analysis.papers.evidence import Matrix
-from analysis.report.charts.style import RULE, amount, chart_of, plain
+from analysis.report.charts.style import RULE, WRAPPED, amount, chart_of, plain
 from analysis.report.document import Chart
 
 
@@ -16,7 +16,7 @@ def _grid(title: str, across: str, down: str | None, step: int) -> Chart:
     bare = {"ticks": False, "domain": False, "labelAngle": 0, "labelFlush": False, "labelPadding": 5}
     wrapped = bare | {
         "labelExpr": "split(replace(datum.label, ' document', ' doc.'), ' ')",
-        "labelLimit": {"expr": "panel / 4"},
+        "labelLimit": 0,
     }
     shades = {"domain": [0, 1], "range": ["#eef4fb", "#0b4a8f"], "clamp": True}
     letters = {"condition": {"test": "datum._shade > 0.5", "value": "#ffffff"}, "value": "#111111"}
@@ -30,7 +30,7 @@ def _grid(title: str, across: str, down: str | None, step: int) -> Chart:
                 "type": "nominal",
                 "sort": None,
                 "title": down,
-                "axis": bare | {"labelLimit": 150},
+                "axis": bare | {"labelLimit": 0, "labelExpr": WRAPPED.format(24)},
             },
         },
         "layer": [

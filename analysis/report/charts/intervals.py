@@ -11,49 +11,58 @@ from analysis.report.charts.style import (
     BAND,
     EACH_SEED,
     INK,
+    LETTERS,
     MUTED,
     PALETTE,
-    RULE,
     VERDICT_COLOURS,
+    Panel,
     amount,
     chart_of,
+    lines,
     plain,
     seeds_and_mean,
     tips,
 )
 from analysis.report.document import Chart, DrillDown
 from analysis.sweeps import Arm
-from analysis.words import bounds, capitalised, number
+from analysis.words import bounds, capitalised, interval, number
 
 _ASKS = {NSP: "is B from another document?", ORDER: "are A and B swapped?"}
 _STROKE, _DIAMOND = "M0,-1L0,1", "M0,-1.2L0.8,0L0,1.2L-0.8,0Z"
-_OWN_COLOUR = {"field": "_colour", "type": "nominal", "scale": None}
+_LINE = 15  # points from one line of text to the next
+_OWN = {"field": "_colour", "type": "nominal", "scale": None}
 
 
 def _layer(mark: Chart, **encoding: Any) -> Chart:
-    row = {"field": "_row", "type": "ordinal", "axis": None, "bandPosition": 0.72}
-    return {"mark": mark, "encoding": {"y": row} | encoding}
+    return {"mark": mark, "encoding": {"y": amount("_y", scale=None, axis=None)} | encoding}
 
 
-def _intervals(title: Chart, axis: str, under: Sequence[Chart]) -> Chart:
+def _intervals(
+    title: str | Chart, axis: str, under: Sequence[Chart], rows: Sequence[dict[str, Any]]
+) -> Panel:
     """A view with an interval in each row. Its name and figure stand above it, to read at any width."""
-    words, room = {"type": "text", "dy": -16}, {"expr": "panel - 7 * length(datum._said) - 6"}
+    is_tight = any(len(row["arm"]) + len(row["_said"]) > LETTERS for row in rows)
+    placed, top = [], 0
+    for row in rows:
+        name = lines(row["arm"], LETTERS + 2)
+        figure = top + _LINE * len(name) if is_tight else top
+        placed.append(row | {"_name": name, "_top": top, "_figure": figure, "_y": figure + _LINE + 10})
+        top = figure + _LINE + 24
+    words = {"type": "text", "baseline": "top", "lineHeight": _LINE, "dy": 3}
+    beside = {"align": "left", "color": MUTED} if is_tight else {"align": "right"}
     dot = {"type": "circle", "size": 70, "cursor": "pointer"}
     mean = amount("mean", axis, scale={"zero": False, "padding": 6})
+
+    def text(mark: Chart, x: float | str, y: str, field: str) -> Chart:
+        return _layer(words | mark, x={"value": x}, y=amount(y, scale=None, axis=None), text={"field": field})
+
     layers = [
-        _layer(
-            {"type": "rule", "strokeWidth": 2.5},
-            x=amount("low", axis),
-            x2={"field": "high"},
-            color=_OWN_COLOUR,
-        ),
-        _layer(dot, x=mean, tooltip=tips("arm", "mean", "low", "high"), color=_OWN_COLOUR),
-        _layer(words | {"align": "left", "limit": room}, x={"value": 0}, text={"field": "arm"}),
-        _layer(
-            words | {"align": "right", "cursor": "pointer"}, x={"value": "width"}, text={"field": "_said"}
-        ),
+        _layer({"type": "rule", "strokeWidth": 2.5}, x=amount("low", axis), x2={"field": "high"}, color=_OWN),
+        _layer(dot, x=mean, tooltip=tips("arm", "mean", "low", "high"), color=_OWN),
+        text({"align": "left"}, 0, "_top", "_name"),
+        text(beside | {"cursor": "pointer"}, 0 if is_tight else "width", "_figure", "_said"),
     ]
-    return {"title": title, "height": {"step": 40}, "layer": [*under, *layers]}
+    return {"title": title, "height": top, "layer": [*under, *layers]}, placed
 
 
 def arm_scores(arms: Sequence[Arm], opened: Mapping[Metric, Mapping[Arm, DrillDown]]) -> Chart:
@@ -61,7 +70,7 @@ def arm_scores(arms: Sequence[Arm], opened: Mapping[Metric, Mapping[Arm, DrillDo
     panels = []
     for metric, opens in opened.items():
         rows = [_score(metric, arm, at, opens[arm]) for at, arm in enumerate(arms) if arm.scores(metric.name)]
-        panels.append((_score_view(metric, arms), rows))
+        panels.append(_score_panel(metric, arms, rows))
     one_scale = {"resolve": {"scale": {"x": "shared"}}} if all(metric.kind for metric in opened) else {}
     return chart_of(panels, arms) | one_scale
 
@@ -72,7 +81,6 @@ def _score(metric: Metric, arm: Arm, at: int, opens: DrillDown) -> dict[str, Any
     if metric.kind and list(arm.levels) == ["objective.pair"]:  # NSP names both an arm and a measure
         name = f"trained with {name}"
     drawn = {
-        "_row": at,
         "_colour": PALETTE[at % len(PALETTE)],
         "_said": number(mean_of(scores) or 0, metric.unit),
     }
@@ -80,7 +88,7 @@ def _score(metric: Metric, arm: Arm, at: int, opens: DrillDown) -> dict[str, Any
     return named | seeds_and_mean(arm, metric) | drawn | {"_opens": opens}
 
 
-def _score_view(metric: Metric, arms: Sequence[Arm]) -> Chart:
+def _score_panel(metric: Metric, arms: Sequence[Arm], rows: Sequence[dict[str, Any]]) -> Panel:
     axis = f"{plain(metric.unit)}, {metric.direction}"
     thin = {"type": "point", "color": INK, "strokeWidth": 1, "size": 150}
     under, subtitle = [], ""
@@ -95,9 +103,9 @@ def _score_view(metric: Metric, arms: Sequence[Arm]) -> Chart:
         if metric.unit == "points":  # a loss lies so far from its floor that the arms would merge
             under.append(_layer(thin | {"shape": _DIAMOND}, x=amount("floor", axis), tooltip=tips("floor")))
             subtitle = f"◊ {subtitle}"
-    title = capitalised(metric.phrase) + (f": {_ASKS[metric.kind]}" if metric.kind in _ASKS else "")
-    heading = [plain(part) for part in title.replace(": ", ":\n").split("\n")]
-    return _intervals({"text": heading, "subtitle": plain(subtitle)}, axis, under)
+    title = capitalised(metric.wording) or metric.title  # an author's title has no other wording
+    heading = [*lines(f"{title}:"), _ASKS[metric.kind]] if metric.kind in _ASKS else lines(title)
+    return _intervals({"text": heading, "subtitle": lines(subtitle, LETTERS + 8) or ""}, axis, under, rows)
 
 
 def forest(contrasts: Sequence[tuple[str, Contrast]]) -> Chart:
@@ -108,23 +116,29 @@ def forest(contrasts: Sequence[tuple[str, Contrast]]) -> Chart:
     panels = []
     for metric, rows in by_measure.items():
         axis = f"difference in {plain(metric.unit)}, {metric.direction}"
-        margin = min(row.margin for _, row in rows)
-        band = {"x": amount("from", axis), "x2": {"field": "to"}}
-        data = {"values": [{"from": -margin, "zero": 0, "to": margin}]}
         under = [
-            {"mark": {"type": "rect", "color": BAND}, "encoding": band, "data": data},
-            {"mark": {"type": "rule", "color": RULE}, "encoding": {"x": amount("zero", axis)}, "data": data},
+            _layer(
+                {"type": "rule", "strokeWidth": 16, "color": BAND},
+                x=amount("_from", axis),
+                x2={"field": "margin"},
+            ),
+            _layer(
+                {"type": "tick", "color": MUTED, "size": 16, "orient": "vertical"}, x=amount("_zero", axis)
+            ),
         ]
-        differences = [_difference(name, row, at) for at, (name, row) in enumerate(rows)]
-        panels.append((_intervals({"text": plain(metric.title)}, axis, under), differences))
+        panels.append(_intervals(metric.title, axis, under, [_difference(name, row) for name, row in rows]))
     return chart_of(panels, (row.arm for _, row in contrasts))
 
 
-def _difference(name: str, row: Contrast, at: int) -> dict[str, Any]:
-    assert row.estimate
-    low, high = bounds(row.estimate, row.metric.unit, signed=True) if row.estimate.seeds > 1 else (None, None)
-    verdict = row.outcome.value
+def _difference(name: str, row: Contrast) -> dict[str, Any]:
+    gap = row.estimate
+    assert gap
+    unit, verdict = row.metric.unit, row.outcome.value
+    low, high = bounds(gap, unit, signed=True) if gap.has_interval else (None, None)
+    size = number(gap.mean, unit, signed=True)
+    if gap.has_interval:
+        size += f" {interval(gap, unit, signed=True)}{' over examples' if gap.over_examples else ''}"
     named = {"measure": plain(row.metric.title), "arm": plain(name)}
-    found = {"mean": row.estimate.mean, "low": low, "high": high, "verdict": verdict, "margin": row.margin}
-    drawn = {"_row": at, "_colour": VERDICT_COLOURS.get(row.outcome, MUTED), "_said": verdict}
-    return named | found | drawn | {"_opens": drilldown.of_contrast(row)}
+    found = {"mean": gap.mean, "low": low, "high": high, "verdict": verdict, "margin": row.margin}
+    drawn = {"_colour": VERDICT_COLOURS.get(row.outcome, MUTED), "_said": f"{size}, {verdict}"}
+    return named | found | drawn | {"_zero": 0, "_from": -row.margin, "_opens": drilldown.of_contrast(row)}

@@ -1,5 +1,6 @@
 """What all charts share: their look, and the pieces of a specification."""
 
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from analysis.words import bounds
 Panel = tuple[Chart, list[dict[str, Any]]]  # a view, and the rows that it draws
 EACH_SEED = [{"flatten": ["seed", "score"]}]  # the transform that gives a mark for each of `each_seed`
 PANEL = 260  # points; two fill a paper's width, and one a column
+LETTERS = 40  # that fit across it
 # The page's dark theme replaces these four by their values.
 INK, MUTED, RULE, BAND = "#1d2430", "#5b6573", "#c3cad4", "#e6eaef"
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -30,6 +32,28 @@ PALETTE = (
     "#7b5fc7",
     "#8a9a00",
 )
+DASHES = (
+    [1, 0],
+    [6, 2],
+    [1.5, 1.5],
+    [7, 2, 1.5, 2],
+    [12, 3],
+    [3, 3],
+    [1.5, 4],
+    [10, 2, 3, 2],
+    [5, 6],
+    [1, 7],
+)
+# The labels of an axis or a legend, in lines of at most so many letters.
+WRAPPED = r"split(trim(replace(datum.label, regexp('(.{{1,{}}})( +|$)', 'g'), '$1\n')), '\n')"
+ARM_LEGEND = {"title": None, "columns": 5, "labelExpr": WRAPPED.format(LETTERS)}
+SEED_LEGEND = {
+    "title": "seed",
+    "titleOrient": "left",
+    "columns": 5,
+    "symbolSize": 500,
+    "symbolStrokeColor": INK,
+}
 VERDICT_COLOURS = {BETTER: PALETTE[0], WORSE: PALETTE[1], EQUIVALENT: PALETTE[2]}
 _TEXT = {
     "labelColor": INK,
@@ -39,7 +63,7 @@ _TEXT = {
     "titleFontWeight": "normal",
 }
 # One weight of one font, and nothing translucent: otherwise the bytes of a PDF differ from run to run.
-_CONFIG = {
+CONFIG = {
     "font": "Report Sans, Liberation Sans, Arial, sans-serif",
     "aria": False,  # the library would put titles into expressions; the page describes each figure itself
     "mark": {"opacity": 1},
@@ -47,11 +71,12 @@ _CONFIG = {
     "concat": {"spacing": 22},
     "text": {"color": INK, "fontSize": 12},
     "title": {"anchor": "start", "frame": "group", "color": INK, "fontSize": 13, "fontWeight": "normal"}
-    | {"subtitleColor": MUTED, "subtitleFontSize": 11, "limit": {"expr": "panel"}},
+    | {"subtitleColor": MUTED, "subtitleFontSize": 11},
     "axis": _TEXT
     | {"grid": False, "tickCount": 5, "domainColor": RULE, "tickColor": RULE, "labelFlush": True},
     "legend": _TEXT
-    | {"orient": "bottom", "direction": "horizontal", "labelLimit": 220, "symbolOpacity": 1}
+    | {"orient": "bottom", "direction": "horizontal", "labelLimit": 0, "symbolOpacity": 1}
+    | {"labelBaseline": "middle", "rowPadding": 3}
     | {"layout": {"bottom": {"direction": "vertical", "margin": 6}}},
 }
 
@@ -60,31 +85,40 @@ def chart_of(panels: Sequence[Panel], arms: Iterable[Arm], params: Sequence[Char
     """Sets panels side by side. A figure travels without its caption, so it says if its text is generated."""
     named = {f"panel{index}": panel for index, panel in enumerate(panels)}
     chart = {
-        "config": _CONFIG,
+        "config": CONFIG,
         "params": [{"name": "panel", "value": PANEL}, *params],
-        "datasets": {name: _rounded(rows) for name, (_, rows) in named.items()},
+        "datasets": {name: rounded(rows) for name, (_, rows) in named.items()},
         "columns": min(len(panels), 2),
         "concat": [
-            {"width": PANEL, "height": 160, "data": {"name": name}} | view
+            {"width": PANEL, "height": 160, "data": {"name": name}} | view | {"title": _title(view["title"])}
             for name, (view, _) in named.items()
         ],
     }
     for caution in if_generated(arms):
-        chart["title"] = {"text": caution, "color": MUTED, "fontSize": 11, "limit": 0, "offset": 10}
+        chart["title"] = {"text": caution, "color": MUTED, "fontSize": 11, "offset": 10}
     return chart
 
 
-def _rounded(value: Any) -> Any:
+def _title(given: str | Chart) -> Chart:
+    return {"text": lines(given)} if isinstance(given, str) else given
+
+
+def rounded(value: Any) -> Any:
     """Rounds every number, so that the last bits of a sum on another processor change no file."""
     if isinstance(value, Mapping):
-        return {key: _rounded(item) for key, item in value.items()}
+        return {key: rounded(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_rounded(item) for item in value]
+        return [rounded(item) for item in value]
     return float(f"{round(value, 9):.5g}") + 0.0 if isinstance(value, float) else value
 
 
 def plain(name: str) -> str:
     return " ".join("".join(letter if letter.isprintable() else " " for letter in name).split())
+
+
+def lines(text: str, letters: int = LETTERS) -> list[str]:
+    """A text broken into lines, since Vega would cut it short."""
+    return textwrap.wrap(plain(text), letters)
 
 
 def amount(field: str, title: str | None = None, **options: Any) -> Chart:
@@ -94,7 +128,8 @@ def amount(field: str, title: str | None = None, **options: Any) -> Chart:
 
 def colours(field: str, names: Sequence[str], legend: bool = True) -> Chart:
     scale = {"domain": list(names), "range": [PALETTE[at % len(PALETTE)] for at in range(len(names))]}
-    shown = {"title": None, "columns": 2 if max(map(len, names)) > 14 else 4} if legend else None
+    columns = max(1, min(4, 2 * LETTERS // (max(map(len, names)) + 6)))
+    shown = ARM_LEGEND | {"columns": columns} if legend else None
     return {"field": field, "type": "nominal", "scale": scale, "legend": shown}
 
 
@@ -103,9 +138,9 @@ def tips(*fields: str) -> list[Chart]:
 
 
 def seeds_and_mean(arm: Arm, metric: Metric) -> dict[str, Any]:
-    """Each seed's score and their mean, with its interval if there are several."""
+    """Each seed's score and their mean, with its interval if it has one."""
     scores, found = arm.scores(metric.name), score_of(arm, metric)
-    low, high = bounds(found, metric.unit) if found and found.seeds > 1 else (None, None)
+    low, high = bounds(found, metric.unit) if found and found.has_interval else (None, None)
     return {"mean": mean_of(scores), "low": low, "high": high} | each_seed(scores)
 
 

@@ -4,6 +4,7 @@ Text reaches the page through the template's escaping, or as JSON that the scrip
 """
 
 import base64
+import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -15,15 +16,17 @@ from markupsafe import Markup, escape
 
 from analysis.arms import Arm, Store
 from analysis.choices import Choices
+from analysis.records import stored
 from analysis.report import drawing
 from analysis.report.cells import runs_link
+from analysis.report.charts.style import ARM_LEGEND, CONFIG, DASHES, PALETTE, SEED_LEGEND
 from analysis.report.document import DrillDown, Figure, Prose, Report, Section, Table, as_chosen, slug
-from analysis.report.drilldown import differing_settings
+from analysis.report.page import explore
 from analysis.report.terms import TERMS, TermsMet
 
 _EMBEDDED = (".csv", ".tex", ".pdf")  # the browser draws the SVG itself
 _SHOWN = ("title", "said", "columns", "rows", "step")
-_A_DIFFERENCE = re.compile(r"(?<![\w.])[+−]?\d+\.\d+ [^\[\]();]+?(?: \[[^\[\]]+\]|(?=[);]))")
+_REMS_A_LETTER, _REMS_OF_PADDING = 0.48, 0.7  # in a table's cell
 
 
 class Views:
@@ -51,15 +54,13 @@ class Views:
 
     def text(self, text: str) -> Markup:
         """Escapes a text, and links differences to their drill-downs and new terms to their meanings."""
-        parts, start = [], 0
-        for match in _A_DIFFERENCE.finditer(text):
-            if match[0] in self._opens:
-                link = Markup('<a class="opens" href="#{}">{}</a>').format(
-                    self.opens(self._opens[match[0]]), match[0]
-                )
-                parts += [self.explained(text[start : match.start()]), link]
-                start = match.end()
-        return Markup().join([*parts, self.explained(text[start:])])
+        known = sorted((words for words in self._opens if words in text), key=len, reverse=True)
+        parts = re.split(rf"(?<![\w.+−])({'|'.join(map(re.escape, known))})(?!\d)", text) if known else [text]
+        link = Markup('<a class="opens" href="#{}">{}</a>')
+        return Markup().join(
+            link.format(self.opens(self._opens[part]), part) if at % 2 else self.explained(part)
+            for at, part in enumerate(parts)
+        )
 
     def explained(self, text: str) -> Markup:
         link = Markup('<a class="term" href="#{}" title="{}">{}</a>')
@@ -79,33 +80,58 @@ class Views:
     def opens(self, drill_down: DrillDown) -> str:
         """Gathers a drill-down for the scripts, and gives its anchor."""
         if drill_down.name not in self.data["numbers"]:
-            keys = [self._arm(arm) for arm in drill_down.arms]
-            if (pair := "\n".join(keys)) not in self.data["settings"]:
-                self.data["settings"][pair] = differing_settings(drill_down.arms) if keys[1:] else []
             shown = {part: getattr(drill_down, part) for part in _SHOWN}
-            self.data["numbers"][drill_down.name] = shown | {"arms": keys}
+            self.data["numbers"][drill_down.name] = shown | {"arms": list(map(self._arm, drill_down.arms))}
         return drill_down.name
 
+    def explore(self, report: Report) -> str:
+        """Gathers every arm and curve, for Explore."""
+        arms, curves = {}, {}
+        for found in getattr(report, "results", ()):
+            for arm in found.sweep.arms:
+                arms[arm.key] = explore.arm_entry(found, arm) | {"settings": self._settings(arm)}
+                curves |= explore.curves_of(arm)
+        style: dict[str, Any] = {"config": CONFIG, "palette": PALETTE, "dashes": DASHES}
+        style |= {"armLegend": ARM_LEGEND, "seedLegend": SEED_LEGEND}
+        first = report.leading[0].label if report.leading else None
+        self.data["explore"] = {"arms": arms, "curves": curves, "style": style, "first": first}
+        return ""
+
     def _arm(self, arm: Arm) -> str:
-        if arm.key not in self.data["arms"]:
+        name = _digest([arm.key, arm.title])  # a paper's view may give an arm a fuller title
+        if name not in self.data["arms"]:
             runs = [
                 {"seed": run.seed, "wandb": self._store.wandb(run.folder)}
-                | {"steps": {step: [path, run.status(step)] for step, path in run.paths.items()}}
+                | {"steps": {step: [self._file(path), run.status(step)] for step, path in run.paths.items()}}
                 for run in arm.runs
             ]
-            self.data["arms"][arm.key] = {"title": arm.title, "link": runs_link(arm), "runs": runs}
-        return arm.key
+            about = {"title": arm.title, "link": runs_link(arm), "settings": self._settings(arm)}
+            self.data["arms"][name] = about | {"runs": runs}
+        return name
+
+    def _file(self, path: str) -> str:
+        return stored(self._store.root / path).relative_to(self._store.root).as_posix()
+
+    def _settings(self, arm: Arm) -> dict[str, str]:
+        """By step, the name under which its settings are gathered. Many arms share a step's."""
+        records = {step: record for run in reversed(arm.runs) for step, record in run.steps.items() if record}
+        shown = {step: explore.shown_settings(record.settings) for step, record in records.items()}
+        self.data["settings"] |= {_digest(settings): settings for settings in shown.values()}
+        return {step: _digest(settings) for step, settings in shown.items()}
 
 
 def html_page(report: Report, choices: Choices, store: Store, files: Mapping[str, bytes]) -> str:
     views = Views(choices, store)
     body = views.render("views.html", report=report, live=None)
     unshown = {f"tables/{block.name}" for block in report.unshown if isinstance(block, Table)}
+    unshown |= {f"figures/{b.name}.csv" for b in report.blocks if isinstance(b, Figure) and _is_explored(b)}
     embedded = {
         name: base64.b64encode(content).decode() if name.endswith(".pdf") else content.decode()
         for name, content in files.items()
         # The library orders a second font at random, so such a PDF stays beside the page.
-        if name.endswith(_EMBEDDED) and name[:-4] not in unshown and content.count(b"/FontFile") < 2
+        if name.endswith(_EMBEDDED)
+        and unshown.isdisjoint((name, name[:-4]))
+        and content.count(b"/FontFile") < 2
     }
     return whole_page(report.title, body, views.data | {"files": embedded}, live=False)
 
@@ -113,6 +139,36 @@ def html_page(report: Report, choices: Choices, store: Store, files: Mapping[str
 def whole_page(title: str, body: str, data: Mapping[str, Any], *, live: bool) -> str:
     page = _environment().get_template("page.html")
     return page.render(title=title, body=Markup(body), data=data, vega=Markup(drawing.script()), live=live)
+
+
+def _is_explored(figure: Figure) -> bool:
+    return "explore" in figure.chart.get("usermeta", ())
+
+
+def _least_width(table: Table) -> int:
+    """In rems, what a table needs so that no word or number breaks. With less, its rows become cards."""
+
+    def letters(text: str, *, wraps: bool) -> int:
+        return (
+            max([min(len(text), 10), min(len(text) // 3, 22), *map(len, text.split())])
+            if wraps
+            else len(text)
+        )
+
+    def column(at: int, title: str) -> float:
+        cells = (row[at] for row in table.rows)
+        widths = [
+            share * letters(text, wraps=cell.tone != "number")
+            for cell in cells
+            for share, text in ((1, cell.text), (0.87, cell.detail))
+        ]
+        return _REMS_A_LETTER * max([1.1 * letters(title, wraps=True), *widths]) + _REMS_OF_PADDING
+
+    return round(sum(column(at, title) for at, title in enumerate(table.columns)))
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()[:10]
 
 
 @cache
@@ -128,5 +184,7 @@ def _environment() -> jinja2.Environment:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters["anchor"] = lambda heading: slug(heading.lower().replace(" ", "-"))
     environment.tests["figure"] = lambda block: isinstance(block, Figure)
+    environment.filters["least_width"] = _least_width
+    environment.tests["explored"] = _is_explored
     environment.tests["prose"] = lambda block: isinstance(block, Prose)
     return environment

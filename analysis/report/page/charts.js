@@ -1,61 +1,69 @@
 // Draws a chart when it comes into sight, with as many panels in a row as its box has room for.
-const LEAST_PANEL = 230, MOST_PANEL = 400;
-const OPTIONS = { mode: "vega-lite", actions: false, renderer: "svg" };
+const LEAST_PANEL = 260, MOST_PANEL = 420, BETWEEN_PANELS = 22;
+const OPTIONS = { mode: "vega-lite", actions: false, renderer: "svg", logLevel: 1 };
 const drawn = new WeakMap();
 
 function laidOut(chart, columns, width) {
   const spec = structuredClone(chart);
   spec.columns = columns;
   spec.params[0].value = width;
-  for (const panel of spec.concat) panel.width = width;
-  if (columns === 1 && spec.title) spec.title.text = spec.title.text.split(/(?<=\.) /);
-  if (columns === 1) for (const panel of spec.concat) for (const layer of panel.layer) {
-    if (layer.encoding.color?.legend) layer.encoding.color.legend.columns = 1;
+  if (columns === 1 && spec.title?.text.split) spec.title.text = spec.title.text.split(/(?<=\.) /);
+  for (const panel of spec.concat) {
+    panel.width = width;
+    if (spec.usermeta?.grows) panel.height = Math.min(380, Math.round(0.6 * width));
+    for (const { legend, scale } of panel.layer.map((layer) => layer.encoding.color).filter((color) => color?.legend)) {
+      const longest = Math.max(...scale.domain.map((name) => name.length));
+      legend.columns = Math.min(legend.columns, Math.max(1, Math.floor(columns * width / (45 + 6 * longest))));
+    }
   }
   return spec;
 }
 
-async function drawNow(box, room) {
-  const chart = data.charts[box.dataset.chart], last = drawn.get(box);
-  if (!chart || !room) return;
-  const shape = JSON.stringify([room, { ...chart, datasets: null }]), values = JSON.stringify(chart.datasets);
+async function drawChart(box, chart) {
+  const last = drawn.get(box), room = box.clientWidth;
+  if (!room) return;
+  const shape = JSON.stringify([room, { ...chart, datasets: null }]), values = JSON.stringify(chart?.datasets);
   if (last?.shape === shape) {
     if (last.values === values) return;
     for (const [name, rows] of Object.entries(structuredClone(chart.datasets))) last.view.data(name, rows);
     last.values = values;
     return last.view.runAsync();
   }
-  const most = Math.min(chart.concat.length, chart.concat.length === 4 ? 2 : 3);
-  const columns = Math.max(1, Math.min(most, Math.floor(room / (LEAST_PANEL + 50))));
-  const description = box.ariaLabel;
-  const embed = (width) => vegaEmbed(box, laidOut(chart, columns, width), OPTIONS);
   last?.view.finalize();
-  // What axes and labels take is known only once they are drawn.
-  const trial = Math.min(MOST_PANEL, Math.floor((room - 22 * (columns - 1) - 12) / columns));
+  drawn.delete(box);
+  if (!chart) return box.replaceChildren();
+  const { gutter = 12, grows = false } = chart.usermeta ?? {};  // `gutter` is what a panel's axis takes
+  const most = Math.min(chart.concat.length, chart.concat.length === 4 ? 2 : 3);
+  const columns = Math.max(1, Math.min(most, Math.floor(room / (LEAST_PANEL + 65))));
+  const description = box.ariaLabel, embed = (width) => vegaEmbed(box, laidOut(chart, columns, width), OPTIONS);
+  box.style.minHeight = `${box.offsetHeight}px`;  // an empty box would move the reader's place
+  const trial = Math.min(grows ? room : MOST_PANEL, Math.floor((room - BETWEEN_PANELS * (columns - 1) - 12) / columns) - gutter);
   let { view } = await embed(trial);
+  // What axes and labels take is known only once they are drawn.
   const excess = box.querySelector("svg").width.baseVal.value - room;
   if (excess > 0) {
     view.finalize();
-    ({ view } = await embed(Math.max(150, trial - Math.ceil(excess / columns))));
+    ({ view } = await embed(Math.max(grows ? LEAST_PANEL : 200, trial - Math.ceil(excess / columns))));
   }
-  for (const { name, bind } of chart.params) if (bind && last?.menus.includes(name)) view.signal(name, last.view.signal(name));
   await view.description(description).runAsync();
+  box.style.minHeight = "";
   view.addEventListener("click", (_, item) => {
     remember();
     if (item?.datum?._opens) location.hash = item.datum._opens;
   });
-  drawn.set(box, { shape, values, view, menus: chart.params.map((param) => param.name) });
+  drawn.set(box, { shape, values, view });
 }
 
 let drawing = Promise.resolve();
 function drawCharts() {
-  for (const box of document.querySelectorAll(".view.shown .chart")) {
-    drawing = drawing.then(() => box.checkVisibility() && drawNow(box, box.clientWidth)).catch(console.error);
+  const ways = { "[data-chart]": (box) => drawChart(box, data.charts[box.dataset.chart]), ".explorer": drawExplorer, "#pair": drawPair };
+  for (const [kind, draw] of Object.entries(ways)) for (const box of document.querySelectorAll(`.view.shown ${kind}`)) {
+    drawing = drawing.then(() => box.checkVisibility() && draw(box)).catch(console.error);
   }
   return drawing;
 }
 
-async function paperSvg(name) {
-  const { view } = await vegaEmbed(document.createElement("div"), structuredClone(data.charts[name]), OPTIONS);
+async function paperSvg(chart) {
+  const { view } = await vegaEmbed(document.createElement("div"), structuredClone(chart), OPTIONS);
   return view.toSVG().finally(() => view.finalize());
 }
