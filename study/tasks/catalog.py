@@ -159,6 +159,8 @@ def _in_data_folder(given: str, task: Task, split: str) -> Source:
 def recipe_for(config: Config, name: str) -> FinetuneSettings:
     """The task's recipe: `config.finetune` with nothing left unset."""
     particular = {} if _is_displaced(config, name) else config.recipes.get(name, {})
+    if name in config.tasks and isinstance(get_task(config, name), Tagging):
+        particular = config.recipes.get("kind=tagging", {})
     values = {**config.recipes["*"], **particular}
     values["max_length"] = min(values["max_length"], config.input.max_length)
     if config.finetune.rate_by_width:
@@ -269,16 +271,14 @@ def _own_task(name: str, settings: TaskSettings, gold: Path | None = None) -> Ta
     """Make a task from settings. Its file says whether it has pairs, and classes, scores or tags."""
     if settings.labels and settings.kind == "regression":
         raise StudyError(f"tasks.{name}.labels lists classes, but tasks.{name}.kind is regression. Drop one.")
-    if settings.kind in ("tagging", "retrieval"):
-        return _KINDS[settings.kind](name, settings)
     path = Path(settings.train).expanduser() if settings.train else gold
-    if settings.kind == "auto" and path and is_tagged(path, settings):
-        return Tagging(name, settings)
-    columns, scored = (
-        _look(name, settings, path, source_digest(path)) if path and path.exists() else ({}, False)
-    )
-    regression = settings.kind == "regression" or (settings.kind == "auto" and scored and not settings.labels)
-    task = (OwnRegression if regression else OwnClassification)(name, settings)
+    kind, columns = settings.kind, None
+    if path and path.exists() and kind not in ("tagging", "retrieval"):
+        columns, found = _look(name, settings, path, source_digest(path))
+        kind = found if kind == "auto" else kind
+    if kind in ("tagging", "retrieval"):
+        return _KINDS[kind](name, settings)
+    task = (OwnRegression if kind == "regression" else OwnClassification)(name, settings)
     task.columns = columns or task.columns
     return task
 
@@ -286,17 +286,20 @@ def _own_task(name: str, settings: TaskSettings, gold: Path | None = None) -> Ta
 @functools.cache
 def _look(
     name: str, settings: TaskSettings, path: Path, digest: str
-) -> tuple[Mapping[str, Sequence[str]], bool]:
-    """The columns that the file has, and whether its labels are clearly scores."""
+) -> tuple[Mapping[str, Sequence[str]], str]:
+    """The columns that the file has, and the kind of task that it looks like."""
     task = Classification(name, settings)
     if not (settings.text_column or settings.pair_column or _first_rows(task, path, 1)):
         single, task.columns = task.columns, {**task.columns, **_PAIR}
         if not _first_rows(task, path, 1):
-            return single, False
+            task.columns = single
     rows = _first_rows(task, path, ROWS_SEEN)
+    if is_tagged(path, settings, has_classes=bool(rows)):
+        return task.columns, "tagging"
     numbers = set(_numbers(rows))
     many = len(numbers) > min(MOST_GRADES, len(rows) / 2)
-    return task.columns, many and not all(number.is_integer() for number in numbers)
+    scored = many and not settings.labels and not all(number.is_integer() for number in numbers)
+    return task.columns, "regression" if scored else "classification"
 
 
 def _first_rows(task: TableTask, path: Path, limit: int) -> list[TableRow]:

@@ -25,8 +25,8 @@ _LISTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|-?[1-9]\d*|0"""
 log = logging.getLogger(__name__)
 
 
-def is_tagged(path: Path, settings: TaskSettings) -> bool:
-    """Whether a file or folder plainly holds tagged sentences."""
+def is_tagged(path: Path, settings: TaskSettings, *, has_classes: bool) -> bool:
+    """Whether a file or folder plainly holds tagged sentences. A table of classes may list its words too."""
     with contextlib.suppress(StudyError):  # it is raised again when the whole file is read
         for file in visible_files(path)[:1] if path.is_dir() else [path]:
             if table_format(file, settings.encoding) not in ("json", "parquet"):
@@ -34,7 +34,7 @@ def is_tagged(path: Path, settings: TaskSettings) -> bool:
             words = [settings.text_column] if settings.text_column else WORD_COLUMNS
             for _, values in read_rows(file, (), words, encoding=settings.encoding):
                 cell = next((values[name] for name in words if name in values), None)
-                return isinstance(cell, list)
+                return isinstance(cell, list) and not has_classes
     return False
 
 

@@ -8,6 +8,7 @@ the most context, so entities are found only once the windows' tags are joined.
 import itertools
 import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -67,8 +68,8 @@ class Tagging(Task):
         for document in documents:
             whole = fingerprint(*(word for each in document for word in each.words))
             for each, number in zip(document, numbers, strict=False):
-                text = "\t".join(" ".join(word.split()) for word in each.words)
-                passage = whole if len(documents) > FEWEST_DOCUMENTS else fingerprint(each.group or text)
+                text = unicodedata.normalize("NFC", "\t".join(" ".join(word.split()) for word in each.words))
+                passage = fingerprint(each.group or (whole if len(documents) > FEWEST_DOCUMENTS else text))
                 if each.words:
                     answer = "\t".join(each.tags)
                     examples.append(Example(each.id or str(number), each.place, (text,), (answer,), passage))
@@ -86,8 +87,8 @@ class Tagging(Task):
     def _survey_tags(self, sentences: Sequence[Sentence], source: Source) -> None:
         """Learn the scheme from the first split that is read, and hold every split to it."""
         counts = Counter(tag for each in sentences for tag in each.tags)
-        if not counts:
-            raise StudyError(f"{source}: holds no examples.")
+        if not any(word for each in sentences for word in each.words):
+            raise StudyError(f"{source}: holds no words.")
         if sentences[1:] and all(len(each.words) == 1 for each in sentences):
             raise Misleading(
                 f"{source}: every sentence has one word. A table with a row for each word is not supported: "

@@ -109,6 +109,18 @@ def test_unnamed_numbers_are_read_where_their_order_shows_what_they_are():
     assert task.written(examples[0].answers[0]) == [0, 1, 2, 0]
 
 
+def test_a_table_of_classes_may_list_its_words():
+    rows = [{"text": "a b", "tokens": ["a", "b"], "tags": ["O", "B"], "label": label} for label in "xy"]
+    assert [each.answers for each in read(write_json("a.json", rows).name)[1]] == [("x",), ("y",)]
+
+
+def test_the_lookup_gives_a_word_its_commonest_tag_in_training():
+    task, train = read("a.conll", conll() + "\nLee\tB-LOC\nLee\tB-LOC\n")
+    _, dev = read("b.conll", "Ann\tO\nLee\tO\nsang\tB-PER\n")
+    task.check(train, dev)
+    assert task.written(task.shortcuts(dev)["lookup"][0]) == ["B-PER", "B-LOC", "O"]
+
+
 def test_parts_of_speech_are_scored_word_by_word():
     tags = [["SYM", "PROPN", "PROPN", "VERB"], ["ADP", "PROPN", "SYM"]]
     text = conll("{n}\t{word}\t_\t{tag}" + "\t_" * 6, opening="# sent_id = 1\n", tags=tags)
@@ -126,6 +138,7 @@ REFUSED = {
     "in brackets": ("a.conll", conll().replace("B-PER", "(PER*").replace("I-PER", "*)")),
     "name the tags' column": ("a.conll", conll("{word}\t{tag}\tB-X")),
     "has one column": ("a.conll", conll("{word}")),
+    "holds no words": ("a.conll", conll("\t{tag}")),
     "has no entity": ("a.conll", conll("{word} O")),
     "the tags are numbers": ("a.json", json_lines(tags=numbered(["O", "B-LOC", "B-PER", "I-PER"]))),
     "line 1: 4 words and 3 tags": ("a.json", json_lines(tags=TAGS[::-1])),
