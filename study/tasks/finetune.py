@@ -9,6 +9,7 @@ from study.corpus.store import Corpus
 from study.errors import StudyError
 from study.records import StepResult
 from study.tasks.catalog import hub_commits, recipe_for
+from study.tasks.exposure import exposure
 from study.tasks.retrieval import Retrieval
 from study.tasks.rows import Layout, cut_shares
 from study.tasks.scoring import LOG_LOSS, MetricScores, answers_at, measures_of, score_answers, trivial_scores
@@ -59,20 +60,22 @@ def finetune(
     from study.tasks.dual_encoder import Searcher
     from study.tasks.training import Finetuner
 
-    finetuner = (Searcher if isinstance(data.task, Retrieval) else Finetuner)(
-        model, config, data, on_validation
-    )
+    kind = Searcher if isinstance(data.task, Retrieval) else Finetuner
+    finetuner = kind(model, config, data, on_validation)
     count = config.finetune.repeats if finetuner.recipe.epochs else 1
     repeats = [finetuner.fit(repeat, score_dev) for repeat in range(count)]
-    measures = {}
+    measures, details = {}, _details(data, repeats, score_dev) | _facts(data, finetuner.layout)
     if score_dev:
         measures = measures_of(data.task, data.dev, [_dev_scores(data, fitted) for fitted in repeats])
+        if isinstance(data.task, Retrieval):
+            trained = data.train.examples if details["train_size"] else []
+            details |= exposure(data.task, data.dev.examples, trained, model.name)
         if on_predictions:
             ids = [example.id for example in data.dev.examples]
             on_predictions(dict(zip(ids, map(data.task.written, _dev_answers(repeats[0])), strict=True)))
     return StepResult(
         measures={f"{data.task.name}/{metric}": measure for metric, measure in measures.items()},
-        details=_details(data, repeats, score_dev) | _facts(data, finetuner.layout),
+        details=details,
         curves=_curves(repeats),
         status="diverged" if any(fitted.diverged for fitted in repeats) else "complete",
         read=hub_commits(config, name),
