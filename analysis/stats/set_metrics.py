@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from analysis.records import Measure
 
 Column = NDArray[Any]  # one entry for each example
 CORRELATION = "correlation points"  # from -100 to 100
@@ -28,14 +30,24 @@ class SetMetric:
         influence = (self.influence or self.jackknife)(gold, given)
         return self.of(gold, given) + influence - influence.mean()
 
+    def measure(self, gold: ArrayLike, given: ArrayLike, clusters: ArrayLike, **fields: Any) -> Measure:
+        """The metric as a probe returns it. `fields` are any others of `Measure`."""
+        described = {"title": self.title, "unit": self.unit, "higher_is_better": True, "margin": self.margin}
+        return Measure(self.by_example(np.asarray(gold), np.asarray(given)), clusters, **described | fields)
+
     def jackknife(self, gold: Column, given: Column) -> Column:
         """Examples with the same two answers share one evaluation, so classes need only a few."""
         if len(gold) == 1:
             return np.zeros(1)
-        first, second = (np.unique(side, return_inverse=True)[1] for side in (gold, given))
+        first, second = (_numbered(side) for side in (gold, given))
         _, one_of_each, kinds = np.unique(first * len(gold) + second, return_index=True, return_inverse=True)
-        without = [self.of(np.delete(gold, at), np.delete(given, at)) for at in one_of_each]
+        without = [self.of(np.delete(gold, at, 0), np.delete(given, at, 0)) for at in one_of_each]
         return (1 - len(gold)) * np.array(without, float)[kinds]
+
+
+def _numbered(values: Column) -> Column:
+    """A number for each distinct entry, which may be a vector."""
+    return np.unique(values, return_inverse=True, axis=0 if values.ndim > 1 else None)[1].ravel()
 
 
 def f1(gold: Column, given: Column) -> float:

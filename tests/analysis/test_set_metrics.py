@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from analysis.stats.set_metrics import F1, MATTHEWS, PEARSON, SPEARMAN
+from analysis.stats.set_metrics import F1, MATTHEWS, PEARSON, SPEARMAN, SetMetric
 from tests.tasks.set_coverage import METRICS, Scenario
 
 
@@ -61,3 +61,16 @@ def test_the_interval_covers_a_score_and_a_difference(metric):
     """400 studies measure coverage to a point or so, hence the wider band."""
     coverage = Scenario(metric, "examples", seeds=3, size=400).coverage(trials=400, population=150_000)
     assert ((coverage >= 92) & (coverage <= 98)).all()
+
+
+def test_a_probes_measure_of_vectors_has_the_metric_and_its_spread():
+    def share_of_the_first_axis(_, vectors):
+        return vectors[:, 0].var() / vectors.var(0).sum()
+
+    metric, random = SetMetric(share_of_the_first_axis, "Share", "of the variance"), np.random.default_rng(0)
+    samples = random.normal(size=(2000, 400, 3)) * [2, 1, 1]
+    measure = metric.measure([0] * 400, samples[0], range(400), higher_is_better=False)
+    assert measure.value == pytest.approx(share_of_the_first_axis(None, samples[0]))
+    spread = np.std([share_of_the_first_axis(None, sample) for sample in samples])
+    assert stats.sem(measure.scores) == pytest.approx(spread, rel=0.2)
+    assert (measure.title, measure.unit, measure.higher_is_better) == ("Share", "of the variance", False)
