@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 from study.corpus.hub import pinned
 from study.corpus.sources import loading
 from study.errors import StudyError
-from study.files.tables import MissingColumn, TableRow, match_columns, numbered_rows, read_rows, table_format
+from study.files.tables import (
+    BINARY_FORMATS,
+    MissingColumn,
+    TableRow,
+    match_columns,
+    numbered_rows,
+    read_rows,
+    table_format,
+)
 from study.files.text import encoding_of, file_digest, plain_suffix, visible_files
 
 
@@ -73,7 +81,7 @@ def _cached_encodings(source: Path, digest: str, given: str) -> frozenset[str]:
     found = set()
     for path in visible_files(source) if source.is_dir() else [source]:
         with contextlib.suppress(StudyError):  # a plugin may read what is not text; our readers refuse it
-            if table_format(path, given) != "parquet":
+            if table_format(path, given) not in BINARY_FORMATS:
                 found.add(codecs.lookup(encoding_of(path, given)).name)
     if not given:
         found -= {"iso8859-1", "iso8859-15"}  # what chardet calls some Windows-1252 text

@@ -162,7 +162,7 @@ class TableTask(Task):
 
 
 def _has_tabs(path: Path, encoding: str) -> bool:
-    return table_format(path, encoding) not in ("json", "parquet") and "\t" in read_start(path, encoding)
+    return table_format(path, encoding) in ("", "delimited") and "\t" in read_start(path, encoding)
 
 
 class Glue(TableTask):

@@ -29,7 +29,7 @@ def is_tagged(path: Path, settings: TaskSettings, *, has_classes: bool) -> bool:
     """Whether a file or folder plainly holds tagged sentences. A table of classes may list its words too."""
     with contextlib.suppress(StudyError):  # it is raised again when the whole file is read
         for file in visible_files(path)[:1] if path.is_dir() else [path]:
-            if table_format(file, settings.encoding) not in ("json", "parquet"):
+            if table_format(file, settings.encoding) in ("", "delimited"):
                 return holds_entities(file, settings.encoding)
             words = [settings.text_column] if settings.text_column else WORD_COLUMNS
             for _, values in read_rows(file, (), words, encoding=settings.encoding):
