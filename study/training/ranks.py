@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 LOOPBACK = "127.0.0.1"
 FORK_SERVER = "study.training.fork_server"  # last in what the server preloads
+# On macOS, a forked child may crash in the system's libraries once its parent has loaded them, as torch does.
+START_METHOD = "spawn" if sys.platform == "darwin" else "forkserver"
 PATIENCE = timedelta(minutes=10)  # with a rank that falls silent in training
 SECONDS_TO_NOTICE_A_DEATH = 10
 _FIRST_PORT, _PORTS = 15_000, 15_000  # below those that Linux hands out to clients
@@ -219,7 +221,8 @@ def _all_on_gpus(runtime: RuntimeSettings, rank: int, store: Any) -> bool:
 def _own_peers(config: Config) -> Iterator[None]:
     """Start the other ranks. Lightning's launchers would rerun the command, or fork rank 0 too."""
     check_one_node(config.runtime)
-    listener, context = socket.create_server((LOOPBACK, 0)), multiprocessing.get_context("forkserver")
+    listener = socket.create_server((LOOPBACK, 0))
+    context: Any = multiprocessing.get_context(START_METHOD)
     context.set_forkserver_preload(["study.training.pretrain", "torch._dynamo", FORK_SERVER])
     places = [Place(rank, *listener.getsockname()) for rank in range(config.runtime.devices)]
     peers = [context.Process(target=_peer, args=(config, place, dict(os.environ))) for place in places[1:]]
