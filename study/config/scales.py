@@ -69,6 +69,7 @@ _SMALL_RECIPES: dict[str, dict[str, float]] = {
     "squad2": {"train_examples": 4000},
     "squad2-resplit": {"train_examples": 4000},
     "race": {"train_examples": 3000, "batch_size": 16},
+    "kind=tagging": {"epochs": 6},  # in one pass, a small encoder learns little but the tag O
     **{name: {"epochs": 3} for name in ("cola", "mrpc", "stsb", "rte", "wnli")},
     **{name: {"train_examples": 30_000} for name in ("qqp", "qnli", "mnli-mismatched")},
 }
