@@ -15,12 +15,13 @@ from analysis.scores.sheet import (
     has_failed,
     is_gap,
     read_cells,
+    runs_among,
+    spelling_of,
     with_settings,
-    without_listed_again,
 )
 from analysis.scores.summaries import without_summaries
 from analysis.scores.tasks import Margin, ScoredTask, check_scale, collect, default_margin, direction
-from analysis.scores.words import quoted, respelling, text_of
+from analysis.scores.words import quoted, respelling
 from analysis.stats.crossed import Noise, error_over_examples, estimate, pooled_noise, take_offs
 from analysis.stats.verdicts import DIFFERENT, NO_VERDICT, Cause, Question, Verdict, judge
 
@@ -59,9 +60,10 @@ def compare_scores(
     source: str, layout: SheetLayout, rows: Sequence[Row], options: Options
 ) -> list[dict[str, Any]]:
     """The rows of `study compare --json`. All of them are one family for Holm's correction."""
-    rows = without_listed_again(rows, layout)
+    rows, left_out = runs_among(rows, layout)
     layout = with_settings(layout, rows)
     tasks, gaps, notes = _read_tasks(source, layout, rows, options.control)
+    notes += left_out
     arms = {arm: None for task in tasks.values() for arm in task.arms}
     control = _find(source, "arm", options.control, arms)
     if len(arms) == 1:
@@ -70,10 +72,13 @@ def compare_scores(
     directions = _directions(source, tasks, options)
     table = []
     for task in tasks.values():
-        own_gaps = [gap for gap in gaps if gap.task == task.name]
-        table += _compare_on(task, tasks.values(), own_gaps, control, directions[task.name], options)
+        if control in task.arms or not layout.is_export:  # where an arm may log a loss of its own
+            own_gaps = [gap for gap in gaps if gap.task == task.name]
+            table += _compare_on(task, tasks.values(), own_gaps, control, directions[task.name], options)
         if absent := [arm for arm in arms if arm not in task.arms]:
             notes.append(f"Task '{task.name}' has no scores for {quoted(absent)}.")
+    if not table:
+        raise StudyError(" ".join([f"{source}: no arm shares a task with the control.", *notes]))
     verdicts = [
         _withheld(UNKNOWN_DIRECTION, verdict.p)
         if verdict.outcome in DIFFERENT and not row.fields["direction"]
@@ -124,7 +129,7 @@ def _directions(source: str, tasks: dict[str, ScoredTask], options: Options) -> 
 
 
 def _find(source: str, what: str, wanted: str, known: Collection[str]) -> str:
-    close = [name for name in known if name.casefold() == text_of(wanted).casefold()]
+    close = [name for name in known if spelling_of(name).casefold() == spelling_of(wanted).casefold()]
     if wanted in known or len(close) == 1:
         return wanted if wanted in known else close[0]
     raise StudyError(f"{source}: there is no {what} '{wanted}'. Found: {', '.join(list(known)[:30])}.")

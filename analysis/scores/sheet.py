@@ -19,8 +19,9 @@ LABELS = ("arm", "seed", "task", "example")
 UNNAMED_TASK, ONLY_EXAMPLE = "score", "all"
 _SEED_COLUMN = re.compile(r"(?:score)?(?:seed|run|rep|repeat|trial|s|r)?(\d+)(?:score)?")
 _UNFINISHED = {"crashed", "failed", "killed", "error", "diverged", "oom", "timeout", "preempted", "cancelled"}
-_UNFINISHED |= {"canceled", "running", "queued", "pending"}
-_NO_SCORE = ("", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none")
+_NOT_STARTED = {"queued", "pending"}
+_UNFINISHED |= {"canceled", "running", *_NOT_STARTED}
+_NO_SCORE = ("", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "!")
 LARGEST_SCORE = 1e100  # squares of anything larger could overflow
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -53,6 +54,7 @@ class SheetLayout:
     across: str  # the label that their names give; empty in a long table
     unread: dict[str, Role | None]  # the other columns; None where neither name nor values have told yet
     state: str = ""  # the column that says how each run ended
+    is_export: bool = False  # a tracker's table, which also lists what is no part of the comparison
 
     @property
     def optional(self) -> list[str]:
@@ -84,9 +86,11 @@ def find_layout(place: str, columns: Sequence[str], control: str, given: Mapping
     wanted = (*LABELS, "cluster") if "example" in named else LABELS
     labels = {label: named[label] for label in wanted if label in named} | dict(given)
     others = [column for column in columns if column not in labels.values()]
-    is_export = "created" in named and bool({"state", "rev"} & named.keys())  # as W&B and DVC write
+    is_export = len({"name", "state", "created", "rev", "typ"} & named.keys()) > 1  # as W&B and DVC write
     roles = {column: role_of(column, is_export=is_export) for column in others}
     measured = [column for column in others if roles[column] is None]
+    if {"rev", "typ"} <= named.keys() and "arm" in labels:  # DVC lists the metrics before any parameter
+        measured = [c for c in measured if columns.index(c) < columns.index(labels["arm"])] or measured
     across, scores = "", list[str]()
     if "arm" in labels and "seed" in labels:
         across, scores = ("", [named["score"]]) if "score" in named and not given else ("task", measured)
@@ -98,7 +102,7 @@ def find_layout(place: str, columns: Sequence[str], control: str, given: Mapping
         raise StudyError(f"{place}: {_lacking(labels, control)}. Found: {quoted(columns[:30]) or 'none'}.")
     unread = {column: role for column, role in roles.items() if column not in scores}
     state = named.get("state") or named.get("status", "")
-    return SheetLayout(labels, scores, across, unread, state if state in unread else "")
+    return SheetLayout(labels, scores, across, unread, state if state in unread else "", is_export)
 
 
 def _is_named(column: str, arm: str) -> bool:
@@ -122,7 +126,9 @@ def with_settings(layout: SheetLayout, rows: Sequence[Row]) -> SheetLayout:
         arms[tuple(text_of(values.get(column)) for column in group)].append(values)
 
     def is_fixed(column: str) -> bool:
-        filled = [[cell for row in arm if (cell := _setting(row.get(column)))] for arm in arms.values()]
+        filled = [[cell for row in arm if (cell := spelling_of(row.get(column)))] for arm in arms.values()]
+        if layout.is_export and len({cell for each in filled for cell in each}) == 1:
+            return True  # even `prediction_loss_only`
         is_measure = len(of_metric(column)) == 1 or is_benchmark(column)
         return (
             not is_measure and any(each[1:] for each in filled) and all(len({*each}) < 2 for each in filled)
@@ -136,7 +142,7 @@ def with_settings(layout: SheetLayout, rows: Sequence[Row]) -> SheetLayout:
     return replace(layout, scores=scores, unread=dict(told))
 
 
-def _setting(value: Any) -> str:
+def spelling_of(value: Any) -> str:
     """A setting's value in one spelling, so that 1e-4 is 0.0001. A blank does not apply."""
     text = text_of(value)
     if folded(text) in _NO_SCORE and folded(text) != "none":
@@ -150,7 +156,7 @@ def read_cells(layout: SheetLayout, rows: Iterable[Row]) -> list[SheetCell]:
     by_column: dict[str, list[SheetCell]] = {column: [] for column in layout.scores}
     spellings: dict[str, str] = {}
     for place, values in rows:
-        own = tuple((column, _setting(values.get(column))) for column in settings)
+        own = tuple((column, spelling_of(values.get(column))) for column in settings)
         state = folded(text_of(values.get(layout.state)))
         for column, cells in by_column.items():
             cell = _cell(layout, place, values, column)
@@ -170,22 +176,35 @@ def is_gap(layout: SheetLayout, cell: SheetCell) -> bool:
 
 def has_failed(gap: SheetCell) -> bool:
     """Whether a gap shows a run that was started. A blank may be one that nobody asked for."""
-    return folded(gap.written) in {"nan", *_UNFINISHED}
+    return folded(gap.written) in {"nan", *_UNFINISHED} - _NOT_STARTED
 
 
-def without_listed_again(rows: Sequence[Row], layout: SheetLayout) -> list[Row]:
-    """Leaves out DVC's rows for the workspace and the commits, unless they alone hold some arm's seed."""
-    if "typ" not in layout.unread:
-        return list(rows)
+def runs_among(rows: Sequence[Row], layout: SheetLayout) -> tuple[list[Row], list[str]]:
+    """The rows of a tracker's table that are runs of some arm, and a note on any others.
 
-    def run_of(row: Row) -> tuple[str, ...]:
-        return tuple(_setting(row[1].get(column)) for column in layout.labels.values())
+    DVC also lists the workspace and the commits. They count only with a run and scores of their own, since a
+    parameter that is edited there stands beside the scores of the run before.
+    """
 
-    kept = [row for row in rows if row[1].get("typ") != "baseline"]
-    for row in sorted(rows, key=lambda row: row[1].get("rev") == "workspace"):
-        if all(run_of(row)) and run_of(row) not in map(run_of, kept):
+    def cells(row: Row, columns: Iterable[str]) -> tuple[str, ...]:
+        return tuple(spelling_of(row[1].get(column)) for column in columns)
+
+    if not layout.is_export:
+        return list(rows), []
+    labels = [layout.labels[label] for label in LABELS if label in layout.labels]
+    listed = [row for row in rows if row[1].get("typ") == "baseline"]
+    kept = [row for row in rows if row not in listed and all(cells(row, labels))]
+    others = [row[0] for row in rows if row not in listed and not all(cells(row, labels))]
+    measures = [column for column in layout.scores if len(of_metric(column)) == 1] or layout.scores
+    for row in sorted(listed, key=lambda row: row[1].get("rev") == "workspace"):
+        is_new = not any(
+            cells(row, each) == cells(other, each) for other in kept for each in (labels, measures)
+        )
+        if is_new and all(cells(row, labels)):
             kept.append(row)
-    return kept
+    return kept, [
+        f"{others[0]}: runs without {quoted(labels)} are left out, {len(others)} in all."
+    ] if others else []
 
 
 def _cell(layout: SheetLayout, place: str, values: Mapping[str, Any], column: str) -> SheetCell:

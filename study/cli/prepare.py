@@ -22,13 +22,12 @@ log = logging.getLogger(__name__)
 
 
 def run(arguments: argparse.Namespace) -> Output:
-
     config = config_from(arguments)
-    corpus = prepare(config.corpus, verify=True)
-    _build_indexes(corpus, config)
     for path in (read_params() | read_overrides(arguments.set)).get("corpus.exclude", ()):
         if not files_at(path):
             raise StudyError(f"corpus.exclude: nothing matches {path}.")
+    corpus = prepare(config.corpus, verify=True)
+    _build_indexes(corpus, config)
     data = {
         "name": corpus.name,
         "generated": corpus.generated,
@@ -59,7 +58,6 @@ def _build_indexes(corpus: Corpus, config: Config) -> None:
 
 def _longer_than_a_row(corpus: Corpus, max_length: int) -> dict[str, int]:
     """Count the sentences that no input format can keep whole, and their tokens beyond a row."""
-
     room = max_length - 2  # [CLS] and [SEP]
     sentences = tokens = 0
     for name in corpus.summary["kept"]:
@@ -70,7 +68,6 @@ def _longer_than_a_row(corpus: Corpus, max_length: int) -> dict[str, int]:
 
 
 def _describe(data: dict[str, Any]) -> str:
-
     kept, dropped, cut = data["kept"], data["dropped"], data["cut"]
     rows = [[name, *(f"{totals[count]:,}" for count in COUNTS)] for name, totals in kept.items()]
     lone = sum(totals["one_sentence_documents"] for totals in kept.values())

@@ -22,7 +22,7 @@ def pinned(repository: str, revision: str = "", *, otherwise: str = "") -> str:
     if commit := recorded(repository, revision):
         return commit
     commit = otherwise or _ask(repository, revision)
-    with contextlib.suppress(PermissionError):  # a read-only copy starts no runs
+    with contextlib.suppress(OSError):  # a read-only copy starts no runs
         pin = {"format_version": FORMAT_VERSION, "repository": repository, "commit": commit}
         write_json(_file(repository, revision), pin, indent=1)
     return commit

@@ -33,9 +33,9 @@ def find_separator(head: Sequence[str]) -> Separator | None:
     if is_alone or sum(len(_BETWEEN_SENTENCES.findall(line)) for line in tokens) > 1:
         return Separator(_TOKEN.findall(tokens[0])[0].strip(), _TOKEN)
     short = [line for line in head if len(line) < 500 and "= " in line]
-    headings = [line.strip() for line in short if _HEADING.match(line)]
+    headings = list(filter(_HEADING.match, short))
     if headings and not any(map(_HIGHER_HEADING.match, short)):
-        return Separator(headings[0], _HEADING) if headings[1:] or _HEADING.match(head[0]) else None
+        return Separator("= = = Title = = =", _HEADING) if headings[1:] or _HEADING.match(head[0]) else None
     return None
 
 

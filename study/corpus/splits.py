@@ -39,8 +39,11 @@ def choose_split(splits: Collection[str], wanted: str, place: str) -> str:
 
 def splits_by_name(files: Sequence[Path]) -> dict[str, set[Path]]:
     """Files that name no split are for training, unless most files name one and some name `train`."""
-    top = len(Path(os.path.commonpath([file.absolute().parent for file in files])).parts)
-    names = {file: _name(file.absolute().parts[top:]) for file in files}
+    paths = [os.path.abspath(file) for file in files]  # noqa: PTH100 (pathlib is slow on a million files)
+    top = len(os.path.commonpath([os.path.dirname(path) for path in paths]))  # noqa: PTH120
+    if not re.search("|".join(_SPLITS), "\n".join(path[top:] for path in paths).lower()):
+        return {"train": set(files)}
+    names = {file: _name(path[top:].lstrip("/").split("/")) for file, path in zip(files, paths, strict=True)}
     are_named = 2 * sum(bool(split) for split, _ in names.values()) > len(files)
     alike = defaultdict(set)
     for split, rest in names.values():

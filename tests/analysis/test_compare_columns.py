@@ -1,5 +1,7 @@
 """`study compare` guesses no direction, and sees failed runs and settings in the tables of other tools."""
 
+from pathlib import Path
+
 import pytest
 from scipy import stats
 
@@ -98,16 +100,28 @@ def test_the_table_that_wandb_exports(compare):
     assert compare(other, *named, header=WANDB)[0][0]["reason"] == "confounded by dropout"
 
 
-def test_the_table_that_dvc_shows(compare):
-    lines = [
-        f"exp-{n},{n}ab,branch_commit,2025-01-0{n},,{x},{arm},{seed},9fc"
-        for n, (arm, seed, x) in enumerate(RUNS)
-    ]
-    lines[0] = f",main,baseline,2025-01-01,,{BASE[0]},base,0,9fc"
-    lines.insert(0, f",workspace,baseline,,,{NEW[-1]},new,3,9fc")
-    header = "Experiment,rev,typ,Created,parent,acc,train.pair,train.seed,train.py"
-    (row,), _ = compare(lines, "--arm", "train.pair", "--seed", "train.seed", header=header)
+def test_an_export_also_lists_other_runs_other_losses_and_every_argument(compare):
+    lines = [f"{line},false,{f'0.{n}1' if ',new,' in line else ''}" for n, line in enumerate(EXPORT)]
+    lines.append("other,finished,2025-01-01,3,,0,0.1,12.5,1,3,false,")
+    header = f"{WANDB},prediction_loss_only,train/pair_loss"
+    (row,), _ = compare(lines, "--arm", "pair", "--seed", "rng", header=header)
     assert is_paired_t(row) and row["verdict"] == "better"
+    assert cautioned(row, "are left out, 1 in all") and cautioned(row, "no scores for 'base'")
+
+
+# What `dvc exp show --csv` printed in DVC 3.67, for made-up scores. The commit holds a run of its own, the
+# workspace has parameters that were edited after its last run, and one experiment is queued.
+DVC = Path(__file__).with_name("dvc_exp_show.csv").read_text().splitlines()
+
+
+def test_the_table_that_dvc_shows(compare):
+    named = ("--arm", "train.loss", "--seed", "train.seed")
+    rows, _ = compare([line.replace(",mlm,", ",base,") for line in DVC[1:]], *named, header=DVC[0])
+    assert [row["task"] for row in rows] == ["metrics.json:accuracy", "loss", "eval.f1", "ood.json:accuracy"]
+    runs = {(cells[14], cells[15]): cells[7] for cells in (line.split(",") for line in DVC[2:])}
+    paired = stats.ttest_rel(*([float(runs[arm, seed]) for seed in "012"] for arm in ("rtd", "mlm")))
+    assert (rows[0]["low"], rows[0]["high"]) == pytest.approx(tuple(paired.confidence_interval()))
+    assert [(row["seeds"], row["verdict"]) for row in rows[:2]] == [(3, "better")] * 2
 
 
 def test_a_task_in_two_spellings_is_one(compare):
