@@ -1,27 +1,51 @@
 """Tables and figures for pdfLaTeX, laid out for a paper in two columns.
 
-A table takes one column if it fits, and otherwise both; one that is wider still continues in another float.
-It needs booktabs alone, and shrinks to a narrower line if graphicx is loaded. The widths are estimates, since
-TeX need not be installed where the report is made.
+A table takes one column if it fits, and otherwise both. A long one takes smaller type, and only one that is
+too long or wide even so continues in another float. It needs booktabs alone, and shrinks to a narrower line
+if graphicx is loaded. The sizes are estimates, since TeX need not be installed where the report is made.
 """
 
 import math
 import re
+import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 from string import Template
 
 from analysis.report.document import Cell, Figure, Table
 
-LINES_IN_A_FLOAT = 44  # a float cannot break across pages
 # In points. The narrowest of the usual styles is ACL's, at 219 and 455.
 COLUMN, PAGE = 217, 452
+HEIGHT = 590  # of a float without its caption, since it cannot break across pages
 GAP = 8  # between columns
 WRAPPED = (66, 230)  # the least and the most for a column of prose
 SMALL, SCRIPT = 4.65, 4.0  # the width of a digit in the two sizes
+_TYPE = {"small": (SMALL, 11), "scriptsize": (SCRIPT, 8)}  # each with the height of a line
+_MATH = dict(
+    re.findall(
+        r"(\S):(\S+)",
+        r"α:\alpha β:\beta γ:\gamma δ:\delta ε:\varepsilon ϵ:\epsilon ζ:\zeta η:\eta θ:\theta ι:\iota "
+        r"κ:\kappa λ:\lambda μ:\mu µ:\mu ν:\nu ξ:\xi ο:o π:\pi ρ:\rho ς:\varsigma σ:\sigma τ:\tau "
+        r"υ:\upsilon φ:\varphi ϕ:\phi χ:\chi ψ:\psi ω:\omega Γ:\Gamma Δ:\Delta Θ:\Theta Λ:\Lambda Ξ:\Xi "
+        r"Π:\Pi Σ:\Sigma Υ:\Upsilon Φ:\Phi Ψ:\Psi Ω:\Omega −:- ±:\pm ×:\times ÷:\div ·:\cdot ≤:\leq ≥:\geq "
+        r"≠:\neq ≈:\approx ∼:\sim ≡:\equiv ≪:\ll ≫:\gg ∝:\propto ∞:\infty √:\surd ∑:\Sigma ∂:\partial "
+        r"∇:\nabla ∈:\in ∩:\cap ∪:\cup ⊂:\subset ⊕:\oplus ⊗:\otimes ¬:\neg ℓ:\ell →:\rightarrow ←:\leftarrow "
+        r"↔:\leftrightarrow ⇒:\Rightarrow ↑:\uparrow ↓:\downarrow °:^\circ ′:' •:\bullet "
+        r"†:\dagger ‡:\ddagger",
+    )
+)
+_ACCENTS = dict(
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327",
+        "`'^~=u.\"rHvdc",
+        strict=True,
+    )
+)
 _SPECIAL = {
+    **{letter: f"${command}$" for letter, command in _MATH.items()},
+    **dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧ", "ABEZHIKMNOPTX", strict=True)),  # TeX has one shape for each pair
     **{letter: f"\\{letter}" for letter in "&%#_{}"},
     **{letter: f"{{{letter}}}" for letter in "[]*"},  # after a row's end these would be read as options
     "\\": r"\textbackslash{}",
@@ -31,23 +55,18 @@ _SPECIAL = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     '"': r'\texttt{"}',
-    # The usual commands for these three take a bitmap font, of Type 3, unless cm-super is installed.
+    # The usual commands for these two take a bitmap font, of Type 3, unless cm-super is installed.
     "`": r"\`{}",
     "$": r"{\char36}",
-    "†": r"$\dagger$",
-    "−": "$-$",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "→": r"$\rightarrow$",
     "–": r"\textendash{}",
     "“": "``",
     "”": "''",
 }
 _LONG_WORD = re.compile(r"\S{40}(?=\S)")  # such as a hash, which may break there
-_TYPESET = "àáâäçèéêëìíîïñòóôöùúûüÿßæøåœ"  # what the default font encoding can set
+_TYPESET = "àáâäçèéêëìíîïñòóôöùúûüÿßæøåœłı‘’—…¡¿"  # what the default font encoding can set
 _TABLE = Template(r"""\begin{$kind}[tp]
 \providecommand{\fittable}[1]{\ifdefined\resizebox$shrunk\else#1\fi}
-\centering\small\setlength{\tabcolsep}{${half_gap}pt}
+\centering\$size\setlength{\tabcolsep}{${half_gap}pt}
 $caption
 \smallskip
 \fittable{\begin{tabular}{@{}$columns@{}}
@@ -78,17 +97,17 @@ Rows = list[list[Cell]]
 
 def latex_table(table: Table) -> str:
     """One float or, for a table that is too wide or too long, several."""
-    parts = [(part, rows) for part in _by_width(table) for rows in _by_height(part)]
+    parts = [(part, *piece) for part in _by_width(table) for piece in _by_height(part)]
     notes = _warnings(table.warnings)
     floats = []
-    for number, (part, rows) in enumerate(parts, 1):
+    for number, (part, size, rows) in enumerate(parts, 1):
         if number == 1:
             caption = rf"\caption{{{escape(table.title)}}}\label{{tab:{table.name}}}"
         else:
             caption = rf"\caption{{{escape(table.title)} (continued)}}"
         if number == len(parts):
             notes += map(escape, part.footnotes)
-        floats.append(_float(part, rows, caption, notes))
+        floats.append(_float(part, size, rows, caption, notes))
     return "\n".join(floats)
 
 
@@ -108,30 +127,38 @@ def latex_document(tables: Sequence[Table]) -> str:
 
 
 def escape(text: str) -> str:
-    """Plain text as LaTeX. A letter that the default font lacks becomes its code point."""
+    """Plain text as LaTeX. A letter that the document's fonts lack becomes its code point."""
     letters = unicodedata.normalize("NFC", " ".join(text.split()))
     pieces = _LONG_WORD.sub("\\g<0>\n", letters).split("\n")
     return re.sub("-(?=-)", "-{}", r"\allowbreak{}".join("".join(map(_letter, each)) for each in pieces))
 
 
 def _letter(letter: str) -> str:
-    return _SPECIAL.get(letter, letter) if _can_be_set(letter) else f"(U+{ord(letter):04X})"
+    if letter in _SPECIAL or " " <= letter <= "~" or letter.lower() in _TYPESET:
+        return _SPECIAL.get(letter, letter)
+    base, *accents = unicodedata.normalize("NFD", letter)
+    if accents and base.isascii() and all(accent in _ACCENTS for accent in accents):
+        return reduce(lambda inner, accent: rf"\{_ACCENTS[accent]}{{{inner}}}", accents, base)
+    if shift := {"<super>": "^", "<sub>": "_"}.get(unicodedata.decomposition(letter).partition(" ")[0]):
+        return rf"${shift}{{\mbox{{\tiny {escape(unicodedata.normalize('NFKC', letter))}}}}}$"
+    code = f"{ord(letter):04X}"
+    # \Uchar is defined under XeLaTeX and LuaLaTeX, whose fonts may have any letter.
+    return (
+        rf'\ifdefined\Uchar\iffontchar\font"{code} \char"{code}{{}}\else(U+{code})\fi\else(U+{code})\fi{{}}'
+    )
 
 
-def _can_be_set(letter: str) -> bool:
-    return letter in _SPECIAL or " " <= letter <= "~" or letter.lower() in _TYPESET
-
-
-def _float(table: Table, rows: Rows, caption: str, notes: Sequence[str]) -> str:
+def _float(table: Table, size: str, rows: Rows, caption: str, notes: Sequence[str]) -> str:
     kind, widths = _layout(table)
     columns = [
         f"p{{{width:.0f}pt}}" if width else "r" if numeric else "l"
         for width, numeric in zip(widths, table.numeric_columns(), strict=True)
     ]
-    headings = (list(map(escape, _halves(title))) for title in table.columns)
+    headings = (list(map(escape, _heading(title))) for title in table.columns)
     body = (" & ".join(map(_cell, row, columns)) + " \\tabularnewline\\addlinespace[2pt]\n" for row in rows)
     return _TABLE.substitute(
         kind=kind,
+        size=size,
         shrunk=_SHRUNK,
         half_gap=GAP // 2,
         caption=caption,
@@ -146,13 +173,11 @@ def _warnings(warnings: Sequence[str]) -> list[str]:
     return [rf"\textbf{{Warning.}} {escape(warning)}" for warning in warnings]
 
 
-def _halves(title: str) -> list[str]:
-    """A long heading on two lines, broken at the space nearest its middle."""
-    spaces = [match.start() for match in re.finditer(" ", title)]
-    if len(title) <= 13 or not spaces:
-        return [title]
-    middle = min(spaces, key=lambda index: abs(index - len(title) / 2))
-    return [title[:middle], title[middle + 1 :]]
+def _heading(title: str) -> list[str]:
+    """A heading in short lines, so that it seldom widens its column."""
+    return textwrap.wrap(title, max(12, len(title) // 3), break_long_words=False, break_on_hyphens=False) or [
+        ""
+    ]
 
 
 def _cell(cell: Cell, column: str) -> str:
@@ -183,24 +208,43 @@ def _by_width(table: Table) -> Iterator[Table]:
         yield replace(part, rows=filled)
 
 
-def _by_height(table: Table) -> list[Rows]:
-    """Cuts a table's rows into parts that fit a float. Each begins with a row in full."""
-    _, widths = _layout(table)
+def _by_height(table: Table) -> list[tuple[str, Rows]]:
+    """Its rows in the size of type that fits one float, or else cut into several."""
+    if (
+        len(small := _cut(table, *_TYPE["small"])) > 1
+        and len(smaller := _cut(table, *_TYPE["scriptsize"])) == 1
+    ):
+        return [("scriptsize", smaller[0])]
+    return [("small", rows) for rows in small]
 
-    def height(row: Sequence[Cell]) -> int:
-        return max(
-            sum(math.ceil(_length(*line) / (0.85 * width)) if width else 1 for line in _lines(cell))
+
+def _cut(table: Table, digit: float, leading: float) -> list[Rows]:
+    """Cuts a table's rows into parts that fit a float. Each begins with a row in full."""
+    kind, widths = _layout(table)
+
+    def height(row: Sequence[Cell]) -> float:
+        return 2 + leading * max(
+            sum(
+                math.ceil(_length(text, min(size, digit)) / (0.85 * width)) if width else 1
+                for text, size in _lines(cell)
+            )
             for cell, width in zip(row, widths, strict=True)
         )
 
+    notes = _length(" ".join([*table.warnings, *table.footnotes]), SMALL) / (
+        COLUMN if kind == "table" else PAGE
+    )
+    room = (
+        HEIGHT - leading * max(len(_heading(title)) for title in table.columns) - min(10 * notes, HEIGHT / 2)
+    )
     parts: list[Rows] = [[]]
     filled = 0.0
     for full, row in zip(table.rows, table.shown_rows(), strict=True):
-        if parts[-1] and filled + height(row) > LINES_IN_A_FLOAT:
+        if parts[-1] and filled + height(row) > room:
             parts.append([])
             filled = 0
         parts[-1].append(row if parts[-1] else full)
-        filled += height(parts[-1][-1]) + 0.2
+        filled += height(parts[-1][-1])
     return parts
 
 
@@ -218,7 +262,7 @@ def _needs(table: Table) -> list[tuple[float, float]]:
     """For each column, its width with the text wrapped and with nothing wrapped. Numbers never wrap."""
     found = []
     for at, (title, numeric) in enumerate(zip(table.columns, table.numeric_columns(), strict=True)):
-        lines = [(half, SMALL) for half in _halves(title)]
+        lines = [(line, SMALL) for line in _heading(title)]
         lines += [line for row in table.rows for line in _lines(row[at])]
         whole = max(_length(text, size) for text, size in lines)
         word = max((_length(word, size) for text, size in lines for word in text.split()), default=0)
@@ -238,8 +282,8 @@ def _length(text: str, digit: float) -> float:
 @cache
 def _in_digits(letter: str) -> float:
     """A letter's width over a digit's, about as in Computer Modern, which is wider than Times."""
-    if not _can_be_set(letter):
+    if "(U+" in _letter(letter):
         return 9
     if letter in " .,:;'()[]/-fijlrtI":
         return 0.68
-    return 1.7 if letter in "+−±=<>#mwMW%&@→" else 1.45 if letter.isupper() else 1.03
+    return 1.7 if letter in _MATH or letter in "+=<>#mwMW%&@—…" else 1.45 if letter.isupper() else 1.03

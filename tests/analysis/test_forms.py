@@ -4,11 +4,14 @@ import csv
 import json
 import shutil
 import subprocess
+import unicodedata
 
 import pytest
 from markdown_it import MarkdownIt
 
 from analysis.report import drawing
+from analysis.report.document import Cell, Table
+from analysis.report.latex import latex_document, latex_table
 from analysis.words import rounded_count
 from tests.analysis.synthetic import ODD_NAMES
 from tests.programs import needs
@@ -64,6 +67,39 @@ def test_figures_go_into_a_paper_with_text_as_text_and_no_type_3_font(full_repor
     subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper.tex"], capture_output=True, check=True)
     text = subprocess.run(["pdftotext", "paper.pdf", "-"], capture_output=True, text=True, check=True).stdout
     assert "</script><i>" in text and ODD_NAMES[0] in text
+
+
+def typeset(table, folder):
+    (folder / f"{table.name}.tex").write_text(latex_table(table))
+    (folder / "all.tex").write_text(latex_document([table]))
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "all.tex"]
+    log = subprocess.run(command, capture_output=True, text=True, errors="replace", check=True).stdout
+    assert "Float too large" not in log and "Overfull" not in log
+    assert b"Type 3" not in subprocess.run(["pdffonts", "all.pdf"], capture_output=True, check=True).stdout
+    return subprocess.run(["pdftotext", "all.pdf", "-"], capture_output=True, text=True, check=True).stdout
+
+
+@needs("pdflatex", "pdffonts", "pdftotext")
+def test_latex_sets_greek_signs_and_accents_as_typed(workspace):
+    titles = ["α≥β", "λ≈2×τ", "Γ→∞", "Dvořák", "Erdős", "mLM", "it’s", "L²"]
+    text = typeset(Table("t", "한", ["Arm"], [[Cell(title)] for title in titles]), workspace)
+    read, *typed = (unicodedata.normalize("NFKC", "".join(each.split())) for each in (text, *titles))
+    assert [title for title in typed if title not in read] == [] and "(U+D55C)" in text
+
+
+@needs("pdflatex", "pdffonts", "pdftotext")
+@pytest.mark.parametrize(("count", "is_whole"), [(14, True), (40, False)])
+def test_a_table_takes_smaller_type_before_it_takes_a_second_float(workspace, count, is_whole):
+    words = "A claim that runs on for long enough to fill some lines of its column"
+    row = [
+        Cell(words, "its paper"),
+        Cell(words[:40], words[:50]),
+        Cell(words[:30], words),
+        Cell("+1.0", tone="number"),
+    ]
+    table = Table("t", "Claims", ["Claim", "Verdict", "On", "Gap"], [row] * count, [words] * 4)
+    text = typeset(table, workspace)
+    assert ("continued" not in text) == is_whole and text.count("+1.0") == count
 
 
 def test_a_pdf_has_the_same_bytes_every_time(full_report):

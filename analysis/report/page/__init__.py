@@ -65,7 +65,7 @@ class Views:
     def explained(self, text: str) -> Markup:
         link = Markup('<a class="term" href="#{}" title="{}">{}</a>')
         return Markup().join(
-            link.format(term.anchor, term.meaning, words) if term else escape(words)
+            link.format(term.anchor, term.meaning, words) if term else unbroken(words)
             for words, term in self._reader.pieces(text)
         )
 
@@ -141,6 +141,13 @@ def whole_page(title: str, body: str, data: Mapping[str, Any], *, live: bool) ->
     return page.render(title=title, body=Markup(body), data=data, vega=Markup(drawing.script()), live=live)
 
 
+def unbroken(text: str) -> Markup:
+    """Escapes a text, and keeps each of its intervals on one line."""
+    return Markup(
+        re.sub(r"\[[+−\d.]+, [+−\d.]+\]", r'<span class="interval">\g<0></span>', str(escape(text)))
+    )
+
+
 def _is_explored(figure: Figure) -> bool:
     return "explore" in figure.chart.get("usermeta", ())
 
@@ -184,6 +191,7 @@ def _environment() -> jinja2.Environment:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters["anchor"] = lambda heading: slug(heading.lower().replace(" ", "-"))
     environment.tests["figure"] = lambda block: isinstance(block, Figure)
+    environment.filters["unbroken"] = unbroken
     environment.filters["least_width"] = _least_width
     environment.tests["explored"] = _is_explored
     environment.tests["prose"] = lambda block: isinstance(block, Prose)
