@@ -50,12 +50,12 @@ def convert(network: Network, *, causal: bool = False) -> Converted:
 
 
 def _with_code(network: Network) -> Converted:
-    classes = {"AutoConfig": "Config", "AutoModel": "Model", "AutoModelForMaskedLM": "ForMaskedLM"}
-    if network.token_head is None:
-        del classes["AutoModelForMaskedLM"]
+    heads = ["ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering"]
+    heads += ["ForMaskedLM"] if network.token_head else []
+    classes = {"AutoConfig": "Config", "AutoModel": "Model"} | {f"AutoModel{head}": head for head in heads}
     config = {
         "model_type": MODEL_TYPE,
-        "architectures": [f"Ablation{[*classes.values()][-1]}"],
+        "architectures": ["AblationForMaskedLM" if network.token_head else "AblationModel"],
         "auto_map": {auto: f"modeling.Ablation{ending}" for auto, ending in classes.items()},
         **dataclasses.asdict(network.encoder.shape),
     }

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from tokenizers import Tokenizer, pre_tokenizers
 from torch import Tensor
 from transformers import AutoModel, AutoModelForMaskedLM, AutoModelForPreTraining, AutoTokenizer
 
@@ -106,7 +107,15 @@ def _write_weights(path: Path, weights: Mapping[str, Tensor]) -> None:
 
 
 def _write_tokenizer(folder: Path, source: Path, model: LoadedModel) -> None:
-    write_bytes(folder / "tokenizer.json", (source / "tokenizer.json").read_bytes())
+    content = (source / "tokenizer.json").read_bytes()
+    tokenizer = Tokenizer.from_buffer(content)
+    if isinstance(split := tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel) and split.add_prefix_space:
+        # That option also puts a space after a mask. This puts one before the first word alone.
+        split.add_prefix_space = False
+        first = pre_tokenizers.Metaspace(" ", prepend_scheme="first", split=False)
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([first, split])
+        content = tokenizer.to_str().encode()
+    write_bytes(folder / "tokenizer.json", content)
     config = json.loads((source / "tokenizer_config.json").read_bytes())
     config["model_max_length"] = model.max_positions or model.trained_length
     if isinstance(model.encoder, HuggingFaceEncoder) and not model.encoder.token_types:

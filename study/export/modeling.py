@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel
-from transformers.modeling_outputs import BaseModelOutput, MaskedLMOutput
+from transformers import modeling_outputs as outputs
 
 from study.model.encoder import Encoder, Shape
 from study.model.heads import TokenHead
@@ -22,11 +22,17 @@ class AblationConfig(PreTrainedConfig):
 
 class _WithEncoder(PreTrainedModel):
     config_class = AblationConfig
+    _keys_to_ignore_on_load_unexpected = [r"token_head\."]
 
     def __init__(self, config: AblationConfig) -> None:
         super().__init__(config)
         fields = dataclasses.fields(Shape)
         self.encoder = Encoder(Shape(**{field.name: getattr(config, field.name) for field in fields}))
+        self._add_head(config)
+        self.post_init()
+
+    def _add_head(self, config: AblationConfig) -> None:
+        pass
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.encoder.embeddings.words
@@ -57,12 +63,6 @@ class _WithEncoder(PreTrainedModel):
 
 
 class AblationModel(_WithEncoder):
-    _keys_to_ignore_on_load_unexpected = [r"token_head\."]
-
-    def __init__(self, config: AblationConfig) -> None:
-        super().__init__(config)
-        self.post_init()
-
     def forward(
         self,
         input_ids: Tensor,
@@ -72,15 +72,20 @@ class AblationModel(_WithEncoder):
         output_hidden_states: bool | None = None,
     ) -> Any:
         states, layers = self._states(input_ids, attention_mask, token_type_ids, output_hidden_states)
-        output = BaseModelOutput(last_hidden_state=states, hidden_states=layers)
+        output = outputs.BaseModelOutput(last_hidden_state=states, hidden_states=layers)
         return output.to_tuple() if return_dict is False else output
 
 
-class AblationForMaskedLM(_WithEncoder):
-    def __init__(self, config: AblationConfig) -> None:
-        super().__init__(config)
-        self.token_head = TokenHead(self.encoder.shape)
-        self.post_init()
+class _WithLabels(_WithEncoder):
+    """A head that gives logits, and with `labels` a loss."""
+
+    _output: type
+
+    def _logits(self, states: Tensor, mask: Tensor | None) -> Tensor:
+        raise NotImplementedError
+
+    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(logits.flatten(0, 1).float(), labels.flatten())
 
     def forward(
         self,
@@ -92,7 +97,67 @@ class AblationForMaskedLM(_WithEncoder):
         output_hidden_states: bool | None = None,
     ) -> Any:
         states, layers = self._states(input_ids, attention_mask, token_type_ids, output_hidden_states)
-        logits = self.token_head(states, self.get_input_embeddings().weight)
-        loss = None if labels is None else nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
-        output = MaskedLMOutput(loss=loss, logits=logits, hidden_states=layers)
+        logits = self._logits(states, attention_mask)
+        loss = None if labels is None else self._loss(logits, labels)
+        output = self._output(loss=loss, logits=logits, hidden_states=layers)
+        return output.to_tuple() if return_dict is False else output
+
+
+class AblationForMaskedLM(_WithLabels):
+    _output = outputs.MaskedLMOutput
+
+    def _add_head(self, config: AblationConfig) -> None:
+        self.token_head = TokenHead(self.encoder.shape)
+
+    def _logits(self, states: Tensor, mask: Tensor | None) -> Tensor:
+        return self.token_head(states, self.get_input_embeddings().weight)
+
+
+class AblationForTokenClassification(_WithLabels):
+    _output = outputs.TokenClassifierOutput
+
+    def _add_head(self, config: AblationConfig) -> None:
+        self.dropout = nn.Dropout(config.dropout)
+        self.classifier = nn.Linear(config.hidden_size, config.num_labels)
+
+    def _logits(self, states: Tensor, mask: Tensor | None) -> Tensor:
+        return self.classifier(self.dropout(states))
+
+
+class AblationForSequenceClassification(_WithLabels):
+    """Classifies the mean of a row's states, since most objectives leave [CLS] untrained."""
+
+    _output = outputs.SequenceClassifierOutput
+
+    def _add_head(self, config: AblationConfig) -> None:
+        self.dropout = nn.Dropout(config.dropout)
+        self.classifier = nn.Linear(config.hidden_size, config.num_labels)
+
+    def _logits(self, states: Tensor, mask: Tensor | None) -> Tensor:
+        real = torch.ones_like(states[..., :1]) if mask is None else mask[..., None].to(states.dtype)
+        return self.classifier(self.dropout((states * real).sum(1) / real.sum(1)))
+
+    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """transformers' own, which also knows regression and several labels a row."""
+        return self.loss_function(labels, logits.float(), self.config)
+
+
+class AblationForQuestionAnswering(_WithEncoder):
+    def _add_head(self, config: AblationConfig) -> None:
+        self.qa_outputs = nn.Linear(config.hidden_size, 2)
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        start_positions: Tensor | None = None,
+        end_positions: Tensor | None = None,
+        return_dict: bool | None = None,
+        output_hidden_states: bool | None = None,
+    ) -> Any:
+        states, layers = self._states(input_ids, attention_mask, token_type_ids, output_hidden_states)
+        start, end = (each.contiguous() for each in self.qa_outputs(states).unbind(-1))
+        loss = self.loss_function(start, end, start_positions, end_positions)  # None without positions
+        output = outputs.QuestionAnsweringModelOutput(loss, start, end, layers)
         return output.to_tuple() if return_dict is False else output

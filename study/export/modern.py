@@ -36,6 +36,7 @@ def modernbert_config(shape: Shape) -> dict[str, Any]:
         "model_type": "modernbert",
         **config_sizes(shape),
         "hidden_activation": "silu" if shape.ffn == "swiglu" else "gelu",
+        "classifier_pooling": "mean",
         "norm_eps": shape.norm_eps,
         "local_attention": 2 * shape.window,
         "layer_types": [list(bases)[shape.window_at(layer) > 0] for layer in range(shape.layers)],
