@@ -78,6 +78,11 @@ class Checkpoint:
     def get(self, part: Saved, name: str) -> Any:
         return self.parts.get(part, {}).get(name)
 
+    def is_copy_of(self, other: "Checkpoint") -> bool:
+        """Whether it is the same model under another name."""
+        alike = all(self.parts.get(part) == other.parts.get(part) for part in (Saved.CONFIG, Saved.TOKENIZER))
+        return alike and self.lineage[-1] == other.lineage[-1] and self.name != other.name
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Run:

@@ -45,6 +45,12 @@ def check_factor(sweep: PlannedSweep) -> None:
                 f"{sweep.path}: between the arms {first.name} and {second.name}, "
                 f"{' and '.join(sweep.factors)} changes nothing: {cause}."
             )
+        for ours, theirs in itertools.product(*(sweep.checkpoints(arm).values() for arm in (first, second))):
+            if first.given["model.init"] != second.given["model.init"] and ours.is_copy_of(theirs):
+                raise StudyError(
+                    f"{sweep.path}: {ours.name} and {theirs.name} hold the same model, so they cannot stand "
+                    "for two recipes."
+                )
 
 
 def check_settings(sweeps: Sequence[PlannedSweep], params: Settings, overrides: Settings) -> None:
@@ -125,7 +131,10 @@ def _obstacles(sweep: PlannedSweep, arm: PlannedArm) -> Iterator[tuple[str, str]
     """In words, each measure with the obstacle that the report will find between an arm and the control."""
     control, own = _facts_by_measure(sweep, sweep.arms[0]), _facts_by_measure(sweep, arm)
     if found := obstacle([_start(sweep, each) for each in (sweep.arms[0], arm)]):
-        yield "any measure", f"{found.label}. Give each seed its own, with {{seed}} in model.init"
+        yield (
+            "any measure",
+            f"{found.label}. Give each seed a pretraining of its own, with {{seed}} in model.init",
+        )
         return
     named: set[str] = set()
     for measure in (each for each in own if each in control):
