@@ -71,7 +71,7 @@ CONFIG = {
     "concat": {"spacing": 22},
     "text": {"color": INK, "fontSize": 12},
     "title": {"anchor": "start", "frame": "group", "color": INK, "fontSize": 13, "fontWeight": "normal"}
-    | {"subtitleColor": MUTED, "subtitleFontSize": 11},
+    | {"subtitleColor": MUTED, "subtitleFontSize": 11, "offset": 7},
     "axis": _TEXT
     | {"grid": False, "tickCount": 5, "domainColor": RULE, "tickColor": RULE, "labelFlush": True},
     "legend": _TEXT

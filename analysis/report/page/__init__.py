@@ -58,7 +58,7 @@ class Views:
         parts = re.split(rf"(?<![\w.+−])({'|'.join(map(re.escape, known))})(?!\d)", text) if known else [text]
         link = Markup('<a class="opens" href="#{}">{}</a>')
         return Markup().join(
-            link.format(self.opens(self._opens[part]), part) if at % 2 else self.explained(part)
+            link.format(self.opens(self._opens[part]), unbroken(part)) if at % 2 else self.explained(part)
             for at, part in enumerate(parts)
         )
 

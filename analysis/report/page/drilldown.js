@@ -8,10 +8,10 @@ function element(tag, properties, ...children) {
 }
 
 // A table like the page's own. `remsAColumn` says below which width its rows become cards.
-function grid(columns, rows, className, remsAColumn = 6.5) {
+function grid(columns, rows, className, remsAColumn = 7) {
   const line = (tag, cells) => element("tr", {}, ...cells.map((cell, at) => {
     const made = element(tag, {}, cell);
-    made.dataset.label = columns[at];
+    if (cell !== "" && (at || className === "seeds")) made.dataset.label = columns[at];
     return made;
   }));
   const body = element("tbody", {}, ...rows.map((row) => line("td", row)));
@@ -52,7 +52,7 @@ function numberParts(name) {
     element("h2", { id: "drilldown_title" }, number.title),
     ...number.said.map((sentence) => element("p", {}, sentence)),
   ];
-  if (number.rows.length) parts.push(element("h3", {}, "Each seed"), grid(number.columns, number.rows, "seeds", 5));
+  if (number.rows.length) parts.push(element("h3", {}, "Each seed"), grid(number.columns, number.rows, "seeds", 5.5));
   if (arms.length > 1) parts.push(...settingsThatDiffer(arms.map((arm) => arm.title), arms.map(settingsOf)));
   if (arms.length) {
     const rows = arms.flatMap((arm) => recordRows(arm, number.step));

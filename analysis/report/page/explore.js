@@ -107,7 +107,7 @@ function pointsOf(columns, curve, { axis, smoothing, on, zoom }) {
 function panelOf({ curve }, at, state, colours, seeds) {
   const amount = (field, title, isLog, scale, axis) =>
     ({ field, title, type: "quantitative", scale: { type: isLog ? "log" : "linear", zero: false, nice: false, ...scale }, axis });
-  const x = amount("x", AXES[state.axis], state.on.logX, state.zoom ? { domain: state.zoom } : { zero: !state.on.logX }, { format: state.axis === "flops" ? "~e" : "~s", tickCount: 4, labelOverlap: "greedy" });
+  const x = amount("x", AXES[state.axis], state.on.logX, state.zoom ? { domain: state.zoom } : { zero: !state.on.logX }, { labelExpr: `datum.label && datum.value ? format(datum.value, '${state.axis === "flops" ? "~e" : "~s"}') : datum.label && '0'`, tickCount: 4, labelOverlap: "greedy" });
   const y = amount("y", null, state.on.logY, { padding: 6 }, { format: "~g", minExtent: 44, maxExtent: 44, labelOverlap: "greedy" });
   const { dashes, armLegend, seedLegend } = data.explore.style;
   const color = { field: "group", type: "nominal", scale: { domain: [...colours.keys()], range: [...colours.values()] }, legend: { ...armLegend, title: state.colour || null } };
@@ -147,6 +147,7 @@ function drawExplorer(box) {
       ({ ...point, curve, line, seed, sweep: arm.sweep, arm: arm.title, name: title(arm), group: group(arm), alone: all.length === 1 }))) }));
 
   const marks = distinct(runs.flatMap(({ arm }) => arm.marks.map((mark) => `${arm.sweep}: ${mark}.`)));
+  if (Number(state.smoothing)) marks.push(`Smoothed over ${4 * state.smoothing}% of each run.`);
   const lacking = panels.flatMap(({ its, rows }) => its.filter((_, line) => !rows.some((row) => row.line === line))).length;
   box.querySelector(".note").textContent = [
     !runs.length ? "Pick some runs." : !kinds.length ? "These runs have no curves yet." : !panels.length ? "Pick a curve." : "Drag across a chart to zoom.",
