@@ -18,7 +18,7 @@ from analysis.caveats import Caveat
 from analysis.choices import Choices, with_titles
 from analysis.contrasts import Contrast, difference, effects, interventions, mean_of
 from analysis.errors import StudyError
-from analysis.floors import over_floors
+from analysis.floors import none_beats_its_floor, over_floors
 from analysis.guard import check_sweep
 from analysis.ladders import Course, Ladder, ladder_of, timeline_of, timeline_tables
 from analysis.learning import require_learning, unlearned_measures
@@ -137,6 +137,10 @@ def judge_sweeps(checked: Mapping[Sweep, list[str]]) -> list[Results]:
             require_learning(row, sweep.arms, found.unlearned)
         of_the_rest += families(sweep, tables)
     ledger.judge_in_sweeps(of_the_rest)
+    for found in results:
+        unbeaten = {metric.name for metric in found.metrics if none_beats_its_floor(found.floors, metric)}
+        for row in (row for row in found.contrasts if row.metric.undated_name in unbeaten):
+            row.verdict = row.verdict.below_the_floor()
     return results
 
 
