@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -15,9 +14,9 @@ from analysis.papers import published
 from analysis.papers.evidence import judge_papers
 from analysis.papers.matching import ArmPool
 from analysis.papers.published import CLAIMS
-from analysis.report.answers import answer_of, sweep_finding
+from analysis.report.answers import answer_of
 from analysis.report.build import write_report
-from analysis.report.claims import claims_finding, claims_table, remarks, verdicts_table
+from analysis.report.claims import claims_table, remarks, verdicts_table
 from analysis.report.probes import matrix_table
 from analysis.results import by_group, detectable_differences, judge_alone, judge_as_reported, judge_study
 from analysis.stats.verdicts import holm
@@ -84,7 +83,7 @@ def test_missing_controls_of_different_shapes_are_each_named():
     for run in (run for arm in manifest["arms"][1:] for run in arm["untrained"]):
         shutil.rmtree(Path(run["pretrain"]).parent)
     assert (
-        "3 of 3 runs of shared feed-forward blocks without pretraining and all layers shared without"
+        "3 of 3 runs of shared feed-forward blocks without pretraining and sharing all layers without"
         in cautions(manifest)
     )
 
@@ -92,8 +91,7 @@ def test_missing_controls_of_different_shapes_are_each_named():
 @pytest.mark.parametrize(("seeds", "warned"), [([0, 1], True), ([0, 1, 2], False)])
 def test_findings_from_two_seeds_say_so(seeds, warned):
     manifest = Workspace().pair_objective(seeds=seeds)
-    claims = " ".join(claims_finding(papers().evidence).sentences)
-    assert "Borne out" in claims and ("two seeds only)" in claims) == warned
+    assert (caveats.TWO_SEEDS in verdicts_table(papers().evidence).cautions) == warned
     assert ("Two seeds can agree by chance" in cautions(manifest)) == warned
 
 
@@ -150,7 +148,7 @@ def test_stale_runs_and_a_starting_checkpoint_are_said():
         Path(run["pretrain"]),
         lambda r: r["details"].update(init={"name": "bert", "trained_on": "MLM and NSP"}),
     )
-    for said in ("code has changed since: runs of NSP", "trained on MLM and NSP"):
+    for said in ("code has changed since the runs of NSP", "trained on MLM and NSP"):
         assert said in cautions(manifest)
 
 
@@ -174,15 +172,6 @@ def test_a_control_that_has_yet_to_run_does_not_make_a_task_count():
     for run in manifest["arms"][1]["untrained"]:
         shutil.rmtree(Path(run["pretrain"]).parent)
     assert rows(manifest)["sst2/accuracy", "all"]["verdict"] == "no verdict"
-
-
-def test_tasks_that_are_uninformative_for_one_reason_share_a_sentence():
-    manifest = Workspace(tasks=("sst2", "mnli"), task_score=lambda settings: 80).pair_objective()
-    said = sweep_finding(judge_alone(parsed(manifest)), None).sentences
-    assert [sentence for sentence in said if "uninformative:" in sentence] == [
-        "SST2 accuracy and MNLI accuracy are uninformative: "
-        "no arm is shown to beat the control without pretraining."
-    ]
 
 
 def test_a_factorial_gives_main_effects_and_the_interaction():
@@ -256,17 +245,10 @@ def test_a_claim_is_weighed_under_each_way_of_cutting_pairs():
     for cut in ("between", "ignored"):
         space.sweep(cut, "objective.pair", ["nsp", "none"], {"input.paragraphs": cut})
     evidence = papers().evidence
-    found = claims_finding(evidence).sentences
-    says = "NSP helps downstream tasks (BERT)."
-    assert any(
-        re.sub(r";.*\):", "):", each) == f"Borne out on MNLI accuracy (pairs cut at any boundary): {says}"
-        for each in found
-    )
-    assert any(
-        re.sub(r";.*\):", "):", each)
-        == f"Not borne out on MNLI accuracy (pairs cut between paragraphs): {says}"
-        for each in found
-    )
+    between, anywhere = claims_table(evidence).rows[:2]
+    assert anywhere[5].text == "agrees" and "pairs cut at any boundary" in anywhere[6].detail
+    assert between[5].text == "disagrees" and "pairs cut between paragraphs" in between[6].detail
+    assert verdicts_table(evidence).rows[0][1].text == "mixed"
     assert [item.support for item in evidence if item.claim.says == "SOP teaches order."] == ["not tested"]
 
 
@@ -278,19 +260,9 @@ def test_a_second_corpus_adds_to_the_evidence_for_a_claim_and_is_named():
     space = Workspace(tasks=("mnli",), task_score=score)
     space.sweep("a", "objective.pair", ["nsp", "none"])
     space.sweep("b", "objective.pair", ["nsp", "none"], {"corpus.digest": "wiki"}, corpus="wikipedia")
-    evidence = papers().evidence
-    found = claims_finding(evidence).sentences
-    says = "NSP helps downstream tasks (BERT)."
-    assert any(
-        re.sub(r";.*\):", "):", each) == f"Borne out on MNLI accuracy (movie-reviews): {says}"
-        for each in found
-    )
-    assert any(
-        re.sub(r";.*\):", "):", each) == f"Not borne out on MNLI accuracy (wikipedia): {says}"
-        for each in found
-    )
-    scales = [row[-1].detail for row in claims_table(evidence).rows[:2]]
-    assert [scale.split(", ")[-1] for scale in scales] == ["movie-reviews", "wikipedia"]
+    reviews, wikipedia = claims_table(papers().evidence).rows[:2]
+    assert reviews[5].text == "agrees" and "tokens of movie-reviews" in reviews[6].detail
+    assert wikipedia[5].text == "disagrees" and "tokens of wikipedia" in wikipedia[6].detail
 
 
 def test_a_claim_is_listed_as_not_tested_only_where_no_corpus_tests_it():
@@ -315,33 +287,28 @@ def test_robertas_claim_is_tested_on_robertas_arms_and_a_contrast_has_one_verdic
     space.sweep("without", "input.format", ["segment-pair", "full-sentences"], {"objective.pair": "none"})
     space.sweep("x-loss", "objective.pair", ["nsp", "none"])
     space.sweep("y-loss", "objective.pair", ["none", "nsp"])
-    report = write_report(Path(), Path("out"))
+    write_report(Path(), Path("out"))
     rows = {
         name: json.loads(Path(f"out/tables/{name}.json").read_bytes())["rows"]
-        for name in ("claims", "roberta-steps", "x-loss_differences-tasks", "y-loss_differences-tasks")
+        for name in ("claims", "roberta-steps", "x-loss_differences", "y-loss_differences")
     }
     bert, roberta = rows["claims"][:2]
     drop, _, both = (row for row in rows["roberta-steps"] if row["Measure"] == "MNLI accuracy")
     assert (
-        bert["Our gap"] > 9
+        bert["Our gap"] < -9
         and bert["The claim"] == "agrees"
-        and "excludes the published +0.5" in bert["The claim note"]
+        and "excludes the published gap" in bert["The claim note"]
     )
     assert (
         roberta["Our gap"] == both["Difference"]
         and abs(both["Difference"]) < 4
         and roberta["The claim"] != "disagrees"
     )
-    same = [bert, drop, rows["x-loss_differences-tasks"][0], rows["y-loss_differences-tasks"][0]]
-    assert [row["Verdict"] for row in same] == ["better", "worse", "worse", "better"]
+    same = [bert, drop, rows["x-loss_differences"][-1], rows["y-loss_differences"][-1]]
+    assert [row["Verdict"] for row in same] == ["worse", "worse", "worse", "better"]
     assert len({row["Verdict corrected p"] for row in same}) == 1
     assert roberta["Verdict corrected p"] == both["Verdict corrected p"]
-    assert not [
-        sentence
-        for found in report.findings
-        for sentence in found.sentences
-        if "Not borne out" in sentence and "Dropping" in sentence
-    ]
+    assert (bert["Published gap"], roberta["Published gap"], both["Published gap"]) == (-0.5, 0.7, 0.7)
 
 
 def test_a_claim_about_a_probe_is_set_against_chance_as_its_paper_does():
@@ -367,9 +334,9 @@ def test_the_later_token_objectives_are_set_beside_bert_and_electra():
     assert (causal.support, causal.published) == ("disagrees", 0.5)  # 92.6 less 92.1
     assert (detecting.support, detecting.published) == ("agrees", 2.9)  # 85.1 less 82.2
     assert detecting.contrast.metric.name == "sst2/accuracy"
-    assert remarks(causal) == ["our interval excludes the published +0.5"]
+    assert remarks(causal) == ["our interval excludes the published gap"]
     assert remarks(detecting) == []  # an average is no figure for one task
-    assert [row[-1].detail for row in verdicts_table(evidence).rows] == ["", "GLUE average"]
+    assert [row[-1].detail for row in verdicts_table(evidence).rows[-2:]] == ["", "GLUE average"]
 
 
 def test_a_task_that_the_paper_did_not_use_tests_no_claim():
@@ -391,7 +358,7 @@ def test_a_primary_measure_named_beforehand_is_a_family_of_its_own(late):
     assert [row.verdict.p for row in after] == expected
     assert late or expected != [row.verdict.p for row in before]
     found = answer_of(named)
-    assert found.sentence.startswith("Against NSP, refitted order accuracy is better with SOP")
+    assert found.sentence.startswith("SOP beat NSP on refitted order accuracy")
     assert ("after the runs" in found.limit) == late
 
 
@@ -401,7 +368,7 @@ def test_an_interval_is_cut_at_its_scale():
     write_report(Path(), Path("out"))
     table = json.loads(Path("out/tables/pair-objective_scores.json").read_bytes())
     assert table["rows"][2]["SST2 accuracy low"] == 0 and any(
-        "past the end of its scale" in note for note in table["notes"]
+        "cut at the end of its scale" in note for note in table["notes"]
     )
 
 
@@ -427,13 +394,7 @@ def test_a_sweeps_scope_names_its_budget_text_and_seeds():
     manifest = Workspace(examples=30).sweep(
         "a", "objective.pair", ["nsp", "sop"], {"input.paragraphs": "between"}
     )
-    facts = [
-        "demo scale",
-        "1.5M tokens a run",
-        "corpus movie-reviews",
-        "pairs cut between paragraphs",
-        "3 seeds",
-    ]
+    facts = ["3 seeds", "360k parameters", "1.5M tokens of movie-reviews", "pairs cut between paragraphs"]
     assert caveats.scope_of(parsed(manifest)).split(", ") == facts
 
 
