@@ -69,12 +69,10 @@ def test_the_first_screen_has_the_question_a_figure_and_findings_with_floors_and
         box = page.locator(part).bounding_box()
         assert box["height"] > 200 and box["y"] + box["height"] <= DESKTOP["height"]
     sop = table(full_report, "pair-objective_primary")[2]
-    size = "{:+.1f} points [{:+.1f}, {:+.1f}]".format(
-        *(sop[f"Difference{end}"] for end in ("", " low", " high"))
-    )
+    size = "{:+.1f} [{:+.1f}, {:+.1f}]".format(*(sop[f"Difference{end}"] for end in ("", " low", " high")))
     first = page.locator("#headlines li").first.inner_text()
-    assert f"Against NSP, order accuracy is better with SOP ({size})." in first
-    assert f"the floor is {sop['Floor']:.1f}" in first and "the measure was named after the runs" in first
+    assert f"SOP beat NSP on order accuracy: {sop['Order, own head']:.1f} against" in first and size in first
+    assert f"scored {sop['Floor']:.1f}" in first and "chosen after the runs" in first
     assert page.locator("#headlines li").nth(1).locator(".answer").inner_text().startswith("Confounded: ")
 
 
@@ -133,8 +131,8 @@ def test_back_returns_to_the_view_and_the_place(page):
 
 
 def test_the_difference_in_settings_keeps_those_that_one_arm_lacks(page):
-    go(page, "table_packing_differences-loss")
-    page.locator("#table_packing_differences-loss a.opens").first.click()
+    go(page, "table_packing_differences")
+    page.locator("#table_packing_differences a.opens").first.click()
     expect(page.locator("dialog")).to_be_visible()
     assert ["input.negatives", "pretrain", "does not apply", "random-document"] in texts(
         page.locator("dialog .settings tbody tr")
