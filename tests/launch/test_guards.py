@@ -104,7 +104,7 @@ def test_a_plugin_that_repeats_the_control_is_reported_without_a_verdict(capsys)
     )
     run_json(capsys, "sweep", write_sweep(Path("same.yaml"), objective__token=["mlm", "again"], seed=[0, 1]))
     assert "the arms are one run" in str(run_json(capsys, "report")["findings"])
-    (row,) = json.loads(Path("report/tables/same_differences-loss.json").read_bytes())["rows"]
+    row = json.loads(Path("report/tables/same_differences.json").read_bytes())["rows"][0]
     assert row["Verdict"] == "no verdict" and "one run" in row["Verdict reason"]
 
 
@@ -300,8 +300,7 @@ def test_a_co_authors_seeds_join_ours(capsys, finished, tmp_path_factory, monkey
     assert run_json(capsys, "sweep")["skipped"] == 9
     run_json(capsys, "report")
     assert (
-        json.loads(Path("report/tables/rate_differences-loss.json").read_bytes())["rows"][0]["Paired seeds"]
-        == 3
+        json.loads(Path("report/tables/rate_differences.json").read_bytes())["rows"][0]["Paired seeds"] == 3
     )
 
 
