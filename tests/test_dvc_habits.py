@@ -260,7 +260,7 @@ def test_a_merge_loses_neither_authors_seed(side, origin, clone, tmp_path_factor
     commit(clone)
     dvc_here(clone, "pull")
     dvc_here(clone, "repro")
-    (row,) = json.loads(Path("report/tables/far_differences-loss.json").read_bytes())["rows"]
+    row = json.loads(Path("report/tables/far_differences.json").read_bytes())["rows"][0]
     assert row["Paired seeds"] == 4 and json.loads(Path("manifests/far.json").read_bytes())["late_seeds"] == [
         5,
         7,

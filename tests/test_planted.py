@@ -43,7 +43,7 @@ def test_nsp_learns_the_topic_and_sop_the_order(capsys):
     assert nsp[0] > 95 and nsp[1] == pytest.approx(50, abs=3)
     assert 90 < sop[1] < best[1] + 1 < 99.5
     assert max(row["Order, own head"] for arm, row in scores.items() if arm.startswith("Shortcut")) < 57
-    (order,) = (row for row in table("planted_differences-own") if row["Measure"] == "Order, own head")
+    (order,) = (row for row in table("planted_differences") if row["Measure"] == "Order, own head")
     assert order["Verdict"] == "better" and order["Difference"] == pytest.approx(sop[1] - nsp[1])
 
 
@@ -64,7 +64,8 @@ def test_generated_text_is_labelled_answered_first_and_tests_no_claim(tiny_works
 
     findings = {each["title"]: each["sentences"] for each in run_json(capsys, "report")["findings"]}
     answer = findings[read_yaml(SHIPPED)["description"]][:3]
-    assert answer[0] == GENERATED and answer[1].count("SOP (") == 1 and "The best possible" in answer[2]
+    assert "SOP" in answer[0] and "The best possible" in answer[0] and "generated text" in answer[1]
+    assert GENERATED in early
     assert all(sentence in early for sentence in answer)
     assert not any("planted" in json.dumps(row) for row in table("claims"))
     assert {row["The claim"] for row in table("claims") if "SOP" in row["The paper says"]} == {None}

@@ -250,7 +250,7 @@ def test_a_new_seed_of_its_plugins_joins_the_stored_runs(release, capsys):
     assert {read(path)["settings"]["seed"] for path in trained if not is_redone(path, release)} == {2}
     run_json(capsys, "report")
     for name in release.sweeps_of_plugins:
-        rows = read(f"report/tables/{name}_differences-loss.json")["rows"]
-        assert {row["Paired seeds"] for row in rows} == {3}
+        rows = read(f"report/tables/{name}_differences.json")["rows"]
+        assert {row["Paired seeds"] for row in rows if row["Measure"].startswith("Cloze loss")} == {3}
         assert read(f"manifests/{name}.json")["late_seeds"] == [2]
     assert "seed 2 was added" in Path("report/report.md").read_text()
