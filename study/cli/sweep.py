@@ -130,7 +130,7 @@ def _waiting(sweeps: list[PlannedSweep]) -> list[Job]:
     jobs = jobs_of(sweeps)
     waiting = [job for job in jobs if job.missing()]
     check_jobs(jobs)
-    untrained, done = sum(not job.config.train.tokens for job in jobs), len(jobs) - len(waiting)
+    untrained, done = sum(job.is_floor for job in jobs), len(jobs) - len(waiting)
     log.info("%d runs, counting %d without pretraining; %d already done.", len(jobs), untrained, done)
     return waiting
 

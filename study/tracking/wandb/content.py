@@ -93,7 +93,9 @@ class Link:
             return
         self.group, self.first_sweeps = arm_label(run), self.sweeps
         self.name = f"{self.group} seed {config.seed}"
-        self.job_type = "pretrain" if config.train.tokens else "untrained"
+        self.job_type = (
+            "pretrain" if config.train.tokens else "checkpoint" if config.model.init else "untrained"
+        )
         # The record's settings name data by content, so no path of this machine is among them.
         self.config = {key: value for key, value in run.pretrain.settings.items() if value is not None}
         self.config |= {"arm": self.group, "scale": config.scale, "run": run.folder.name}
@@ -149,7 +151,7 @@ def _usual(key: str, usual: dict[str, Any]) -> Any:
 
 def _objective_words(config: Config) -> str:
     if not config.train.tokens:
-        return "no pretraining"
+        return f"{Path(config.model.init).name} as it came" if config.model.init else "no pretraining"
     objective = config.objective.token
     if config.objective.pair != NONE:
         objective += f"+{config.objective.pair}"

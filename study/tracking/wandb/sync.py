@@ -81,7 +81,7 @@ def open_view(job: Job) -> Iterator[LiveRun]:
 
 def belongs_to_agent(job: Job) -> bool:
     """Whether this is the job that `wandb agent` asked for, and not its control without pretraining."""
-    return bool(agent_run_id() and job.config.train.tokens)
+    return bool(agent_run_id() and not job.is_floor)
 
 
 def link_job(job: Job) -> Link:
