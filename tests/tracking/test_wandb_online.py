@@ -86,8 +86,8 @@ def test_offline_runs_are_synced_and_rebuild_the_tables_elsewhere(finished, serv
 def test_a_number_in_the_report_leads_to_the_wandb_runs_of_both_arms(finished, server, browser):
     assert main(["sync"]) == main(["report"]) == 0
     page = browser.new_page()
-    page.goto(f"{Path('report/index.html').absolute().as_uri()}#table_pairs_differences-loss")
-    page.locator("#table_pairs_differences-loss a.opens").last.click()
+    page.goto(f"{Path('report/index.html').absolute().as_uri()}#table_pairs_differences")
+    page.locator("#table_pairs_differences a.opens").first.click()
     scores = page.locator("dialog .seeds tbody tr").first.locator("td:not(:first-child)")
     for at, pair in enumerate(["sop", "nsp"]):
         with page.expect_popup() as popup:
