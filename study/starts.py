@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import json
 import logging
 import re
@@ -12,7 +11,6 @@ from pathlib import Path
 from analysis.records import Record
 from analysis.words import listed
 from study.errors import StudyError
-from study.files.text import visible_files
 from study.reads import content_digest
 from study.records import PRETRAIN_RECORD, brief_record, digest, find_run, has_weights
 
@@ -58,20 +56,12 @@ def require_every_seed(init: str, seeds: Sequence[int]) -> None:
 def by_content(name: str) -> str:
     """A model's name without any path. It outlasts the weights of a run, which `study clean` may remove."""
     if not (run := name and find_run(name)):
-        return f"folder with content {_folder_digest(Path(name))}" if name and Path(name).is_dir() else name
+        return f"folder with content {content_digest(Path(name))}" if name and Path(name).is_dir() else name
     record = _record(run)
     if record.details.get("withdrawn"):
         raise StudyError(f"model.init: {run} is known to be wrong: {record.details['error']}")
     renamed = run.resolve().name != record.run
     return f"run with content {weights_digest(name)}" if renamed and has_weights(run) else f"run {record.run}"
-
-
-def _folder_digest(folder: Path) -> str:
-    """Without a trainer's snapshots, which are not read, take gigabytes, and are often removed."""
-    files = {file.relative_to(folder): file for file in visible_files(folder)}
-    kept = (file for place, file in files.items() if not _SNAPSHOT.fullmatch(place.parts[0]))
-    lines = (f"{file.relative_to(folder).as_posix()}\0{content_digest(file)}\n" for file in kept)
-    return hashlib.sha256("".join(lines).encode(errors="surrogateescape")).hexdigest()
 
 
 def weights_digest(name: str) -> str | None:
