@@ -7,43 +7,45 @@ Code goes by its `Concern`, and never by its words.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from statistics import fmean
 from typing import Any
 
-from analysis.arms import Arm, distinct_untrained
+from analysis.arms import Arm, Factor, distinct_untrained
+from analysis.checkpoints import compare_arms
 from analysis.comparability import ENCODER_SETTINGS, shared_checkpoints
 from analysis.contrasts import Contrast, took_off
-from analysis.floors import none_beats_its_floor
-from analysis.measures import COMMON_CLOZE, Metric, mean_detail, task_metrics
+from analysis.measures import COMMON_CLOZE, Metric, mean_detail, reported_metrics, task_metrics
 from analysis.questions import amendments
 from analysis.records import GENERATED, Record
 from analysis.sweeps import Sweep
-from analysis.words import CHANGE, capitalised, counted, listed, percent, rounded_count
+from analysis.words import capitalised, counted, level_title, listed, number, percent, rounded_count
 
 ONE_SEED = "One seed gives no interval and no verdict."
 TWO_SEEDS = "Two seeds can agree by chance, so an interval from two may be too narrow."
 
 
 class Concern(Enum):
+    """The gravest first."""
+
     # Of the report as a whole.
     LEFT_OUT = auto()
     UNUSED_CHOICE = auto()
-    # Of the comparison.
+    # Of a comparison.
     CONFOUNDED = auto()
+    STALE = auto()
     AMENDED = auto()  # its question was, after it had scores
-    ALSO_DIFFERS = auto()  # the factor cannot help changing something else
-    BELOW_FLOOR = auto()
-    NAMED_LATE = auto()
-    TEXT = auto()  # it is generated, or some of it was left out
-    # Of the seeds.
-    FEW_SEEDS = auto()
-    TOOK_OFF = auto()  # only some of them did
-    # Of the runs.
     FAILED = auto()
     UNFINISHED = auto()
-    STALE = auto()
+    FEW_SEEDS = auto()
+    TOOK_OFF = auto()  # only some seeds did
+    UNKNOWN = auto()  # the arms were trained elsewhere
+    ALSO_DIFFERS = auto()  # the factor cannot help changing something else
     UNLIKE_RUNS = auto()
-    CONTINUED = auto()
     TUNED_TO_AN_EDGE = auto()
+    CONTINUED = auto()
+    NAMED_LATE = auto()
+    TEXT = auto()  # some of it was left out
+    GENERATED = auto()
 
 
 # These stand above every table and figure, and are columns of the files for programs.
@@ -54,9 +56,15 @@ MARKS = {Concern.CONFOUNDED: "confounded", Concern.STALE: "stale", Concern.AMEND
 class Caveat:
     concern: Concern
     text: str
+    measure: str = ""  # the only one that it concerns, if not all
     sweep: str = ""  # named only in a list of several sweeps' caveats
 
 
+_SHARES_OF_A_TASK = {
+    "cut_share": "were cut to fit finetune.max_length",
+    "finetuned_share": "are about a document that fine-tuning had read",
+    "pretrained_share": "are in the pretraining text, or about a document that is",
+}
 # By a step's status: the concern, and what is said of one step and of several.
 _INCOMPLETE = {
     "failed": (Concern.FAILED, "failed", "failed"),
@@ -92,7 +100,16 @@ def _amendments(sweep: Sweep, rows: Iterable[Contrast]) -> list[str]:
 
 def of_sweep(sweep: Sweep) -> list[Caveat]:
     found = [Caveat(Concern.ALSO_DIFFERS, text) for text in _other_differences(sweep.arms)]
-    return [*found, *of_arms(sweep.arms), *_of_seeds(sweep)]
+    if compared := compare_arms(sweep.arms):
+        found += [Caveat(Concern.ALSO_DIFFERS, text) for text in compared.what_differs()]
+        found += [Caveat(Concern.UNKNOWN, text) for text in compared.what_is_unknown()]
+    found += [of_split(arm, metric, count) for (arm, metric), count in splits(sweep.arms).items()]
+    if sweep.primary and sweep.primary.named_late:
+        said = "The primary measure was chosen after the runs."
+        found.append(Caveat(Concern.NAMED_LATE, said, sweep.primary.measure))
+    if len(sweep.seeds) == 1 and len({*shared_checkpoints(sweep.arms)}) == 1:
+        found.append(Caveat(Concern.FEW_SEEDS, ONE_SEED))
+    return [*found, *of_arms(sweep.arms)]
 
 
 def of_arms(arms: Sequence[Arm]) -> list[Caveat]:
@@ -103,68 +120,42 @@ def of_arms(arms: Sequence[Arm]) -> list[Caveat]:
         if arm.untrained and arm.untrained in controls:
             title = f"{arm.title} without pretraining" if controls[1:] else "the untrained control"
             named.append((title, arm.untrained))
-    found = [Caveat(Concern.TEXT, text) for text in (*if_generated(arms), *_of_common_text(arms))]
+    found = [Caveat(Concern.GENERATED, text) for text in if_generated(arms)]
+    found += [Caveat(Concern.TEXT, text) for text in _of_common_text(arms)]
+    if any(len(arm.records("pretrain")) == 2 for arm in arms):
+        found.append(Caveat(Concern.FEW_SEEDS, TWO_SEEDS))
     if seen := max((len(arm.seen_documents) for arm in arms), default=0):
         said = f"Test documents with a near-copy in training: {seen:,}. A verdict must hold without them."
         found.append(Caveat(Concern.TEXT, said))
     found += [*_of_tasks(arms), *_incomplete(named)]
     if stale := [name for name, arm in named if any(run.stale for run in arm.runs)]:
-        found.append(
-            Caveat(
-                Concern.STALE, f"Stale: kept although the code has changed since: runs of {listed(stale)}."
-            )
-        )
+        found.append(Caveat(Concern.STALE, f"Stale: the code has changed since the runs of {listed(stale)}."))
     found += _of_starts(arms)
     found += [Caveat(Concern.UNLIKE_RUNS, text) for text in _unlike_runs(arms, named)]
     return list(dict.fromkeys(found))
-
-
-def of_answer(
-    sweep: Sweep,
-    metric: Metric | None,
-    rows: Sequence[Contrast],
-    floors: Sequence[Contrast],
-    confounded: bool,
-) -> Iterator[Caveat]:
-    """What limits the answer that some contrasts give on one measure, as clauses, the gravest first."""
-    step = metric.step if metric else "pretrain"
-    if confounded:
-        yield Caveat(Concern.CONFOUNDED, "the arms differ in more than their factor")
-    if sweep.outdated:
-        yield Caveat(Concern.STALE, f"since the runs, {sweep.outdated}")
-    if clauses := _amendments(sweep, rows):
-        yield Caveat(Concern.AMENDED, f"after scores had been seen, {listed(clauses)}")
-    if any(arm.count(each, "failed") for arm in sweep.arms for each in ("pretrain", step)):
-        yield Caveat(Concern.FAILED, "some runs failed")
-    if any(each.awaits(step) for arm in sweep.arms for each in filter(None, (arm, arm.untrained))):
-        yield Caveat(Concern.UNFINISHED, "some runs have yet to finish")
-    if _paired_seeds(sweep, rows) < 3 and not any(row.obstacle and row.obstacle.is_one_seed for row in rows):
-        yield Caveat(Concern.FEW_SEEDS, "too few seeds for an interval to be trusted")
-    if none_beats_its_floor(floors, metric):
-        yield Caveat(Concern.BELOW_FLOOR, "no arm is shown to beat the floor")
-    if metric and (some := list(_partly_took_off(metric, sweep.arms))):
-        yield Caveat(Concern.TOOK_OFF, f"{listed(some)} took off")
-    if any(arm.also_differs for arm in sweep.arms):
-        yield Caveat(Concern.ALSO_DIFFERS, "the factor cannot help changing other things too")
-    if sweep.primary and sweep.primary.named_late:
-        yield Caveat(Concern.NAMED_LATE, "the measure was named after the runs")
 
 
 def if_generated(arms: Iterable[Arm]) -> list[str]:
     return [GENERATED] if any(arm.generated for arm in arms) else []
 
 
-def _of_seeds(sweep: Sweep) -> Iterator[Caveat]:
-    if len(sweep.seeds) == 1:
-        yield Caveat(Concern.FEW_SEEDS, ONE_SEED)
-    if any(len(arm.records("pretrain")) == 2 for arm in sweep.arms):
-        yield Caveat(Concern.FEW_SEEDS, TWO_SEEDS)
+def splits(arms: Sequence[Arm]) -> dict[tuple[Arm, Metric], int]:
+    """By arm and measure, how many runs took off, where only some did."""
+    counts = ((arm, m, count) for m in reported_metrics(arms) for arm, count in took_off(m, arms).items())
+    return {(arm, m): count for arm, m, count in counts if 0 < count < len(arm.scores(m.name))}
 
 
-def _partly_took_off(metric: Metric, arms: Sequence[Arm]) -> Iterator[str]:
-    for arm, count in took_off(metric, arms).items():
-        if 0 < count < (runs := len(arm.scores(metric.name))):
-            yield f"{count} of {runs} runs with {arm.title}"
+def of_split(arm: Arm, metric: Metric, count: int) -> Caveat:
+    """Names the seeds that are the odd ones out."""
+    scores = {seed: each.value for seed, each in arm.scores(metric.name).items()}
+    ranked = sorted(scores, key=scores.__getitem__, reverse=metric.higher_is_better)
+    groups = [(ranked[:count], "took off to"), (ranked[count:], "stayed near")]
+    (odd, odd_did), (_, others_did) = (
+        (sorted(seeds), f"{verb} {number(fmean(scores[seed] for seed in seeds), metric.unit)}")
+        for seeds, verb in sorted(groups, key=lambda group: len(group[0]))
+    )
+    said = f"With {arm.title}, seed{'s' if odd[1:] else ''} {listed(odd)} {odd_did} on {metric.phrase}"
+    return Caveat(Concern.TOOK_OFF, f"{said}, while the others {others_did}.", metric.name)
 
 
 def _incomplete(named: Sequence[tuple[str, Arm]]) -> Iterator[Caveat]:
@@ -203,7 +194,8 @@ def _of_starts(arms: Sequence[Arm]) -> Iterator[Caveat]:
                 "so a wider search might do better.",
             )
     starts: dict[str, list[str]] = {}
-    for init in (record.details.get("init") for arm in arms for record in arm.records("pretrain")):
+    continued = (record for arm in arms if not arm.is_checkpoint for record in arm.records("pretrain"))
+    for init in (record.details.get("init") for record in continued):
         if init:
             starts.setdefault((init.get("trained_on") or "unknown data").rstrip("."), []).append(init["name"])
     for text, names in starts.items():
@@ -243,8 +235,8 @@ def _other_differences(arms: Sequence[Arm]) -> Iterator[str]:
     """Names what the factor cannot help changing too. A difference may be due to any of it."""
     for arm in arms:
         if arm.also_differs:
-            name = arm.title if CHANGE in arm.levels else capitalised(arm.title)  # that one is as typed
-            yield f"{name} also differs: {'; '.join(arm.also_differs)}."
+            changes = " ".join(f"{capitalised(_of_an_arm(change, arm))}." for change in arm.also_differs)
+            yield f"More than one thing changes with {arm.title}. {changes}"
     yield from _costs(arms)
     scored = {arm: records[0] for arm in arms if (records := arm.records(COMMON_CLOZE.step))}
     facts: dict[Arm, Any] = {arm: record.details for arm, record in scored.items()}
@@ -264,6 +256,14 @@ def _other_differences(arms: Sequence[Arm]) -> Iterator[str]:
         )
 
 
+def _of_an_arm(change: str, arm: Arm) -> str:
+    """Makes the arm the subject of a change, which its manifest starts with a setting or a component."""
+    name, _, rest = change.partition(" ")
+    if name in arm.implied and (value := arm.settings.get(name)) is not None:
+        return f"it has {level_title(Factor(name, [], []), value).replace('+', ' and ')}"
+    return f"it {rest}" if name in arm.levels.values() else change
+
+
 def _costs(arms: Sequence[Arm]) -> Iterator[str]:
     """Where the arms' encoders differ, gives the size and the compute of the first arm that has each."""
     first: dict[object, str] = {}
@@ -278,17 +278,18 @@ def _costs(arms: Sequence[Arm]) -> Iterator[str]:
 def _of_tasks(arms: Sequence[Arm]) -> Iterator[Caveat]:
     """Counts the examples of each task that were left out, or cut to fit the rows."""
     for metric in task_metrics(arms):
-        details = [record.details for arm in arms for record in arm.records(metric.step)]
+        details: list[Any] = [record.details for arm in arms for record in arm.records(metric.step)]
         said = []
         if count := max((each.get("repeated_examples", 0) for each in details), default=0):
-            said.append(f"left out as repeats of training examples: {count:,}")
+            said.append(f"the score leaves out {counted(count, 'example')} that the training set also has")
         if count := max((each.get("unlabelled_examples", 0) for each in details), default=0):
-            said.append(f"left out for lack of a label: {count:,}")
-        if any(shares := sorted(each.get("cut_share", 0.0) for each in details)):
-            span = " to ".join(dict.fromkeys(f"{share:.1%}" for share in (shares[0], shares[-1])))
-            said.append(f"cut to fit finetune.max_length: {span}")
+            said.append(f"the score leaves out {counted(count, 'example')} with no label")
+        for key, words in _SHARES_OF_A_TASK.items():
+            if any(shares := sorted(each.get(key, 0.0) for each in details)):
+                span = " to ".join(dict.fromkeys(f"{share:.1%}" for share in (shares[0], shares[-1])))
+                said.append(f"{span} of the examples {words}")
         if said:
-            yield Caveat(Concern.TEXT, f"Examples of {metric.title} that were {'; '.join(said)}.")
+            yield Caveat(Concern.TEXT, f"On {metric.phrase}, {listed(said)}.", metric.name)
 
 
 def _of_common_text(arms: Sequence[Arm]) -> Iterator[str]:
@@ -304,37 +305,23 @@ def _records(arms: Sequence[Arm]) -> Iterator[Record]:
     return (record for arm in arms for run in arm.runs for record in run.records.values())
 
 
-def scope_of(sweep: Sweep) -> str:
-    """Names a sweep's scale, budget, text and seeds, as a table's footnote does."""
-    tokens, corpora = _span(sweep.arms, "tokens"), _corpora(sweep)
-    facts = [f"{sweep.scale} scale", f"{tokens} tokens a run"] if tokens else [f"{sweep.scale} scale"]
-    facts += _shared_training(sweep.arms)
-    facts.append(f"{'corpora' if corpora[1:] else 'corpus'} {listed(corpora)}")
-    facts += dict.fromkeys(
-        f"probed on {r.details['text']}" for r in _records(sweep.arms) if "text" in r.details
-    )
-    return ", ".join([*facts, *pair_cuts(sweep.arms), _seeds(sweep)])
-
-
-def _seeds(sweep: Sweep) -> str:
-    """Counts a sweep's seeds, which are pretrainings of their own unless they share a checkpoint."""
-    seeds = counted(len(sweep.seeds), "seed")
-    if len(shared := {*shared_checkpoints(sweep.arms)}) > 1:
-        return "one pretraining for each checkpoint"
-    return f"{seeds} from one checkpoint" if any(shared) else seeds
-
-
-def extent_of(sweep: Sweep, rows: Sequence[Contrast]) -> str:
-    """Names the seeds, size and text on which some contrasts rest, as an answer does."""
-    seeds, paired = _seeds(sweep), _paired_seeds(sweep, rows)
-    if paired < len(sweep.seeds) and len({*shared_checkpoints(sweep.arms)}) == 1:
-        seeds = f"{paired} of {seeds}"
-    text = (
-        "generated text, which is no evidence about language" if sweep.generated else listed(_corpora(sweep))
-    )
+def scope_of(sweep: Sweep, rows: Sequence[Contrast] = ()) -> str:
+    """Names the seeds, size and text on which a sweep rests, or some of its contrasts."""
+    seeds, shared = counted(len(sweep.seeds), "seed"), {*shared_checkpoints(sweep.arms)}
+    paired = min((row.estimate.seeds for row in rows if row.estimate), default=len(sweep.seeds))
+    seeds = f"{paired} of {seeds}" if paired < len(sweep.seeds) else seeds
+    if len(shared) > 1:
+        seeds = "one pretraining for each checkpoint"
+    elif any(shared):
+        seeds += " from one checkpoint"
+    text = "generated text" if sweep.generated else listed(_corpora(sweep))
     if size := size_of(sweep.arms):
         text = f"{size} of {text}"
-    return ", ".join([seeds, text, *_shared_training(sweep.arms), *pair_cuts(sweep.arms)])
+    elif all(arm.is_checkpoint for arm in sweep.arms):
+        text = f"scored on {text}"
+    probed = {r.details["text"]: None for r in _records(sweep.arms) if "text" in r.details}
+    facts = [seeds, text, *_shared_training(sweep.arms), *pair_cuts(sweep.arms)]
+    return ", ".join([*facts, *(f"probed on {text}" for text in probed if not sweep.generated)])
 
 
 def _shared_training(arms: Sequence[Arm]) -> Iterator[str]:
@@ -373,7 +360,3 @@ def _corpora(sweep: Sweep) -> list[str]:
     corpora = list(dict.fromkeys(filter(None, named)))
     several = len(corpora) > 1 and any("corpus.digest" in factor.settings for factor in sweep.factors)
     return corpora if several else [sweep.corpus]
-
-
-def _paired_seeds(sweep: Sweep, rows: Sequence[Contrast]) -> int:
-    return min((row.estimate.seeds for row in rows if row.estimate), default=len(sweep.seeds))

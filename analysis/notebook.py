@@ -186,7 +186,7 @@ def _contrasts(by_sweep: Mapping[Results, Sequence[Contrast]]) -> pd.DataFrame:
 
 def _contrast_row(row: Contrast) -> dict[str, Any]:
     found, verdict, nan = row.estimate, row.verdict, float("nan")
-    low, high = found.interval if found and found.seeds > 1 else (nan, nan)
+    low, high = found.interval if found and found.has_interval else (nan, nan)
     mean = mean_of(row.arm.scores(row.metric.name)) if row.label == row.arm.name else None
     return {
         "measure": row.metric.name,

@@ -97,15 +97,6 @@ class Standing:
         where += f", with {self.stages[self.stage - 1]} of {self.stages[-1]} seeds"
         return f"It {'stopped after' if self.has_ended else 'is at'} {where}: {self.reason}."
 
-    @property
-    def explanation(self) -> str:
-        """The sentence, with what the bound does to the report's intervals."""
-        return (
-            f"The sweep runs until it is settled, and looks after {listed(self.stages)} seeds. "
-            f"{self.sentence} Differences on the primary measure are judged at {100 * self.level:.3g}%, this "
-            "stage's share of the 5%, and their intervals are wider to match. The other measures' are not."
-        )
-
 
 def standing_of(sweep: Sweep, rows: Sequence[Contrast]) -> Standing | None:
     """Where a sweep stands, given its judged contrasts on the primary measure. None if it has no stages."""
@@ -133,7 +124,7 @@ def _state(sweep: Sweep, stage: Stage, rows: Sequence[Contrast], is_last: bool) 
     if not (left := [row for row in rows if row.outcome not in (*SETTLED, NO_VERDICT)]):
         why = "; ".join(dict.fromkeys(row.verdict.reason for row in rows)) or "no run has a score on it"
         return StageState.UNDECIDABLE, f"the primary measure can get no verdict ({why})"
-    still = "; ".join(f"{row.title} is still {row.outcome}" for row in left)
+    still = f"the primary measure is still open for {listed(row.title for row in left)}"
     if is_last:
-        return StageState.EXHAUSTED, f"the listed seeds ran out, and on the primary measure {still}"
-    return StageState.OPEN, f"on the primary measure {still}, so the next stage is due"
+        return StageState.EXHAUSTED, f"the listed seeds ran out, and {still}"
+    return StageState.OPEN, f"{still}, so the next stage is due"

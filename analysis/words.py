@@ -1,9 +1,11 @@
 """How numbers, lists and a factor's levels are put in words."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from analysis.stats.crossed import ALPHA
 from analysis.stats.set_metrics import CORRELATION
 
 if TYPE_CHECKING:  # an arm takes its title from here
@@ -21,18 +23,28 @@ _VALUES: dict[str, dict[Any, str]] = {
     "model.window": {0: "full attention"},
     "model.global_every": {0: "no global layer"},
     "objective.pair": {"none": "no pair loss"},
+    "input.negatives": {"none": "no negatives of its own"},
+    "input.segments": {"apart": "A and B in separate rows", "together": "A and B in one row"},
     "model.embedding_size": {0: "full-width embeddings"},
     "model.sharing": {
         "none": "no sharing",
         "attention": "shared attention",
         "ffn": "shared feed-forward blocks",
-        "all": "all layers shared",
+        "all": "sharing all layers",
     },
     "input.paragraphs": {
         "ignored": "pairs cut at any boundary",
         "between": "pairs cut between paragraphs",
         "within": "pairs cut within paragraphs",
     },
+}
+_FACTORS = {
+    "objective.pair": "pair loss",
+    "objective.token": "token objective",
+    "input.paragraphs": "where pairs are cut",
+    "model.init": "checkpoint",
+    "train.tokens": "training budget",
+    "train.flops": "training budget",
 }
 _MULTIPLES = ((1e9, "B"), (1e6, "M"), (1e3, "k"))
 _PHRASES = {
@@ -58,7 +70,8 @@ _PHRASES = {
 
 
 def capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    """Starts a sentence. A name such as mLM, α or model.ffn stays as it was typed."""
+    return text[0].upper() + text[1:] if re.match(r"[a-z][a-z-]*[,:.]?( |$)", text) else text
 
 
 def counted(count: int, noun: str) -> str:
@@ -107,15 +120,32 @@ def bounds(found: "Estimate", unit: str, *, signed: bool = False) -> tuple[float
 def interval(found: "Estimate", unit: str, *, signed: bool = False, if_cut: str = CUT) -> str:
     ends = bounds(found, unit, signed=signed)
     low, high = (number(end, unit, signed=signed) for end in ends)
-    return f"[{low}, {high}]{'' if ends == found.interval else if_cut}"
+    marks = ("" if ends == found.interval else if_cut) + (" over examples" if found.over_examples else "")
+    return f"[{low}, {high}]{marks}"
+
+
+def confidence(found: "Estimate") -> str:
+    """The level of an interval, which is higher where a sweep looks after each stage."""
+    return percent(round(1 - ALPHA * found.error_share, 4 if found.error_share < 0.1 else 3))
+
+
+def duration(seconds: float) -> str:
+    size, unit = (3600, "h") if seconds >= 5400 else (60, "min") if seconds >= 90 else (1, "s")
+    amount = seconds / size
+    return f"{amount:,.0f} {unit}" if amount >= 9.95 else f"{amount:.2g} {unit}"
 
 
 def difference_in_words(found: "Estimate", unit: str) -> str:
     """A difference with its unit and interval, as a sentence gives it."""
     size = f"{number(found.mean, unit, signed=True)} {unit}"
-    if found.seeds == 1:
+    if not found.has_interval:
         return size
     return f"{size} {interval(found, unit, signed=True, if_cut=', cut at the end of the scale')}"
+
+
+def factor_title(factor: str) -> str:
+    """A setting, as a heading names it."""
+    return _FACTORS.get(factor) or re.sub(r"^(model|input|corpus|train)\.|[._]", " ", factor).strip()
 
 
 def level_name(factor: str, level: object) -> str:

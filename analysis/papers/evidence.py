@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from analysis.arms import Factor
 from analysis.contrasts import Contrast
 from analysis.floors import floor_of, over_chance, over_floor, over_floors
 from analysis.ledger import Ledger, apply_rules
@@ -27,6 +28,7 @@ from analysis.papers.matching import ArmPool, MatchedArms
 from analysis.papers.published import CLAIMS, GLUE_AVERAGE, Claim, Wanted
 from analysis.results import Results
 from analysis.stats.verdicts import BETTER, EQUIVALENT, SETTLED, WORSE
+from analysis.words import level_title
 
 TRAINED_ON = {
     NSP: "random document (NSP)",
@@ -71,9 +73,10 @@ class ClaimOutcome(StrEnum):
     NOT_BORNE_OUT = "not borne out"
     MIXED = "mixed"
     OPEN = "open"
+    NOT_TESTED = "not tested"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Evidence:
     """One comparison that bears on a claim."""
 
@@ -81,7 +84,7 @@ class Evidence:
     matched: MatchedArms
     contrast: Contrast | None = None  # None where the claim was not tested
     over_shortcut: Contrast | None = None  # for a probe, the same score against the best shortcut
-    corpus: str = ""  # named only where the claims were tested on several
+    corpus: str = ""
     other_cuts: bool = False  # whether its claim was also tested under another way of cutting pairs
 
     @property
@@ -129,6 +132,8 @@ class Evidence:
 def claim_outcome(evidence: Sequence[Evidence]) -> ClaimOutcome:
     """A claim is borne out if some comparison settles it and none goes against it."""
     support = {item.support for item in evidence}
+    if support == {Support.NOT_TESTED}:
+        return ClaimOutcome.NOT_TESTED
     if Support.AGREES in support:
         return ClaimOutcome.MIXED if Support.DISAGREES in support else ClaimOutcome.BORNE_OUT
     return ClaimOutcome.NOT_BORNE_OUT if Support.DISAGREES in support else ClaimOutcome.OPEN
@@ -153,6 +158,7 @@ class Change:
     """One change between two matched arms, on one measure."""
 
     title: str
+    places: tuple[int, int]  # of its arm and its control
     metric: Metric
     contrast: Contrast | None
     is_refused: bool
@@ -199,13 +205,11 @@ def shared_metrics(matched: MatchedArms) -> list[Metric]:
 def _evidence(pool: ArmPool) -> list[Evidence]:
     found = []
     for claim in CLAIMS:
-        matches = pool.match_on_each_text(claim.ours)
+        matches = pool.match_on_each_text(claim.ours, claim.titles)
         tested = [item for matched in matches for item in _test_claim(pool, claim, matched)]
         cuts = {item.contrast.arm.pair_cut for item in tested if item.contrast}
         found += [replace(item, other_cuts=len(cuts) > 1) for item in tested] or [Evidence(claim, matches[0])]
-    if len({item.corpus for item in found if item.contrast}) > 1:
-        return found
-    return [replace(item, corpus="") for item in found]
+    return found
 
 
 def _test_claim(pool: ArmPool, claim: Claim, matched: MatchedArms) -> list[Evidence]:
@@ -245,7 +249,11 @@ def _ablation(pool: ArmPool, arms: Mapping[str, Wanted], changes: Mapping[str, t
     matched = pool.match(list(arms.values()), list(arms))
     found = [
         Change(
-            title, metric, pool.difference(matched, metric, *places), any(matched.refusals[p] for p in places)
+            title,
+            places,
+            metric,
+            pool.difference(matched, metric, *places),
+            any(matched.refusals[p] for p in places),
         )
         for metric in shared_metrics(matched)
         for title, places in changes.items()
@@ -259,10 +267,13 @@ def _parameters(pool: ArmPool) -> dict[str, MatchedArms]:
     sizes = [0, *sorted(widths - {0}, reverse=True)]
     return {
         "sharing": pool.match(
-            [{"model.sharing": mode} for mode in SHARING], [f"sharing: {mode}" for mode in SHARING]
+            [{"model.sharing": mode} for mode in SHARING], _titles("model.sharing", SHARING)
         ),
         "embedding-size": pool.match(
-            [{"model.embedding_size": size} for size in sizes],
-            [f"embedding size: {size or 'full width'}" for size in sizes],
+            [{"model.embedding_size": size} for size in sizes], _titles("model.embedding_size", sizes)
         ),
     }
+
+
+def _titles(setting: str, levels: Sequence[object]) -> list[str]:
+    return [level_title(Factor(setting, [], []), level) for level in levels]

@@ -6,6 +6,7 @@ No score and no sweep's name enters the choice.
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 from analysis import guard
 from analysis.arms import Arm, Factor
@@ -67,15 +68,15 @@ class ArmPool:
         anchor, arms = max(options, key=lambda option: self._merit(option[0], option[1], free))
         return self._guarded(list(places), anchor, arms, Factor("", [], sorted(free)))
 
-    def match_on_each_text(self, wanted: Sequence[Wanted]) -> list[MatchedArms]:
+    def match_on_each_text(self, wanted: Sequence[Wanted], places: Sequence[str] = ()) -> list[MatchedArms]:
         """A match for each real corpus and cut of pairs that has every arm, since both change the task."""
         texts: dict[tuple[str, str], list[Arm]] = {}
         real = [arm for arm in self.arms if not arm.generated]
         for arm in real:
             texts.setdefault((str(arm.settings.get("corpus.digest")), arm.pair_cut), []).append(arm)
         groups = sorted(texts.values(), key=lambda arms: (self.corpus_of(arms[0]), arms[0].pair_cut))
-        found = (self.match(wanted, among=arms) for arms in groups)
-        return [matched for matched in found if all(matched.arms)] or [self.match(wanted, among=real)]
+        found = (self.match(wanted, places, arms) for arms in groups)
+        return [matched for matched in found if all(matched.arms)] or [self.match(wanted, places, real)]
 
     def difference(self, matched: MatchedArms, metric: Metric, place: int, against: int) -> Contrast | None:
         """The arm in one place less that in another, ready for the ledger. None unless both are there."""
@@ -124,9 +125,15 @@ class ArmPool:
             if not refused:
                 matched.confounds.extend(problem for problem in problems if problem not in matched.confounds)
         unlearned = self._unlearned(matched.found).items()
-        return replace(
-            matched, uninformative={n: why for n, why in unlearned if why.outcome is UNINFORMATIVE}
-        )
+        uninformative = {name: why for name, why in unlearned if why.outcome is UNINFORMATIVE}
+        titled = [arm and self._titled(arm, place) for arm, place in zip_longest(matched.arms, places)]
+        return replace(matched, arms=titled, uninformative=uninformative)
+
+    def _titled(self, arm: Arm, place: str | None) -> Arm:
+        """The arm under its place's title, since its own says only what sets it apart within its sweep."""
+        titled = replace(arm, given_title=place or arm.given_title)
+        self._results[titled] = self._results[arm]
+        return titled
 
 
 def _is_whole(arm: Arm) -> bool:

@@ -84,10 +84,11 @@ class Claim:
     agrees: tuple[Outcome, ...]  # the verdicts that bear it out
     ours: tuple[Wanted, ...]  # the arm and its control; for a probe, the arm alone
     theirs: tuple[str, ...]  # the same, by their names in published.csv
-    compared: str
+    titles: tuple[str, ...]  # the same, for readers
     probe: str = ""  # a kind of negative; otherwise the claim is about tasks
     leaves_out: tuple[str, ...] = ()  # tasks that the claim does not cover
     unlike: str = ""  # how the paper's arms may differ from ours
+    view: str = ""  # the report's view that lays out the paper's table
 
     def published(self) -> dict[str, float]:
         """The published gap on each of its measures; for a probe, the gap over chance."""
@@ -110,52 +111,57 @@ def _sharing(mode: str) -> tuple[Wanted, Wanted]:
 
 
 # fmt: off
+# Wherever one arm has NSP and the other has no pair loss, the gap is that of dropping it.
 CLAIMS = (
-    Claim(PaperTable("BERT", 5), "NSP helps downstream tasks.", (BETTER,),
-          (WITH_NSP, NO_PAIR_LOSS), ("bert-base", "no-nsp"), "NSP minus no pair loss",
-          leaves_out=("sst2/accuracy", "mrpc/accuracy"),
-          unlike="BERT does not say whether its arm without NSP kept the pairs, as ours does"),
+    Claim(PaperTable("BERT", 5), "NSP helps downstream tasks.", (WORSE,),
+          (NO_PAIR_LOSS, WITH_NSP), ("no-nsp", "bert-base"),
+          ("segment-pair without NSP", "segment-pair with NSP"),
+          leaves_out=("sst2/accuracy", "mrpc/accuracy"), view="formats",
+          unlike="BERT does not say whether it kept the pairs, as we do"),
     Claim(PaperTable("RoBERTa", 2), "Dropping NSP does no harm.", (BETTER, EQUIVALENT),
           (FULL_SENTENCES, WITH_NSP), ("full-sentences", "segment-pair-nsp"),
-          "Full-sentences without NSP minus segment-pair with NSP: two changes at once, as in the paper"),
+          ("full-sentences without NSP", "segment-pair with NSP"), view="formats",
+          unlike="as in RoBERTa, the input format changes too"),
     Claim(PaperTable("RoBERTa", 2), "Pairs of single sentences hurt.", (WORSE,),
           (SENTENCE_PAIR, WITH_NSP), ("sentence-pair-nsp", "segment-pair-nsp"),
-          "Sentence-pair minus segment-pair"),
+          ("sentence-pair with NSP", "segment-pair with NSP"), view="formats"),
     Claim(PaperTable("RoBERTa", 2), "Rows from one document do slightly better.", (BETTER,),
           (DOC_SENTENCES, FULL_SENTENCES), ("doc-sentences", "full-sentences"),
-          "Doc-sentences minus full-sentences"),
+          ("doc-sentences without NSP", "full-sentences without NSP"), view="formats"),
     Claim(PaperTable("RoBERTa", 1), "Dynamic masking matches or beats static.", (BETTER, EQUIVALENT),
           ({"masking.schedule": "dynamic"}, {"masking.schedule": "static"}), ("dynamic", "static"),
-          "Dynamic minus static", unlike="RoBERTa's static arm has ten masks for each text (masking.copies)"),
+          ("dynamic masking", "static masking"),
+          unlike="RoBERTa's static arm has ten masks for each text (masking.copies)"),
     Claim(PaperTable("ALBERT", 5), "NSP does not teach order.", (WORSE, EQUIVALENT),
-          (WITH_NSP,), ("nsp",), "NSP arm minus chance", probe=ORDER),
+          (WITH_NSP,), ("nsp",), ("NSP",), probe=ORDER, view="cues"),
     Claim(PaperTable("ALBERT", 5), "SOP teaches order.", (BETTER,),
-          (WITH_SOP,), ("sop",), "SOP arm minus chance", probe=ORDER),
+          (WITH_SOP,), ("sop",), ("SOP",), probe=ORDER, view="cues"),
     Claim(PaperTable("ALBERT", 5), "SOP solves NSP in part.", (BETTER,),
-          (WITH_SOP,), ("sop",), "SOP arm minus chance", probe=NSP),
+          (WITH_SOP,), ("sop",), ("SOP",), probe=NSP, view="cues"),
     Claim(PaperTable("ALBERT", 5), "SOP beats NSP on tasks with several sentences.", (BETTER,),
-          (WITH_SOP, WITH_NSP), ("sop", "nsp"), "SOP minus NSP",
-          leaves_out=("sst2/accuracy",)),
+          (WITH_SOP, WITH_NSP), ("sop", "nsp"), ("SOP", "NSP"), leaves_out=("sst2/accuracy",)),
     Claim(PaperTable("ALBERT", 4), "Sharing all layers costs accuracy.", (WORSE,),
-          _sharing("all"), ("all-shared-e768", "not-shared-e768"), "All shared minus none"),
+          _sharing("all"), ("all-shared-e768", "not-shared-e768"), ("sharing all layers", "no sharing"),
+          view="parameters"),
     Claim(PaperTable("ALBERT", 4), "Sharing the feed-forward blocks alone costs accuracy.", (WORSE,),
-          _sharing("ffn"), ("shared-ffn-e768", "not-shared-e768"), "FFN shared minus none"),
+          _sharing("ffn"), ("shared-ffn-e768", "not-shared-e768"),
+          ("shared feed-forward blocks", "no sharing"), view="parameters"),
     Claim(PaperTable("ALBERT", 3), "Without sharing, smaller embeddings cost a little.", (WORSE,),
           ({**_FULL_WIDTH, "model.embedding_size": bool}, _FULL_WIDTH),
-          ("not-shared-e128", "not-shared-e768"), "Factorized minus full width",
-          unlike="ALBERT's are a sixth of its width"),
+          ("not-shared-e128", "not-shared-e768"), ("factorized embeddings", "full-width embeddings"),
+          view="parameters", unlike="ALBERT's are a sixth of its width"),
     Claim(PaperTable("XLNet", 6), "Permutation LM beats masked LM.", (BETTER,),
           (PERMUTED | _SINGLE_TOKENS, MASKED | _SINGLE_TOKENS),
-          ("k6-no-span-prediction", "dae-transformer-xl"),
-          "Permutation minus masked LM, both on single tokens"),
-    Claim(PaperTable("XLNet", 6), "NSP does not help permutation LM.", (WORSE, EQUIVALENT),
-          (PERMUTED_WITH_NSP, PERMUTED), ("k6-with-nsp", "xlnet-base-k6"),
-          "NSP minus no pair loss"),
+          ("k6-no-span-prediction", "dae-transformer-xl"), ("permutation LM", "masked LM"),
+          view="objectives"),
+    Claim(PaperTable("XLNet", 6), "NSP does not help permutation LM.", (BETTER, EQUIVALENT),
+          (PERMUTED, PERMUTED_WITH_NSP), ("xlnet-base-k6", "k6-with-nsp"),
+          ("permutation LM without NSP", "permutation LM with NSP"), view="objectives"),
     Claim(PaperTable("BERT", 5), "Masked LM beats left-to-right LM.", (BETTER,),
-          (MASKED, CAUSAL), ("no-nsp", "left-to-right-no-nsp"), "Masked minus causal LM",
-          unlike="BERT's arm also attends only to the left in fine-tuning, where ours attends both ways"),
+          (MASKED, CAUSAL), ("no-nsp", "left-to-right-no-nsp"), ("masked LM", "causal LM"),
+          unlike="BERT's causal arm attends only to the left in fine-tuning too, and ours both ways"),
     Claim(PaperTable("ELECTRA", 1), "Replaced-token detection beats masked LM.", (BETTER,),
-          (DETECTING, MASKED), ("electra-base", "bert-base"), "Detection minus masked LM",
+          (DETECTING, MASKED), ("electra-base", "bert-base"), ("replaced-token detection", "masked LM"),
           unlike="ELECTRA's arms have equal FLOPs, and ours equal tokens unless train.flops is set"),
 )
 # fmt: on

@@ -1,25 +1,26 @@
-"""A sweep's results as sentences: its question answered in one, and what its other measures add.
+"""A sweep's results as sentences: its question answered, and what its other measures add.
 
 Every judgement in them is a verdict from a table. Nothing reads these words again, so any may be reworded.
+They are in the past tense, whose verbs fit an arm's title whether that is singular or plural.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
 
 from analysis import caveats
 from analysis.arms import Arm
-from analysis.caveats import Concern
 from analysis.comparability import Reason
 from analysis.contrasts import Contrast, ContrastKind, mean_of
-from analysis.floors import best_floor
-from analysis.ladders import Agreement, Ladder
-from analysis.measures import HEADS, KINDS, NSP, ORDER, Metric
+from analysis.floors import Floor, FloorKind, floors_of, none_beats_its_floor
+from analysis.ladders import END, Agreement
+from analysis.measures import SHORTCUTS, Metric
 from analysis.records import BEST_POSSIBLE
-from analysis.report.document import Answer, Finding
-from analysis.report.sweep_tables import UnderTuning, under_tuning, unlike_measures
+from analysis.report import drilldown
+from analysis.report.cells import uninformative_notes
+from analysis.report.document import Answer, DrillDown
+from analysis.report.sweep_tables import UnderTuning, under_tuning
 from analysis.results import Results
-from analysis.stats.crossed import ALPHA
 from analysis.stats.verdicts import (
     BETTER,
     DIFFERENT,
@@ -29,302 +30,364 @@ from analysis.stats.verdicts import (
     UNINFORMATIVE,
     UNRESOLVED,
     WORSE,
+    Cause,
+    Outcome,
 )
 from analysis.sweeps import Sweep
-from analysis.words import CHANGE, capitalised, counted, joined, listed, number
+from analysis.words import bounds, capitalised, confidence, factor_title, interval, listed, number, percent
 
-MOST_IN_AN_ANSWER = 4  # it names this many comparisons with one verdict, and counts the rest
-MOST_IN_A_FINDING = 6
-_VERBS = {
-    BETTER: "is better",
-    WORSE: "is worse",
-    EQUIVALENT: "stays within ±{margin:g}",
-    UNRESOLVED: "is not shown to change",
-    UNINFORMATIVE: "tells nothing",
-    NO_VERDICT: "has no verdict",
+MOST_NAMED = 4  # a list names this many, and counts the rest
+# Of the comparisons with the first of these verdicts, the widest gap is told in full.
+_TOLD = {
+    BETTER: "{arm} beat {control} on {measure}: {score} against {base}{unit} ({gap}).",
+    WORSE: "{arm} did worse than {control} on {measure}: {score} against {base}{unit} ({gap}).",
+    EQUIVALENT: "{arm} matched {control} on {measure}, to within ±{margin:g}: {score} against "
+    "{base}{unit} ({gap}).",
+    UNRESOLVED: "too {unclear} to call on {measure}: {arm} scored {score} and {control} {base}, and the gap "
+    "may be anywhere {span}{unit}.",
+    UNINFORMATIVE: "on {measure}, {reason}: {arm} scored {score} and {control} {base}{unit}.",
+    NO_VERDICT: "{arm} scored {score} on {measure} and {control} {base}{unit} ({gap}), but there is no "
+    "verdict: {reason}.",
 }
-_ABOUT_PAIRS = ("objective.pair_loss", "input.negatives", "input.paragraphs", "input.construction")
+# The others are only named, in one way after a comparison with the same verdict and in another otherwise.
+_NAMED = {
+    BETTER: ("so did {arms}.", "{arms} did better."),
+    WORSE: ("so did {arms}.", "{arms} did worse."),
+    EQUIVALENT: ("so did {arms}.", "{arms} came within ±{margin:g} of {control}."),
+    UNRESOLVED: ("also open: {arms}.", "still open: {arms}."),
+    UNINFORMATIVE: ("nor is there an answer for {arms}: {cause}.", "no answer for {arms}: {cause}."),
+    NO_VERDICT: ("nor is there one for {arms}: {cause}.", "no verdict for {arms}: {cause}."),
+}
+_SHORTCUTS = {
+    "majority": "one constant answer",
+    "length": "comparing lengths",
+    "overlap": "counting shared words",
+    "bag-of-words": "a bag of words",
+    "openings": "reading the opening words",
+}
+_INTERACTION = {
+    BETTER: "together, {steps} gained more than their sum ({gap}).",
+    WORSE: "together, {steps} gained less than their sum ({gap}).",
+    EQUIVALENT: "the factors' effects add up, to within ±{margin:g}.",
+    UNRESOLVED: "whether the factors interact is still open.",
+}
+_RUNGS = {
+    Agreement.DIFFER: "the gap changes with the {rung}.",
+    Agreement.NOT_SETTLED: "these runs cannot tell whether the gap changes with the {rung}.",
+    Agreement.AGREE: "the gap is the same at every {rung}.",
+}
 
 
 def question(sweep: Sweep) -> str:
-    factors = listed("each row" if factor.name == CHANGE else factor.name for factor in sweep.factors)
-    title = sweep.description or f"What does {factors} change?"
+    factors = listed(factor.name for factor in sweep.factors)
+    title = sweep.description or f"Does {'any one change' if factors == 'change' else factors} matter?"
     return f"With tuned settings: {title}" if sweep.variant_of else title
 
 
-def answer_of(results: Results) -> Answer:
-    """Answers a sweep's question on its primary measure, or on the most telling one if it names none."""
-    sweep, metric = results.sweep, results.primary
-    if not sweep.primary and (estimated := _estimated(results)):
-        metric = min(
-            estimated, key=lambda row: (row.outcome not in DIFFERENT, row.outcome not in SETTLED)
-        ).metric
-    rows = _answering(results, metric)
-    limits = list(caveats.of_answer(sweep, metric, rows, results.floors, bool(results.confounds)))
-    if metric and any(row.estimate for row in rows):
-        sentence = _sentence(results, metric, rows, {caveat.concern for caveat in limits})
-    else:
-        sentence = _no_answer(results, metric, rows)
-    floor = _floor(sweep.arms, metric) if metric else ""
-    is_settled = any(row.outcome in SETTLED for row in rows)
-    return Answer(question(sweep), sentence, floor, limits, caveats.extent_of(sweep, rows), is_settled)
+def answering_metric(results: Results) -> Metric | None:
+    """The primary measure, or the most telling one if the sweep names none."""
+    if results.sweep.primary:
+        return results.primary
+    estimated = (row for metric in results.metrics for row in answering(results, metric) if row.estimate)
+    return next((row.metric for row in sorted(estimated, key=_telling)), None)
 
 
-def _answering(results: Results, metric: Metric | None) -> list[Contrast]:
+def _telling(row: Contrast) -> tuple[bool, bool]:
+    return row.outcome not in DIFFERENT, row.outcome not in SETTLED
+
+
+def answering(results: Results, metric: Metric | None) -> list[Contrast]:
     """The contrasts that answer: a factorial's effects, but a ladder's by rung, since they may cancel."""
-    if results.ladder or not results.effects:
-        return results.against_controls(metric)
-    return [row for row in results.effects if row.metric == metric]
+    rows = [row for row in results.effects if row.metric == metric]
+    rows = rows if rows and not results.ladder else results.against_controls(metric)
+    # The table says that such an arm has no score, and no run would give it one.
+    return [row for row in rows if not stopped_by(row, Reason.NO_PAIR_HEAD, Reason.DOES_NOT_APPLY)] or rows
 
 
-def _estimated(results: Results) -> list[Contrast]:
-    return [row for metric in results.metrics for row in _answering(results, metric) if row.estimate]
+def stopped_by(row: Contrast, *reasons: Reason) -> bool:
+    return row.verdict.obstacle is not None and row.verdict.obstacle.reason in reasons
 
 
-def _stopped_by(row: Contrast, *reasons: Reason) -> bool:
-    return row.obstacle is not None and row.obstacle.reason in reasons
-
-
-def _sentence(results: Results, metric: Metric, rows: Sequence[Contrast], concerns: set[Concern]) -> str:
-    if not results.effects:  # the table says that such an arm has no score
-        rows = [row for row in rows if not _stopped_by(row, Reason.NO_PAIR_HEAD, Reason.DOES_NOT_APPLY)]
-    if results.ladder:
-        said = _at_each_rung(results.ladder, metric)
+def answer_of(results: Results) -> Answer:
+    sweep, metric = results.sweep, answering_metric(results)
+    rows, floor = answering(results, metric), ""
+    extent = caveats.scope_of(sweep, rows)
+    estimates = [row.estimate for row in rows if row.estimate and row.kind is not ContrastKind.INTERACTION]
+    if metric and estimates:
+        said, floor = [*compared(rows), *_along(results, metric)], _floor(results, metric)
+        if levels := {confidence(each): None for each in estimates if each.has_interval}:
+            extent += f"; {listed(levels)} intervals"
+            extent += " over examples" if all(each.over_examples for each in estimates) else ""
+        if not sweep.primary:
+            extent += ". No primary measure was named, so this is the most telling one"
     else:
-        said = _clauses(metric, rows, "" if results.effects else results.sweep.control.title)
-    if not results.sweep.primary:
-        every = _estimated(results)
-        settled = sum(row.outcome in SETTLED for row in every)
-        said += f"; no primary measure was named, and {settled or 'none'} of "
-        said += f"{counted(len(every), 'comparison')} {'is' if settled < 2 else 'are'} settled"
-    outcomes = {row.outcome for row in rows}
-    marks = " and ".join(name for concern, name in caveats.MARKS.items() if concern in concerns)
-    leads = {
-        capitalised(marks): bool(marks),
-        "Unfinished": Concern.UNFINISHED in concerns and outcomes.isdisjoint(SETTLED),
-        "No difference that matters": outcomes == {EQUIVALENT},
-        "Not settled": outcomes.isdisjoint(SETTLED),
-    }
-    return next((f"{lead}: {said}." for lead, holds in leads.items() if holds), f"{capitalised(said)}.")
-
-
-def _no_answer(results: Results, metric: Metric | None, rows: Sequence[Contrast]) -> str:
-    sweep = results.sweep
-    if len(sweep.arms) == 1:
-        return "Nothing is compared: the sweep has one arm."
-    if sweep.primary and not metric:
-        to_come = any(arm.awaits(step) for arm in sweep.arms for run in arm.runs[:1] for step in run.steps)
-        lead = "No answer yet" if to_come else "No answer"
-        return f"{lead}: no run has a score on the primary measure, {sweep.primary.measure}."
-    stopped = [row for row in rows or results.differences if not _stopped_by(row, Reason.NOT_RUN)]
-    if why := list(dict.fromkeys(row.verdict.reason for row in stopped))[:MOST_IN_AN_ANSWER]:
-        subject = f"{metric.phrase} has no verdict" if metric else "no measure has a verdict"
-        return f"No answer: {subject} ({'; '.join(why)})."
-    return "No answer yet: nothing can be compared so far."
-
-
-def _at_each_rung(ladder: Ladder, metric: Metric) -> str:
-    climbs = [climb for climb in ladder.climbs if climb.metric == metric]
-    rows = [row for climb in climbs for row in climb.effects.values()]
-    if any(row.arm.given_title for row in rows):
-        said = _clauses(metric, rows, "each rung's control")
-    else:
-        rows = [
-            replace(row, title=f"{climb.title} at {ladder.rung_titles[rung]}")
-            for climb in climbs
-            for rung, row in climb.effects.items()
-        ]
-        said = _clauses(metric, rows, climbs[0].control_title)
-    found = {climb.agreement for climb in climbs}
-    if found == {Agreement.UNTESTED}:
-        return said
-    across = "is the same" if found == {Agreement.AGREE} else "is not shown to differ"
-    return f"{said}; the effect {'differs' if Agreement.DIFFER in found else across} from rung to rung"
-
-
-def _clauses(metric: Metric, rows: Sequence[Contrast], control: str) -> str:
-    """A clause for each verdict. Without a control, the rows are a factorial's effects."""
-    clauses = [
-        f"{verb.format(margin=found[0].margin)} {'with' if control else 'for'} {_named(found)}"
-        for outcome, verb in _VERBS.items()
-        if (found := [row for row in rows if row.outcome is outcome])
-    ]
-    said = f"{metric.phrase} {joined(', '.join(clauses[:-1]), clauses[-1], by=', and ')}"
-    return f"against {control}, {said}" if control else said
-
-
-def _named(rows: Sequence[Contrast]) -> str:
-    """Lists contrasts that have one verdict, each with its size and any reason."""
-    shown, names = rows[:MOST_IN_AN_ANSWER], []
-    reasons = [_why_untested(row) for row in shown]
-    if len(reasons) > 1 and reasons[0] and len(set(reasons)) == 1:
-        reasons = [*("" for _ in reasons[1:]), f"in each case, {reasons[0]}"]
-    for row, reason in zip(shown, reasons, strict=True):
-        if row.outcome is UNRESOLVED and row.estimate and row.estimate.p_different < ALPHA:
-            reason = "lost in correcting for many comparisons"
-        name = f"the interaction of {row.title}" if row.kind is ContrastKind.INTERACTION else row.title
-        names.append(f"{name} ({aside})" if (aside := joined(row.size, reason)) else name)
-    return listed([*names, f"{len(rows) - len(shown)} more"] if len(rows) > len(shown) else names)
-
-
-def _why_untested(row: Contrast) -> str:
-    if row.obstacle and row.obstacle.arm == row.arm.title:  # the sentence has just named it
-        return row.obstacle.cause
-    return row.verdict.reason if row.outcome in (NO_VERDICT, UNINFORMATIVE) else ""
-
-
-def _floor(every_arm: Sequence[Arm], metric: Metric) -> str:
-    def span(values: Sequence[float]) -> str:
-        return " to ".join(dict.fromkeys(number(end(values), metric.unit) for end in (min, max)))
-
-    if not (arms := [arm for arm in every_arm if arm.scores(metric.name)]):
-        return ""
-    scores = f"The arms score {span([mean_of(arm.scores(metric.name)) or 0 for arm in arms])}"
-    if not (floors := [floor for arm in arms if (floor := best_floor(metric, arm))]):
-        return f"{scores}; no floor was recorded."
-    names = listed(dict.fromkeys(floor.title for floor in floors), "or")
-    return f"{scores}; the floor is {span([floor.value for floor in floors])} ({names})."
+        said = [_no_answer(results, rows)]
+    marks = [name for name, holds in results.marks.items() if holds]
+    if estimates and any(stopped_by(row, Reason.UNFINISHED, Reason.NOT_RUN) for row in rows):
+        marks.append("unfinished")
+    if marks:
+        said[0] = f"{listed(marks)}: {said[0]}"
+    limits = [each for each in results.caveats if each.measure in ("", metric and metric.name)]
+    limits.sort(key=lambda caveat: caveat.concern.value)
+    is_settled = any(row.outcome in SETTLED for row in rows)
+    return Answer(question(sweep), prose(said, sweep.arms), floor, f"From {extent}.", limits, is_settled)
 
 
 def answer(results: Results) -> list[str]:
-    """The answer, with where a sweep in stages stopped, and on generated text how near it is to the best."""
-    arms = results.sweep.arms
-    stopped = [results.standing.explanation] if results.standing else []
-    return [*caveats.if_generated(arms), answer_of(results).sentence, *stopped, *beside_the_best(arms)]
+    """The answer in full, with where a sweep in stages stopped."""
+    return [*answer_of(results).lines, *([results.standing.sentence] if results.standing else [])]
 
 
-def sweep_finding(results: Results, shared: Results | None) -> Finding:
-    """All that a sweep finds. `shared` is the same sweep under shared settings, if this one is tuned."""
-    also = caveats.texts(results.caveats, Concern.ALSO_DIFFERS)
-    return finding(
-        question(results.sweep), [*answer(results), *further(results, shared), *also], results.confounds
-    )
+def _no_answer(results: Results, rows: Sequence[Contrast]) -> str:
+    sweep = results.sweep
+    if len(sweep.arms) == 1:
+        return "nothing is compared: the sweep has one arm."
+    if sweep.primary and not results.primary:
+        to_come = any(arm.awaits(step) for arm in sweep.arms for run in arm.runs[:1] for step in run.steps)
+        lead = "no answer yet" if to_come else "no answer"
+        return f"{lead}: no run has a score on the primary measure, {sweep.primary.measure}."
+    rows = rows or results.differences
+    if why := {reason(row): None for row in rows if not stopped_by(row, Reason.NOT_RUN)}:
+        subject = results.primary.phrase if results.primary else "any measure"
+        return f"no verdict on {subject}: {'; '.join(list(why)[:MOST_NAMED])}."
+    return "no answer yet: nothing can be compared so far."
 
 
-def finding(title: str, sentences: list[str], confounds: Sequence[str]) -> Finding:
-    warning = "Confounded: the arms differ in more than their factor, so no difference can be put down to it."
-    return Finding(title, [warning, *sentences] if confounds else sentences)
-
-
-def further(results: Results, shared: Results | None) -> list[str]:
-    """What the other measures settle, and what they cannot."""
-    differences = [row for row in results.differences if row.estimate]
-    subjects: dict[str, list[Contrast]] = {}
-    for row in results.effects or differences:
-        if row.kind is not ContrastKind.INTERACTION and row.metric != results.primary:
-            with_arm = f"With {row.title}, against {row.against_title}"
-            subjects.setdefault(f"Main effect of {row.title}" if results.effects else with_arm, []).append(
-                row
-            )
-    sentences = [f"{subject}: {said}." for subject, rows in subjects.items() if (said := _settled(rows))]
-    if len(sentences) > MOST_IN_A_FINDING:
-        sentences[MOST_IN_A_FINDING:] = [
-            f"The tables have verdicts for {len(sentences) - MOST_IN_A_FINDING} more."
-        ]
-    unlike = [row for row in results.differences if row.obstacle and row.obstacle.not_comparable]
-    if tallied := [row for row in results.effects if row.estimate] or differences or unlike:
-        sentences.append(_tally(tallied))
-    sentences += [*_interactions(results.effects), *_over_shortcuts(results)]
-    sentences += [*_uninformative(results), *unlike_measures(results)]
-    return [*sentences, _tuned(shared, results)] if shared else sentences
-
-
-def beside_the_best(arms: Sequence[Arm]) -> list[str]:
-    """On generated text, sets the pair head's scores beside the best possible."""
-    scored = [arm for arm in arms if on_both_cues(arm) and on_both_cues(arm, BEST_POSSIBLE)]
-    by_best: dict[str, list[str]] = {}
-    for arm in scored[:MOST_IN_A_FINDING]:
-        by_best.setdefault(on_both_cues(arm, BEST_POSSIBLE), []).append(
-            f"{on_both_cues(arm)} with {arm.title}"
-        )
-    return [
-        f"The pair head scores {'; '.join(own)}. The best possible is {best}."
-        for best, own in by_best.items()
-    ]
-
-
-def on_both_cues(arm: Arm, head: str = "own") -> str:
-    """A head's scores on NSP and on order, or nothing if it lacks either."""
-    means = {kind: mean_of(arm.scores(f"{head}/{kind}")) for kind in (NSP, ORDER)}
-    return (
-        ""
-        if None in means.values()
-        else listed(f"{mean:.1f} on {KINDS[kind]}" for kind, mean in means.items())
-    )
-
-
-def on_measures(rows: Sequence[Contrast]) -> str:
-    """Lists the measures of some contrasts, with a size where there is a difference to speak of."""
-    return _some(
-        [r.metric.phrase if r.outcome is EQUIVALENT else f"{r.metric.phrase} ({r.size})" for r in rows]
-    )
-
-
-def _some(items: Sequence[str]) -> str:
-    rest = len(items) - MOST_IN_A_FINDING
-    return listed([*items[:MOST_IN_A_FINDING], f"{rest} more"] if rest > 0 else items)
-
-
-def _settled(rows: Sequence[Contrast]) -> str:
-    by_outcome = {outcome: [row for row in rows if row.outcome is outcome] for outcome in SETTLED}
-    return "; ".join(f"{outcome} on {on_measures(found)}" for outcome, found in by_outcome.items() if found)
-
-
-def _tally(rows: Sequence[Contrast]) -> str:
-    counts = Counter(row.outcome for row in rows)
-    reasons = sorted({row.verdict.reason for row in rows if row.outcome is NO_VERDICT})[:MOST_IN_A_FINDING]
-    named = {
-        "settled": sum(counts[outcome] for outcome in SETTLED),
-        "unresolved": counts[UNRESOLVED],
-        "uninformative": counts[UNINFORMATIVE],
-        f"without a verdict ({'; '.join(reasons)})": counts[NO_VERDICT],
-    }
-    return (
-        f"{counted(len(rows), 'comparison')}: {', '.join(f'{n} {name}' for name, n in named.items() if n)}."
-    )
-
-
-def _interactions(effects: Sequence[Contrast]) -> Iterator[str]:
-    tested = [
-        row for row in effects if row.kind is ContrastKind.INTERACTION and row.outcome is not NO_VERDICT
-    ]
-    if found := [f"{row.metric.phrase} for {row.title}" for row in tested if row.outcome in DIFFERENT]:
-        yield f"The factors interact on {_some(found)}."
-    elif tested:
-        yield f"No interaction is established, of {len(tested)} tested."
-
-
-def _over_shortcuts(results: Results) -> Iterator[str]:
-    """Says which heads beat the best shortcut, in a sweep about pairs. Any other would only repeat that."""
-    if not any(key in _ABOUT_PAIRS for factor in results.sweep.factors for key in factor.settings):
-        return
-    tested = [row for row in results.floors if row.metric.group in HEADS and row.outcome is not NO_VERDICT]
-    if wins := [
-        f"{row.title} on {row.metric.phrase} ({row.size})" for row in tested if row.outcome is BETTER
+def compared(rows: Sequence[Contrast]) -> Iterator[str]:
+    """Tells comparisons on one measure, of which some have an estimate. What stands out comes first."""
+    interactions = [row for row in rows if row.kind is ContrastKind.INTERACTION]
+    widest = sorted((row for row in rows if row not in interactions), key=lambda row: -_width(row))
+    groups = [[row for row in widest if row.outcome is outcome] for outcome in _TOLD]
+    first = next(row for group in groups for row in group if row.estimate)
+    yield _TOLD[first.outcome].format_map(_fields(first))
+    if first.verdict.lost_in_correction:
+        yield "that would settle it alone, but not after correcting for the other comparisons."
+    alike: dict[tuple[Outcome, str], list[Contrast]] = {}
+    for row in (row for group in groups for row in group if row is not first):
+        alike.setdefault((row.outcome, _cause(row)), []).append(row)
+    for (outcome, cause), group in alike.items():
+        named = _fields(group[0]) | {"arms": _some(map(_in_short, group)), "cause": cause}
+        if cause and cause == _cause(first):
+            yield f"the same holds for {named['arms']}."
+        else:
+            yield _NAMED[outcome][outcome is not first.outcome].format_map(named)
+    for row in sorted(interactions, key=lambda row: (row.outcome not in DIFFERENT, row.outcome in SETTLED))[
+        :1
     ]:
-        yield f"Above the best shortcut: {_some(wins)}."
-    elif tested:
-        yield "No arm is shown to beat the best shortcut on any probe."
+        if row.outcome in _INTERACTION:
+            steps = row.title.replace(" × ", " and ")
+            yield _INTERACTION[row.outcome].format(steps=steps, gap=gap(row), margin=row.margin)
 
 
-def _uninformative(results: Results) -> Iterator[str]:
-    by_reason: dict[str, list[str]] = {}
-    for metric in results.metrics:
-        if metric.name in results.uninformative:
-            by_reason.setdefault(results.uninformative[metric.name].reason, []).append(metric.title)
-    for reason, titles in by_reason.items():
-        yield f"{listed(titles)} {'is' if len(titles) == 1 else 'are'} uninformative: {reason}."
+def _width(row: Contrast) -> float:
+    return abs(row.estimate.mean) if row.estimate else -1
+
+
+def _fields(row: Contrast) -> dict[str, object]:
+    """What the templates may say of a contrast."""
+    (arm, control, where), unit = names(row), row.metric.unit
+    found: dict[str, object] = {
+        "arm": _as_subject(arm),
+        "control": _as_subject(control),
+        "measure": f"{row.metric.phrase}{where}",
+        "unit": "" if unit == "points" else f" {unit}",
+        "margin": row.margin,
+        "unclear": "noisy" if _width(row) > row.margin else "close",
+        "reason": reason(row),
+    }
+    if row.estimate:
+        score, base = scores(row)
+        found |= {"score": score, "base": base, "gap": gap(row), "span": _span(row)}
+    return found
+
+
+def names(row: Contrast) -> tuple[str, str, str]:
+    """What is compared, with what, and in a factorial at which levels of the other factors."""
+    ours, theirs = ([s.arm for s in row.sides if s.arm and sign * s.weight > 0] for sign in (1, -1))
+    arm, control, where = row.title, row.against_title, ""
+    if theirs and len(row.arm.levels) > 1 and not (row.arm.given_title and len(row.sides) == 2):
+        titles = {
+            f: [{each.level_titles[f] for each in side} for side in (ours, theirs)] for f in row.arm.levels
+        }
+        arm, control = (" / ".join(min(t[at]) for t in titles.values() if t[0] != t[1]) for at in (0, 1))
+        for factor, (here, there) in titles.items():
+            if here == there:
+                where += f" at {min(here)}" if len(here) == 1 else f", averaged over {factor_title(factor)}"
+    return arm, control, where
+
+
+def subtraction(row: Contrast) -> str:
+    """A gap's name in a figure or a table."""
+    if row.kind is ContrastKind.INTERACTION:
+        return f"interaction of {row.title}"
+    return "{} minus {}{}".format(*names(row))
+
+
+def _as_subject(title: str) -> str:
+    """Mends a title such as "no pair loss", with which "No pair loss beat NSP" would say the opposite."""
+    return f"training with {title}" if title.startswith("no ") else title
+
+
+def scores(row: Contrast) -> tuple[str, str]:
+    """The two means whose difference a contrast estimates, on the seeds that it pairs."""
+    seeds = set.intersection(*(set(side.scores) for side in row.sides))
+    means = [(side.weight, fmean(side.scores[seed].value for seed in seeds)) for side in row.sides]
+    ours, theirs = (sum(abs(w) * mean for w, mean in means if sign * w > 0) for sign in (1, -1))
+    return number(ours, row.metric.unit), number(theirs, row.metric.unit)
+
+
+def gap(row: Contrast) -> str:
+    assert row.estimate
+    size = number(row.estimate.mean, row.metric.unit, signed=True)
+    ends = interval(row.estimate, row.metric.unit, signed=True, if_cut=", cut at the end of the scale")
+    return f"{size} {ends}" if row.estimate.has_interval else size
+
+
+def _span(row: Contrast) -> str:
+    assert row.estimate
+    low, high = (
+        number(end, row.metric.unit, signed=True)
+        for end in bounds(row.estimate, row.metric.unit, signed=True)
+    )
+    return f"from {low} to {high}"
+
+
+def _in_short(row: Contrast) -> str:
+    arm, _, where = names(row)
+    name = _as_subject(arm if row.kind is ContrastKind.MAIN_EFFECT else f"{arm}{where}")
+    if row.outcome not in DIFFERENT:
+        return name
+    return f"{name} ({gap(row) if where else scores(row)[0]})"  # its control may not be the one just named
+
+
+def reason(row: Contrast) -> str:
+    """Why a verdict is withheld, if it is."""
+    obstacle = row.verdict.obstacle
+    if obstacle and obstacle.arm and not obstacle.not_comparable:
+        return f"for {obstacle.arm}, {obstacle.cause}"
+    if row.verdict.cause is Cause.ONE_SEED:
+        return "there is only one seed"
+    return row.verdict.reason if row.outcome in (NO_VERDICT, UNINFORMATIVE) else ""
+
+
+def _cause(row: Contrast) -> str:
+    """The same, for a sentence that has just named the arm."""
+    obstacle = row.verdict.obstacle
+    return obstacle.cause if obstacle and obstacle.arm == row.arm.title else reason(row)
+
+
+def _along(results: Results, metric: Metric, *, in_full: bool = True) -> Iterator[str]:
+    """Says whether a measure's gaps change from rung to rung, and when in the run they appear."""
+    if results.ladder:
+        found = {climb.agreement for climb in results.ladder.climbs if climb.metric == metric}
+        rung = listed(dict.fromkeys(map(factor_title, results.ladder.factors)))
+        agreement = next((each for each in _RUNGS if each in found), None)
+        if agreement and (in_full or agreement is not Agreement.NOT_SETTLED):
+            yield _RUNGS[agreement].format(rung=rung)
+    for course in [each for each in results.timeline if each.metric == metric][:MOST_NAMED]:
+        (arm, _, where), onset = names(course.effects[END]), course.onset
+        for outcome, verb in ((BETTER, "led"), (WORSE, "trailed")):
+            shares = [share for share, row in course.effects.items() if row.outcome is outcome]
+            earlier = [percent(share) for share in shares if share < (onset or END)]
+            when = [f"at {listed(earlier)} of the run"] if earlier else []
+            if onset in shares:
+                when.append(
+                    "only at the end" if onset == END else f"from {percent(onset)} of the run onwards"
+                )
+            if when:
+                yield f"{_as_subject(arm)}{where} {verb} {listed(when)}."
+
+
+def _floor(results: Results, metric: Metric) -> str:
+    """Sets a measure's scores beside the best that needs no pretraining, and the best possible."""
+    arms = [arm for arm in results.sweep.arms if arm.scores(metric.name)]
+    floors = [floor for arm in arms for floor in floors_of(metric, arm)]
+    if not floors or metric.group == "loss":  # a run is far from that floor, or else is uninformative
+        return ""
+    best = (max if metric.higher_is_better else min)(floors, key=lambda floor: floor.value)
+    references = {floor.name: floor for floor in floors if floor.kind is FloorKind.REFERENCE}
+    named = [best, *(floor for name, floor in references.items() if name != best.name)]
+    said = [floor_scored(floor, metric, arms[0]) for floor in named]
+    if none_beats_its_floor(results.floors, metric) and metric.name not in results.unlearned:
+        said[0] += ", and no arm is shown to beat that"
+    if possible := {mean_of(arm.scores(f"{BEST_POSSIBLE}/{metric.kind}")) or 0 for arm in arms} - {0}:
+        said.append(f"the best possible is about {number(max(possible), metric.unit)}")
+    return prose(f"{each}." for each in said)
+
+
+def floor_scored(floor: Floor, metric: Metric, arm: Arm) -> str:
+    shortcuts = {SHORTCUTS[key]: words for key, words in _SHORTCUTS.items()}
+    scorers = {
+        FloorKind.SHORTCUT: f"with no encoder, {shortcuts.get(floor.name, f'the {floor.name} alone')}",
+        FloorKind.UNTRAINED: "the starting checkpoint"
+        if arm.settings.get("model.init")
+        else "an untrained encoder",
+        FloorKind.TRIVIAL: metric.baseline or "a trivial answer",
+    }
+    return f"{scorers.get(floor.kind, floor.name)} scored {number(floor.value, metric.unit)}"
+
+
+def further(results: Results, shared: Results | None) -> Iterator[str]:
+    """What the other measures settle, and what they leave open. `shared` is the same sweep, untuned."""
+    answered = answering_metric(results)
+    others = [metric for metric in results.metrics if metric != answered]
+    left: dict[str, list[str]] = {}
+    for metric in others:
+        rows = answering(results, metric)
+        if any(row.outcome in SETTLED for row in rows) or (
+            _differed_earlier(results, metric) and any(row.estimate for row in rows)
+        ):
+            told = [row for row in rows if row.outcome in SETTLED]
+            told = told if any(row.kind is not ContrastKind.INTERACTION for row in told) else rows
+            said = [*compared(told), *_along(results, metric, in_full=False)]
+            if none_beats_its_floor(results.floors, metric):
+                said.append(_floor(results, metric))
+            yield prose(filter(None, said), results.sweep.arms)
+        elif any(row.outcome is UNRESOLVED for row in rows):
+            left.setdefault("", []).append(metric.phrase)
+        elif metric.name not in results.uninformative:
+            for why in {reason(row): None for row in rows if row.outcome is UNINFORMATIVE}:
+                left.setdefault(why, []).append(metric.phrase)
+        withheld = (row for row in results.against_controls(metric) if row.outcome is NO_VERDICT)
+        for why in {reason(row): None for row in withheld if not stopped_by(row, Reason.NO_PAIR_HEAD)}:
+            left.setdefault(why, []).append(metric.phrase)
+    for why, measures in sorted(left.items()):
+        yield f"No verdict on {_some(measures)}: {why}." if why else f"Still open: {_some(measures)}."
+    yield from uninformative_notes(others, results.uninformative)
+    if shared:
+        yield _tuned(shared, results)
+
+
+def _differed_earlier(results: Results, metric: Metric) -> bool:
+    courses = (course for course in results.timeline if course.metric == metric)
+    return any(row.outcome in DIFFERENT for course in courses for row in course.effects.values())
 
 
 def _tuned(shared: Results, tuned: Results) -> str:
-    fates = list(under_tuning(shared, tuned))
-    kept = sum(fate is UnderTuning.HOLDS for _, _, fate in fates)
     changed = [
-        f"{new.title} on {new.metric.phrase} goes from {old.outcome} to {new.outcome}"
-        for old, new, fate in fates
+        f"{new.title} on {new.metric.phrase} from {old.outcome} to {new.outcome}"
+        for old, new, fate in under_tuning(shared, tuned)
         if fate not in (UnderTuning.HOLDS, UnderTuning.OPEN)
     ]
-    said = (
-        f"{counted(kept, 'verdict')} {'holds' if kept == 1 else 'hold'} under both shared and tuned settings"
+    return f"Tuning moved {_some(changed)}." if changed else "Tuning changed no verdict."
+
+
+def _some(items: Iterable[str]) -> str:
+    items = list(items)
+    return listed(
+        [*items[:MOST_NAMED], f"{len(items) - MOST_NAMED} more"] if items[MOST_NAMED + 1 :] else items
     )
-    return f"{said}; with tuning, {_some(changed)}." if changed else f"{said}, and none changes."
+
+
+def prose(sentences: Iterable[str], arms: Sequence[Arm] = ()) -> str:
+    """Joins sentences. One that starts with a title of the authors' keeps it as they typed it."""
+    kept = tuple(arm.given_title for arm in arms if arm.given_title)
+    return " ".join(said if said.startswith(kept) else capitalised(said) for said in sentences)
+
+
+def opens(rows: Iterable[Contrast]) -> dict[str, DrillDown]:
+    """By the words that give it, the drill-down of each gap that no other could be taken for."""
+    distinct = {row.key: row for row in reversed(list(rows)) if row.estimate}  # the first gives the title
+    worded = [(words, row) for row in distinct.values() for words in (gap(row), _span(row))]
+    counts = Counter(words for words, _ in worded)
+    return {words: drilldown.of_contrast(row) for words, row in worded if counts[words] == 1}

@@ -1,24 +1,24 @@
 """What tables are made of: cells for scores, differences and verdicts, and the notes that go under them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from math import inf
+from statistics import fmean
 
 from analysis.arms import Arm
 from analysis.comparability import Reason, absence
 from analysis.contrasts import Contrast, combine, mean_of, score_of
 from analysis.measures import Metric, mean_detail
-from analysis.records import Measure
+from analysis.records import Measure, Record
 from analysis.report import drilldown
 from analysis.report.document import Cell, DrillDown, slug
 from analysis.results import Results
 from analysis.stats.crossed import Estimate, Noise
 from analysis.stats.verdicts import Verdict
-from analysis.words import bounds, counted, interval, number
+from analysis.words import CUT, bounds, confidence, counted, duration, interval, listed, number
 
-INTERVALS = (
-    "Brackets hold 95% intervals over seeds and examples. They allow for how much any arm's runs vary."
-)
-CORRECTED = "The 95% intervals are uncorrected; verdicts are corrected by Holm's method within a family."
+INTERVALS = "Brackets hold 95% intervals over seeds and examples."
+CORRECTED = "Verdicts are corrected for the number of comparisons, by Holm's method; intervals are not."
 COMPARISON = ["Paired seeds", "Difference", "Verdict"]  # the columns of `comparison`
 TRAINING_FACTS = {  # by a pretraining's detail: its title and format
     "tokens": ("Tokens", ",.0f"),
@@ -88,6 +88,10 @@ def published_cell(value: float | None) -> Cell:
     return blank() if value is None else Cell(str(value), data={"": value}, tone="published")
 
 
+def published_gap(gap: float, detail: str = "") -> Cell:
+    return Cell(number(gap, "points", signed=True), detail, {"": gap}, tone="published")
+
+
 def floor_cell(arm: Arm, metric: Metric, title: str, value: float | None) -> Cell:
     """A floor that is the same for every seed."""
     return (
@@ -116,10 +120,28 @@ def score_cell(arm: Arm | None, metric: Metric, opens: DrillDown | None = None) 
     return value_cell(mean_of(scores), metric.unit, opens)
 
 
-def seeds_cell(arm: Arm, metric: Metric, took_off: int | None) -> Cell:
-    """Each seed's score, and how many of them took off if the measure has a take-off."""
-    scores = [number(each.value, metric.unit) for each in arm.scores(metric.name).values()]
-    return label(", ".join(scores), "" if took_off is None else f"{took_off} of {len(scores)} took off")
+def seeds_cell(arm: Arm, metric: Metric) -> Cell:
+    return label(", ".join(number(each.value, metric.unit) for each in arm.scores(metric.name).values()))
+
+
+def cost_cell(arm: Arm) -> Cell:
+    """What one of an arm's pretrainings took, in time and in FLOPs."""
+    if not (arm.is_pretrained and (seconds := mean_seconds(arm.records("pretrain")))):
+        return blank()
+    flops = mean_detail(arm, "flops")
+    detail = f"{flops:.2g} FLOPs".replace("e+", "e") if flops else ""
+    return Cell(duration(seconds), detail, {"seconds": seconds}, tone="cost")
+
+
+def mean_seconds(records: Sequence[Record]) -> float:
+    """How long a step takes, or 0 if that is unknown. The rate of a resumed pretraining covers all of it."""
+    seconds = [
+        max(
+            r.provenance.seconds, (r.details.get("tokens") or 0) / (r.details.get("tokens_per_second") or inf)
+        )
+        for r in records
+    ]
+    return fmean(filter(None, seconds)) if any(seconds) else 0
 
 
 def difference_cell(row: Contrast) -> Cell:
@@ -127,7 +149,7 @@ def difference_cell(row: Contrast) -> Cell:
     if found is None:
         return blank()
     opens = drilldown.of_contrast(row)
-    if found.seeds == 1:
+    if not found.has_interval:
         return replace(value_cell(found.mean, unit, opens), text=number(found.mean, unit, signed=True))
     return _interval_cell(found, unit, opens, signed=True)
 
@@ -136,7 +158,10 @@ def _interval_cell(found: Estimate, unit: str, opens: DrillDown, *, signed: bool
     low, high = ends = bounds(found, unit, signed=signed)
     text, detail = number(found.mean, unit, signed=signed), interval(found, unit, signed=signed)
     data = {"": found.mean, "low": low, "high": high}
-    return Cell(text, detail, data, tone="number", drill_down=opens, is_cut=ends != found.interval)
+    notes = [f"{CUT} The interval is cut at the end of its scale."] if ends != found.interval else []
+    if found.error_share < 1:
+        notes.append(f"Gaps that a sweep looked at after each stage have {confidence(found)} intervals.")
+    return Cell(text, detail, data, tone="number", drill_down=opens, notes=notes)
 
 
 def verdict_cell(row: Contrast) -> Cell:
@@ -173,16 +198,16 @@ def opened(results: Results, arm: Arm, metric: Metric) -> DrillDown:
     return drilldown.of_scores(metric, results.sweep.arms if arm is results.sweep.control else [arm])
 
 
-def task_notes(
-    metrics: Sequence[Metric], arms: Sequence[Arm], uninformative: Mapping[str, Verdict]
-) -> list[str]:
-    """Says what each task was scored on, and which measures are uninformative."""
-    notes = []
+def task_notes(metrics: Sequence[Metric], arms: Sequence[Arm]) -> Iterator[str]:
+    """Says what each task was scored on."""
     for metric in metrics:
         scored = (found for arm in arms for found in arm.scores(metric.name).values())
         if metric.group == "tasks" and (first := next(scored, None)):
-            notes.append(f"{metric.title}: {first.split}, {counted(first.size, 'example')}.")
-        if metric.name in uninformative:
-            subject = "It" if metric.group == "tasks" else metric.title
-            notes.append(f"{subject} is uninformative: {uninformative[metric.name].reason}.")
-    return notes
+            yield f"{metric.title}: {first.split}, {counted(first.size, 'example')}."
+
+
+def uninformative_notes(metrics: Sequence[Metric], uninformative: Mapping[str, Verdict]) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for metric in (metric for metric in metrics if metric.name in uninformative):
+        by_reason.setdefault(uninformative[metric.name].reason, []).append(metric.phrase)
+    return [f"On {listed(names)}, {reason}." for reason, names in by_reason.items()]

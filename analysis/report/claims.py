@@ -1,16 +1,17 @@
-"""Draws the papers' claims: one verdict for each that the runs test, and every comparison behind those."""
+"""Draws the papers' claims: one line for each, and every comparison behind those."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from analysis import caveats
+from analysis.caveats import Caveat
 from analysis.floors import CHANCE
 from analysis.measures import mean_detail
 from analysis.papers.evidence import ClaimOutcome, Evidence, Support, claim_outcome
 from analysis.papers.published import CLAIMED_ON, CLAIMS, GLUE_AVERAGE
-from analysis.report import cells
-from analysis.report.answers import finding
-from analysis.report.document import Cell, Finding, Section, Table
+from analysis.report import answers, cells
+from analysis.report.document import Cell, Section, Table
 from analysis.stats.verdicts import SETTLED, UNRESOLVED
 from analysis.words import counted, joined, listed, number, rounded_count
 
@@ -19,117 +20,105 @@ _TONES = {
     ClaimOutcome.NOT_BORNE_OUT: "disagrees",
     ClaimOutcome.MIXED: "disagrees",
     ClaimOutcome.OPEN: "open",
+    ClaimOutcome.NOT_TESTED: "absent",
 }
+_GAPS = "Each gap is the first arm minus the second. The papers' are at base scale, and have no intervals."
 
 
-def claims_view(evidence: Sequence[Evidence]) -> Section:
-    verdicts = verdicts_table(evidence)
+def claims_view(evidence: Sequence[Evidence], links: Sequence[str] = ()) -> Section:
+    """`links` names the report's views, of which a claim may have one with the paper's whole table."""
+    counts = Counter(map(claim_outcome, by_claim(evidence)))
+    tally = listed(f"{counts[each]} {each}" for each in ClaimOutcome if counts[each])
     papers = listed(dict.fromkeys(claim.source.paper for claim in CLAIMS))
-    lead = (
-        f"These runs test {len(verdicts.rows)} of {len(CLAIMS)} claims of {papers}, each on its paper's own "
-        "arms, measure and baseline. A verdict at this size refutes no paper."
-    )
-    title = "Do the papers' claims hold at this size?"
-    return Section("claims", title, [lead], [verdicts, claims_table(evidence)], label="Claims")
+    lead = f"We checked {len(CLAIMS)} claims of {papers}: {tally}. A verdict at this size refutes no paper."
+    tables = [verdicts_table(evidence, links), claims_table(evidence)]
+    return Section("claims", "Do the papers' claims hold at this size?", [lead], [*tables], label="Claims")
 
 
-def claims_finding(evidence: Sequence[Evidence]) -> Finding:
-    tested = _by_claim(evidence)
-    still_open = sum(claim_outcome(items) is ClaimOutcome.OPEN for items in tested)
-    count = f"These runs test {len(tested)} of the papers' {len(CLAIMS)} claims"
-    sentences = [f"{count}, and leave {still_open or 'none'} of those open." if tested else f"{count}."]
-    for support, lead in ((Support.AGREES, "Borne out"), (Support.DISAGREES, "Not borne out")):
-        for items in tested:
-            if where := [_where(item) for item in items if item.support is support]:
-                claim = items[0].claim
-                sentences.append(f"{lead} on {listed(where)}: {claim.says[:-1]} ({claim.source.paper}).")
-    return finding("Do the papers' claims hold at this scale?", sentences, _confounds(evidence))
-
-
-def _where(item: Evidence) -> str:
-    assert item.contrast and item.contrast.estimate
-    seeds = "two seeds only" if item.contrast.estimate.seeds == 2 else ""
-    return (
-        f"{item.contrast.metric.phrase} ({joined(*_text(item), item.contrast.size, *remarks(item), seeds)})"
-    )
-
-
-def verdicts_table(evidence: Sequence[Evidence]) -> Table:
+def verdicts_table(evidence: Sequence[Evidence], links: Sequence[str] = ()) -> Table:
     notes = [
-        "A claim is borne out if some comparison settles it and none goes against it. None goes against it "
-        "while our interval reaches the published gap. Each line shows its first settled comparison, or else "
-        "its first on an informative measure.",
-        "Published gaps are at base scale, with no interval.",
+        _GAPS,
+        "A claim is borne out if some comparison settles it and none goes against it. Each line shows the "
+        "most telling of its comparisons.",
     ]
-    columns = ["The paper says", "Here it is", "On", "Our gap", "Published gap"]
-    rows = [_verdict_row(items) for items in _by_claim(evidence)]
-    found = caveats.of_confounds(_confounds([item for item in evidence if item.contrast]))
-    return Table("claim-verdicts", "Each claim that these runs test", columns, rows, notes, caveats=found)
+    shown = {most_telling(items): items for items in by_claim(evidence)}
+    rows = []
+    for item, items in shown.items():
+        claim, outcome = item.claim, claim_outcome(items)
+        says = cells.label(claim.says, claim.source.paper)
+        says = replace(says, link=f"#{claim.view}") if claim.view in links else says
+        verdict = replace(cells.label(outcome.value, _why(item, items)), tone=_TONES[outcome])
+        ours = cells.difference_cell(item.contrast) if item.contrast else cells.blank()
+        rows.append([says, verdict, _compared(item), ours, _published(item)])
+    columns = ["The paper says", "Here it is", "Compared", "Our gap", "Published gap"]
+    return Table("claim-verdicts", "The papers' claims", columns, rows, notes, caveats=_caveats(list(shown)))
 
 
-def _verdict_row(items: Sequence[Evidence]) -> list[Cell]:
-    settled = [item for item in items if item.is_settled]
-    telling = [item for item in items if item.contrast and item.contrast.outcome is UNRESOLVED]
-    shown, outcome = (settled or telling or items)[0], claim_outcome(items)
-    row = shown.contrast
-    assert row
-    count = f"{len(settled)} of {counted(len(items), 'comparison')} settled" if items[1:] else ""
-    detail = count if settled else row.outcome.value
-    measure = f"{row.metric.phrase} over chance" if shown.claim.probe else row.metric.phrase
-    return [
-        cells.label(shown.claim.says, shown.claim.source.paper),
-        replace(cells.label(outcome.value, detail), tone=_TONES[outcome]),
-        cells.label(measure, ", ".join(_text(shown))),
-        cells.difference_cell(row),
-        _published(shown),
-    ]
+def most_telling(items: Sequence[Evidence]) -> Evidence:
+    return min(items, key=lambda i: (not i.is_settled, not (i.contrast and i.contrast.outcome is UNRESOLVED)))
+
+
+def _why(shown: Evidence, items: Sequence[Evidence]) -> str:
+    if shown.contrast is None:
+        return "its arms are not comparable" if any(shown.matched.refusals) else ""
+    settled = sum(item.is_settled for item in items)
+    count = f"{settled} of {counted(len(items), 'comparison')} settled" if settled and items[1:] else ""
+    return joined(count, "" if settled else shown.contrast.verdict.reason, *remarks(shown))
+
+
+def _compared(item: Evidence) -> Cell:
+    """Names both arms, and under them the measure, the scores and the budget."""
+    claim, row = item.claim, item.contrast
+    arms = " minus ".join([*claim.titles, "chance"][:2])
+    if row is None or row.estimate is None:
+        return cells.label(arms)
+    tokens = rounded_count(mean_detail(row.arm, "tokens") or 0)
+    cuts = caveats.pair_cuts(item.matched.found) or ["pairs cut at any boundary"][: item.other_cuts]
+    runs = [counted(row.estimate.seeds, "seed"), f"{tokens} tokens of {item.corpus}", *cuts]
+    scores = f"{row.metric.phrase}, {' against '.join(answers.scores(row))}"
+    return replace(cells.label(arms, joined(scores, ", ".join(runs), claim.unlike)), tone="prose")
 
 
 def claims_table(evidence: Sequence[Evidence]) -> Table:
-    arms = list(dict.fromkeys(arm for item in evidence if item.contrast for arm in item.matched.found))
+    arms = [arm for item in evidence if item.contrast for arm in item.matched.found]
     metrics = list(dict.fromkeys(item.contrast.metric for item in evidence if item.contrast))
     notes = [
-        "The claims are paraphrased. Published gaps are at base scale and have no error bars; for a "
-        "probe they are over chance.",
-        "A claim is tested only on a measure that its paper printed, or on the tasks of a printed average. "
-        "Our tasks are never averaged.",
-        cells.CORRECTED,
-        *cells.task_notes(metrics, arms, {}),
+        _GAPS,
+        "The claims are paraphrased. One is tested only on a measure that its paper printed, or on the tasks "
+        "of a printed average. No comparison goes against it while its interval reaches the published gap.",
     ]
     return Table(
         "claims",
         "Every comparison that bears on a claim",
-        ["The paper says", "Published gap", "Our measure", "Our gap", "Verdict", "The claim", "Our scale"],
-        [[_says(item), _published(item), *_ours(item)] for item in evidence],
+        ["The paper says", "Published gap", "Our measure", "Our gap", "Verdict", "The claim", "Compared"],
+        [
+            [
+                cells.label(item.claim.says, str(item.claim.source)),
+                _published(item),
+                *_ours(item),
+                _compared(item),
+            ]
+            for item in evidence
+        ],
         notes,
-        caveats=[*caveats.of_confounds(_confounds(evidence)), *caveats.of_arms(arms)],
+        [cells.CORRECTED, *cells.task_notes(metrics, arms)],
+        _caveats(evidence),
         folded=True,
         grouped=1,
     )
 
 
-def _says(item: Evidence) -> Cell:
-    claim = item.claim
-    return cells.label(claim.says, f"{joined(str(claim.source), claim.compared, claim.unlike, by='. ')}.")
-
-
 def _ours(item: Evidence) -> list[Cell]:
-    row, sweep, support = item.contrast, item.matched.sweep, item.support.value
-    if row is None or row.estimate is None or sweep is None:
+    row, support = item.contrast, item.support.value
+    if row is None:
         refusal = joined(*item.matched.refusals)
-        verdict = cells.label("refused", refusal) if refusal else cells.NOT_RUN
-        return [cells.blank(), cells.blank(), verdict, cells.blank(support), cells.blank()]
-    compared = "minus chance" if item.claim.probe else f"{row.title} minus {row.against_title}"
-    size = [
-        f"{rounded_count(mean_detail(row.arm, 'tokens') or 0)} tokens",
-        counted(row.estimate.seeds, "seed"),
-    ]
+        verdict = cells.label("refused", refusal) if refusal else cells.blank("not run")
+        return [cells.blank(), cells.blank(), verdict, cells.blank(support)]
     return [
-        replace(cells.label(row.metric.title, compared), tone="prose"),
+        cells.label(row.metric.title),
         cells.difference_cell(row),
         cells.verdict_cell(row),
         replace(cells.label(support, joined(*remarks(item))), tone=support),
-        cells.label(sweep.scale, ", ".join([*size, *_text(item)])),
     ]
 
 
@@ -137,44 +126,39 @@ def _published(item: Evidence) -> Cell:
     gaps = item.claim.published()
     if item.contrast or len(gaps) == 1:
         name = item.counterpart or next(iter(gaps))
-        detail = f"{gaps[name] + CHANCE:.1f} minus chance" if item.claim.probe else ""
-        detail = "GLUE average" if name == GLUE_AVERAGE else detail
-        return Cell(_signed(gaps[name]), detail, {"": gaps[name]}, tone="published")
+        detail = f"{gaps[name] + CHANCE:.1f} against {CHANCE:.1f}" if item.claim.probe else ""
+        return cells.published_gap(gaps[name], "GLUE average" if name == GLUE_AVERAGE else detail)
     each = ", ".join(f"{CLAIMED_ON[name]}: {_signed(gap)}" for name, gap in gaps.items())
     span = f"{_signed(min(gaps.values()))} to {_signed(max(gaps.values()))}"
-    return Cell(span, each, {"": None, "by task": each}, tone="published")
+    return Cell(span, f"on {counted(len(gaps), 'task')}", {"": None, "by task": each}, tone="published")
 
 
 def remarks(item: Evidence) -> list[str]:
     """What a reader should not miss, whatever the comparison does for its claim."""
-    found = []
-    if item.excludes_published and item.published is not None:
-        found.append(f"our interval excludes the published {_signed(item.published)}")
-    if item.support is Support.OPEN and item.contrast and item.contrast.outcome in SETTLED:
-        found.append("our interval allows as much as the paper found")
-    if item.contrast and item.contrast.amendments:
-        found.append("amended")
-    if item.may_be_a_shortcut:
-        found.append("not shown to beat the best shortcut")
-    return found
+    row = item.contrast
+    holds = {
+        "our interval excludes the published gap": item.excludes_published,
+        "our interval reaches the published gap": item.support is Support.OPEN
+        and row
+        and row.outcome in SETTLED,
+        "amended": row and row.amendments,
+        "not shown to beat the best shortcut": item.may_be_a_shortcut,
+    }
+    return [remark for remark, is_so in holds.items() if is_so]
 
 
-def _text(item: Evidence) -> list[str]:
-    """What tells this evidence from that for the same claim on other text."""
-    cuts = caveats.pair_cuts(item.matched.found)
-    if item.other_cuts and not cuts:
-        cuts = ["pairs cut at any boundary"]
-    return [item.corpus, *cuts] if item.corpus else cuts
+def by_claim(evidence: Sequence[Evidence]) -> list[list[Evidence]]:
+    return [[item for item in evidence if item.claim is claim] for claim in CLAIMS]
 
 
-def _by_claim(evidence: Sequence[Evidence]) -> list[list[Evidence]]:
-    """The comparisons for each claim that has any."""
-    found = ([item for item in evidence if item.contrast and item.claim is claim] for claim in CLAIMS)
-    return [items for items in found if items]
-
-
-def _confounds(evidence: Sequence[Evidence]) -> list[str]:
-    return list(dict.fromkeys(problem for item in evidence for problem in item.matched.confounds))
+def _caveats(evidence: Sequence[Evidence]) -> list[Caveat]:
+    """Those of each comparison's own arms and measure."""
+    found = caveats.of_confounds({problem: None for item in evidence for problem in item.matched.confounds})
+    for item, row in ((item, item.contrast) for item in evidence if item.contrast):
+        found += [
+            each for each in caveats.of_arms(item.matched.found) if each.measure in ("", row.metric.name)
+        ]
+    return list(dict.fromkeys(found))
 
 
 def _signed(gap: float) -> str:

@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from analysis.caveats import Caveat, Concern, of_changes, size_of
+from analysis.arms import Arm
+from analysis.caveats import Caveat, Concern, of_changes, of_split, size_of, splits
 from analysis.choices import MOST_HEADLINES, Choices, names_nothing, unused_titles, with_titles
 from analysis.errors import StudyError
 from analysis.papers.evidence import Ablation, Papers, judge_papers
 from analysis.papers.published import PAPERS
-from analysis.report import answers, claims, ladders, probes
-from analysis.report.document import Block, Figure, Finding, Prose, Report, Section, Table
+from analysis.report import claims, probes
+from analysis.report.document import Block, Figure, Prose, Report, Section, Table
+from analysis.report.next_steps import next_view, open_questions
 from analysis.report.notes import note_sections
 from analysis.report.papers import formats_view, objectives_view, parameters_view
 from analysis.report.sweep_view import sweep_view
@@ -28,9 +30,10 @@ METHOD = [
     "examples of one document as one cluster. Verdicts are corrected by Holm's method within a family, so an "
     "interval may exclude zero while its verdict stays unresolved.",
     f"No interval is narrower than the seeds' noise, pooled over all the sweep's arms, allows. {ASSUMPTION}",
-    "A family is one table of a sweep, and a primary measure that was named before the runs is a family of "
-    "its own. A comparison has one verdict wherever it is shown: that of the sweep that registered it "
-    "first, as a primary measure before a secondary. Those that no sweep holds form one family.",
+    "A family is one group of a sweep's measures, such as its tasks. A primary measure that was named before "
+    "the runs is a family of its own. A comparison has one verdict wherever it is shown: that of the sweep "
+    "that registered it first, as a primary measure before a secondary. Those that no sweep holds form one "
+    "family.",
     "A comparison is equivalent if it lies within the margin, otherwise better or worse if it differs from "
     "zero, and otherwise unresolved. Unresolved does not mean equal. A measure on which no arm beats no "
     "pretraining is uninformative. Where there is no verdict, as after a failed run, the cause is given.",
@@ -66,22 +69,21 @@ def compose(
 def _draw(
     study: Study, results: Sequence[Results], papers: Papers, notes: Sequence[Section], choices: Choices
 ) -> Report:
-    by_name, views = {found.sweep.name: found for found in results}, {}
-    findings = [*probes.cue_findings(papers.matrix), claims.claims_finding(papers.evidence)]
-    for name, found in by_name.items():
-        shared = by_name.get(found.sweep.variant_of or "")
-        views[name] = sweep_view(found, shared)
-        findings += [answers.sweep_finding(found, shared), *ladders.findings(found)]
-    findings += [Finding(f"From the authors: {n.title}", n.paragraphs[:1]) for n in notes if n.paragraphs]
+    by_name = {found.sweep.name: found for found in results}
+    sweeps = [sweep_view(found, by_name.get(found.sweep.variant_of or "")) for found in results]
     changes = [each for found in results for each in of_changes(found.sweep, found.contrasts)]
     paper_views, unshown = _paper_views(papers, study.released, changes)
+    drawn = _with_split_seeds([*sweeps, *paper_views], results)
+    views, paper_views = dict(zip(by_name, drawn, strict=False)), drawn[len(sweeps) :]
     leading = [views[name] for name in choices.lead if name in views] or _leading(results, views)
     figures = (block for view in leading for block in view.blocks if isinstance(block, Figure))
     return Report(
         title=choices.question or QUESTION,
         scope=_scope(results),
-        findings=findings,
+        results=results,
+        findings=[*paper_views, *views.values(), *(note for note in notes if note.paragraphs)],
         sections=[
+            *([next_view(open_questions(results, papers.evidence), changes)] if results else []),
             *views.values(),
             *paper_views,
             *notes,
@@ -92,6 +94,29 @@ def _draw(
         figure=next((figure for figure in figures if figure.name.endswith("_primary")), None),
         unshown=unshown,
     )
+
+
+def _with_split_seeds(views: Sequence[Section], results: Sequence[Results]) -> list[Section]:
+    """Where only some runs took off in one sweep, says so under any table that holds their score."""
+    known = {
+        (_runs(arm), metric.name): (metric, count)
+        for found in results
+        for (arm, metric), count in splits(found.sweep.arms).items()
+    }
+
+    def with_splits(block: Block) -> Block:
+        if not isinstance(block, Table):
+            return block
+        opened = (cell.drill_down for row in block.rows for cell in row if cell.drill_down)
+        held = dict.fromkeys((arm, each.measure) for each in opened for arm in each.arms)
+        found = [of_split(arm, *split) for arm, name in held if (split := known.get((_runs(arm), name)))]
+        return replace(block, caveats=[*block.caveats, *found])
+
+    return [replace(view, blocks=list(map(with_splits, view.blocks))) for view in views]
+
+
+def _runs(arm: Arm) -> tuple[str, ...]:
+    return tuple(run.folder for run in arm.runs)
 
 
 def _paper_views(
@@ -112,13 +137,15 @@ def _paper_views(
 
     probed = [arm for arm in papers.matrix.matched.found if arm.records("probe")]
     is_matched = {
-        claims.claims_view(papers.evidence): any(item.contrast for item in papers.evidence),
         probes.cues_view(papers.matrix): len(probed) > 1,
         probes.released_view(released): bool(released),
         formats_view(papers.formats): varies(papers.formats, "input.format"),
         objectives_view(papers.objectives): varies(papers.objectives, "objective.token"),
         parameters_view(papers.parameters): any(len(each.found) > 1 for each in papers.parameters.values()),
     }
+    links = [view.name for view, matched in is_matched.items() if matched]
+    is_tested = any(item.contrast for item in papers.evidence)
+    is_matched = {claims.claims_view(papers.evidence, links): is_tested} | is_matched
     shown = [
         replace(view, group="The papers", blocks=marked(view))
         for view, matched in is_matched.items()
@@ -147,9 +174,8 @@ def _scope(results: Sequence[Results]) -> str:
     runs = counted(
         len({run.folder for arm in arms for run in arm.runs if "pretrain" in run.records}), "pretraining run"
     )
-    if size := size_of(arms):
-        runs += f" ({size})"
-    return f"{runs} in {counted(len(results), 'sweep')}. Brackets hold 95% intervals."
+    size = size_of(arms)
+    return f"{counted(len(results), 'sweep')} with {runs}{f' ({size})' if size else ''}."
 
 
 def _caveats(study: Study, results: Sequence[Results], unused: Sequence[str]) -> Iterator[Caveat]:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from statistics import fmean
 
 import numpy as np
 
@@ -101,9 +100,10 @@ def _task_cells(metric: Metric, arm: Arm) -> list[Cell]:
 
 def training_table(sweep: Sweep) -> Table:
     facts = cells.TRAINING_FACTS
-    rows = [[cells.arm_label(arm), *cells.fact_cells(arm, list(facts))] for arm in sweep.arms]
-    note = "Means over seeds. Tokens leave out padding; parameters are the encoder's."
-    return Table("training", "What each arm consumed", ["Arm", *(t for t, _ in facts.values())], rows, [note])
+    rows = [[cells.arm_label(a), cells.cost_cell(a), *cells.fact_cells(a, list(facts))] for a in sweep.arms]
+    note = "Means over seeds, for one pretraining. Tokens leave out padding; parameters are the encoder's."
+    columns = ["Arm", "Cost of a run", *(title for title, _ in facts.values())]
+    return Table("training", "What each arm cost to train", columns, rows, [note])
 
 
 def settings_table(sweep: Sweep) -> Table:
@@ -226,8 +226,8 @@ def _spread_row(metric: Metric, every_arm: list[Arm]) -> list[Cell]:
 def _cost(metric: Metric, arms: list[Arm], opens: DrillDown) -> Cell:
     if metric.step == "pretrain":
         return cells.blank("part of pretraining")
-    seconds = [each.provenance.seconds for arm in arms for each in arm.records(metric.step)]
-    return _two_digits(fmean(filter(None, seconds)), opens) if any(seconds) else cells.blank()
+    seconds = cells.mean_seconds([record for arm in arms for record in arm.records(metric.step)])
+    return _two_digits(seconds, opens) if seconds else cells.blank()
 
 
 def _two_digits(value: float, opens: DrillDown) -> Cell:

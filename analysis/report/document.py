@@ -3,7 +3,7 @@
 import hashlib
 import re
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,11 +11,12 @@ from typing import Any
 from analysis.arms import Arm
 from analysis.caveats import MARKS, Caveat, Concern, texts
 from analysis.choices import Choices
-from analysis.words import CUT, listed
+from analysis.results import Results
+from analysis.words import joined, listed
 
 LETTERS_IN_A_LINE, LETTERS_IN_A_TITLE = 28, 70
-CUT_NOTE = f"{CUT} The interval runs past the end of its scale, and is cut there."
-_BEFORE_ANY_FINDING = (Concern.LEFT_OUT, Concern.STALE, Concern.AMENDED)
+_BEFORE_ANY_FINDING = (Concern.LEFT_OUT, Concern.UNUSED_CHOICE, Concern.STALE, Concern.AMENDED)
+_IN_FINDINGS = (Concern.ALSO_DIFFERS, Concern.TOOK_OFF, Concern.NAMED_LATE)
 Chart = dict[str, Any]  # a Vega-Lite specification
 
 
@@ -47,7 +48,7 @@ class Cell:
     anchor: str = ""
     tone: str = ""  # a class of the page's style sheet
     drill_down: DrillDown | None = None
-    is_cut: bool = False  # its interval is, at the end of the scale
+    notes: Sequence[str] = ()  # on its interval, which any table that holds it prints
     is_unrun: bool = False  # it says only that the run is lacking
     share: float | None = None  # of a run, drawn as a bar
 
@@ -77,8 +78,8 @@ class Table:
     grouped: int = 0  # in this many first columns, a value that repeats is printed once
 
     def __post_init__(self) -> None:
-        if CUT_NOTE not in self.notes and any(cell.is_cut for row in self.rows for cell in row):
-            self.notes = [*self.notes, CUT_NOTE]
+        of_cells = (note for row in self.rows for cell in row for note in cell.notes)
+        self.notes = list(dict.fromkeys([*self.notes, *of_cells]))
 
     @property
     def warnings(self) -> list[str]:
@@ -86,10 +87,17 @@ class Table:
         return texts(self.caveats, *MARKS)
 
     @property
+    def cautions(self) -> list[str]:
+        """The other caveats of the numbers that it holds, which stand under it in every form."""
+        held = {"", *(cell.drill_down.measure for row in self.rows for cell in row if cell.drill_down)}
+        return list(
+            dict.fromkeys(c.text for c in self.caveats if c.concern not in MARKS and c.measure in held)
+        )
+
+    @property
     def footnotes(self) -> list[str]:
         """All that must stand under the table when it is on its own."""
-        lesser = [caveat.text for caveat in self.caveats if caveat.concern not in MARKS]
-        return [*self.notes, *self.context, *lesser]
+        return [*self.notes, *self.context, *self.cautions]
 
     def shown_rows(self) -> list[list[Cell]]:
         """Its rows, with a blank for each value that repeats in the grouped columns."""
@@ -162,18 +170,29 @@ Block = Table | Figure | Prose
 
 @dataclass(frozen=True)
 class Answer:
-    """What one sweep finds, in one sentence, with what a reader must set it against."""
+    """What one sweep finds, with what a reader must set it against."""
 
     question: str
     sentence: str
     floor: str
+    extent: str  # the seeds, size and text of the runs, and the level of the intervals
     caveats: list[Caveat]  # the gravest first
-    extent: str  # the seeds, size and text of the runs
     is_settled: bool
 
     @property
+    def text(self) -> str:
+        return joined(self.sentence, self.floor, by=" ")
+
+    @property
     def limit(self) -> str:
-        return "; ".join([*(caveat.text for caveat in self.caveats[:1]), self.extent]) + "."
+        """Its extent and its gravest caveat. That the text is generated is always said."""
+        said = [*(caveat.text for caveat in self.caveats[:1]), *texts(self.caveats, Concern.GENERATED)]
+        return " ".join([self.extent, *dict.fromkeys(said)])
+
+    @property
+    def lines(self) -> list[str]:
+        """All of it, as a terminal prints it."""
+        return [self.text, self.extent, *(caveat.text for caveat in self.caveats)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,18 +208,19 @@ class Section:
     answer: Answer | None = None
     opens: Mapping[str, DrillDown] = field(default_factory=dict)  # by the words in which a sentence gives it
 
-
-@dataclass(frozen=True)
-class Finding:
-    title: str
-    sentences: list[str]
+    @property
+    def sentences(self) -> list[str]:
+        """What it says outside its tables and figures."""
+        prose = (text for b in self.blocks if isinstance(b, Prose) for text in (*b.paragraphs, *b.bullets))
+        return [*(self.answer.lines if self.answer else ()), *self.paragraphs, *prose]
 
 
 @dataclass(frozen=True)
 class Report:
     title: str
     scope: str = ""
-    findings: list[Finding] = field(default_factory=list)
+    results: Sequence[Results] = ()
+    findings: list[Section] = field(default_factory=list)  # the views that state some
     caveats: list[Caveat] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
     refused: dict[str, str] = field(default_factory=dict)  # by sweep, why it is left out
@@ -219,27 +239,17 @@ class Report:
         return list(dict.fromkeys(texts(self.caveats, *_BEFORE_ANY_FINDING)))
 
     @property
-    def read_with_care(self) -> list[str]:
-        """The other caveats."""
-        return _once_each((c.text, c.sweep) for c in self.caveats if c.concern not in _BEFORE_ANY_FINDING)
-
-    @property
     def cautions(self) -> list[str]:
         """For `--json`: every caveat in full, but for those that its findings hold."""
-        return _once_each((c.text, c.sweep) for c in self.caveats if c.concern is not Concern.ALSO_DIFFERS)
+        where: dict[str, list[str]] = {}  # sweeps share runs, so each text is given once
+        for caveat in (each for each in self.caveats if each.concern not in _IN_FINDINGS):
+            where.setdefault(caveat.text, []).append(caveat.sweep)
+        return [f"{text} (In {listed(names)}.)" if any(names) else text for text, names in where.items()]
 
     @property
     def blocks(self) -> list[Table | Figure]:
         every = [*(block for section in self.sections for block in section.blocks), *self.unshown]
         return [block for block in every if not isinstance(block, Prose)]
-
-
-def _once_each(said: Iterable[tuple[str, str]]) -> list[str]:
-    """Gives each text once, with the sweeps that it is said of, since sweeps share runs and seeds."""
-    where: dict[str, list[str]] = {}
-    for text, sweep in said:
-        where.setdefault(text, []).append(sweep)
-    return [f"{text} (In {listed(names)}.)" if any(names) else text for text, names in where.items()]
 
 
 def as_chosen(table: Table, choices: Choices) -> Table:

@@ -33,7 +33,8 @@ def markdown_table(table: Table, *, alone: bool = True) -> str:
     body = [list(map(_cell, row)) for row in table.shown_rows()]
     rows = (map(escape, table.columns), rule, *body)
     if not alone:
-        return "\n\n".join([*_warnings(table.warnings), "\n".join(f"|{'|'.join(row)}|" for row in rows)])
+        grid = "\n".join(f"|{'|'.join(row)}|" for row in rows)
+        return "\n\n".join(filter(None, [*_warnings(table.warnings), grid, _bullets(table.cautions)]))
     grid, notes = "\n".join(f"| {' | '.join(row)} |" for row in rows), paragraph(" ".join(table.footnotes))
     parts = [f"**{escape(table.title)}**", *_warnings(table.warnings), grid, notes]
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -58,10 +59,7 @@ def markdown_report(report: Report, choices: Choices) -> str:
     opening += [
         f"**{escape(view.title)}** {_answered(view.answer)}" for view in report.leading if view.answer
     ]
-    parts = [opening]
-    if report.read_with_care:
-        parts.append(["## Read with care", _bullets(report.read_with_care)])
-    parts += [_section(section, section in report.leading, choices) for section in report.sections]
+    parts = [opening, *(_section(section, section in report.leading, choices) for section in report.sections)]
     reader = TermsMet()
     explained = [[*part, _meanings(reader.new_in(" ".join(part)))] for part in parts if part]
     closing = "[The page](index.html) has every table and figure, and what lies behind each number."
@@ -69,19 +67,19 @@ def markdown_report(report: Report, choices: Choices) -> str:
 
 
 def _answered(answer: Answer) -> str:
-    return escape(f"{answer.sentence} {answer.floor} Limit: {answer.limit}")
+    return escape(f"{answer.text} {answer.limit}")
 
 
 def _section(section: Section, leads: bool, choices: Choices) -> list[str]:
     tables = [block for block in section.blocks if isinstance(block, Table) and not block.folded]
-    first = [markdown_table(as_chosen(table.as_far_as_run(), choices), alone=False) for table in tables[:1]]
+    shown = [markdown_table(as_chosen(table.as_far_as_run(), choices), alone=False) for table in tables]
     if answer := section.answer:
-        said = "" if leads else paragraph(f"{answer.sentence} Limit: {answer.limit}")
-        return [f"## {escape(section.label)}: {escape(section.title)}", said, *first]
+        said = "" if leads else paragraph(f"{answer.text} {answer.extent}")
+        return [f"## {escape(section.label)}: {escape(section.title)}", said, *shown[:1]]
     if section.group == NOTES:
         return [f"## {NOTES}: {escape(section.title)}", *map(paragraph, section.paragraphs[:1])]
-    if section.name == "claims":
-        return [f"## {escape(section.title)}", *map(paragraph, section.paragraphs), *first]
+    if section.name in ("next", "claims"):
+        return [f"## {escape(section.title)}", *map(paragraph, section.paragraphs), *shown]
     return []
 
 

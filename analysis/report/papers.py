@@ -9,11 +9,12 @@ from analysis.measures import Metric, task_metrics, titled
 from analysis.papers.evidence import SHARING, Ablation, shared_metrics
 from analysis.papers.matching import MatchedArms
 from analysis.papers.published import TASKS, PaperTable
-from analysis.report import cells
+from analysis.report import answers, cells
 from analysis.report.cells import COMPARISON, CORRECTED, INTERVALS, task_notes
 from analysis.report.charts.curves import loss_against_parameters
 from analysis.report.charts.grids import permutation_masks
-from analysis.report.document import Block, Cell, DrillDown, Figure, Section, Table
+from analysis.report.document import Block, Cell, DrillDown, Figure, Prose, Section, Table
+from analysis.stats.verdicts import SETTLED
 
 # By title, the papers' arms as published.csv names them.
 _ROBERTA_ARMS = {
@@ -28,6 +29,7 @@ _XLNET_ARMS = {
     "permutation LM on Transformer-XL": "xlnet-base-k6",
     "permutation LM on Transformer-XL, with NSP": "k6-with-nsp",
 }
+_XLNET_PLACES = {"masked LM": "dae-transformer-xl", "permutation LM": "k6-no-span-prediction"}
 _ALBERT_ARMS = dict(zip(SHARING, ("not-shared", "shared-attention", "shared-ffn", "all-shared"), strict=True))
 _ROW_FACTS = ("tokens_per_row", "padding_share", "cross_document_share", "tokens")
 _FACTORIZATION_ORDER = (3, 2, 4, 1)
@@ -36,7 +38,7 @@ _NOT_ALIKE = "Published figures come from other models and other data: compare g
 
 def of_matched(table: Table, matched: MatchedArms) -> Table:
     """The table with the scope, refusals and caveats of its matched arms."""
-    scope = [f"Ours: {caveats.scope_of(matched.sweep)}."] if matched.sweep else []
+    scope = [f"Ours are from {caveats.scope_of(matched.sweep)}."] if matched.sweep else []
     refusals = [
         f"Refused: the runs for {place} are not comparable with the rest, since {refusal}."
         for place, refusal in zip(matched.places, matched.refusals, strict=True)
@@ -49,12 +51,25 @@ def of_matched(table: Table, matched: MatchedArms) -> Table:
 def formats_view(formats: Ablation) -> Section:
     matched = formats.matched
     text = (
-        "RoBERTa's step from segment-pair with NSP to full-sentences drops a loss and changes the "
-        "input at once. An arm that keeps NSP's batches and drops only its loss splits that step in two."
+        "RoBERTa dropped NSP and changed the input format at once. An arm that keeps NSP's batches and drops "
+        "only its loss splits that step in two."
     )
-    title = "From segment-pair with NSP to full-sentences, one factor at a time"
-    tables = [_roberta_table(matched), _changes_table("roberta-steps", title, formats), _rows_table(matched)]
-    return Section("formats", "Input format", [text], [of_matched(t, matched) for t in tables if t.rows])
+    title, source = (
+        "From segment-pair with NSP to full-sentences, one change at a time",
+        PaperTable("RoBERTa", 2),
+    )
+    steps = _changes_table("roberta-steps", title, formats, source, _ROBERTA_ARMS)
+    tables = [steps, _roberta_table(matched), _rows_table(matched)]
+    blocks: list[Block] = [of_matched(table, matched) for table in tables if table.rows]
+    return _told(Section("formats", "Input format", [text], blocks), formats)
+
+
+def _told(view: Section, ablation: Ablation) -> Section:
+    """Adds to a view what each change does on its most telling measure: a task, if one settles anything."""
+    rows = [change.contrast for change in ablation.changes if change.contrast and change.contrast.estimate]
+    first = min(rows, key=lambda row: (row.outcome not in SETTLED, row.metric.group != "tasks"), default=None)
+    said = [answers.prose(answers.compared([row])) for row in rows if first and row.metric == first.metric]
+    return replace(view, blocks=[Prose(bullets=said), *view.blocks], opens=answers.opens(rows))
 
 
 def _roberta_table(matched: MatchedArms) -> Table:
@@ -105,7 +120,7 @@ def _rows_table(matched: MatchedArms) -> Table:
     ]
     columns = ["Format", *(cells.TRAINING_FACTS[name][0] for name in _ROW_FACTS)]
     note = "Means over seeds. A pair crosses documents when its false B comes from another one."
-    return Table("format-rows", "What a row holds in each format", columns, rows, [note])
+    return Table("format-rows", "What a row holds in each format", columns, rows, [note], folded=True)
 
 
 def objectives_view(objectives: Ablation) -> Section:
@@ -116,7 +131,10 @@ def objectives_view(objectives: Ablation) -> Section:
     )
     title = "Token objectives on one encoder, beside XLNet's Table 6"
     scores = _beside_paper("token-objective", title, matched, PaperTable("XLNet", 6), _XLNET_ARMS)
-    changes = _changes_table("token-objective-steps", "Permutation LM minus masked LM", objectives)
+    title = "Permutation LM minus masked LM"
+    changes = _changes_table(
+        "token-objective-steps", title, objectives, PaperTable("XLNet", 6), _XLNET_PLACES
+    )
     caption = (
         f"For the order {', '.join(map(str, _FACTORIZATION_ORDER))}. A position's content sees itself and "
         "those before it in the order; the query that predicts it never sees it."
@@ -124,7 +142,7 @@ def objectives_view(objectives: Ablation) -> Section:
     title, chart = "The two attention masks of permutation LM", permutation_masks(_FACTORIZATION_ORDER)
     masks = Figure("permutation-masks", title, caption, chart, folded=True)
     blocks: list[Block] = [of_matched(scores, matched), of_matched(changes, matched), masks]
-    return Section("objectives", "Token objective", [text], blocks)
+    return _told(Section("objectives", "Token objective", [text], blocks), objectives)
 
 
 def _beside_paper(
@@ -146,8 +164,9 @@ def _beside_paper(
     notes = [INTERVALS, "SQuAD is scored by F1, the papers' other tasks by accuracy.", _NOT_ALIKE]
     if any(metric.step == "task squad2-resplit" for metric in metrics):
         notes.append("The SQuAD 2.0 resplit is unofficial, and not comparable with published figures.")
-    notes += task_notes(metrics, matched.found, matched.uninformative)
-    return Table(name, title, ["Arm", *(metric.title for metric in metrics)], rows, notes)
+    notes += cells.uninformative_notes(metrics, matched.uninformative)
+    columns = ["Arm", *(metric.title for metric in metrics)]
+    return Table(name, title, columns, rows, notes, [*task_notes(metrics, matched.found)])
 
 
 def _score_rows(
@@ -155,7 +174,7 @@ def _score_rows(
 ) -> list[list[Cell]]:
     floors = [(name, arm, "") for name, arm in distinct_untrained(matched.found, unshown_step="probe")]
     return [
-        [cells.arm_label(arm) if arm and place == arm.name else cells.label(place, arm=arm)]
+        [cells.arm_label(arm, name=place) if arm and place == arm.name else cells.label(place, arm=arm)]
         + cells.fact_cells(arm, facts)
         + [cells.REFUSED if refusal else cells.score_cell(arm, metric) for metric in metrics]
         for place, arm, refusal in [
@@ -165,13 +184,20 @@ def _score_rows(
     ]
 
 
-def _changes_table(name: str, title: str, ablation: Ablation) -> Table:
+def _changes_table(
+    name: str, title: str, ablation: Ablation, source: PaperTable, theirs: Mapping[str, str]
+) -> Table:
     rows = []
     for change in ablation.changes:
         lacking = [cells.blank(), cells.blank(), cells.REFUSED if change.is_refused else cells.NOT_RUN]
         compared = cells.comparison(change.contrast) if change.contrast else lacking
-        rows.append([cells.label(change.metric.title), cells.label(change.title), *compared])
-    return Table(name, title, ["Measure", "Step", *COMPARISON], rows, [CORRECTED], grouped=1)
+        places = [ablation.matched.places[at] for at in change.places]
+        arm, control = (source.figure(theirs.get(place, ""), change.metric.name) for place in places)
+        published = cells.published_gap(round(arm - control, 2)) if arm and control else cells.blank()
+        step = cells.label(change.title, " minus ".join(places))
+        rows.append([cells.label(change.metric.title), step, *compared, published])
+    columns, note = ["Measure", "Step", *COMPARISON, "Published gap"], f"Published gaps are from {source}."
+    return Table(name, title, columns, rows, [note], [INTERVALS, CORRECTED], grouped=1)
 
 
 def parameters_view(by_setting: Mapping[str, MatchedArms]) -> Section:
@@ -187,11 +213,8 @@ def parameters_view(by_setting: Mapping[str, MatchedArms]) -> Section:
             f"{name.replace('-', ' ').capitalize()} against parameters",
             ["Arm", "Parameters", *(metric.title for metric in metrics)],
             _score_rows(matched, metrics, ["parameters"]),
-            [
-                "All arms have the same pair loss.",
-                INTERVALS,
-                *task_notes(metrics, matched.found, matched.uninformative),
-            ],
+            ["All arms have the same pair loss.", *cells.uninformative_notes(metrics, matched.uninformative)],
+            [INTERVALS, *task_notes(metrics, matched.found)],
             folded=name not in varied,
         )
         blocks.append(of_matched(table, matched))

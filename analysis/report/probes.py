@@ -1,19 +1,19 @@
 """Draws which cue each encoder found: the trained-on by tested-on matrix, and the released checkpoints."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from analysis import caveats
 from analysis.arms import distinct_untrained
 from analysis.contrasts import mean_of
+from analysis.floors import best_floor
 from analysis.measures import HEADS, NSP, ORDER, SHORTCUTS, pair_metric
 from analysis.papers.evidence import Matrix
 from analysis.papers.published import PaperTable
 from analysis.records import Record
-from analysis.report import cells, drilldown
-from analysis.report.answers import finding, on_both_cues, on_measures
+from analysis.report import answers, cells, drilldown
 from analysis.report.charts.grids import probe_heat_map
-from analysis.report.document import Block, Cell, Figure, Finding, Section, Table
+from analysis.report.document import Block, Cell, Figure, Section, Table
 from analysis.report.papers import of_matched
 from analysis.stats.verdicts import BETTER, NO_VERDICT
 from analysis.sweeps import Released
@@ -21,7 +21,6 @@ from analysis.words import capitalised, counted, listed
 
 _ALBERT = PaperTable("ALBERT", 5)
 _ALBERT_ARMS = {"nsp": "NSP", "sop": "SOP", "no-pair-loss": "no pair loss"}
-_PAIR_LOSSES = {NSP: "NSP", ORDER: "SOP"}
 _MINIMAL_PAIRS = ("minimal-pairs/accuracy", "minimal-pairs/margin")
 
 
@@ -33,39 +32,33 @@ def cues_view(matrix: Matrix) -> Section:
     blocks: list[Block] = [replace(matrix_table(matrix, head), folded=head != "own") for head in HEADS]
     if any(arm.records("probe") for arm in matrix.matched.found):
         caption = "Rows are the negatives trained on, and columns those tested on. Chance is 50."
-        caption += f" The runs are those of {listed(matrix.sources)}."
+        caption += f" The runs are from the sweep {listed(matrix.sources)}."
         found = caveats.of_confounds(matrix.matched.confounds)
-        blocks.insert(0, Figure("probe-matrix", "Pair accuracy", caption, probe_heat_map(matrix), found))
-    return Section("cues", "Topic or order", [text], blocks)
-
-
-def cue_findings(matrix: Matrix) -> list[Finding]:
-    """Says which cue each pair loss teaches, if some pair head was scored on both."""
-    matched = matrix.matched
-    titles = [*(_PAIR_LOSSES.get(kind, f"{kind} negatives") for kind in matrix.kinds), "no pair loss"]
-    named = {arm: title for arm, title in zip(matched.arms, titles, strict=True) if arm}
-    scored = {title: said for arm, title in named.items() if (said := on_both_cues(arm))}
-    if not scored:
-        return []
-    source = ", with ".join([listed(matrix.sources), *caveats.pair_cuts(matched.found)])
-    sentences = [f"These are the runs of {source}.", *caveats.if_generated(matched.found)]
-    sentences += [f"Trained with {title}, the pair head scores {said}." for title, said in scored.items()]
-    nsp, order = matrix.best_shortcut(NSP), matrix.best_shortcut(ORDER)
-    if nsp is not None and order is not None:
-        sentences.append(f"With no encoder at all, the best shortcuts score {nsp:.1f} and {order:.1f}.")
-    tested = [row for row in matrix.over_shortcuts if row.outcome is not NO_VERDICT]
-    wins = [row for row in tested if row.outcome is BETTER]
-    for arm, title in named.items():
-        if won := [row for row in wins if row.arm is arm]:
-            sentences.append(
-                f"The encoder trained with {title} beats the best shortcut on {on_measures(won)}."
-            )
-    if tested and not any(row.metric.kind == ORDER for row in wins):
-        sentences.append(
-            "No head, own or refitted, is shown to beat the best shortcut on order, so these runs are no "
-            "evidence that an encoder learned it."
+        blocks.insert(
+            0,
+            Figure(
+                "probe-matrix", "Pair accuracy by kind of negative", caption, probe_heat_map(matrix), found
+            ),
         )
-    return [finding("Which cue does each pair loss teach?", sentences, matched.confounds)]
+    return Section("cues", "Topic or order", [text, *_cues_found(matrix)], blocks)
+
+
+def _cues_found(matrix: Matrix) -> Iterator[str]:
+    """Says on which of the two cues some head beats the best shortcut."""
+    for kind in (NSP, ORDER):
+        rows = [
+            row for row in matrix.over_shortcuts if row.metric.kind == kind and row.outcome is not NO_VERDICT
+        ]
+        if own := [row for row in rows if row.metric.group == "own"]:
+            best = max(own, key=lambda row: mean_of(row.sides[0].scores) or 0)
+            said = f"on {best.metric.phrase}, the best pair head scored {answers.scores(best)[0]}, after "
+            said += f"training on {best.title} negatives."
+            floor = best_floor(best.metric, best.arm)
+            assert floor
+            unbeaten = (
+                "" if any(row.outcome is BETTER for row in rows) else ", and no head is shown to beat that"
+            )
+            yield answers.prose([said, f"{answers.floor_scored(floor, best.metric, best.arm)}{unbeaten}."])
 
 
 def matrix_table(matrix: Matrix, head: str) -> Table:

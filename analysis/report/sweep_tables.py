@@ -7,35 +7,47 @@ from enum import StrEnum
 
 from analysis.arms import Arm, distinct_untrained
 from analysis.comparability import Reason, absence
-from analysis.contrasts import Contrast, mean_of, took_off
+from analysis.contrasts import Contrast, mean_of
 from analysis.floors import FloorKind, best_floor, none_beats_its_floor, reference_scores
-from analysis.measures import GROUPS, HEADS, Metric
+from analysis.measures import Metric
 from analysis.report import cells, drilldown
 from analysis.report.cells import COMPARISON, CORRECTED, INTERVALS, comparison, opened, task_notes
 from analysis.report.document import Cell, Table
 from analysis.results import Results
 from analysis.stats.verdicts import SETTLED
-from analysis.words import capitalised, joined, listed
+from analysis.sweeps import Sweep
+from analysis.words import capitalised, factor_title, joined, listed
 
 
 def primary_table(results: Results, metric: Metric) -> Table:
     sweep, compared = results.sweep, {row.arm: row for row in results.against_controls(metric)}
-    rows, rose = [], took_off(metric, sweep.arms)
+    rows = []
     for arm in sweep.arms:
         label = cells.arm_label(arm, "" if arm in compared else "control")
         score = cells.score_cell(arm, metric, opened(results, arm, metric))
         is_compared = arm in compared and arm.scores(metric.name)
         verdict = comparison(compared[arm])[1:] if is_compared else [cells.blank(), cells.blank()]
-        seeds = cells.seeds_cell(arm, metric, rose.get(arm))
-        rows.append([label, score, _best_floor_cell(arm, metric), *verdict, seeds])
-    notes = [f"In {metric.unit}; {metric.direction}. {INTERVALS}", *_bound_notes(list(compared.values()))]
-    if none_beats_its_floor(results.floors, metric) and metric.name not in results.uninformative:
-        notes.append("No arm is shown to beat the floor, the best score without pretraining.")
-    if results.ladder:
-        notes.append("Each difference is from the control of the same rung.")
-    columns = ["Arm", metric.title, "Floor", "Difference", "Verdict", "Each seed"]
-    context = [CORRECTED, *task_notes([metric], sweep.arms, results.uninformative)]
-    return Table("primary", f"The primary measure: {metric.phrase}", columns, rows, notes, context)
+        seeds, cost = cells.seeds_cell(arm, metric), cells.cost_cell(arm)
+        rows.append([label, score, _best_floor_cell(arm, metric), *verdict, seeds, cost])
+    notes = [
+        f"In {metric.unit}; {metric.direction}. A difference is the arm minus the control"
+        f"{' of its rung' if results.ladder else ''}, and one within ±{metric.margin(sweep.margins):g} would "
+        "not matter."
+    ]
+    context = [INTERVALS, CORRECTED, *task_notes([metric], sweep.arms)]
+    if none_beats_its_floor(results.floors, metric):
+        context.append("No arm is shown to beat the floor.")
+    columns = ["Arm", metric.title, "Floor", "Difference", "Verdict", "Each seed", "Cost of a run"]
+    return Table("primary", by_factor(sweep, [metric]), columns, rows, notes, context)
+
+
+def by_factor(sweep: Sweep, metrics: Sequence[Metric]) -> str:
+    """The title of a table or figure that gives each arm's scores."""
+    measures, factors = (
+        listed(m.phrase for m in metrics),
+        listed(factor_title(f.name) for f in sweep.factors),
+    )
+    return capitalised(f"{measures} by {factors}")
 
 
 def changes_table(results: Results) -> Table:
@@ -88,11 +100,11 @@ def scores_table(results: Results) -> Table:
     ]
     rows += _floor_rows(sweep.arms, metrics)
     notes = [
-        f"{'; '.join(_units(metrics))}; the rest run from 0 to 100.",
+        *(f"{said}." for said in _units(metrics)),
         INTERVALS,
         *unlike_measures(results),
     ]
-    notes += task_notes(metrics, sweep.arms, results.uninformative)
+    notes += [*task_notes(metrics, sweep.arms), *cells.uninformative_notes(metrics, results.uninformative)]
     columns = ["Arm", "Seeds", *(metric.title for metric in metrics)]
     return Table("scores", "Mean scores and their floors", columns, rows, notes)
 
@@ -138,26 +150,19 @@ def unlike_measures(results: Results) -> Iterator[str]:
             yield f"{metric.title} does not apply to {arm.title}: {why.detail}."
 
 
-def differences_table(results: Results, group: str, contrasts: Sequence[Contrast]) -> Table:
-    sweep = results.sweep
-    rows = [[_measure_label(results, r.metric), cells.contrast_label(r), *comparison(r)] for r in contrasts]
-    notes = _bound_notes(contrasts)
-    if owners := dict.fromkeys(row.owner for row in contrasts if row.owner != sweep.name):
-        notes.insert(
-            0, f"Comparisons that {listed(owners)} also holds keep the verdict that they have there."
-        )
-    return Table(
-        f"differences-{group}",
-        f"Differences from {sweep.control.title}: {GROUPS[group]}",
-        ["Measure", "Arm", *COMPARISON],
-        rows,
-        notes,
-        [CORRECTED, *task_notes(list(dict.fromkeys(row.metric for row in contrasts)), sweep.arms, {})],
-        grouped=1,
+def differences_table(results: Results) -> Table:
+    sweep, contrasts = results.sweep, results.differences
+    rows = [[measure_label(results, r.metric), cells.contrast_label(r), *comparison(r)] for r in contrasts]
+    owners = dict.fromkeys(row.owner for row in contrasts if row.owner != sweep.name)
+    notes = (
+        [f"Comparisons that are also in {listed(owners)} keep their verdicts from there."] if owners else []
     )
+    title, context = f"Each arm minus {sweep.control.title}", [*task_notes(results.metrics, sweep.arms)]
+    columns = ["Measure", "Arm", *COMPARISON]
+    return Table("differences", title, columns, rows, notes, [INTERVALS, CORRECTED, *context], grouped=1)
 
 
-def _measure_label(results: Results, metric: Metric) -> Cell:
+def measure_label(results: Results, metric: Metric) -> Cell:
     if (named := results.sweep.primary) is None:
         return cells.label(metric.title)
     if metric != results.primary:
@@ -165,7 +170,7 @@ def _measure_label(results: Results, metric: Metric) -> Cell:
     return cells.label(metric.title, "primary, named after the runs" if named.named_late else "primary")
 
 
-def effects_table(group: str, contrasts: Sequence[Contrast]) -> Table:
+def effects_table(contrasts: Sequence[Contrast]) -> Table:
     rows = [
         [
             cells.label(row.metric.title),
@@ -178,20 +183,17 @@ def effects_table(group: str, contrasts: Sequence[Contrast]) -> Table:
         "A main effect is averaged over the other factor. An interaction is how much one step's "
         "effect changes once the other is taken: better means that the two together do better than their sum."
     )
-    title, columns = f"Main effects and interactions: {GROUPS[group]}", ["Measure", "Effect", *COMPARISON]
-    return Table(
-        f"effects-{group}", title, columns, rows, [note, *_bound_notes(contrasts)], [CORRECTED], grouped=1
-    )
+    title, columns = "Main effects and interactions", ["Measure", "Effect", *COMPARISON]
+    return Table("effects", title, columns, rows, [note], [CORRECTED], grouped=1)
 
 
-def floors_table(group: str, contrasts: Sequence[Contrast]) -> Table:
+def floors_table(contrasts: Sequence[Contrast]) -> Table:
     rows = [
         [cells.label(row.metric.title), cells.contrast_label(row), cells.label(row.against), *comparison(row)]
         for row in contrasts
     ]
-    title = f"Over the {'best shortcut' if group in HEADS else 'floor'}: {GROUPS[group]}"
     columns = ["Measure", "Arm", "Floor", *COMPARISON]
-    return Table(f"floors-{group}", title, columns, rows, _bound_notes(contrasts), [CORRECTED], grouped=1)
+    return Table("floors", "Each arm minus its floor", columns, rows, context=[CORRECTED], grouped=1)
 
 
 def interventions_table(contrasts: Sequence[Contrast]) -> Table:
@@ -207,11 +209,6 @@ def interventions_table(contrasts: Sequence[Contrast]) -> Table:
     )
     columns = ["Measure", "Intervention", "Arm", "Before", "After", *COMPARISON]
     return Table("interventions", "Interventions", columns, rows, [note], [CORRECTED], grouped=2)
-
-
-def _bound_notes(contrasts: Sequence[Contrast]) -> list[str]:
-    said = "a sweep looked at it after each stage, so a sequential bound gives the intervals and verdicts."
-    return list(dict.fromkeys(f"{row.metric.title}: {said}" for row in contrasts if row.is_sequential))
 
 
 class UnderTuning(StrEnum):

@@ -29,8 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Output:
+    from analysis.caveats import Concern, texts
     from analysis.choices import read_choices
     from analysis.report.build import write_report
+    from analysis.report.next_steps import open_questions
     from study.files.text import read_text
     from study.files.yaml_files import read_yaml
     from study.launch.present import as_of_now
@@ -51,25 +53,29 @@ def run(arguments: argparse.Namespace) -> Output:
     for why in report.refused.values():
         log.error("study: %s", why)
     page = str(out / "index.html")
-    findings = [{"title": found.title, "sentences": found.sentences} for found in report.findings]
     views = [*report.leading, *(view for view in report.sections if view not in report.leading)]
-    answers = [view.answer for view in views if view.answer]
-    lists = [
-        (each.question, [each.sentence, f"{each.floor} Limit: {each.limit}".strip()]) for each in answers
-    ]
-    lists.append(("Read with care", [*report.warnings, *report.read_with_care]))
+    answers = {view.label: view.answer for view in views if view.answer}
+    to_run = [each for each in open_questions(report.results) if each.seeds]
+    lists = [(answer.question, answer.lines) for answer in answers.values()]
+    lists.append(("What to run next", list({each.command: each.advice for each in to_run}.values())))
+    lists.append(("Read with care", texts(report.caveats, Concern.LEFT_OUT, Concern.UNUSED_CHOICE)))
     parts = ["\n  - ".join([title, *sentences]) for title, sentences in lists if sentences]
-    text = "\n\n".join([*parts, f"The report is in {page}."])
-    return Output(
-        text,
-        {"page": page, "findings": findings, "cautions": report.cautions, "refused": report.refused}
-        | {"answers": [{"sweep": view.label, **_answer(view.answer)} for view in views if view.answer]},
-        status=2 if report.refused else 0,
-    )
+    data = {
+        "page": page,
+        "answers": [
+            {"sweep": name, **_fields(answer, "question", "sentence", "floor", "limit")}
+            for name, answer in answers.items()
+        ],
+        "next": [_fields(each, "title", "further_seeds", "seconds", "command") for each in to_run],
+        "findings": [_fields(view, "title", "sentences") for view in report.findings],
+        "cautions": report.cautions,
+        "refused": report.refused,
+    }
+    return Output("\n\n".join([*parts, f"The report is in {page}."]), data, status=2 if report.refused else 0)
 
 
-def _answer(found: object) -> dict[str, str]:
-    return {name: getattr(found, name) for name in ("question", "sentence", "floor", "limit")}
+def _fields(found: object, *names: str) -> dict[str, object]:
+    return {name: getattr(found, name) for name in names}
 
 
 REPORT = Command("study report results --out /tmp/report", add_arguments, run)

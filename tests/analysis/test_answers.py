@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
@@ -23,6 +24,7 @@ from study.files.yaml_files import read_yaml
 from tests.analysis.synthetic import Workspace, edit, expected_task, parsed
 from tests.tiny import refusal, run_json
 
+ORDER = {"primary": {"measure": "own/swapped"}}
 SST2 = {"primary": {"measure": "sst2/accuracy"}}
 
 
@@ -31,7 +33,8 @@ def answer(manifest):
 
 
 def words(manifest):
-    return re.sub(r" \([+−\d].*?\)", "", answer(manifest).sentence)
+    """The answer, with N for each number that has decimals."""
+    return re.sub(r"[+−]?\d+\.\d+", "N", answer(manifest).sentence)
 
 
 def report(**choices):
@@ -45,34 +48,74 @@ def with_gain(points):
 @pytest.mark.parametrize(
     ("gain", "margin", "sentence"),
     [
-        (12, 1, "Against masked LM, SST2 accuracy is better with permutation LM."),
-        (-12, 1, "Against masked LM, SST2 accuracy is worse with permutation LM."),
-        (
-            0,
-            9,
-            "No difference that matters: against masked LM, SST2 accuracy stays within ±9 with "
-            "permutation LM.",
-        ),
-        (0, 0.1, "Not settled: against masked LM, SST2 accuracy is not shown to change with permutation LM."),
+        (12, 1, "Permutation LM beat masked LM on SST2 accuracy: N against N (N [N, N])."),
+        (-12, 1, "Permutation LM did worse than masked LM on SST2 accuracy: N against N (N [N, N])."),
+        (0, 9, "Permutation LM matched masked LM on SST2 accuracy, to within ±9: N against N (N [N, N])."),
+        (0, 1, "Too close to call on SST2 accuracy: permutation LM scored N and masked LM N, and the gap"),
     ],
 )
-def test_the_answer_follows_the_numbers(gain, margin, sentence):
+def test_the_answer_follows_the_numbers_and_gives_both_scores(gain, margin, sentence):
     margins = {"points": margin, "nats": 0.02}
-    assert (
-        words(with_gain(gain).sweep("s", "objective.token", ["mlm", "plm"], margins=margins, **SST2))
-        == sentence
+    manifest = with_gain(gain).sweep("s", "objective.token", ["mlm", "plm"], margins=margins, **SST2)
+    assert words(manifest).startswith(sentence)
+    records = (
+        [json.loads(Path(run["tasks"]["sst2"]).read_bytes()) for run in a["runs"]] for a in manifest["arms"]
     )
+    base, score = (fmean(each["measures"]["sst2/accuracy"]["value"] for each in own) for own in records)
+    *scores, low, high = map(float, re.findall(r"[+-]?\d+\.\d+", answer(manifest).sentence.replace("−", "-")))
+    assert scores[:2] == pytest.approx([score, base], abs=0.051) and low < score - base < high
+
+
+def test_of_several_arms_the_widest_gap_is_told_and_a_figure_has_every_gap():
+    gains = {"token": 0, "span": 8, "n-gram": 16, "whole-word": 0, "mine": -12}
+    space = Workspace(task_score=lambda s: expected_task(s) - 10 + gains.get(s["masking.unit"], 0))
+    assert words(space.sweep("s", "masking.unit", list(gains), **SST2)) == (
+        "N-gram masking beat token masking on SST2 accuracy: N against N (N [N, N]). "
+        "So did span masking (N). "
+        "Mine masking (N) did worse. Still open: whole-word masking."
+    )
+    (figure,) = [block for block in report().blocks if block.name == "s_gaps"]
+    (rows,) = figure.chart["datasets"].values()
+    assert not figure.folded and len(rows) == 4
+    assert all(row["low"] < gain < row["high"] for row, gain in zip(rows, [8, 16, 0, -12], strict=True))
+
+
+def test_a_factorial_is_told_by_its_main_effects_and_its_interaction():
+    def score(s):
+        return expected_task(s) + 16 * ((s["input.negatives"], s["model.sharing"]) == ("swapped", "all"))
+
+    factors = ["objective.pair", "model.sharing"], [["nsp", "sop"], ["none", "all"]]
+    said = words(Workspace(task_score=score).sweep("x", *factors, **SST2))
+    assert (
+        "SOP" in said and "on SST2 accuracy, averaged over" in said and "gained more than their sum" in said
+    )
+
+
+@pytest.mark.parametrize("title", ["mLM", "α≥β", "ours"])
+def test_a_title_that_starts_a_sentence_stays_as_typed(title):
+    with_gain(12).sweep("s", "objective.token", ["mlm", "plm"], **SST2)
+    found = report(arms={"s": {"plm": title}}, measures={"sst2/accuracy": "mAP"})
+    assert found.leading[0].answer.sentence.startswith(f"{title} beat masked LM on mAP")
+    assert found.figure.title == "mAP by token objective"
+
+
+def test_what_else_an_arm_changes_is_said_in_words():
+    manifest = Workspace(examples=30).pair_objective()
+    manifest["arms"][2] |= {
+        "implied": ["input.negatives"],
+        "also_differs": ["input.negatives is swapped, not random-document", "sop has a twist"],
+    }
+    assert answer(manifest).limit.endswith("with SOP. It has swapped negatives. It has a twist.")
 
 
 def test_a_missing_seed_or_a_failed_run_takes_the_verdict():
     manifest = with_gain(12).sweep("s", "objective.token", ["mlm", "plm"], seeds=range(4), **SST2)
     record = Path(manifest["arms"][1]["runs"][3]["tasks"]["sst2"])
     edit(record, lambda content: content.update(status="failed", measures={}))
-    assert "has no verdict with permutation LM" in words(manifest) and answer(manifest).limit.startswith(
-        "some runs failed"
-    )
+    assert "no verdict: for permutation LM, 1 of 4 runs failed" in words(manifest)
+    assert "failed in 1 of 4 runs" in answer(manifest).limit
     record.unlink()
-    assert words(manifest).startswith("Unfinished: against masked LM, SST2 accuracy has no verdict")
+    assert words(manifest).startswith("Unfinished: permutation LM scored N on SST2 accuracy and masked LM N")
     (table,) = [block for block in report().blocks if block.name == "s_primary" and isinstance(block, Table)]
     assert (
         table.rows[1][table.columns.index("Verdict")].detail
@@ -83,28 +126,33 @@ def test_a_missing_seed_or_a_failed_run_takes_the_verdict():
 def test_it_is_unfinished_while_an_arm_or_the_control_without_pretraining_has_yet_to_run():
     manifest = Workspace().pair_objective(**SST2)
     for runs, said in (
-        (manifest["arms"][0]["untrained"], "the control without pretraining: 3 of 3 runs have yet"),
-        (manifest["arms"][2]["runs"], "SOP (not run)"),
+        (manifest["arms"][0]["untrained"], "the control without pretraining, 3 of 3 runs have yet"),
+        (manifest["arms"][2]["runs"], "SOP: not run"),
     ):
         for run in runs:
             shutil.rmtree(Path(run["pretrain"]).parent)
         found = answer(manifest)
         assert found.sentence.startswith("Unfinished: ") and said in found.sentence
-        assert found.limit.startswith("some runs have yet to finish")
+        assert "missing in 3 of 3 runs" in found.limit
 
 
 def test_a_reason_that_several_arms_share_is_given_once():
     manifest = Workspace(task_score=lambda settings: 60).pair_objective(**SST2)
     sentence = answer(manifest).sentence
-    assert "tells nothing with no pair loss (" in sentence and sentence.count("no arm is shown") == 1
-    assert sentence.endswith("; in each case, no arm is shown to beat the control without pretraining).")
+    assert sentence.count("no arm is shown to beat the control without pretraining") == 1
+    assert "SOP" in sentence and "no pair loss" in sentence
 
 
-@pytest.mark.parametrize(("setting", "said"), [("objective.pair_loss", True), ("model.sharing", False)])
-def test_a_sweep_of_the_pair_loss_alone_says_how_its_heads_stand_to_the_shortcuts(setting, said):
-    values = [False, True] if said else ["none", "all"]
-    results = judge_alone(parsed(Workspace().sweep("s", setting, values)))
-    assert any("the best shortcut" in sentence for sentence in further(results, None)) == said
+def test_the_other_measures_are_told_where_they_settle_something_and_otherwise_listed():
+    results = judge_alone(
+        parsed(Workspace(tasks=("sst2", "mnli"), task_score=lambda s: 80).pair_objective(**ORDER))
+    )
+    loss, *_, tasks = further(results, None)
+    assert loss.startswith("Training with no pair loss beat NSP on cloze loss")
+    assert (
+        tasks
+        == "On SST2 accuracy and MNLI accuracy, no arm is shown to beat the control without pretraining."
+    )
 
 
 def test_a_primary_measure_that_no_run_has_is_named():
@@ -123,14 +171,10 @@ def test_one_value_of_a_factorial_takes_a_title_and_no_two_arms_share_one():
     assert pairs == ["NSP (nsp)", "no pair loss", "NSP (sop)"] and crossed[2] == "Ours / no sharing"
 
 
-def test_the_limit_says_when_no_arm_beats_its_floor():
-    manifest = Workspace().pair_objective(primary={"measure": "refit/random-document"})
-    found = answer(manifest)
-    assert "is worse with" in found.sentence and "(the best shortcut)" in found.floor
-    assert (
-        found.limit
-        == "no arm is shown to beat the floor; 3 seeds, 360k parameters, 1.5M tokens of movie-reviews."
-    )
+def test_the_answer_says_when_no_arm_beats_its_floor_and_names_its_text_and_level():
+    found = answer(Workspace().pair_objective(primary={"measure": "refit/random-document"}))
+    assert re.fullmatch(r"With no encoder, counting shared words scored 6\d\.\d, and no arm .*", found.floor)
+    assert found.limit == "From 3 seeds, 360k parameters, 1.5M tokens of movie-reviews; 95% intervals."
 
 
 @pytest.mark.parametrize(("measure", "said"), [("refit/random-document", True), ("own/swapped", False)])
@@ -141,11 +185,9 @@ def test_so_does_the_table_that_goes_into_a_paper(measure, said):
     assert ("No arm is shown to beat the floor" in latex_table(primary)) == said
 
 
-def test_without_a_primary_measure_it_says_so_and_counts_what_is_settled():
-    sentence = answer(Workspace().pair_objective()).sentence
-    assert re.search(
-        r"cloze loss is better with no pair loss .*; no primary measure was named, and \d+ of 10 ", sentence
-    )
+def test_without_a_primary_measure_it_says_so():
+    found = answer(Workspace().pair_objective())
+    assert "beat NSP on cloze loss" in found.sentence and "No primary measure was named" in found.extent
 
 
 @pytest.mark.parametrize(
@@ -170,14 +212,14 @@ def test_an_arm_has_a_title_in_words(factor, level, title):
 def test_a_papers_view_appears_only_where_arms_match_and_shows_nothing_unrun():
     space = Workspace(examples=30)
     space.sweep("rate", "masking.rate", [0.15, 0.3], {"input.negatives": "same-document"})
-    assert [view.name for view in report().sections] == ["sweep_rate", "method"]
+    assert [view.name for view in report().sections] == ["next", "sweep_rate", "method"]
     assert {"claims", "roberta", "probe-matrix-own"} <= {block.name for block in report().blocks}
     space.sweep("objective", "objective.token", ["mlm", "plm"], {"objective.pair": "none"})
     views = {view.name: view for view in report().sections}
-    assert views.keys() == {"sweep_objective", "sweep_rate", "claims", "cues", "objectives", "method"}
-    (claim,) = views["claims"].blocks[0].rows
+    assert views.keys() == {"next", "sweep_objective", "sweep_rate", "claims", "cues", "objectives", "method"}
+    (claim,) = [row for row in views["claims"].blocks[0].rows if row[1].text != "not tested"]
     assert [cell.text for cell in claim[:2]] == ["Permutation LM beats masked LM.", "open"]
-    shown = views["objectives"].blocks[0].as_far_as_run()
+    shown = views["objectives"].blocks[1].as_far_as_run()
     assert shown.columns == ["Arm", "SST-2", "Cloze loss"]
     assert all(row[1].text for row in shown.rows)
     assert "not run" not in {cell.text for row in shown.rows for cell in row}
@@ -213,7 +255,7 @@ def test_the_authors_titles_and_columns_reach_every_form_and_names_stay_for_prog
     Workspace(examples=30).sweep("width", "model.embedding_size", [0, 32], primary={"measure": "token_loss"})
     write_choices(CHOSEN.encode())
     printed = run_json(capsys, "report")
-    assert "against wide, held-out loss" in printed["answers"][0]["sentence"].lower()
+    assert all(title in printed["answers"][0]["sentence"] for title in ("Wide", "Naïve", "Held-out loss"))
     assert Path("report/report.md").read_text().startswith("# Is a narrow embedding enough?")
     assert "| Arm | SST2 accuracy | Held-out loss |" in Path("report/tables/width_scores.md").read_text()
     latex = Path("report/tables/width_scores.tex").read_text()

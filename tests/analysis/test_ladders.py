@@ -10,7 +10,7 @@ from scipy import stats
 from analysis.ladders import level_lines, time_lines
 from analysis.measures import TOKEN_LOSS, pair_metric
 from analysis.report import ladders
-from analysis.report.answers import answer_of
+from analysis.report.answers import answer_of, further
 from analysis.report.build import write_report
 from analysis.report.charts.curves import scores_along
 from analysis.results import judge_study
@@ -59,16 +59,16 @@ def results(root="."):
 
 
 def said(found):
-    return " ".join(sentence for finding in ladders.findings(found) for sentence in finding.sentences)
+    return " ".join([answer_of(found).sentence, *further(found, None)])
 
 
 @pytest.mark.parametrize(
     ("effects", "noise", "verdicts", "agreement", "words"),
     [
-        ((-0.3, -0.3, -0.3), 0.001, ["better"] * 3, "agree", "The rungs agree, to within ±0.02"),
-        ((-0.3, 0, 0.3), 0.001, ["better", "equivalent", "worse"], "differ", "The rungs differ: the effect"),
-        ((-0.3, -0.3, -0.6), 0.001, ["better"] * 3, "differ", "direction is the same at every rung"),
-        ((-2, -2, -2), 0.05, ["better"] * 3, "not settled", "Whether the rungs agree is not settled"),
+        ((-0.3, -0.3, -0.3), 0.001, ["better"] * 3, "agree", "The gap is the same at every size"),
+        ((-0.3, 0, 0.3), 0.001, ["better", "equivalent", "worse"], "differ", "The gap changes with the size"),
+        ((-0.3, -0.3, -0.6), 0.001, ["better"] * 3, "differ", "at size m: "),
+        ((-2, -2, -2), 0.05, ["better"] * 3, "not settled", "cannot tell whether the gap changes"),
     ],
 )
 def test_each_rung_gets_its_effect_and_their_agreement_is_tested(effects, noise, verdicts, agreement, words):
@@ -90,8 +90,7 @@ def test_each_rung_gets_its_effect_and_their_agreement_is_tested(effects, noise,
 def test_a_secondary_measure_is_told_if_some_rung_shows_an_effect(at_the_top, is_told):
     Planted(by_size(0, 0, at_the_top)).ladder(primary={"measure": "own/swapped"})
     text = said(results()[0])
-    assert ("Cloze loss (secondary), SOP against NSP: equivalent" in text) == is_told
-    assert bool(re.search(r"better \(−0\.[23]\d+ nats \[[^]]+\]\) at size m\.", text)) == is_told
+    assert ("SOP beat NSP on cloze loss at size m: " in text) == is_told
 
 
 def set_losses(manifest, by_arm):
@@ -135,7 +134,7 @@ def test_a_contrast_has_one_verdict_in_every_table_and_sweep():
 
 def test_one_seed_or_a_failed_rung_never_gives_agreement():
     Planted(by_size(0, 0, 0), root="one").ladder(seeds=[0])
-    assert "cannot be tested (one seed)" in said(results("one")[0])
+    assert results("one")[0].ladder.climbs[0].agreement == "untested"
     manifest = Planted(by_size(0, 0, 0), noise=0.0005).ladder()
     edit(Path(manifest["arms"][-1]["runs"][0]["pretrain"]), lambda record: record.update(status="failed"))
     climb = results()[0].ladder.climbs[0]
@@ -146,17 +145,17 @@ def test_one_seed_or_a_failed_rung_never_gives_agreement():
 def test_a_factorial_without_a_rung_is_no_ladder_and_has_no_axis():
     Workspace(examples=30).sweep("crossed", ["objective.pair", "model.sharing"], [PAIRS, ["none", "all"]])
     (found,) = results()
-    assert found.ladder is None and not ladders.findings(found) and not list(ladders.blocks(found))
+    assert found.ladder is None and not list(ladders.blocks(found))
 
 
 @pytest.mark.parametrize(
     ("effects", "onset", "words"),
     [
-        ((0, -0.5, -0.5, -0.5), 0.5, "at 50% and from there on"),
-        ((-0.5, -0.5, -0.5, -0.5), 0.25, "at 25%, the first share measured,"),
-        ((0.5, 0, 0, -0.5), 1, "NSP: worse (+0."),
-        ((-0.5, 0, 0, 0), None, "at 25%; but equivalent"),
-        ((0, 0, 0, 0), None, "no difference is shown at any share"),
+        ((0, -0.5, -0.5, -0.5), 0.5, "SOP led from 50% of the run onwards"),
+        ((-0.5, -0.5, -0.5, -0.5), 0.25, "SOP led from 25%"),
+        ((0.5, 0, 0, -0.5), 1, "SOP led only at the end. SOP trailed at 25% of the run"),
+        ((-0.5, 0, 0, 0), None, "SOP led at 25% of the run"),
+        ((0, 0, 0, 0), None, "SOP matched NSP"),
     ],
 )
 def test_the_timeline_finds_when_an_effect_appears(effects, onset, words):
@@ -228,16 +227,13 @@ def test_the_report_holds_a_ladders_findings_tables_and_figures():
     (timeline,) = [each for each in report.blocks if each.name == "ladder_timeline" and hasattr(each, "rows")]
     assert len({row[4].drill_down.name for row in timeline.rows}) == len(timeline.rows) == 6
     sentence = report.leading[0].answer.sentence
-    assert sentence.startswith("Against NSP, cloze loss is better with SOP at size xs (−0.")
-    assert "is worse with SOP at size m (+0." in sentence and sentence.endswith("differs from rung to rung.")
-    said = {finding.title: finding.sentences for finding in report.findings}
-    assert "The rungs differ" in said["Does the effect in ladder hold at each model.size?"][0]
-    assert "at 50%, the first share" in said["When does the effect in ladder appear?"][0]
-    assert "differ: the effect at size s" in Path("report/index.html").read_text()
+    assert sentence.startswith("SOP beat NSP on cloze loss at size xs: ")
+    assert re.search(r"SOP at size m \(\+0\.[^)]+\) did worse.* The gap changes with the size", sentence)
+    assert "SOP at size xs led from 50% of the run" in sentence
     assert "sop / m" in Path("report/tables/ladder_timeline.csv").read_text()
 
 
 def test_a_ladder_without_a_primary_measure_does_not_average_opposite_effects():
     Planted(by_size(-0.3, 0, 0.3)).ladder(primary=None)
     sentence = answer_of(results()[0]).sentence
-    assert "better with SOP at size xs" in sentence and "worse with SOP at size m" in sentence
+    assert "SOP beat NSP on cloze loss at size xs" in sentence and "did worse" in sentence

@@ -42,7 +42,7 @@ def test_saved_audits_and_searches_become_tables_under_their_note(tiny_workspace
     Path("notes/a.txt").write_text(NOTE)
     Path("notes/a-audit.json").write_text(json.dumps(audit), "utf-16")
     Path("notes/a-search.json").write_text(json.dumps(search * 2))
-    assert run_json(capsys, "report")["findings"][-1]["sentences"] == ["One line wrapped."]
+    assert run_json(capsys, "report")["findings"][-1]["sentences"] == ["One line wrapped.", "Two."]
     assert [len(section.blocks) for section in note_sections(Path(), read_text)] == [2]
     audited, searched = (
         json.loads(Path(f"report/tables/note_a-{name}.json").read_text())["rows"]

@@ -109,12 +109,13 @@ def test_the_report_widens_every_kind_of_interval_by_another_arms_runs():
         return json.loads(Path(f"out/tables/rate_{name}.json").read_bytes())["rows"]
 
     _, calm, jumpy = rows("primary")
-    over_floor = next(row for row in rows("floors-tasks") if row["Arm"] == "2")
+    over_floor = next(row for row in reversed(rows("floors")) if row["Arm"] == "2")
     for row, column in ((calm, "Difference"), (calm, "SST2 accuracy"), (over_floor, "Difference")):
         assert row[f"{column} high"] - row[f"{column} low"] > 25
     scores = [row["SST2 accuracy"] for row in rows("seeds") if row["Arm"] == "3"][:3]
     assert [float(each) for each in jumpy["Each seed"].split(",")] == pytest.approx(scores, abs=0.051)
-    assert jumpy["Each seed note"] == "1 of 3 took off"
+    odd = scores.index(max(scores))
+    assert f"seed {odd} took off to {scores[odd]:.1f}" in report.leading[0].answer.limit
     assert [row["SST2 accuracy"] for row in rows("take-offs")] == [0, 0, 1]
     assert Path("out/index.html").read_text("utf-8").count(ASSUMPTION) == 1
     assert not [each for each in report.cautions if "interval" in each]

@@ -93,7 +93,8 @@ def test_the_same_records_give_the_same_bytes_anywhere_and_at_any_time():
     shutil.copytree("here", "there")
     for path in Path("there").rglob("pretrain.json"):
         edit(
-            path, lambda record: (record.update(provenance={}), record["details"].update(tokens_per_second=1))
+            path,
+            lambda record: record["provenance"].update(finished="2027-02-03T04:05:06Z", platform="other"),
         )
     assert main(["report", "here"]) == main(["report", "there", "--out", "out"]) == 0
     assert contents(Path("here/report")) == contents(Path("out"))
@@ -112,7 +113,7 @@ def test_a_sweep_that_has_not_run_is_reported_as_such(capsys):
     shutil.rmtree("runs")
     assert main(["report", "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)
-    assert printed["findings"][-1]["sentences"] == ["No answer yet: nothing can be compared so far."]
+    assert printed["findings"][-1]["sentences"][0] == "No answer yet: nothing can be compared so far."
     assert printed["cautions"][0].startswith(
         "Pretraining is missing in 3 of 3 runs of NSP, no pair loss, SOP and the untrained"
     )

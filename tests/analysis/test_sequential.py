@@ -127,7 +127,7 @@ def test_every_arm_that_can_be_judged_must_be_settled():
     assert standing("own/swapped", ["nsp", "none", "sop"]).state == "settled"
     assert standing("own/swapped", ["nsp", "none"]).state == "undecidable"
     both = standing("refit/swapped", ["nsp", "none", "sop"])
-    assert both.state == "open" and "no pair loss is still" in both.reason and "SOP" not in both.reason
+    assert both.state == "open" and "still open for no pair loss" in both.reason and "SOP" not in both.reason
 
 
 def test_the_report_says_where_it_stopped_and_why():
@@ -137,8 +137,12 @@ def test_the_report_says_where_it_stopped_and_why():
         "stopped after stage 1 of 4, with 3 of 10 seeds: every comparison on the primary measure is settled"
     )
     assert said in " ".join(report.findings[-1].sentences) and not report.cautions
-    table = json.loads(Path("report/tables/rate_differences-loss.json").read_bytes())
-    assert "0.45%" in " ".join(table["notes"]) and table["rows"][0]["Difference low"] < 0.43
+    table = json.loads(Path("report/tables/rate_differences.json").read_bytes())
+    assert (
+        "99.55%" in report.leading[0].answer.extent
+        and "99.55%" in " ".join(table["notes"])
+        and table["rows"][0]["Difference low"] < 0.43
+    )
 
 
 def test_stages_survive_a_merge_and_impossible_ones_are_refused():

@@ -1,0 +1,166 @@
+"""What to run next: each open question, with the seeds that it needs, their cost and the command."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from analysis.caveats import Caveat
+from analysis.comparability import Reason
+from analysis.contrasts import Contrast
+from analysis.papers.evidence import ClaimOutcome, Evidence, claim_outcome
+from analysis.report import answers, cells, claims
+from analysis.report.document import Block, Cell, Section, Table, slug
+from analysis.results import Results
+from analysis.stages import StageState
+from analysis.stats.verdicts import SETTLED, Cause
+from analysis.sweeps import Sweep
+from analysis.words import capitalised, counted, duration
+
+FEWEST_SEEDS = 3  # for an interval that can be trusted
+_INSTEAD = {
+    Cause.NEEDS_EXAMPLES: "Score more examples, or widen the margin",
+    Cause.NEEDS_TOO_MANY_SEEDS: "Choose a steadier measure, or widen the margin",
+    Cause.FLOOR_UNBEATEN: "Train for longer, or choose another measure",
+}
+
+
+@dataclass(frozen=True)
+class OpenQuestion:
+    """A comparison that is not settled. One of a claim may have its arms in two sweeps."""
+
+    title: str
+    link: str
+    row: Contrast
+    sweeps: list[Sweep]
+    seeds: int = 0  # in all, to settle it; 0 if no number would
+    option: str = ""  # of `study sweep`
+
+    @property
+    def further_seeds(self) -> int:
+        return max(self.seeds - min(len(sweep.seeds) for sweep in self.sweeps), 0)
+
+    @property
+    def needs(self) -> str:
+        return counted(self.further_seeds, "more seed") if self.further_seeds else "the unfinished runs"
+
+    @property
+    def command(self) -> str:
+        names = dict.fromkeys(sweep.variant_of or sweep.name for sweep in self.sweeps)
+        tuned = ["--tuned"] if any(sweep.variant_of for sweep in self.sweeps) else []
+        return shlex.join(["study", "sweep", *names, *tuned, *self.option.split()])
+
+    @property
+    def advice(self) -> str:
+        """The command, as a terminal prints it, with what it is for in a comment."""
+        time = f", {duration(self.seconds)}" if self.seconds else ""
+        return f"{self.command}  # {self.needs}{time}, to settle {answers.subtraction(self.row)}"
+
+    @property
+    def seconds(self) -> float:
+        """How long the lacking steps of every arm would take, one after another."""
+        arms = [each for sweep in self.sweeps for arm in sweep.arms for each in (arm, arm.untrained) if each]
+        lacking = {}
+        for arm in (arm for arm in arms if arm.runs):
+            for step, path in arm.runs[0].paths.items():
+                alike = [
+                    r for each in arms if each.is_pretrained == arm.is_pretrained for r in each.records(step)
+                ]
+                count = 0 if step == "shortcuts" else max(self.seeds - len(arm.records(step)), 0)
+                lacking[path] = count * cells.mean_seconds(arm.records(step) or alike)
+        return sum(lacking.values())
+
+
+def open_questions(results: Sequence[Results], evidence: Sequence[Evidence] = ()) -> list[OpenQuestion]:
+    """Those of the sweeps' answers and of the papers' claims, the cheapest first."""
+    found = [*(each for sweep in results for each in _of_a_sweep(sweep)), *_of_claims(results, evidence)]
+    found.sort(key=lambda each: each.seconds)
+    titles = [each.title for each in found]
+    return sorted(found, key=lambda each: titles.index(each.title))
+
+
+def _of_a_sweep(results: Results) -> Iterator[OpenQuestion]:
+    sweep, standing = results.sweep, results.standing
+    title, link = answers.question(sweep), f"#sweep_{slug(sweep.name)}"
+    rows = answers.answering(results, answers.answering_metric(results))
+    rows = rows or [row for row in results.differences if _lacks_runs(row)][:1]  # nothing answers it yet
+    for row in (row for row in rows if row.outcome not in SETTLED):
+        seeds, option = _seeds_for(row, len(sweep.seeds))
+        if standing and not standing.has_ended:  # its bound allows no other seeds than its stages'
+            at = standing.stage if standing.state is StageState.OPEN else standing.stage - 1
+            seeds, option = standing.stages[at], "--until-settled"
+        yield OpenQuestion(title, link, row, [sweep], seeds, option)
+
+
+def _of_claims(results: Sequence[Results], evidence: Sequence[Evidence]) -> Iterator[OpenQuestion]:
+    """The open claims that more seeds would settle. Their own view says why the others are open."""
+    sweeps = {arm.key: found.sweep for found in results for arm in found.sweep.arms}
+    for items in (items for items in claims.by_claim(evidence) if items):
+        row, claim = claims.most_telling(items).contrast, items[0].claim
+        if row and row.verdict.cause is Cause.NEEDS_SEEDS and claim_outcome(items) is ClaimOutcome.OPEN:
+            own = list(dict.fromkeys(sweeps[side.arm.key] for side in row.sides if side.arm))
+            yield OpenQuestion(
+                f"{claim.source.paper}: {claim.says}", "#claims", row, own, *_seeds_for(row, 0)
+            )
+
+
+def _lacks_runs(row: Contrast) -> bool:
+    return answers.stopped_by(row, Reason.NOT_RUN, Reason.UNFINISHED, Reason.RUNS_FAILED, Reason.FAILED)
+
+
+def _seeds_for(row: Contrast, listed: int) -> tuple[int, str]:
+    """How many seeds a contrast needs in all, and the option that runs them."""
+    if _lacks_runs(row):
+        return listed, ""
+    seeds = FEWEST_SEEDS if row.verdict.cause is Cause.ONE_SEED else row.verdict.facts.get("seeds")
+    return (seeds, f"--seeds {seeds}") if isinstance(seeds, int) else (0, "")
+
+
+def next_view(questions: Sequence[OpenQuestion], changes: list[Caveat]) -> Section:
+    def asked(each: OpenQuestion) -> list[Cell]:
+        compared = cells.label(answers.subtraction(each.row), each.row.metric.phrase)
+        return [Cell(each.title, link=each.link), compared, cells.difference_cell(each.row)]
+
+    def cost(each: OpenQuestion) -> Cell:
+        seconds = each.seconds
+        return (
+            Cell(duration(seconds), data={"seconds": seconds}, tone="cost")
+            if seconds
+            else cells.blank("unknown")
+        )
+
+    columns = ["Question", "Compared", "Gap so far"]
+    to_run = Table(
+        "next-seeds",
+        "More runs would settle these",
+        [*columns, "Needs", "Time", "Command"],
+        [
+            [*asked(q), cells.label(q.needs), cost(q), Cell(q.command, tone="code")]
+            for q in questions
+            if q.seeds
+        ],
+        [
+            "The seeds are a rough guess, which holds if the gap and the noise stay as they are. The time is "
+            "that of the recorded runs, one after another, for every arm with its probes and tasks. Seeds "
+            "that are added after a look at the scores mark a sweep as amended."
+        ],
+        grouped=1,
+    )
+    stuck = Table(
+        "next-other",
+        "More seeds are not the answer to these",
+        [*columns, "Why", "Instead"],
+        [
+            [
+                *asked(q),
+                cells.label(capitalised(answers.reason(q.row) or q.row.verdict.reason)),
+                cells.label(_INSTEAD.get(q.row.verdict.cause, "")),
+            ]
+            for q in questions
+            if not q.seeds
+        ],
+        grouped=1,
+    )
+    blocks: list[Block] = [replace(table, caveats=changes) for table in (to_run, stuck) if table.rows]
+    return Section(
+        "next", "What to run next", [] if blocks else ["No sweep has a comparison left open."], blocks
+    )
