@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from analysis.arms import Arm, Run
+from analysis.arms import Arm
 from analysis.ladders import Lines, Point
 from analysis.measures import Metric, mean_detail
 from analysis.papers.matching import MatchedArms
@@ -83,13 +83,6 @@ def training_curves(sweep: Sweep) -> Chart | None:
 
 
 Curves = Mapping[str, Mapping[int, Curve]]
-
-
-def curves_of(arms: Sequence[Arm]) -> Curves:
-    def curve(run: Run) -> Curve:
-        return run.records["pretrain"].curves if "pretrain" in run.records else []
-
-    return {arm.title: {run.seed: curve(run) for run in arm.runs} for arm in arms}
 
 
 def curve_names(curves: Curves) -> list[str]:

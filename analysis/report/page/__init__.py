@@ -87,7 +87,7 @@ class Views:
     def explore(self, report: Report) -> str:
         """Gathers every arm and curve, for Explore."""
         arms, curves = {}, {}
-        for found in getattr(report, "results", ()):
+        for found in report.results:
             for arm in found.sweep.arms:
                 arms[arm.key] = explore.arm_entry(found, arm) | {"settings": self._settings(arm)}
                 curves |= explore.curves_of(arm)
