@@ -56,9 +56,10 @@ def save_model(objective: Objective, corpus: Corpus, folder: Path) -> None:
 
 def _describe(config: Config, corpus: Corpus) -> str:
     """How the run was trained, in words."""
-    start = f"{earlier_training(config.model.init)}; then " if config.model.init else ""
+    earlier = earlier_training(config.model.init) if config.model.init else ""
     if not config.train.tokens:
-        return f"{start}no pretraining"
+        return earlier or "no pretraining"
+    start = earlier and f"{earlier}; then "
     token, pair = registry.get(registry.TOKEN, config.objective.token), pair_objective(config)
     negatives = f" ({config.input.negatives})" if pair and pair.declared.negatives is None else ""
     return (

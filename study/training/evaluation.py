@@ -105,18 +105,25 @@ def cloze_loss(
 ) -> Measure:
     """The loss of each of `count` cloze rows, under the view that the objective has at `progress`."""
     rows, positions = cloze_rows(corpus, split_name, count, objective.config.input.max_length)
-    losses = []
+    losses, hidden = [], []
     for start in range(0, count, CLOZE_ROWS_AT_ONCE):
         keep = np.arange(count) // CLOZE_ROWS_AT_ONCE == start // CLOZE_ROWS_AT_ONCE
         examples = cloze_examples(corpus, split_name, rows.select(keep), positions[keep], progress)
         packed = pack(examples, objective.view(examples), corpus.special).to(objective.device)
         logits = objective.token_logits(packed)
         losses += functional.cross_entropy(logits, packed.target_ids, reduction="none").tolist()
+        hidden += packed.target_ids.tolist()
     check_loss(sum(losses), f"on the {split_name} split")
     which = digest([corpus.digest, rows.starts.tolist(), rows.stops.tolist(), positions.tolist()])
     documents = documents_at(corpus.split(split_name), rows.starts)
     basis = LEFT_ALONE if objective.causal else ""
-    return Measure(losses, documents, which, split_name, "nats", basis=basis)
+    loss = Measure(losses, documents, which, split_name, "nats", basis=basis)
+    if objective.config.train.tokens or not objective.config.model.init:
+        return loss
+    # A checkpoint as it came has no untrained encoder to beat, so it must beat a guess without context.
+    counts = corpus.token_counts + 1
+    guessed = -np.log(counts[hidden] / counts.sum()).round(4)
+    return replace(loss, trivial=guessed.mean(), floor="token frequencies", floor_scores=guessed.tolist())
 
 
 def losses_by_source(loss: Measure, corpus: Corpus) -> dict[str, Measure]:
@@ -124,8 +131,14 @@ def losses_by_source(loss: Measure, corpus: Corpus) -> dict[str, Measure]:
     found = {}
     for source in sources_of(corpus) if corpus.sources else ():
         its = np.isin(loss.clusters, source.documents(loss.split))
+        guessed = loss.floor_scores and np.array(loss.floor_scores)[its].tolist()
         found[f"token_loss/{source.name}"] = replace(
-            loss, scores=loss.scores[its], clusters=loss.clusters[its], title=f"Cloze loss on {source.name}"
+            loss,
+            scores=loss.scores[its],
+            clusters=loss.clusters[its],
+            title=f"Cloze loss on {source.name}",
+            trivial=float(np.mean(guessed)) if guessed else None,
+            floor_scores=guessed,
         )
     return found
 
