@@ -249,13 +249,14 @@ def test_the_report_says_why_a_cloze_loss_is_absent_or_gets_no_verdict(tiny_work
     ]
     rows = {
         row["Arm"]: row
-        for row in json.loads(Path("report/tables/tokens_differences-loss.json").read_bytes())["rows"]
+        for row in json.loads(Path("report/tables/tokens_differences.json").read_bytes())["rows"]
+        if row["Measure"] == "Cloze loss"
     }
     assert [row["Verdict"] == "no verdict" for row in rows.values()] == [True, True, False]
     assert "left" in rows["clm"]["Verdict reason"] and "no token head" in rows["rtd"]["Verdict reason"]
     said = " ".join(finding["sentences"])
-    assert "does not apply to replaced-token detection" in said
-    assert "no verdict for causal LM" in said and "Causal LM also differs" in said
+    assert "for replaced-token detection, does not apply" in said
+    assert "not comparable: in causal LM" in said and "changes with causal LM. It predicts" in said
     for row in json.loads(Path("report/tables/tokens_training.json").read_bytes())["rows"]:
         assert row["FLOPs"] == pytest.approx(planned[row["Arm"]]["flops"], rel=0.1)
 
@@ -267,7 +268,7 @@ def test_a_pair_objective_may_fix_settings_and_the_plan_lists_them(tiny_workspac
     assert "input.negatives is swapped+random-document, not random-document" in three_way["also_differs"]
     run_json(capsys, "sweep", "pairs.yaml")
     run_json(capsys, "report")
-    assert "Contrastive also differs" in Path("report/tables/pairs_scores.md").read_text()
+    assert "changes with contrastive. It has" in Path("report/tables/pairs_scores.md").read_text()
     for words, said in {
         "objective.pair=three-way input.construction=faithful": "one kind of false pair",
         "objective.pair=contrastive input.segments=together": "contradicts",
