@@ -73,6 +73,8 @@ class ScoredTask:
     @property
     def point(self) -> float | None:
         """One point in 100, if the scores look like percentages or like fractions."""
+        if self.in_percent:
+            return 1
         largest = max(run.largest for run in self.runs)
         return next((full / 100 for full in (100, 1) if full / 10 <= self.size and largest <= full), None)
 
