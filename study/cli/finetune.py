@@ -4,7 +4,7 @@ import argparse
 import json
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -17,6 +17,7 @@ from study.errors import StudyError
 from study.files.atomic import write_bytes
 from study.records import StepResult, find_run
 from study.runs import config_for_model, record_task
+from study.tasks.base import Example, Task
 from study.tasks.catalog import fit_to_encoder, get_task, task_name, warn_of_ignored
 from study.tasks.classification import Classification
 from study.tasks.finetune import check_task, finetune
@@ -104,6 +105,9 @@ def _score_arguments(parser: argparse.ArgumentParser) -> None:
         "--gold", metavar="FILE", help="the right answers (default: the split that `study finetune` reports)"
     )
     parser.add_argument("--predictions", metavar="FILE", required=True, help="a JSON object of id to answer")
+    parser.add_argument(
+        "--rows", nargs=2, metavar=("ARM", "SEED"), help="print each example's score, for `study compare`"
+    )
     add_settings(parser)
 
 
@@ -122,11 +126,24 @@ def _score(arguments: argparse.Namespace) -> Output:
         task, split = data.task, data.dev
     answers = read_predictions(predictions, task, split.examples)
     measures = measures_of(task, split, [score_answers(task, split.examples, answers)])
+    if arguments.rows:
+        return _rows(*arguments.rows, task, split.examples, measures[task.primary])
     values = {metric: measure.value for metric, measure in measures.items()}
     return Output(
         f"{task.title}\n{_measure_table(measures)}",
         {"task": task.name, "size": len(split.examples), **values},
     )
+
+
+def _rows(arm: str, seed: str, task: Task, examples: Sequence[Example], measure: Measure) -> Output:
+    """JSON Lines, so that the output of many runs can be joined."""
+    run = {"arm": arm, "seed": seed, "task": f"{task.name}/{task.primary}"}
+    sign = "%" if measure.unit == "points" else ""  # since a whole-set metric's values stray beyond 0 to 100
+    rows = [
+        run | {"example": example.id, "cluster": example.passage, "score": f"{score:.6f}{sign}"}
+        for example, score in zip(examples, measure.scores.tolist(), strict=True)
+    ]
+    return Output("\n".join(map(json.dumps, rows)), rows)
 
 
 def _measure_table(measures: Mapping[str, Measure]) -> str:

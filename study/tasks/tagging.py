@@ -187,7 +187,7 @@ class Tagging(Task):
         tags = (
             [self._usual_tags.get(word, other) for word in each.texts[0].split("\t")] for each in examples
         )
-        return {"lookup": ["\t".join(each) for each in tags]}
+        return {"word-lookup": ["\t".join(each) for each in tags]}
 
     def one_tag_answers(self, examples: Sequence[Example]) -> list[list[str]]:
         """For each common tag, the answers that give it to every word."""

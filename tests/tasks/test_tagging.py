@@ -20,6 +20,7 @@ from tests.tiny import make_config
 WORDS = [["#", "Ann", "Lee", "ran"], ["in", "Oakby", "#"]]
 TAGS = [["O", "B-PER", "I-PER", "O"], ["O", "B-LOC", "O"]]
 NAMES = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
+SCORE = ["score", "ner", "--gold", "a.conll", "--predictions", "p.json", "--set", "tasks.ner.kind=tagging"]
 ENTITIES = [{("PER", 1, 2)}, {("LOC", 1, 1)}]
 
 
@@ -118,7 +119,7 @@ def test_the_lookup_gives_a_word_its_commonest_tag_in_training():
     task, train = read("a.conll", conll() + "\nLee\tB-LOC\nLee\tB-LOC\n")
     _, dev = read("b.conll", "Ann\tO\nLee\tO\nsang\tB-PER\n")
     task.check(train, dev)
-    assert task.written(task.shortcuts(dev)["lookup"][0]) == ["B-PER", "B-LOC", "O"]
+    assert task.written(task.shortcuts(dev)["word-lookup"][0]) == ["B-PER", "B-LOC", "O"]
 
 
 def test_parts_of_speech_are_scored_word_by_word():
@@ -163,8 +164,7 @@ def test_documents_are_the_clusters_if_there_are_enough(documents, clusters):
 
 def score(capsys, predictions):
     write_json("p.json", dict(enumerate(predictions)))
-    files = ["--gold", "a.conll", "--predictions", "p.json"]
-    status = main(["score", "ner", *files, "--json", "--set", "tasks.ner.kind=tagging"])
+    status = main([*SCORE, "--json"])
     output = capsys.readouterr()
     return output.err if status else json.loads(output.out)
 
@@ -268,3 +268,21 @@ def test_a_rows_loss_does_not_depend_on_its_batch():
     batches = [collate(each, 0, torch.device("cpu")) for each in (items, *([item] for item in items))]
     whole, *alone = (model.head.loss(model(batch), batch.targets).item() for batch in batches)
     assert whole == pytest.approx(np.mean(alone), rel=1e-4)
+
+
+def test_predictions_are_compared_over_seeds_and_sentences(capsys):
+    rng, gold, f1, rows = random.Random(0), sentences(80, 0), {"a": [], "b": []}, ""
+    Path("a.conll").write_text(conll(**gold))
+    for arm, slips in (("a", 0.3), ("b", 0.05)):
+        for seed in "012":
+            given = [
+                [rng.choice(NAMES) if rng.random() < slips else t for t in each] for each in gold["tags"]
+            ]
+            f1[arm].append(score(capsys, given)["f1"])
+            main([*SCORE, "--rows", arm, seed])
+            rows += capsys.readouterr().out
+    Path("scores.jsonl").write_text(rows)
+    assert main(["compare", "scores.jsonl", "--control", "a", "--json"]) == 0
+    (row,) = json.loads(capsys.readouterr().out)
+    assert row["difference"] == pytest.approx(np.mean(f1["b"]) - np.mean(f1["a"]))
+    assert (row["verdict"], row["clusters"], row["margin"], row["cautions"]) == ("better", 80, 1, [])
