@@ -35,6 +35,10 @@ class Sentence(NamedTuple):
     id: str = ""
     group: str = ""
 
+    @property
+    def placed_tags(self) -> list[tuple[str, str]]:
+        return list(zip(self.tags, self.word_places or itertools.repeat(self.place), strict=False))
+
 
 def read_conll(path: Path, name: str, settings: TaskSettings) -> Iterator[Sentence]:
     """The sentences. A document's mark comes as a sentence of that one word, as it does in JSON."""

@@ -60,8 +60,8 @@ def _share_found(title: str, gold_weight: float) -> SetMetric:
     """The right entities over a weighted mean of the gold and the given ones. Its columns hold sets."""
 
     def counts(gold: Column, given: Column) -> tuple[Column, Column]:
-        size = np.vectorize(len)
-        return size(gold & given), gold_weight * size(gold) + (1 - gold_weight) * size(given)
+        right, true, named = (np.fromiter(map(len, each), int) for each in (gold & given, gold, given))
+        return right, gold_weight * true + (1 - gold_weight) * named
 
     def of(gold: Column, given: Column) -> float:
         right, named = counts(gold, given)
@@ -69,7 +69,7 @@ def _share_found(title: str, gold_weight: float) -> SetMetric:
 
     def influence(gold: Column, given: Column) -> Column:
         right, named = counts(gold, given)
-        return (100 * right - of(gold, given) * named) / (named.mean() or 1)
+        return 100 * (right - named * right.sum() / (named.sum() or 1)) / (named.mean() or 1)
 
     return SetMetric(of, title, influence=influence)
 

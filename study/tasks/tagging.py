@@ -32,11 +32,11 @@ if TYPE_CHECKING:
 
 FEWEST_DOCUMENTS = 10  # fewer make poor clusters, and many a file has one mark at its top
 _UNSUPPORTED = {
-    r".+[|+;,#][BIESLU]-.+": "several tags to a word, as of nested entities, are",
-    r"\([\w-]+\*?\)?|\*\)": "entities in brackets are",
-    r".*\w=\w.*": "tags inside a list of features are",
-    r"(?![BIESLUM]-).+-[BI]": "marks after the type are",
-    r"-\d+": "words without a tag are",
+    r".+[|+;,#][BIESLU]-.+": "several tags to a word, as of nested entities,",
+    r"\([\w-]+\*?\)?|\*\)": "entities in brackets",
+    r".*\w=\w.*": "tags inside a list of features",
+    r"(?![BIESLUM]-).+-[BI]": "marks after the type",
+    r"-\d+": "words without a tag",
 }
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class Tagging(Task):
         self._unnamed: Mapping[str, str] = {}  # what numbers stand for, where nothing names them
         self._mark: str | None = None  # what goes before tags that have none; known once a file is read
         self._usual_tags: Mapping[str, str] = {}  # by word
-        self._warned: set[str] = set()
+        self._checked: set[str] = set()
 
     def read(self, source: Source, split: str) -> list[Example]:
         documents: list[list[Sentence]] = [[]]
@@ -79,7 +79,7 @@ class Tagging(Task):
 
     def _sentences(self, source: Source) -> Iterator[Sentence]:
         for path in (Path(str(part)) for part in parts_of(source)):
-            if names := self.settings.labels or tag_names(path, self.name, self.settings):
+            if names := tag_names(path, self.name, self.settings) or self.settings.labels:
                 self._names = {str(number): name for number, name in enumerate(names)}
             for each in read_sentences(path, self.name, self.settings):
                 yield each._replace(tags=[self._names.get(tag, tag) for tag in each.tags])
@@ -94,16 +94,16 @@ class Tagging(Task):
                 f"{source}: every sentence has one word. A table with a row for each word is not supported: "
                 "give each sentence a row, or write CoNLL columns, with an empty line after each sentence."
             )
+        places = {tag: place for each in sentences[::-1] for tag, place in each.placed_tags[::-1]}
+        for tag in counts:
+            _refuse_unsupported(tag, places[tag])
         if self._mark is None:
             self._mark = self._find_scheme(sentences, counts, source)
-        for tag in filter(self._fault, counts):
-            first = next(each for each in sentences if tag in each.tags)
-            place = first.word_places[first.tags.index(tag)] if first.word_places else first.place
-            raise StudyError(f"{place}: {self._fault(tag)}")
+        self.labels = self.labels or sorted(counts)
+        for tag in counts:
+            self._check_tag(tag, places[tag])
         if not any(map(self.answer_value, counts)):
             raise StudyError(f"{source}: has no entity, so F1 is 0 for any answers.")
-        self.labels = self.labels or sorted(counts)
-        self._warn_of_new_types(list(counts), str(source))
 
     def _find_scheme(self, sentences: Sequence[Sentence], counts: Counter[str], source: Source) -> str:
         if all(map(str.isdecimal, counts)):
@@ -118,42 +118,36 @@ class Tagging(Task):
         tags = {*counts, *self.labels}
         if all(map(is_marked, tags)) or 2 * sum(bool(parts(tag)[1]) for tag in tags) >= len(tags) - 1 > 0:
             return ""
-        if counts.most_common(1)[0][0] == OUTSIDE:
+        commonest, count = counts.most_common(1)[0]
+        if commonest != OUTSIDE and count > counts.total() / 2:
+            raise Misleading(f"{source}: most words have the tag {commonest!r}. Write O outside entities.")
+        if commonest == OUTSIDE:
             log.info(f"{source}: the tags have no B- or I-, so each run of one tag but O is an entity.")
             return "I-"
         self.score_basis = "each word is scored alone"
         log.info(f"{source}: the tags mark no entities, so {self.score_basis}, and F1 is the accuracy.")
         return "S-"
 
-    def _fault(self, tag: str) -> str:
-        for pattern, what in _UNSUPPORTED.items():
-            if re.fullmatch(pattern, tag):
-                return f"the tag is {tag!r:.60}, and {what} not supported."
+    def _check_tag(self, tag: str, place: str) -> None:
+        """Refuse a tag that is outside the scheme, and warn once of a type that the labels lack."""
+        if tag in self._checked:
+            return
+        _refuse_unsupported(tag, place)
         if self.settings.labels and tag not in self.labels:
-            return f"the tag {tag!r:.60} is not among tasks.{self.name}.labels."
+            raise StudyError(f"{place}: the tag {tag!r:.60} is not among tasks.{self.name}.labels.")
         if not tag or "\t" in tag or not (self._mark or is_marked(self._unnamed.get(tag, tag))):
-            return (
-                f"{tag!r:.60} is no tag like the others, such as {quoted(self.labels[:3] or ['O', 'B-PER'])}."
-            )
-        return ""
-
-    def _warn_of_new_types(self, tags: Sequence[str], place: str) -> None:
-        for tag in sorted(set(tags) - set(self.labels) - self._warned):
-            self._warned.add(tag)
-            if not self.answer_value(tag) <= {
-                found for each in self.labels for found in self.answer_value(each)
-            }:
-                log.warning(f"{place}: {tag!r:.60} is of no type that {self.name} has, so it is an error.")
+            others = [label for label in self.labels if label != tag]
+            raise StudyError(f"{place}: {tag!r:.60} is no tag like the others, such as {quoted(others[:3])}.")
+        if self.answer_value(tag).difference(*map(self.answer_value, self.labels)):
+            log.warning(f"{place}: {tag!r:.60} is of no type that {self.name} has, so it counts as an error.")
+        self._checked.add(tag)
 
     def parse_answer(self, given: Any, place: str) -> str:
         if not isinstance(given, list):
-            raise StudyError(
-                f"{place}: an answer must be a list with a tag for each word, not {given!r:.60}."
-            )
+            raise StudyError(f"{place}: an answer must be a list of tags, not {given!r:.60}.")
         tags = [self._names.get(str(tag), str(tag).strip()) for tag in given]
-        if fault := next(filter(None, map(self._fault, dict.fromkeys(tags))), ""):
-            raise StudyError(f"{place}: {fault}")
-        self._warn_of_new_types(tags, place)
+        for tag in tags:
+            self._check_tag(tag, place)
         return "\t".join(tags)
 
     def written(self, answer: str) -> Any:
@@ -225,6 +219,12 @@ class Tagging(Task):
             firsts = np.flatnonzero(np.array(item.target) != NO_TARGET)
             tags[item.example] += [self.labels[number] for number in scores[firsts].argmax(1)]
         return [Guess("\t".join(each)) for each in tags]
+
+
+def _refuse_unsupported(tag: str, place: str) -> None:
+    for pattern, what in _UNSUPPORTED.items():
+        if re.fullmatch(pattern, tag):
+            raise StudyError(f"{place}: the tag is {tag!r:.60}, and {what} are not supported.")
 
 
 def _length(example: Example) -> int:

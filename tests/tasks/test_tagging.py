@@ -99,7 +99,7 @@ def test_parquet_brings_the_names_of_its_numbers():
     tags = datasets.Sequence(datasets.ClassLabel(names=names))
     table = datasets.Dataset.from_dict({"tokens": WORDS, "pos_tags": TAGS, "ner_tags": numbered(names)})
     table.cast_column("ner_tags", tags).to_parquet("a.parquet")
-    task, examples = read("a.parquet")
+    task, examples = read("a.parquet", labels=NAMES)
     assert found(task, examples) == list(zip(WORDS, ENTITIES, strict=True))
     assert task.parse_answer(numbered(names)[0], "") == examples[0].answers[0]
 
@@ -113,6 +113,12 @@ def test_unnamed_numbers_are_read_where_their_order_shows_what_they_are():
 def test_a_table_of_classes_may_list_its_words():
     rows = [{"text": "a b", "tokens": ["a", "b"], "tags": ["O", "B"], "label": label} for label in "xy"]
     assert [each.answers for each in read(write_json("a.json", rows).name)[1]] == [("x",), ("y",)]
+
+
+def test_a_type_that_training_lacks_is_an_error_and_is_named(caplog):
+    task, _ = read("a.conll", conll())
+    task.parse_answer(["I-LOC", "B-MISC"], "p.json")
+    assert ["B-MISC" in each.message for each in caplog.records if each.levelname == "WARNING"] == [True]
 
 
 def test_the_lookup_gives_a_word_its_commonest_tag_in_training():
@@ -140,6 +146,8 @@ REFUSED = {
     "name the tags' column": ("a.conll", conll("{word}\t{tag}\tB-X")),
     "has one column": ("a.conll", conll("{word}")),
     "holds no words": ("a.conll", conll("\t{tag}")),
+    "Write O outside": ("a.conll", "Ann PER\nran Other\naway Other\n"),
+    "words without a tag": ("a.json", json_lines(tags=[[0, 0, 0, -100], [0, 1, 0]])),
     "has no entity": ("a.conll", conll("{word} O")),
     "the tags are numbers": ("a.json", json_lines(tags=numbered(["O", "B-LOC", "B-PER", "I-PER"]))),
     "line 1: 4 words and 3 tags": ("a.json", json_lines(tags=TAGS[::-1])),
