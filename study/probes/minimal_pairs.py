@@ -16,7 +16,8 @@ import numpy as np
 
 from analysis.records import Measure
 from study.config.fields import setting
-from study.corpus.hub import pinned, recorded
+from study.corpus.hub import recorded
+from study.corpus.hub_copies import hub_split, hub_subsets
 from study.corpus.sources import ABOUT_THE_DATA, loading, looks_like_hub_name
 from study.errors import StudyError, suggestion
 from study.files.tables import SUFFIX_FORMATS, TableRow, match_columns, numbered_rows, read_rows
@@ -202,16 +203,10 @@ def _file_rows(files: Sequence[Path]) -> Iterator[tuple[str, TableRow]]:
 
 def _hub_rows(name: str, paradigms: Sequence[str]) -> Iterator[tuple[str, TableRow]]:
     """Each row of a Hub data set, with its configuration, which names its paradigm."""
-    import datasets
-
     with loading(f"Minimal pairs: {name} is no file or folder, and cannot be loaded from the Hub"):
-        commit = pinned(name)
-        known = datasets.get_dataset_config_names(name, revision=commit)
+        known = hub_subsets(name)
         chosen = [each for each in known if each in paradigms] if set(paradigms) <= set(known) else known
-        tables = {
-            each: datasets.load_dataset(name, each, split="train", revision=commit)
-            for each in chosen or known
-        }
+        tables = {each: hub_split(name, each, "train", whole=True) for each in chosen or known}
     for subset, table in tables.items():
         columns = match_columns(f"{name}:{subset}", table.column_names, SENTENCES, [PARADIGM])
         yield from ((subset, row) for row in numbered_rows(f"{name}:{subset}", table, columns))

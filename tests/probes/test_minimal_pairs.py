@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 import datasets
+import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -25,6 +26,7 @@ from study.model.loading import load_model, load_run
 from study.probes.base import make_probe
 from study.probes.minimal_pairs import read_pairs
 from study.training.pretrain import build_objective, save_model
+from tests.hub import files_of
 from tests.probes.builders import SET_CORPUS, jolt, make_stock, prepared, refusal, run_json
 from tests.synthetic import documents
 from tests.tiny import write_sweep
@@ -193,19 +195,23 @@ def test_a_folder_and_a_hub_data_set_give_the_same_paradigms(monkeypatch):
     rows = [f"{bad}\t{good}\tislands\n" for good, bad in parts["islands"]]
     Path("blimp/more.tsv").write_text("".join(["Sentence bad\tSentence good\tUID\n", *rows]))
 
-    def load_dataset(name, subset, split, revision):
-        assert (name, split, revision) == ("lab/pairs", "train", commit)
-        return datasets.Dataset.from_list([{"sentence_good": g, "sentence_bad": b} for g, b in parts[subset]])
+    def download(name, repo_type, revision, local_dir):
+        downloads.append((name, revision))
+        rows = {key: [{"sentence_good": g, "sentence_bad": b} for g, b in parts[key]] for key in parts}
+        Path(local_dir).mkdir()
+        for file, content in files_of({key: {"train": rows[key]} for key in rows}).items():
+            Path(local_dir, file).write_bytes(content)
 
-    monkeypatch.setattr(datasets, "get_dataset_config_names", lambda name, revision: list(parts))
-    commit = pinned("lab/pairs", otherwise="b" * 40)
-    monkeypatch.setattr(datasets, "load_dataset", load_dataset)
+    downloads, commit = [], pinned("lab/pairs", otherwise="b" * 40)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", Path("cache").absolute())
     expected = [(good.strip(), bad.strip(), name) for name, pairs in parts.items() for good, bad in pairs]
     for source in ("blimp", "lab/pairs"):
         assert [pair[:3] for pair in read_pairs(source)] == expected
         assert [pair[:3] for pair in read_pairs(source, ["islands"], most=2)] == expected[3:5]
         with pytest.raises(StudyError, match="no paradigm 'island'. Did you mean 'islands'"):
             read_pairs(source, ["island"])
+    assert downloads == [("lab/pairs", commit)]
     with pytest.raises(StudyError, match="no such file or folder: blimp.jsonl"):
         read_pairs("blimp.jsonl")
 
