@@ -11,7 +11,7 @@ from study.config.micro_batches import micro_batch_tokens
 from study.config.schema import Config
 from study.errors import StudyError
 from study.launch.carried import RECORDS, WEIGHTS, write_records, write_weights
-from study.launch.gpus import Gpu, place_on, try_gpus, visible_gpus
+from study.launch.gpus import Gpu, gpus_to_try, place_on, try_gpus
 from study.launch.workers import cores
 from study.launch.workspace import (
     has_todays_pipeline,
@@ -77,12 +77,13 @@ def _dvc(arguments: argparse.Namespace) -> Output:
 
 def _doctor(arguments: argparse.Namespace) -> Output:
     config = config_from(arguments)
-    gpus = try_gpus(visible_gpus(config))
+    gpus = try_gpus(gpus_to_try(config))
     import torch
 
     found: dict[str, Any] = {
         "torch": torch.__version__,
         "cuda": torch.version.cuda,
+        "rocm": torch.version.hip,
         "driver": next(iter(ask_driver("driver_version")), None),
         "cores": cores(),
         "gpus": [{"name": gpu.name, **dataclasses.asdict(gpu.trial), "shares": gpu.shares} for gpu in gpus],
@@ -92,7 +93,7 @@ def _doctor(arguments: argparse.Namespace) -> Output:
     except (StudyError, RuntimeError) as error:
         problem = str(error) if isinstance(error, StudyError) else f"{first_sentence(error)}."
         found |= {"device": None, "ok": False, "problem": problem}
-    found["advice"] = remedies(gpus, torch.__version__, found["cuda"], found["driver"])
+    found["advice"] = [] if found["rocm"] else remedies(gpus, found["torch"], found["cuda"], found["driver"])
     return Output(_diagnosis(found), found, status=0 if found["ok"] else 1)
 
 
@@ -157,6 +158,7 @@ def _diagnosis(found: dict[str, Any]) -> str:
             ("A step", f"{batches} of {found['tokens_in_a_pass']:,} tokens on each device"),
         ]
     build = f"built for CUDA {found['cuda']}" if found["cuda"] else "built without CUDA"
+    build = f"built for ROCm {found['rocm']}" if found["rocm"] else build
     verdict = "A trial step worked." if found["ok"] else f"It cannot train as set: {found['problem']}"
     return "\n".join([table(("torch", f"{found['torch']}, {build}"), rows), verdict, *found["advice"]])
 

@@ -4,12 +4,14 @@ The trials run in processes of their own, since a launcher that opened a GPU wou
 in exclusive mode.
 """
 
+import contextlib
 import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from study.config.schema import Config
 from study.errors import StudyError
@@ -20,7 +22,9 @@ from study.training.devices import (
     VISIBLE,
     GpuTrial,
     cannot_use,
+    found_gpus,
     listed_gpus,
+    showing,
     try_gpu,
 )
 
@@ -50,7 +54,7 @@ class Placement:
 def place_workers(config: Config, workers: int | None = None) -> list[Environment]:
     """Try the GPUs, log the choice, and return the environment of each worker."""
     try:
-        placement = place_on(try_gpus(visible_gpus(config)), config, workers)
+        placement = place_on(try_gpus(gpus_to_try(config)), config, workers)
     except StudyError as error:
         raise StudyError(f"{error} {ADVICE}") from None
     for caution in placement.cautions:
@@ -60,8 +64,21 @@ def place_workers(config: Config, workers: int | None = None) -> list[Environmen
 
 
 def visible_gpus(config: Config) -> list[str]:
-    """The names of the GPUs that a run may ask for. They are not tried, which is enough for a plan."""
+    """The names of the GPUs that a run may ask for, as far as a plan can tell without torch."""
     return [] if config.runtime.accelerator == "cpu" else listed_gpus()
+
+
+def gpus_to_try(config: Config) -> list[str]:
+    """The names of the GPUs that a run may ask for, also of those that only torch can find."""
+    if config.runtime.accelerator == "cpu":
+        return []
+    with worker_pool() as pool:
+        names: list[str] | None = _answer(pool.start(partial(_send, found_gpus), {}))
+    return listed_gpus() if names is None else names
+
+
+def _send(ask: Callable[[], object], send: Send) -> None:
+    send(ask())
 
 
 def place_on(gpus: Sequence[Gpu], config: Config, workers: int | None = None) -> Placement:
@@ -71,7 +88,8 @@ def place_on(gpus: Sequence[Gpu], config: Config, workers: int | None = None) ->
     if not usable and runtime.accelerator == "cuda":
         raise StudyError(f"a GPU is asked for, but {' '.join(faults) or 'this machine shows none.'}")
     if not usable:
-        places = [{VISIBLE: ""} if gpus else {} for _ in worker_environments(config, [], workers)]
+        on_the_cpu = {VISIBLE: "", LAUNCHERS_CHOICE: "cpu"} if gpus else {LAUNCHERS_CHOICE: "cpu"}
+        places = [on_the_cpu for _ in worker_environments(config, [], workers)]
         return Placement(places, "cpu", f"the CPU, {_at_once(places)}", faults)
     if len(usable) < runtime.devices:
         shortage = (
@@ -81,7 +99,7 @@ def place_on(gpus: Sequence[Gpu], config: Config, workers: int | None = None) ->
     wanted = [each[VISIBLE] for each in worker_environments(config, [gpu.name for gpu in usable], workers)]
     exclusive = {gpu.name for gpu in usable if not gpu.shares}
     places = [
-        {VISIBLE: team, LAUNCHERS_CHOICE: "cuda"}
+        showing(team) | {LAUNCHERS_CHOICE: "cuda"}
         for index, team in enumerate(wanted)
         if exclusive.isdisjoint(team.split(",")) or team not in wanted[:index]
     ]
@@ -121,8 +139,9 @@ def try_gpus(names: Sequence[str]) -> list[Gpu]:
 
 
 def _trials(pool: WorkerPool, names: Sequence[str]) -> dict[str, GpuTrial]:
-    workers = {name: pool.start(partial(_try_and_hold, try_gpu), {VISIBLE: name}) for name in names}
-    return {name: _outcome(worker) for name, worker in workers.items()}
+    workers = {name: pool.start(partial(_try_and_hold, try_gpu), showing(name)) for name in names}
+    silent = GpuTrial(fault=f"a trial step crashed its process, or did not end in {SECONDS_FOR_A_TRIAL} s")
+    return {name: _answer(worker) or silent for name, worker in workers.items()}
 
 
 def _try_and_hold(attempt: Callable[[int], GpuTrial], send: Send) -> None:
@@ -130,11 +149,8 @@ def _try_and_hold(attempt: Callable[[int], GpuTrial], send: Send) -> None:
     threading.Event().wait()
 
 
-def _outcome(worker: Worker) -> GpuTrial:
-    try:
-        if worker.messages.poll(SECONDS_FOR_A_TRIAL):
-            trial: GpuTrial = worker.messages.recv()
-            return trial
-        return GpuTrial(fault=f"a trial step did not end in {SECONDS_FOR_A_TRIAL} s")
-    except EOFError:
-        return GpuTrial(fault="a trial step crashed its process")
+def _answer(worker: Worker) -> Any:
+    """A worker's first message, or None if it dies or hangs."""
+    with contextlib.suppress(EOFError):
+        return worker.messages.recv() if worker.messages.poll(SECONDS_FOR_A_TRIAL) else None
+    return None

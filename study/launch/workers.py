@@ -1,7 +1,7 @@
 """The one pool of worker processes, which runs a sweep's jobs, tuning's trials and the GPUs' trial steps.
 
-Each piece of work gets a process of its own, forked from a server that has imported torch. So it can be given
-its own GPU, and its death harms no other, whereas `concurrent.futures` gives up its whole pool when one dies.
+Each piece of work gets a process of its own, so it can be given its own GPU, and its death harms no other,
+whereas `concurrent.futures` gives up its whole pool when one dies.
 """
 
 import contextlib
@@ -14,12 +14,11 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
-from multiprocessing.context import ForkServerContext
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
-from study.training.ranks import FORK_SERVER
+from study.training.ranks import FORK_SERVER, START_METHOD
 
 LOG_FILE = "log.txt"
 SECONDS_TO_SAVE_A_CHECKPOINT = 30
@@ -80,7 +79,7 @@ class WorkerPool:
         for worker in self.running:
             worker.process.join(SECONDS_TO_SAVE_A_CHECKPOINT)
             assert worker.process.pid
-            with contextlib.suppress(ProcessLookupError):
+            with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS, for a group of zombies
                 os.killpg(worker.process.pid, signal.SIGKILL)
             worker.process.join(SECONDS_TO_SAVE_A_CHECKPOINT)  # until it has ended, its GPU is not free
 
@@ -108,8 +107,9 @@ def _received(messages: Connection) -> Iterator[Any]:
         messages.close()
 
 
-def forking() -> ForkServerContext:
-    context = multiprocessing.get_context("forkserver")
+def forking() -> Any:
+    """What starts the workers. Where it is safe, it forks them from a server that has imported torch."""
+    context = multiprocessing.get_context(START_METHOD)
     context.set_forkserver_preload(PRELOAD)
     return context
 

@@ -17,7 +17,9 @@ from pathlib import Path
 from study.errors import StudyError
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
-# Set for a launcher's workers on a GPU, which must not fall back to the CPU in a log that nobody reads.
+# ROCm heeds it too, unless one of these is set. The first picks among the GPUs that the second leaves.
+HIP_VISIBLE, ROCR_VISIBLE = "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
+# Set for a launcher's workers, which use the device that it has announced and never choose another.
 LAUNCHERS_CHOICE = "STUDY_LAUNCHED_ON"
 ADVICE = "`study doctor` says more."
 
@@ -38,11 +40,33 @@ class GpuTrial:
 
 def listed_gpus() -> list[str]:
     """This machine's GPUs as `CUDA_VISIBLE_DEVICES` names them, whether or not torch can use them."""
-    if (visible := os.environ.get(VISIBLE)) is not None:
-        return [name for name in visible.replace(" ", "").split(",") if name not in ("", "-1")]
+    if VISIBLE in os.environ:
+        return _names_in(VISIBLE)
     # A container may lack nvidia-smi, and it fails after a driver's upgrade.
     count = len(ask_driver("name")) or len(list(Path("/dev").glob("nvidia[0-9]*")))
     return [str(index) for index in range(count)]
+
+
+def found_gpus() -> list[str]:
+    """The GPUs' names, given the build of torch: an AMD card is known to that alone."""
+    import torch
+
+    if torch.version.hip and HIP_VISIBLE in os.environ:
+        return _names_in(HIP_VISIBLE)
+    if VISIBLE in os.environ and not (torch.version.hip and ROCR_VISIBLE in os.environ):
+        return _names_in(VISIBLE)
+    counted = [str(index) for index in range(torch.cuda.device_count())]
+    return counted if torch.version.hip else listed_gpus() or counted
+
+
+def showing(names: str) -> dict[str, str]:
+    """The variables under which a process sees only these GPUs."""
+    is_overruled = HIP_VISIBLE in os.environ or ROCR_VISIBLE in os.environ
+    return dict.fromkeys([VISIBLE, HIP_VISIBLE] if is_overruled else [VISIBLE], names)
+
+
+def _names_in(variable: str) -> list[str]:
+    return [name for name in os.environ[variable].replace(" ", "").split(",") if name not in ("", "-1")]
 
 
 def ask_driver(fact: str) -> list[str]:

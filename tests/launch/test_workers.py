@@ -1,15 +1,23 @@
 import importlib.util
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import psutil
 import pytest
 
+from study.config.resolve import read_params, resolve
+from study.corpus.prepare import prepare
+from study.launch import workers
+from study.launch.local import run_locally
 from study.launch.workers import PRELOAD, Exit, worker_pool
+from study.runs import Job, plan_run
 from tests.launch.processes import has_ended, wait_until
+from tests.tiny import run_json
 
 
 def test_all_that_the_fork_server_imports_exists():
@@ -47,3 +55,16 @@ def test_an_error_in_the_launcher_stops_its_workers_and_their_children():
         raise ZeroDivisionError
     assert worker.process.exitcode == -signal.SIGTERM
     wait_until(lambda: has_ended(child), 30)
+
+
+@pytest.mark.slow
+def test_a_spawned_worker_trains_as_a_forked_one_does(tiny_workspace, monkeypatch, capsys):
+    """macOS spawns them."""
+    folder = Path(run_json(capsys, "train")["run_dir"])
+    weights = (folder / "model" / "weights.safetensors").read_bytes()
+    shutil.rmtree(folder)
+    config = resolve(read_params())
+    monkeypatch.setattr(workers, "START_METHOD", "spawn")
+    assert workers.forking().get_start_method() == "spawn"
+    assert run_locally([Job("run", [plan_run(config, prepare(config.corpus))])]) == []
+    assert (folder / "model" / "weights.safetensors").read_bytes() == weights

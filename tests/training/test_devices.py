@@ -129,11 +129,45 @@ def test_a_rank_opens_its_own_card_alone(cuda, tiny_config):
 @pytest.mark.usefixtures("two_listed_gpus")
 def test_a_launcher_that_cannot_use_its_cards_says_so_and_takes_every_core(tiny_config, monkeypatch, caplog):
     monkeypatch.setattr(gpus, "cores", lambda: 64)
-    assert place_workers(tiny_config(AUTO)) == [{"CUDA_VISIBLE_DEVICES": ""}] * 64
+    assert place_workers(tiny_config(AUTO)) == [{"CUDA_VISIBLE_DEVICES": "", "STUDY_LAUNCHED_ON": "cpu"}] * 64
     assert "built without CUDA" in caplog.messages[0] and caplog.records[0].levelname == "WARNING"
     assert caplog.messages[1] == "Using the CPU, for up to 64 runs at once."
     with pytest.raises(StudyError, match="built without CUDA"):
         place_workers(tiny_config({"runtime.accelerator": "cuda"}))
+
+
+@pytest.mark.parametrize(
+    ("variables", "cards"),
+    [
+        ({}, [0, 1, 2, 3]),
+        ({"CUDA_VISIBLE_DEVICES": "1,3"}, [1, 3]),
+        ({"HIP_VISIBLE_DEVICES": "2,3"}, [2, 3]),
+        ({"ROCR_VISIBLE_DEVICES": "2,3", "CUDA_VISIBLE_DEVICES": "2,3"}, [2, 3]),  # as Slurm sets them
+        ({"ROCR_VISIBLE_DEVICES": "1,2,3", "HIP_VISIBLE_DEVICES": "0,2"}, [1, 3]),
+    ],
+)
+def test_each_amd_card_that_is_named_gets_a_worker_of_its_own(variables, cards, tiny_config, monkeypatch):
+    def seen():
+        """Of four cards, by torch's own reading of the variables."""
+        left = list(map(int, os.environ.get("ROCR_VISIBLE_DEVICES", "0,1,2,3").split(",")))
+        return [left[index] for index in torch.cuda._parse_visible_devices() if index < len(left)]
+
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(seen()))
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    found = [Gpu(name, GpuTrial("MI300X"), shares=False) for name in devices.found_gpus()]
+    placement, taken = gpus.place_on(found, tiny_config(AUTO)), []
+    for environment in placement.environments:
+        with ranks.setting_variables(**environment):
+            taken.append(seen())
+    assert taken == [[card] for card in cards] and placement.summary.startswith(f"{len(cards)} x MI300X")
+
+
+def test_a_worker_keeps_to_the_cpu_if_its_launcher_said_so(cuda, tiny_config):
+    placement = gpus.place_on([], tiny_config(AUTO))
+    with ranks.setting_variables(**placement.environments[0]):
+        assert placement.summary.startswith("the CPU") and pick_device(tiny_config(AUTO)).type == "cpu"
 
 
 _held = []
