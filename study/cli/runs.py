@@ -19,7 +19,8 @@ from study.errors import StudyError, suggestion
 from study.files.atomic import PARTIAL_SUFFIX, Busy, locked
 from study.launch.carried import INDEX, RECORDS
 from study.launch.estimate import Speed, duration
-from study.launch.launches import outdated
+from study.launch.launchers import launcher_of, launchers
+from study.launch.launches import command_for, outdated
 from study.launch.stages import standings
 from study.launch.starts import named_runs
 from study.launch.state import RunState, State, brief_record, run_states
@@ -28,6 +29,8 @@ from study.records import PRETRAIN_RECORD, RUNS
 from study.training.checkpoints import CHECKPOINTS, SNAPSHOTS, TRUNKS
 
 PORT = 8642
+# Each look at a file waits this long for the thread that makes the report. Python's 5 ms add up to seconds.
+SECONDS_BETWEEN_THREADS = 0.0002
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +53,7 @@ def _status(arguments: argparse.Namespace) -> Output:
     data: dict[str, Any] = {
         "outdated": {name: cause for name, (cause, _) in changed.items()},
         "stages": {name: vars(standing) for name, standing in stopped.items()},
+        "to_resume": _to_resume(runs, names),
         "counts": {state: counts[state] for state in State},
         "runs": shown,
     }
@@ -61,8 +65,18 @@ def _status(arguments: argparse.Namespace) -> Output:
         for name, cause in data["outdated"].items()
     )
     summary += "".join(f"\n{name}: {standing.sentence}" for name, standing in stopped.items())
+    for name, command in data["to_resume"].items():
+        summary += f"\n{name} is unfinished, and no launcher is at work on it: {command}"
     listing = table(("run", "state", "step", "loss", "used by", ""), list(map(_row, shown)))
     return Output(f"{listing}\n\n{summary}", data)
+
+
+def _to_resume(runs: Collection[RunState], names: Collection[str]) -> dict[str, str]:
+    """The command for each sweep that has work left and no launcher."""
+    unfinished = {each.sweep for run in runs if run.left for each in run.listings}
+    known = list(launchers().values())
+    last = {name: launcher_of(name, known) for name in names if name in unfinished}
+    return {name: command_for(name, each) for name, each in last.items() if not (each and each.is_alive)}
 
 
 def _launched(given: str, names: Collection[str]) -> str:
@@ -146,6 +160,7 @@ def _port(text: str) -> int:
 def _serve(port: int, *, as_json: bool) -> Output:
     from study.dashboard import DashboardServer
 
+    sys.setswitchinterval(SECONDS_BETWEEN_THREADS)
     only_pulled = INDEX.exists() and not RUNS.exists()
     with (
         DashboardServer(RECORDS.absolute() if only_pulled else Path.cwd(), port) as server,

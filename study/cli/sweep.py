@@ -3,7 +3,8 @@
 import argparse
 import contextlib
 import logging
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from analysis.results import judge_as_reported
@@ -13,6 +14,8 @@ from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
 from study.files.yaml_files import read_yaml
 from study.launch.checks import check_factor, check_jobs, check_settings
+from study.launch.failures import forget_failures
+from study.launch.launchers import noted
 from study.launch.launches import check_name, note_launch
 from study.launch.local import run_locally
 from study.launch.manifest import notices, with_kept_seeds, write_manifest
@@ -50,25 +53,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Output:
     if arguments.dry_run and arguments.launcher != "slurm":
         raise StudyError("--dry-run goes with --launcher slurm. `study plan` shows what a sweep would run.")
-    params, overrides = read_params(), read_overrides(arguments.set)
-    sweeps = load_sweeps(arguments.sweeps, params, overrides)
-    check_settings(sweeps, params, overrides)
-    for sweep in sweeps:
-        check_name(sweep)
-    sweeps = [with_kept_seeds(sweep) if sweep.seeds == sweep.listed_seeds else sweep for sweep in sweeps]
-    if tuned := [sweep for sweep in sweeps if arguments.tuned or sweep.control.tuning.enabled]:
-        from study.launch.tuning.search import tuned_variant
-
-        sweeps += map(tuned_variant, tuned)
-    staged = {sweep.name: current_stage(sweep) for sweep in sweeps if _is_staged(sweep, arguments)}
-    planned = {sweep.name: staged[sweep.name].sweep if sweep.name in staged else sweep for sweep in sweeps}
-    for sweep in planned.values():
-        check_factor(sweep)
-        for notice in notices(sweep, staged[sweep.name].stages if sweep.name in staged else None):
-            log.warning("%s: %s", sweep.name, notice)
     if arguments.dry_run:
-        return _dry_run(_waiting(list(planned.values())), arguments.workers)
-    launched, failures = _run_rounds(planned, staged, arguments)
+        return _dry_run(_waiting(list(_planned(arguments)[0].values())), arguments.workers)
+    with noted(_command(arguments), arguments.sweeps) as starting:
+        planned, staged = _planned(arguments)
+        launched, failures = _run_rounds(planned, staged, arguments, starting)
     jobs = jobs_of(list(planned.values()))
     after_sweep(list(planned), jobs)
     for failure in failures:
@@ -88,12 +77,45 @@ def run(arguments: argparse.Namespace) -> Output:
     return Output("\n".join(lines), data, status=1 if failures else 0)
 
 
+def _command(arguments: argparse.Namespace) -> str:
+    """The command, as one would type it again in the workspace."""
+    words = ["study", "sweep", *arguments.sweeps]
+    words += ["--launcher", arguments.launcher] if arguments.launcher != "local" else []
+    words += ["--workers", str(arguments.workers)] if arguments.workers else []
+    words += [f"--{flag.replace('_', '-')}" for flag in ("tuned", "until_settled") if vars(arguments)[flag]]
+    return shlex.join([*words, *(word for each in arguments.set for word in ("--set", each))])
+
+
+def _planned(arguments: argparse.Namespace) -> tuple[dict[str, PlannedSweep], dict[str, CurrentStage]]:
+    """The checked sweeps by name, each as far as it is to run now, and the stages of those that have them."""
+    params, overrides = read_params(), read_overrides(arguments.set)
+    sweeps = load_sweeps(arguments.sweeps, params, overrides)
+    check_settings(sweeps, params, overrides)
+    for sweep in sweeps:
+        check_name(sweep)
+    sweeps = [with_kept_seeds(sweep) if sweep.seeds == sweep.listed_seeds else sweep for sweep in sweeps]
+    if tuned := [sweep for sweep in sweeps if arguments.tuned or sweep.control.tuning.enabled]:
+        from study.launch.tuning.search import tuned_variant
+
+        sweeps += map(tuned_variant, tuned)
+    staged = {sweep.name: current_stage(sweep) for sweep in sweeps if _is_staged(sweep, arguments)}
+    planned = {sweep.name: staged[sweep.name].sweep if sweep.name in staged else sweep for sweep in sweeps}
+    for sweep in planned.values():
+        check_factor(sweep)
+        for notice in notices(sweep, staged[sweep.name].stages if sweep.name in staged else None):
+            log.warning("%s: %s", sweep.name, notice)
+    return planned, staged
+
+
 def _is_staged(sweep: PlannedSweep, arguments: argparse.Namespace) -> bool:
     return bool(arguments.until_settled or sweep.control.until_settled)
 
 
 def _run_rounds(
-    planned: dict[str, PlannedSweep], staged: dict[str, CurrentStage], arguments: argparse.Namespace
+    planned: dict[str, PlannedSweep],
+    staged: dict[str, CurrentStage],
+    arguments: argparse.Namespace,
+    starting: Callable[[Sequence[str]], None],
 ) -> tuple[set[Path], list[str]]:
     """Runs every sweep, and then each further stage that is called for, which joins `planned`.
 
@@ -103,6 +125,8 @@ def _run_rounds(
     stages = {name: each.stages for name, each in staged.items()}
     while due:
         waiting = _waiting([planned[name] for name in due])
+        starting(list(planned))
+        forget_failures(waiting)
         for name in due:  # now, so that a report made meanwhile shows what is missing
             write_manifest(planned[name], stages.get(name))
             note_launch(planned[name], arguments.set)

@@ -18,6 +18,7 @@ from study.errors import StudyError
 from study.launch.branches import check_branch
 from study.launch.checks import check_jobs
 from study.launch.estimate import LaunchProgress
+from study.launch.failures import cause_of, forget_failures, record_failure
 from study.launch.manifest import join_manifest, with_kept_seeds
 from study.launch.sweep_files import read_change, settings_of
 from study.launch.sweeps import PlannedSweep, jobs_of, load_sweep
@@ -111,11 +112,15 @@ def _execute(jobs: list[Job]) -> bool:
 
     progress = LaunchProgress(jobs)
     for job in jobs:
+        forget_failures([job])
         try:
             execute(job, on_tokens=functools.partial(progress.trained, job))
         except Diverged as error:
             log.error("%s failed: %s.", job.name, error)
             return False
+        except Exception as error:
+            record_failure(job, cause_of(error))
+            raise
         progress.ended(job, "done")
     return True
 

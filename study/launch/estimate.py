@@ -10,6 +10,7 @@ import statistics
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from study.config.schema import CLOZE_PROBE, PAIR_PROBE, Config
 from study.corpus.prepare import find_prepared
 from study.errors import StudyError
 from study.formats.batches import branch_step, step_count
+from study.launch.launchers import amend
 from study.launch.state import RunState, State, brief_record, kind_and_name, scored_in
 from study.model.starting import sizes_of
 from study.probes.during_training import CLOZE
@@ -207,6 +209,7 @@ class LaunchProgress:
                 part[job.folder] += speed.seconds(config, name)
         self._left = {folder: self._pretraining[folder] + later for folder, later in self._later.items()}
         self._total, self._ended = sum(self._left.values()), 0
+        self._sweeps = {job.folder: job.sweeps for job in jobs}
         self._heard: set[Path] = set()
         self._gained = 0.0  # of the estimated seconds, since the first news
         self._start = self._shown = self._first_news = self._expected_end = time.monotonic()
@@ -258,7 +261,17 @@ class LaunchProgress:
         self._heard.add(job.folder)
         self._left[job.folder] = left
         if self._gained > 0:
-            self._expected_end = now + sum(self._left.values()) * (now - self._first_news) / self._gained
+            pace = (now - self._first_news) / self._gained
+            self._expected_end = now + sum(self._left.values()) * pace
+            amend(ends=self._ends(pace))
+
+    def _ends(self, pace: float) -> dict[str, float]:
+        """When each sweep will be done. Jobs run in order, so it waits for all that come before its last."""
+        ends, end = {}, datetime.now(UTC).timestamp()
+        for folder, left in self._left.items():
+            end += left * pace
+            ends |= dict.fromkeys(self._sweeps[folder] if left else (), end)
+        return ends
 
     def _line(self, news: str) -> str:
         self._shown = time.monotonic()

@@ -6,6 +6,7 @@ That holds paths, so it is kept beside the runs and is never published.
 import contextlib
 import logging
 import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from analysis.sweeps import ReleasedManifest, Sweep, read_manifest, read_sweeps
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
 from study.files.atomic import write_json
+from study.launch.launchers import Launcher
 from study.launch.sweep_files import BUILT_IN_WORKSPACE, SWEEPS, read_sweep
 from study.launch.sweeps import Corpora, PlannedSweep, load_sweep
 from study.records import RUNS, Step, file_name, manifest_path
@@ -42,6 +44,17 @@ def note_launch(sweep: PlannedSweep, assignments: Sequence[str]) -> None:
     corpora = {os.path.relpath(arm.corpus().folder) for arm in sweep.arms}
     launch = Launch(source_of(sweep.path), list(assignments), sorted(corpora))
     write_json(_path(sweep.name), {"format_version": FORMAT_VERSION, **vars(launch)}, indent=1)
+
+
+def command_for(name: str, last: Launcher | None, root: Path = Path()) -> str:
+    """The command that takes a sweep up again: its last launcher's, or else as it was launched elsewhere."""
+    if last:
+        return last.command
+    words = [name]
+    with contextlib.suppress(StudyError):
+        if launch := _launch(name, root):
+            words = [launch.file, *(word for each in launch.assignments for word in ("--set", each))]
+    return shlex.join(["study", "sweep", *words])
 
 
 def check_name(sweep: PlannedSweep) -> None:
@@ -135,8 +148,8 @@ def _causes(step: Step, path: Path) -> list[str]:
     return causes or list(step.reading.changed(record.read)) or [f"the code of {step.name}"]
 
 
-def _launch(name: str) -> Launch | None:
-    path = _path(name)
+def _launch(name: str, root: Path = Path()) -> Launch | None:
+    path = root / _path(name)
     return parse(Launch, read_json(path), path, "note of a launch") if path.exists() else None
 
 

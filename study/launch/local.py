@@ -1,15 +1,15 @@
 """The local launcher: one worker for each job, as many at once as the machine has room for."""
 
-import contextlib
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
-from study import registry
+from study.corpus.hub_copies import FETCHED
 from study.files.atomic import Busy
 from study.launch.estimate import SECONDS_BETWEEN_LOGGED_LINES, LaunchProgress
+from study.launch.failures import cause_of, record_failure
 from study.launch.gpus import place_workers
 from study.launch.workers import LOG_FILE, Exit, Send, Worker, log_into, worker_pool
 from study.runs import Job
@@ -34,7 +34,7 @@ def run_locally(
             while free and (entry := _next(queue, running.values())):
                 queue.remove(entry)
                 job, wait = entry
-                running[pool.start(partial(_work, job, wait), free.pop())] = job
+                running[pool.start(partial(_work, job, wait), free.pop() | {FETCHED: "1"})] = job
             if not (events := pool.events(SECONDS_BETWEEN_LOGGED_LINES)):
                 progress.show()
             for worker, event in events:
@@ -74,15 +74,13 @@ def _work(job: Job, wait: bool, send: Send) -> None:
     except Busy:
         sys.exit(BUSY)
     except Exception as error:
-        send((registry.blame(error) or f"{type(error).__name__}: {error}")[:2000])
+        send(cause_of(error))
         traceback.print_exc()
         sys.exit(1)
 
 
 def _failure(job: Job, error: str | None, status: int) -> str:
-    """The line for a failed job. If its worker died without a word, this also writes the failed record."""
-    if error is None:
-        error = f"killed by signal {-status}" if status < 0 else f"ended with status {status}"
-        with contextlib.suppress(OSError):
-            job.missing()[0][1].record_failure(error)
-    return f"{job.name}: {error} (see {job.folder / LOG_FILE})"
+    """Record why a job failed, and return its line."""
+    error = error or (f"killed by signal {-status}" if status < 0 else f"ended with status {status}")
+    record_failure(job, error)
+    return f"{job.name}: {error[:2000]} (see {job.folder / LOG_FILE})"

@@ -21,10 +21,13 @@ import submitit
 from submitit.core.utils import FailedJobError
 
 from analysis.records import FORMAT_VERSION, read_json
-from study.config.schema import Config
+from study.corpus.hub_copies import FETCHED
 from study.errors import StudyError
 from study.files.atomic import write_json
 from study.launch.estimate import LaunchProgress
+from study.launch.failures import cause_of, record_failure
+from study.launch.launchers import amend
+from study.launch.memory import gib_needed
 from study.launch.workers import LOG_FILE, exiting_on_sigterm, log_into
 from study.records import RUNS, file_name
 from study.runs import Job
@@ -86,8 +89,12 @@ def run_on_slurm(jobs: Sequence[Job], workers: int | None = None) -> list[str]:
                 new = [job for job in part if job not in followed.values()]
                 for executor, array in _arrays(new, workers, leading if part is later else []):
                     own |= _submit(executor, array)
-            return _wait(followed | own) if jobs[0].config.slurm.wait else []
+            amend(left_in_queue=True)
+            failures = _wait(followed | own) if jobs[0].config.slurm.wait else []
+            amend(left_in_queue=not jobs[0].config.slurm.wait)
+            return failures
     except (KeyboardInterrupt, SystemExit):
+        amend(left_in_queue=bool(followed))
         if own:  # each saves a checkpoint as it goes
             _slurm("scancel", "--quiet", *{name.split("_")[0] for name in own})
         raise
@@ -109,7 +116,7 @@ def _arrays(
     waits = {"dependency": ":".join(["afterany", *after])} if after else {}
     groups: dict[tuple[tuple[str, Any], ...], list[Job]] = defaultdict(list)
     for job in jobs:
-        groups[tuple(_resources(job.config).items())].append(job)
+        groups[tuple(_resources(job).items())].append(job)
     if "%" in str(SLURM_FOLDER.absolute()) or not str(SLURM_FOLDER.absolute()).isprintable():
         raise StudyError(f"Slurm cannot keep logs in {str(SLURM_FOLDER.absolute())!r}. Rename the workspace.")
     arrays = []
@@ -130,8 +137,8 @@ def _arrays(
     return arrays
 
 
-def _resources(config: Config) -> dict[str, Any]:
-    slurm, runtime = config.slurm, config.runtime
+def _resources(job: Job) -> dict[str, Any]:
+    config, slurm, runtime = job.config, job.config.slurm, job.config.runtime
     texts = {name: getattr(slurm, name) for name in ("partition", "account", "qos", "constraint", "exclude")}
     for name, text in (texts | {"gpu_type": slurm.gpu_type}).items():
         if not text.isprintable():  # a line break would end the script's comment, and start a command
@@ -144,7 +151,7 @@ def _resources(config: Config) -> dict[str, Any]:
         "ntasks_per_node": devices,
         "cpus_per_task": slurm.cpus or runtime.threads + on_gpu,
         "gres": ":".join(filter(None, ("gpu", slurm.gpu_type, str(devices)))) if on_gpu else None,
-        "mem": f"{slurm.memory_gb}G" if slurm.memory_gb else None,
+        "mem": f"{slurm.memory_gb or max(gib_needed(run.config) for run in job.runs)}G",
     }
 
 
@@ -180,21 +187,24 @@ def _queued_as(job: Job, queue: Mapping[str, str]) -> str | None:
 def _wait(jobs: Mapping[str, Job]) -> list[str]:
     """Follow the jobs, given by their Slurm ids, until all have ended. Returns a line for each failure."""
     progress, start = LaunchProgress(list(jobs.values())), time.monotonic()
-    ended: dict[str, str] = {}
-    while len(ended) < len(jobs):
+    left, failures = dict(jobs), []
+    while left:
         time.sleep(min(LONGEST_POLL_SECONDS, 1 + (time.monotonic() - start) / 30))
         queue = _queue(FAILED_POLLS_ALLOWED)
-        for name in jobs.keys() - ended.keys():
-            if name not in queue or queue[name] in _ENDED:
-                ended[name] = queue.get(name, "gone from the queue")
-                progress.ended(jobs[name], "FAILED" if jobs[name].missing() else "done")
-    return [_failure(name, job, ended[name]) for name, job in jobs.items() if job.missing()]
+        for name in [name for name in left if name not in queue or queue[name] in _ENDED]:
+            job = left.pop(name)
+            if failed := bool(job.missing()):
+                failures.append(_failure(name, job, queue.get(name, "gone from the queue")))
+            progress.ended(job, "FAILED" if failed else "done")
+    return failures
 
 
 def _failure(name: str, job: Job, state: str) -> str:
-    if error_file(name).exists():
-        return f"{job.name}: {error_file(name).read_text()} (see {job.folder / LOG_FILE})"
-    return f"{job.name}: Slurm job {name} is {state} (see {SLURM_FOLDER}/{name}_0_log.out)"
+    """Record why a job failed, and return its line."""
+    slurms_word = f"Slurm job {name} is {state} (see {SLURM_FOLDER}/{name}_0_log.out)"
+    slurms_word += ". Raise slurm.memory_gb" if state == "OUT_OF_MEMORY" else ""
+    cause = record_failure(job, slurms_word)
+    return f"{job.name}: {cause}" + ("" if cause == slurms_word else f" (see {job.folder / LOG_FILE})")
 
 
 def _queue(retries: int = 0) -> dict[str, str]:
@@ -216,10 +226,6 @@ def _slurm(*command: str) -> str:
     if done.returncode:
         raise StudyError(f"{command[0]} failed: {done.stderr.strip()}")
     return done.stdout
-
-
-def error_file(slurm_job: str) -> Path:
-    return SLURM_FOLDER / f"{slurm_job}.error"
 
 
 def run_task(job: Job) -> None:
@@ -244,13 +250,14 @@ def run_task(job: Job) -> None:
         raise
     except Exception as error:
         if not slurm.global_rank:
-            error_file(slurm.job_id).write_text(f"{type(error).__name__}: {error}"[:2000])
+            record_failure(job, cause_of(error))
         raise
 
 
 def _execute(job: Job) -> None:
     from study.launch.execute import execute
 
+    os.environ[FETCHED] = "1"
     with only_rank_zero(job.config):
         total = f"{job.config.train.tokens:,}"
         execute(job, on_tokens=lambda tokens: log.info("Trained on %s of %s tokens.", f"{tokens:,}", total))
@@ -258,9 +265,7 @@ def _execute(job: Job) -> None:
 
 def _requeue(job: Job, slurm_job: str) -> None:
     if (restarts := _restarts()) >= job.config.slurm.requeues:
-        error_file(slurm_job).write_text(
-            f"out of time after {restarts} restarts; the same command resumes it"
-        )
+        record_failure(job, f"out of time after {restarts} restarts; the same command resumes it")
     else:
         subprocess.run(["scontrol", "requeue", slurm_job], check=True)
 

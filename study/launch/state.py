@@ -35,7 +35,7 @@ class State(StrEnum):
     STALE = "stale"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Listing:
     """A run's place in a sweep."""
 
@@ -108,17 +108,48 @@ def run_states(outdated: Mapping[Path, str] | None = None, sweeps: Collection[st
     return [_marked_if_stale(run, (outdated or {}).get(run.folder, "")) for run in runs]
 
 
-def live_states(root: Path) -> list[RunState]:
+class LiveStates:
     """The state of each listing of each sweep, for a page that must outlast any file that is on its way.
 
-    None is called stale, since to tell that would run the workspace's plugins.
+    A run that is done or has not begun is read again only once its folder has changed, so that a large
+    workspace costs little. None is called stale, since to tell that would run the workspace's plugins.
     """
-    listings = []
-    for path in manifest_files(root):
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._sweeps: dict[object, tuple[int, list[Listing]]] = {}  # by a manifest's path and stamp
+        self._runs: dict[Listing, tuple[object, RunState]] = {}
+
+    def now(self) -> list[RunState]:
+        """The sweeps come in the order of their first launches."""
+        keys = ((path, stamp(path)) for path in manifest_files(self._root))
+        self._sweeps = {key: self._sweeps.get(key) or self._read(key[0]) for key in keys}
+        ordered = sorted(self._sweeps.values(), key=lambda each: each[0])
+        self._runs = {listing: self._state(listing) for _, listings in ordered for listing in listings}
+        return [run for _, run in self._runs.values()]
+
+    def _read(self, path: Path) -> tuple[int, list[Listing]]:
         with contextlib.suppress(OSError, StudyError):
             if isinstance(manifest := read_manifest(path), Sweep):
-                listings += _listings(manifest, root)
-    return [_run_state(each.records[0].parent, [each], skip_damaged=True) for each in listings]
+                return manifest.registration, _listings(manifest, self._root)
+        return 0, []
+
+    def _state(self, listing: Listing) -> tuple[object, RunState]:
+        known = self._runs.get(listing)
+        folder = known[1].folder if known else listing.records[0].parent
+        changed = stamp(folder)
+        if known and known[0] == changed and known[1].state in (State.DONE, State.WAITING):
+            return known
+        return changed, _run_state(folder, [listing], skip_damaged=True)
+
+
+def stamp(path: Path) -> tuple[int, int] | None:
+    """What changes whenever a file does, or a folder's entries do."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return None
+    return stat.st_mtime_ns, stat.st_size
 
 
 def _listings(manifest: Sweep, root: Path) -> list[Listing]:
@@ -135,7 +166,7 @@ def _run_state(folder: Path, listings: Sequence[Listing], *, skip_damaged: bool 
     """Judge a run by the records that its listings ask for, or by those that it has if it is in no sweep."""
     asked = [path for each in listings for path in each.records] if listings else scored_in(folder)
     records: dict[Path, Record | None] = dict.fromkeys([folder / PRETRAIN_RECORD, *asked])
-    cause = ""
+    is_running, cause = _is_running(folder), ""  # first, or a run that ends meanwhile would seem interrupted
     for path in records:
         try:
             records[path] = brief_record(path)
@@ -146,7 +177,7 @@ def _run_state(folder: Path, listings: Sequence[Listing], *, skip_damaged: bool 
     left = [path for path, record in records.items() if not record or record.status == "failed"]
     failed = {path: record for path in left if (record := records[path])}
     progress = _progress(folder, records[folder / PRETRAIN_RECORD])
-    if _is_running(folder):
+    if is_running:
         state, cause = State.RUNNING, ""
         if again := _heartbeat(folder / AGAIN):
             left, progress = [folder / PRETRAIN_RECORD, *left], again

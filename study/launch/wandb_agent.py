@@ -24,16 +24,14 @@ from typing import Any
 import psutil
 import yaml
 
-from analysis.records import read_record
 from study.errors import StudyError
 from study.files.atomic import write_bytes
+from study.launch.failures import recorded_cause
 from study.launch.gpus import place_workers
 from study.launch.launches import source_of
 from study.launch.local import run_locally
 from study.launch.sweeps import PlannedSweep, jobs_of
 from study.launch.workers import SECONDS_TO_SAVE_A_CHECKPOINT
-from study.records import record_status
-from study.runs import Job
 from study.tracking.wandb.account import (
     check_destination,
     client_environment,
@@ -58,18 +56,16 @@ def run_with_wandb(
     if mode() != "online":
         raise StudyError(f"--launcher wandb needs the server, but W&B is set to be {mode()}.")
     jobs = [job for job in jobs_of(sweeps) if job.missing()]
-    before = {job.folder: _failures(job) for job in jobs}
     waiting = [each for each in sweeps if any(job.missing() for job in jobs_of([each]))]
     for sweep in waiting:
         with scratch_folder() as scratch:
             if not (name := _create(sweep, assignments, Path(scratch))):
                 break
             _run_agents(name, sweep, workers, Path(scratch))
-    failed = {job.folder: new for job in jobs if (new := _failures(job) - before[job.folder])}
-    left = [job for job in jobs if job.missing() and job.folder not in failed]
+    left = [job for job in jobs if job.missing() and not recorded_cause(job)]
     if left:
         log.warning("The agents left %d runs, which now run locally.", len(left))
-    lines = [f"{job.name}: {min(failed[job.folder])[0]}" for job in jobs if job.folder in failed]
+    lines = [f"{job.name}: {cause}" for job in jobs if (cause := recorded_cause(job))]
     return lines + run_locally(left, workers)
 
 
@@ -146,12 +142,6 @@ def _environment(sweep: PlannedSweep, scratch: Path) -> dict[str, str]:
         "WANDB_AGENT_DISABLE_FLAPPING": "true",
         "WANDB_AGENT_MAX_INITIAL_FAILURES": str(sys.maxsize),
     }
-
-
-def _failures(job: Job) -> set[tuple[str, int]]:
-    """A job's errors with their times, which tell a new failure from one that an earlier launch left."""
-    failed = [step.path for _, step in job.steps() if record_status(step.path) == "failed"]
-    return {(read_record(path).details.get("error", ""), path.stat().st_mtime_ns) for path in failed}
 
 
 def watch(idle_seconds: float) -> None:

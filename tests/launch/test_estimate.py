@@ -1,9 +1,11 @@
 import statistics
+import time
 from types import SimpleNamespace
 
 import pytest
 
 from study.launch import estimate
+from study.launch.launchers import launchers, noted
 from study.runs import Job, plan_run
 
 
@@ -37,6 +39,21 @@ def test_the_time_remaining_does_not_take_resumed_work_for_speed(
     clock.minutes = 14
     launch.trained(jobs[0], (resumed_at + 0.4) * tokens)
     assert f"about {minutes_left} min remaining" in capsys.readouterr().err
+
+
+def test_a_sweep_ends_once_the_jobs_up_to_its_last_have(tiny_config, tiny_corpus, clock):
+    """Each job takes 50 minutes, of which 14 pass."""
+    sweeps = [["first"], ["first", "second"], ["second"]]
+    jobs = [Job("", [plan_run(tiny_config({"seed": at}), tiny_corpus)], sweeps[at]) for at in range(3)]
+    with noted("study sweep", []) as starting:
+        starting(["first", "second"])
+        launch = launch_of(jobs)
+        launch.trained(jobs[0], 0)
+        clock.minutes, before = 14, time.time()
+        launch.trained(jobs[0], 0.4 * jobs[0].config.train.tokens)
+    (launcher,) = launchers().values()
+    minutes = {name: (end - before) / 60 for name, end in launcher.ends.items()}
+    assert minutes == pytest.approx({"first": 86, "second": 136}, abs=1)
 
 
 def test_a_long_run_that_goes_first_does_not_set_the_time_of_a_short_one(

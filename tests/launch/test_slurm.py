@@ -87,6 +87,19 @@ def test_a_dry_run_prints_the_script_with_users_text_quoted(capsys):
     assert not Path("runs").exists() and not Path("manifests").exists()
 
 
+def test_a_job_asks_for_the_memory_of_its_encoder_and_its_processes(capsys):
+    def asked(**settings):
+        sweep = write_sweep(Path("s.yaml"), objective__pair=["none", "nsp"], model__pair_head="cls")
+        given = sets({key.replace("__", "."): value for key, value in settings.items()})
+        script = run_json(capsys, "sweep", sweep, *ON_SLURM, "--dry-run", *given)["script"]
+        return int(directives(script.split("#!/bin/bash")[1])["mem"].removesuffix("G"))
+
+    wide = {"model__layers": 24, "model__hidden_size": 1024, "runtime__accelerator": "cuda"}
+    checkpoint = 12 * (24 * 12 * 1024**2) / 2**30  # the weights, and Adam's two moments
+    assert asked() == 2 and 3 * checkpoint < asked(**wide) < 32
+    assert asked(**wide, runtime__devices=4) >= 4 * (asked(**wide) - 1)
+
+
 def test_what_cannot_be_submitted_is_refused(capsys, monkeypatch):
     words = ("sweep", "pair-objective", *ON_SLURM)
     assert "slurm.qos must be one line" in refusal(capsys, *words, "--dry-run", "--set", "slurm.qos=a\nls")

@@ -16,7 +16,7 @@ from study.launch import execute as executing
 from study.launch.estimate import Speed
 from study.launch.execute import execute
 from study.launch.manifest import write_manifest
-from study.launch.state import live_states
+from study.launch.state import LiveStates
 from study.launch.sweeps import jobs_of, load_sweep
 from study.training import progress
 from study.training.trainer import Diverged
@@ -40,13 +40,14 @@ def planned_jobs(name="pairs", **parameters):
 
 
 def first():
-    return live_states(Path())[0]
+    return LiveStates(Path()).now()[0]
 
 
 def test_a_run_is_followed_from_waiting_through_a_stop_to_done(monkeypatch, tmp_path_factory, workspace):
     job, *_ = planned_jobs()
     listed = [
-        (run.used_by, run.listings[0].untrained, run.state, run.progress.steps) for run in live_states(Path())
+        (run.used_by, run.listings[0].untrained, run.state, run.progress.steps)
+        for run in LiveStates(Path()).now()
     ]
     assert listed == [
         (["pairs: none, seed 0"], False, "waiting", None),
@@ -81,7 +82,7 @@ def test_a_run_is_followed_from_waiting_through_a_stop_to_done(monkeypatch, tmp_
         ("token_loss", curve[3]["token_loss"]),
     )
     monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
-    done = live_states(workspace)[0]
+    done = LiveStates(workspace).now()[0]
     assert (done.state, done.doing, done.folder) == ("done", "", workspace / job.folder)
     assert (done.progress.curve, done.progress.loss) == (curve, ("token_loss", curve[-1]["token_loss"]))
     assert not list(done.folder.rglob("*progress*"))
@@ -96,7 +97,7 @@ def test_status_counts_a_probe_for_as_long_as_the_plan_does(capsys):
     seen = []
 
     def look(tokens):
-        if live_states(Path())[1].progress.step == 3:
+        if LiveStates(Path()).now()[1].progress.step == 3:
             seen.extend(run_json(capsys, "status", "--only", "running")["runs"])
 
     execute(job, on_tokens=look)
@@ -125,7 +126,8 @@ def test_half_written_files_stop_nothing_and_nothing_is_written_or_heavy():
     assert (first().state, first().progress.step, list(first().progress.curve)) == ("interrupted", 0, [])
     assert "pretrain.json is damaged" in first().cause
     code = (
-        "import pathlib, sys; from study.launch.state import live_states; runs = live_states(pathlib.Path());"
+        "import pathlib, sys; from study.launch.state import LiveStates;"
+        "runs = LiveStates(pathlib.Path()).now();"
         "print(len(runs), {'torch', 'pytorch_lightning', 'wandb'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "3 set()\n"

@@ -40,7 +40,7 @@ SWEEP_FOLDERS = TRACKING / "sweeps"
 RECORD_TYPE, SWEEP_TYPE = "record", "sweep-manifest"
 LONGEST_LABEL = 64
 _NAMED_ANYWAY = ("seed", "objective.token", "objective.pair_loss", "input.format", "input.negatives")
-_NOT_SCORES = ("step", "tokens", "learning_rate")
+_NOT_SCORES = ("step", "tokens", "learning_rate", "gradient_norm")
 
 Point = dict[str, float]
 
