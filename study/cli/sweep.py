@@ -18,7 +18,7 @@ from study.launch.failures import forget_failures
 from study.launch.launchers import noted
 from study.launch.launches import check_name, note_launch
 from study.launch.local import run_locally
-from study.launch.manifest import notices, with_kept_seeds, write_manifest
+from study.launch.manifest import earlier_manifest, notices, with_kept_seeds, write_manifest
 from study.launch.stages import CurrentStage, current_stage, standings
 from study.launch.sweeps import PlannedSweep, jobs_of, load_sweeps
 from study.launch.wandb_agent import run_with_wandb
@@ -46,6 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--until-settled",
         action="store_true",
         help="run the listed seeds in stages, and stop once the primary measure is settled",
+    )
+    parser.add_argument(
+        "--seeds", type=positive, metavar="N", help="add seeds until each sweep has this many"
     )
     add_settings(parser)
 
@@ -81,7 +84,8 @@ def _command(arguments: argparse.Namespace) -> str:
     """The command, as one would type it again in the workspace."""
     words = ["study", "sweep", *arguments.sweeps]
     words += ["--launcher", arguments.launcher] if arguments.launcher != "local" else []
-    words += ["--workers", str(arguments.workers)] if arguments.workers else []
+    for flag in ("workers", "seeds"):
+        words += [f"--{flag}", str(count)] if (count := vars(arguments)[flag]) else []
     words += [f"--{flag.replace('_', '-')}" for flag in ("tuned", "until_settled") if vars(arguments)[flag]]
     return shlex.join([*words, *(word for each in arguments.set for word in ("--set", each))])
 
@@ -94,6 +98,8 @@ def _planned(arguments: argparse.Namespace) -> tuple[dict[str, PlannedSweep], di
     for sweep in sweeps:
         check_name(sweep)
     sweeps = [with_kept_seeds(sweep) if sweep.seeds == sweep.listed_seeds else sweep for sweep in sweeps]
+    if arguments.seeds:
+        sweeps = [_with_more_seeds(sweep, arguments) for sweep in sweeps]
     if tuned := [sweep for sweep in sweeps if arguments.tuned or sweep.control.tuning.enabled]:
         from study.launch.tuning.search import tuned_variant
 
@@ -108,7 +114,20 @@ def _planned(arguments: argparse.Namespace) -> tuple[dict[str, PlannedSweep], di
 
 
 def _is_staged(sweep: PlannedSweep, arguments: argparse.Namespace) -> bool:
-    return bool(arguments.until_settled or sweep.control.until_settled)
+    return not arguments.seeds and bool(arguments.until_settled or sweep.control.until_settled)
+
+
+def _with_more_seeds(sweep: PlannedSweep, arguments: argparse.Namespace) -> PlannedSweep:
+    """The sweep on the seeds that it has, then on its file's others, and then on the lowest unused."""
+    if arguments.until_settled or "seed" in read_overrides(arguments.set):
+        raise StudyError("--seeds chooses the seeds, so it goes with neither --until-settled nor --set seed.")
+    if not (earlier := earlier_manifest(sweep)):
+        raise StudyError(
+            f"--seeds adds to the runs of {sweep.name}, and there are none with these data and settings. "
+            "Launch it without --seeds, or repeat the --set of its last launch."
+        )
+    seeds = dict.fromkeys([*earlier.seeds, *sweep.listed_seeds, *range(arguments.seeds)])
+    return sweep.with_seeds(list(seeds)[: max(arguments.seeds, len(earlier.seeds))])
 
 
 def _run_rounds(

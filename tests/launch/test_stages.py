@@ -137,3 +137,17 @@ def test_agents_get_each_stages_seeds_and_their_runs_do_not_move_the_stage(launc
     monkeypatch.setattr(command, "run_with_wandb", agents)
     assert standing(run_json(capsys, *STAGED, "--launcher", "wandb")) == ("settled", 2)
     assert launcher.rounds == [FIRST, [7, 8, 9]]
+
+
+@pytest.mark.parametrize("fixed", [{}, {"until_settled": True}])
+def test_the_reports_command_adds_the_seeds_that_an_open_question_needs(fixed, launcher, capsys):
+    launcher.gaps = [0.5, -0.1, 0.6, 0.1, 0.1, *[0.4] * 30]
+    write_rate(seeds=5, **fixed)
+    assert "none with these data and settings" in refusal(capsys, "sweep", "rate", "--seeds", "6")
+    run_json(capsys, "sweep", "rate")
+    (step,) = run_json(capsys, "report")["next"]
+    assert step["seconds"] == 3 * step["further_seeds"] > 0  # two arms and a control, at a second each
+    run_json(capsys, *step["command"].split()[1:])
+    assert launcher.rounds[1] == manifest()["late_seeds"] == list(range(5, 5 + step["further_seeds"]))
+    assert not run_json(capsys, "report")["next"]
+    assert run_json(capsys, "sweep", "rate", "--seeds", "2")["skipped"] == 3 * len(manifest()["seeds"])
