@@ -160,10 +160,12 @@ def test_a_probe_reaches_the_report_without_training_again(examples, capsys):
     assert trained == {path: path.stat().st_mtime_ns for path in Path().glob("runs/*/pretrain.json")}
     scores = [row["Likeness of a sentence's tokens"] for row in table("order_scores")[:3]]
     assert all(0 < score < 1 for score in scores)
-    assert table("order_differences-probes")[0]["Difference"] == pytest.approx(
-        scores[1] - scores[0], abs=1e-5
+    difference, over_floor = (
+        next(row for row in table(name) if row["Measure"].startswith("Likeness"))
+        for name in ("order_differences", "order_floors")
     )
-    assert {row["Floor"] for row in table("order_floors-probes")} == {"no pretraining"}
+    assert difference["Difference"] == pytest.approx(scores[1] - scores[0], abs=1e-5)
+    assert over_floor["Floor"] == "no pretraining"
     assert "is in cosine, and lower is better" in Path("report/index.html").read_text()
 
 
