@@ -29,12 +29,12 @@ sys.exit(max(main([*command.split(), "--json"]) for command in sys.argv[1:]))
 """
 
 
-def run_against(data_sets, *commands, later=None):
+def run_against(data_sets, *commands, later=None, **more):
     """Runs `study` commands with --json. `data_sets` holds rows by repository, subset and split.
 
     `later` is what they hold after another commit.
     """
-    with serving(data_sets, later) as address:
+    with serving(data_sets, later, **more) as address:
         environment = {name: os.environ.get(name, "") for name in ("PATH", "PYTHONPATH", "OMP_NUM_THREADS")}
         environment |= {"HOME": str(Path.cwd()), "HF_ENDPOINT": address, "WANDB_MODE": "disabled"}
         environment |= {"HF_UPDATE_DOWNLOAD_COUNTS": "0"}
@@ -43,11 +43,16 @@ def run_against(data_sets, *commands, later=None):
 
 
 @contextlib.contextmanager
-def serving(data_sets, later=None):
+def serving(data_sets, later=None, models=(), on_request=lambda line: None):
+    """`models` are folders, each served as lab/NAME."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         versions = {COMMIT: data_sets} | ({LATER_COMMIT: later} if later else {})
         server.commits = list(versions)
         server.files = {at: {name: files_of(sets[name]) for name in sets} for at, sets in versions.items()}
+        for folder in map(Path, models):
+            files = {path.name: path.read_bytes() for path in folder.iterdir()}
+            server.files[COMMIT][f"lab/{folder.name}"] = files
+        server.on_request = on_request
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
@@ -67,7 +72,9 @@ def files_of(subsets):
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         path = unquote(urlparse(self.path).path)
-        repository, name = re.search(r"/datasets/([^/]+/[^/]+)|$", path)[1], path.rpartition("/")[2]
+        self.server.on_request(f"{self.command} {path}")
+        repository = re.match(r"(?:/api/models|/api/datasets|/datasets)?/([^/]+/[^/]+)|", path)[1]
+        name = path.rpartition("/")[2]
         head = self.server.commits[-1]
         self.commit = next((each for each in self.server.commits if each in path), head)
         files = self.server.files[self.commit].get(repository, {})
