@@ -21,13 +21,13 @@ QUICK_BYTES, QUICK_FILES = 100_000_000, 2000
 log = logging.getLogger(__name__)
 
 
-def content(files: Sequence[Path], name: str, root: Path) -> str:
+def content(files: Sequence[Path], root: Path) -> str:
     """A hash of the files' names and bytes. For large ones, `root` remembers it by their sizes and times."""
     states = [path.stat() for path in files if path.is_file()]
     if len(files) <= QUICK_FILES and sum(state.st_size for state in states) <= QUICK_BYTES:
         return _hash_files(files)
-    stamp = hash_of([list(map(str, files)), [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states]])
-    return _remembered(tuple(files), stamp, root / ".sources" / f"{hash_of(name)[:12]}.json")
+    stamp = hash_of([(state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in states])
+    return _remembered(tuple(files), stamp, root / ".sources" / f"{hash_of(list(map(str, files)))[:12]}.json")
 
 
 @cache
@@ -52,7 +52,7 @@ def damaged_files(corpus: Corpus, *, thorough: bool = False) -> list[str]:
     """The store's files that lack their checksums. `thorough` reads even large ones that seem untouched."""
     folder, checksums = corpus.folder, corpus.checksums
     written = hash_of([(Path(name).name, digest) for name, digest in checksums.items()])
-    if not thorough and content([folder / name for name in checksums], folder.name, folder.parent) == written:
+    if not thorough and content([folder / name for name in checksums], folder.parent) == written:
         return []
     return changed_files(folder, checksums)
 

@@ -123,7 +123,7 @@ def _holds_marks(corpus: Corpus, source: CorpusSource, settings: CorpusSettings)
 
 
 def _read_from_files(source: CorpusSource) -> list[CorpusSource]:
-    return [part for part in source.parts or [source] if part.kind == "files"]
+    return [part for part in source.parts or [source] if part.kind in ("files", "saved")]
 
 
 def _confirm(corpus: Corpus, source: CorpusSource, settings: CorpusSettings, folder: Path) -> Corpus:
@@ -203,13 +203,13 @@ def _folder(source: CorpusSource, settings: CorpusSettings, root: Path) -> Path:
     if settings.tokenizer:
         del recipe["vocab_size"], recipe["cased"]
         if files := tokenizer_files(settings.tokenizer):
-            recipe["tokenizer"] = content(files, settings.tokenizer, root)
+            recipe["tokenizer"] = content(files, root)
     return root / f"{_label(source)}-{hash_of(recipe)[:12]}"
 
 
 def _text_of(source: CorpusSource, root: Path) -> list[object]:
     left_out = [path.name for path in (*sorted([*source.skipped, *source.other_splits]), *source.excluded)]
-    return [content(source.files, source.given, root), left_out] if source.files else []
+    return [content(source.files, root), left_out] if source.files else []
 
 
 def _label(source: CorpusSource) -> str:

@@ -82,21 +82,21 @@ class Reader:
     @property
     def is_running_text(self) -> bool:
         """Whether most of the text was cut into stretches."""
-        cut, whole = (
-            sum(path.stat().st_size for path in each) for each in (self._stretched, self._source.files)
+        sizes = {path: path.stat().st_size for path in self._source.files} if self._stretched else {}
+        return self._layout == "running-text" or 2 * sum(sizes[path] for path in self._stretched) > sum(
+            sizes.values()
         )
-        return self._layout == "running-text" or 2 * cut > whole
-
-    def finds_marks(self) -> bool:
-        """Whether more than its layout decides what the files' text is. It reads only the start of each."""
-        for documents in self._by_file():
-            next(documents, None)
-        return self._has_marks or bool(self._stretched)
 
     @property
     def lacks_separator(self) -> bool:
-        """Whether `corpus.separator` is set, and no file that was read begins with documents that have it."""
+        """Whether `corpus.separator` is set, and was not seen near the start of any file."""
         return bool(self._settings.separator.strip()) and not self._has_marks
+
+    def finds_marks(self) -> bool:
+        """Whether more than its layout decides what the text is. It reads only the start of each file."""
+        for documents in self._by_file() if self._source.kind == "files" else [self._data_set()]:
+            next(documents, None)
+        return self._has_marks or bool(self._stretched)
 
     def assumed(self) -> list[str]:
         """A sentence for each guess that reading has needed so far."""
@@ -105,14 +105,14 @@ class Reader:
             f"{note} This holds for {len(paths):,} of {files:,} files." if 0 < len(paths) < files else note
             for note, paths in self._notes.items()
         ]
-        split, subset = self._source.split, self._settings.subset
-        if split:
+        is_local = self._source.kind == "files"
+        if split := self._source.split:
             read = "All splits are" if split == ALL else f"The split '{split}' is"
             notes.append(f"{read} read; corpus.split changes that.")
-        elif self._source.kind == "files" and (
-            subset or self._settings.split != "train" and not self._row_splits
-        ):
-            notes.append("The files show no splits, so corpus.split and corpus.subset change nothing.")
+        elif is_local and self._settings.split != "train" and not self._row_splits:
+            notes.append("The files show no splits, so corpus.split changes nothing.")
+        if is_local and self._settings.subset and not self._source.has_card:
+            notes.append("No data set card declares configurations, so corpus.subset changes nothing.")
         left = {
             "Files of other splits, which are left out": self._source.other_splits,
             "Files that are not part of the text": self._source.skipped,
@@ -157,6 +157,7 @@ class Reader:
             sample = self._source.files[:FILES_SAMPLED]
             self._among_collections = 3 * sum(map(self._is_collection, sample)) >= len(sample)
         is_document = many_small and not self._among_collections
+        self._has_marks |= many_small and self._among_collections
         for group in groups:
             self._reading = group
             yield self._shards(group) if len(group) > 1 else self._file(group[0], is_document)
@@ -195,13 +196,11 @@ class Reader:
             return
         encoding = self._settings.encoding
         layout, separator = self._layout_of(layouts.peek(joined_lines(shards, encoding), HEAD_CHARACTERS)[0])
-        between = []
+        between, mark = ["\n", "\n"] if layout.endswith("blank-lines") else [], re.compile(r"^\s*$")
         if separator and layout == "files":
-            between = (
-                [] if documents_run_on(shards, encoding, separator.pattern.search) else [separator.example]
-            )
-        elif layout.endswith("blank-lines") and not documents_run_on(shards, encoding, str.isspace):
-            between = ["\n", "\n"]
+            between, mark = [separator.example], separator.pattern
+        if between and documents_run_on(shards, encoding, mark):
+            between = []
         if between:
             self._note("The end of a shard also ends a document; joining them into one file changes that.")
         lines = joined_lines(shards, encoding, between)

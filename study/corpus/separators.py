@@ -11,8 +11,8 @@ _TOKEN = re.compile(rf"{_ANYWHERE}|^\s*(?:</?s>|<\|?(?:eo[st]|bos)\|?>|\[eo[dst]
 _BETWEEN_SENTENCES = re.compile(rf"""{_ANYWHERE}\s*$|(?:^|[.!?。"”]\s?){_ANYWHERE}""", re.IGNORECASE)
 _HEADING = re.compile(r"^\s*= = = [^=].* = = =\s*$")  # BabyLM's
 _HIGHER_HEADING = re.compile(r"\s*(= ){1,2}[^=].* =\s*$")  # among which that is a section of WikiText
-_RULE = re.compile(r"([-=*#~_+])( ?\1){2,}|%+|<[^\s<>]{2,30}>")
-LEAST_RULES = 5
+_RULE = re.compile(r"([-=*#~_+])( ?\1){2,}|%+|<\S{0,20}(doc|sep|end)\S{0,20}>", re.IGNORECASE)
+LEAST_RULES, LEAST_SHARE = 5, 0.01  # of the lines; a rarer one is an ornament
 
 
 class Separator(NamedTuple):
@@ -42,4 +42,7 @@ def find_separator(head: Sequence[str]) -> Separator | None:
 def recurring_rule(head: Sequence[str]) -> str:
     """A frequent line such as `-----` or `<doc_end>`, which may end a document or only a scene."""
     rules = Counter(line.strip() for line in head if len(line) < 200 and _RULE.fullmatch(line.strip()))
-    return next((line for line, count in rules.most_common(1) if count >= LEAST_RULES), "")
+    return next(
+        (line for line, count in rules.most_common(1) if count >= max(LEAST_RULES, LEAST_SHARE * len(head))),
+        "",
+    )

@@ -12,7 +12,7 @@ import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -56,7 +56,8 @@ class CorpusSource:
     files: tuple[Path, ...] = ()
     skipped: tuple[Path, ...] = ()  # in the folder, but not text
     excluded: tuple[Path, ...] = ()
-    split: str = ""  # the one that is read, if the files' names or their card show several
+    split: str = ""  # the one that is read, if the files show several
+    has_card: bool = False  # which declares configurations
     other_splits: tuple[Path, ...] = ()
     parts: tuple["CorpusSource", ...] = ()  # of a mixture
 
@@ -91,7 +92,7 @@ def _chosen(source: CorpusSource, settings: CorpusSettings) -> CorpusSource:
     kept = splits.get(split) or (set().union(*splits.values()) if declared else set(source.files))
     files = tuple(file for file in source.files if file in kept)
     others = tuple(file for file in source.files if file not in kept)
-    return replace(source, files=files, split=split, other_splits=others)
+    return replace(source, files=files, split=split, has_card=bool(declared), other_splits=others)
 
 
 def _without_excluded(source: CorpusSource, settings: CorpusSettings) -> CorpusSource:
@@ -265,16 +266,18 @@ def _ending(path: Path) -> bytes:
         return file.read()
 
 
-def documents_run_on(shards: Sequence[Path], encoding: str, is_mark: Callable[[str], object]) -> bool:
+def documents_run_on(shards: Sequence[Path], encoding: str, mark: re.Pattern[str]) -> bool:
     """Whether text shards were cut anywhere, as by `split -l`, rather than written a document at a time.
 
     The latter often leave out the mark after their last document, which must then be put back.
     """
-    blanks = [bytes(map(bool, map(is_mark, read_lines(path, encoding)))) for path in shards[:SHARDS_COMPARED]]
-    full = blanks[:-1]
-    if len(set(map(len, full))) == 1 and len(set(full)) > 1 and len(blanks[-1]) <= len(full[0]):
+    marks = [
+        bytes(map(bool, map(mark.search, read_lines(path, encoding)))) for path in shards[:SHARDS_COMPARED]
+    ]
+    full = marks[:-1]
+    if len(set(map(len, full))) == 1 and len(set(full)) > 1 and len(marks[-1]) <= len(full[0]):
         return True
-    marked = [any(before[-1:] + after[:1]) for before, after in itertools.pairwise(blanks)]
+    marked = [any(before[-1:] + after[:1]) for before, after in itertools.pairwise(marks)]
     return any(marked) and not all(marked)
 
 

@@ -75,10 +75,17 @@ def test_a_separator_can_be_given_and_one_in_doubt_is_pointed_out():
         prepared(source, separator="###")
 
 
-@pytest.mark.parametrize("prose", ["GPT ends with <|endoftext|> or <|endoftext|> again.", "<s> It is . </s>"])
+@pytest.mark.parametrize(
+    "prose", ["GPT ends with <|endoftext|> or <|endoftext|> again.", "<s> It is . </s>", "<unk>"]
+)
 def test_prose_about_a_token_stays(prose):
     texts = [f"{text}\n{prose}" for text in FLAT]
     assert read(write("a.txt", "\n\n".join(texts))) == [text.split() for text in texts]
+
+
+def test_a_rare_rule_among_documents_on_lines_is_no_separator():
+    lines = [f"It is line {n}. It has two sentences." if n % 150 else "-----" for n in range(900)]
+    assert len(read(write("a.txt", "\n".join(lines)))) == 900
 
 
 def test_unmarked_files_beside_marked_ones_are_cut_into_stretches():

@@ -82,7 +82,7 @@ def test_the_split_is_said_and_can_be_chosen():
     assert prepared("f", split="all").summary["documents_read"] == 24
     with pytest.raises(StudyError, match="f has no split 'test'.*train"):
         prepared("f", split="test")
-    assert "change nothing" in " ".join(prepared("f/train.jsonl", split="test").summary["assumed"])
+    assert "changes nothing" in " ".join(prepared("f/train.jsonl", split="test").summary["assumed"])
 
 
 def test_a_copy_of_a_hub_data_set_goes_by_its_card():
