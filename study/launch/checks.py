@@ -77,7 +77,7 @@ def check_jobs(jobs: Sequence[Job], *, tasks: bool = True) -> None:
         return new
 
     for job in jobs:
-        for run, step in job.missing():
+        for run, step in job.work_left():
             config = run.config
             if tasks and step.kind == "task" and is_new((step.name, str({**step.settings, "seed": None}))):
                 check_task(config, step.name)

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from study.corpus.hub_copies import cached_in_a_job
 from study.corpus.store import SpecialTokens
 from study.errors import StudyError
 from study.model.adapter import HuggingFaceEncoder, comes_apart, take_apart
@@ -158,7 +159,8 @@ def trained_on(name: str) -> str:
 def loading(name: str) -> Iterator[None]:
     """Turn the many errors that transformers raises for a bad name or folder into one that names it."""
     try:
-        yield
+        with cached_in_a_job():
+            yield
     except StudyError:
         raise
     except Exception as error:
