@@ -171,7 +171,7 @@ def test_arms_that_lose_different_shares_of_a_task_get_no_verdict_on_it(second, 
     assert ("lose different shares" in judged(manifest, TASK).verdict.reason) == withheld
     assert judged(manifest).outcome == "worse"
     said = " ".join(caveat.text for caveat in judge_alone(parsed(manifest)).caveats)
-    assert "repeats of training examples: 17" in said and "100.0%" in said
+    assert "leaves out 17 examples" in said and "100.0%" in said
 
 
 def test_arms_that_ran_at_different_precisions_get_no_verdict():
@@ -209,7 +209,7 @@ def test_berts_claim_for_nsp_is_weighed_on_the_tasks_that_bert_names():
     manifest = Workspace(examples=30, tasks=("sst2", "qnli", "mrpc")).pair_objective()
     evidence = judge_papers([judge_alone(parsed(manifest))]).evidence
     assert [(item.counterpart, item.published) for item in evidence if item.claim is CLAIMS[0]] == [
-        ("qnli/accuracy", 3.5)
+        ("qnli/accuracy", -3.5)
     ]
     causal = next(claim for claim in CLAIMS if "left-to-right" in claim.says).published()
     assert (causal["qnli/accuracy"], causal["mrpc/accuracy"]) == (0.6, 9.0)
