@@ -12,7 +12,7 @@ from typing import Any
 
 from analysis.arms import Arm, Factor, distinct_untrained
 from analysis.checkpoints import compare_arms
-from analysis.comparability import ENCODER_SETTINGS, shared_checkpoints
+from analysis.comparability import shared_checkpoints
 from analysis.contrasts import Contrast, took_off
 from analysis.measures import COMMON_CLOZE, Metric, mean_detail, reported_metrics, task_metrics
 from analysis.questions import amendments
@@ -87,15 +87,10 @@ def of_changes(sweep: Sweep, rows: Iterable[Contrast]) -> Iterator[Caveat]:
     if sweep.outdated:
         said = f"the records of {sweep.name} are not of the present data or settings: {sweep.outdated}"
         yield Caveat(Concern.STALE, f"Stale: {said}.")
-    if clauses := _amendments(sweep, rows):
-        yield Caveat(
-            Concern.AMENDED, f"Amended: in {sweep.name}, after scores had been seen, {listed(clauses)}."
-        )
-
-
-def _amendments(sweep: Sweep, rows: Iterable[Contrast]) -> list[str]:
-    """A sweep's own, and those of any sweep from which these contrasts take their verdicts."""
-    return list(dict.fromkeys([*amendments(sweep), *(each for row in rows for each in row.amendments)]))
+    # A contrast also carries those of the sweep from which it takes its verdict.
+    if clauses := dict.fromkeys([*amendments(sweep), *(each for row in rows for each in row.amendments)]):
+        said = f"in {sweep.name}, after scores had been seen, {listed(clauses)}"
+        yield Caveat(Concern.AMENDED, f"Amended: {said}.")
 
 
 def of_sweep(sweep: Sweep) -> list[Caveat]:
@@ -149,13 +144,15 @@ def of_split(arm: Arm, metric: Metric, count: int) -> Caveat:
     """Names the seeds that are the odd ones out."""
     scores = {seed: each.value for seed, each in arm.scores(metric.name).items()}
     ranked = sorted(scores, key=scores.__getitem__, reverse=metric.higher_is_better)
-    groups = [(ranked[:count], "took off to"), (ranked[count:], "stayed near")]
-    (odd, odd_did), (_, others_did) = (
-        (sorted(seeds), f"{verb} {number(fmean(scores[seed] for seed in seeds), metric.unit)}")
-        for seeds, verb in sorted(groups, key=lambda group: len(group[0]))
-    )
-    said = f"With {arm.title}, seed{'s' if odd[1:] else ''} {listed(odd)} {odd_did} on {metric.phrase}"
-    return Caveat(Concern.TOOK_OFF, f"{said}, while the others {others_did}.", metric.name)
+
+    def mean(seeds: list[int]) -> str:
+        return ("about " if seeds[1:] else "") + number(fmean(scores[seed] for seed in seeds), metric.unit)
+
+    groups = [(ranked[:count], "took off to"), (ranked[count:], "stayed at")]
+    (odd, did), (others, others_did) = sorted(groups, key=lambda group: len(group[0]))
+    said = f"Seed{'s' if odd[1:] else ''} {listed(sorted(odd))} of {arm.title} {did} {mean(odd)}"
+    said += f" on {metric.phrase}, while the others {others_did} {mean(others)}."
+    return Caveat(Concern.TOOK_OFF, said, metric.name)
 
 
 def _incomplete(named: Sequence[tuple[str, Arm]]) -> Iterator[Caveat]:
@@ -237,7 +234,6 @@ def _other_differences(arms: Sequence[Arm]) -> Iterator[str]:
         if arm.also_differs:
             changes = " ".join(f"{capitalised(_of_an_arm(change, arm))}." for change in arm.also_differs)
             yield f"More than one thing changes with {arm.title}. {changes}"
-    yield from _costs(arms)
     scored = {arm: records[0] for arm in arms if (records := arm.records(COMMON_CLOZE.step))}
     facts: dict[Arm, Any] = {arm: record.details for arm, record in scored.items()}
     if len({arm.settings.get("corpus.tokenizer_digest") for arm in scored}) > 1:
@@ -262,17 +258,6 @@ def _of_an_arm(change: str, arm: Arm) -> str:
     if name in arm.implied and (value := arm.settings.get(name)) is not None:
         return f"it has {level_title(Factor(name, [], []), value).replace('+', ' and ')}"
     return f"it {rest}" if name in arm.levels.values() else change
-
-
-def _costs(arms: Sequence[Arm]) -> Iterator[str]:
-    """Where the arms' encoders differ, gives the size and the compute of the first arm that has each."""
-    first: dict[object, str] = {}
-    for arm in arms:
-        if (size := mean_detail(arm, "parameters")) and (flops := mean_detail(arm, "flops")):
-            encoder = tuple(map(arm.settings.get, ENCODER_SETTINGS))
-            first.setdefault(encoder, f"{size:,.0f} parameters and {flops:.2e} FLOPs with {arm.title}")
-    if len(first) > 1:
-        yield f"The encoders differ: {'; '.join(first.values())}."
 
 
 def _of_tasks(arms: Sequence[Arm]) -> Iterator[Caveat]:

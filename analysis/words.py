@@ -42,6 +42,8 @@ _FACTORS = {
     "objective.pair": "pair loss",
     "objective.token": "token objective",
     "input.paragraphs": "where pairs are cut",
+    "input.negatives": "kind of negative",
+    "model.sharing": "weight sharing",
     "model.init": "checkpoint",
     "train.tokens": "training budget",
     "train.flops": "training budget",

@@ -8,13 +8,14 @@ from statistics import fmean
 from analysis.arms import Arm
 from analysis.comparability import Reason, absence
 from analysis.contrasts import Contrast, combine, mean_of, score_of
+from analysis.floors import FloorKind, best_floor
 from analysis.measures import Metric, mean_detail
 from analysis.records import Measure, Record
 from analysis.report import drilldown
 from analysis.report.document import Cell, DrillDown, slug
 from analysis.results import Results
 from analysis.stats.crossed import Estimate, Noise
-from analysis.stats.verdicts import Verdict
+from analysis.stats.verdicts import UNINFORMATIVE, Cause, Verdict
 from analysis.words import CUT, bounds, confidence, counted, duration, interval, listed, number
 
 INTERVALS = "Brackets hold 95% intervals over seeds and examples."
@@ -101,6 +102,14 @@ def floor_cell(arm: Arm, metric: Metric, title: str, value: float | None) -> Cel
     )
 
 
+def best_floor_cell(arm: Arm, metric: Metric) -> Cell:
+    if (floor := best_floor(metric, arm)) is None:
+        return blank()
+    if floor.kind is FloorKind.UNTRAINED and arm.untrained:
+        return value_cell(floor.value, metric.unit, drilldown.of_scores(metric, [arm.untrained]), floor.name)
+    return replace(floor_cell(arm, metric, floor.title, floor.value), detail=floor.name)
+
+
 def one_model_cell(measure: Measure, opens: DrillDown) -> Cell:
     """A given model's score. Its interval covers the examples alone."""
     found = combine([(1, {0: measure})], Noise())
@@ -124,13 +133,15 @@ def seeds_cell(arm: Arm, metric: Metric) -> Cell:
     return label(", ".join(number(each.value, metric.unit) for each in arm.scores(metric.name).values()))
 
 
+def time_cell(seconds: float, detail: str = "") -> Cell:
+    return Cell(duration(seconds), detail, {"seconds": seconds}, tone="cost") if seconds else blank(detail)
+
+
 def cost_cell(arm: Arm) -> Cell:
-    """What one of an arm's pretrainings took, in time and in FLOPs."""
-    if not (arm.is_pretrained and (seconds := mean_seconds(arm.records("pretrain")))):
-        return blank()
-    flops = mean_detail(arm, "flops")
+    """What one of an arm's pretrainings took."""
+    flops, seconds = mean_detail(arm, "flops"), mean_seconds(arm.records("pretrain"))
     detail = f"{flops:.2g} FLOPs".replace("e+", "e") if flops else ""
-    return Cell(duration(seconds), detail, {"seconds": seconds}, tone="cost")
+    return time_cell(seconds, detail) if arm.is_pretrained else blank()
 
 
 def mean_seconds(records: Sequence[Record]) -> float:
@@ -167,6 +178,8 @@ def _interval_cell(found: Estimate, unit: str, opens: DrillDown, *, signed: bool
 def verdict_cell(row: Contrast) -> Cell:
     word, reason = row.outcome.value, row.verdict.reason
     data = {"": word, "reason": reason, "corrected p": row.verdict.p}
+    if row.outcome is UNINFORMATIVE and row.verdict.cause is Cause.FLOOR_UNBEATEN:  # many rows share it
+        return Cell(word, "", data, tone=word, notes=[f"Uninformative: in the arms' own sweep, {reason}."])
     return Cell(word, reason, data, tone=word.replace(" ", "-"))
 
 

@@ -10,7 +10,7 @@ from analysis.floors import CHANCE
 from analysis.measures import mean_detail
 from analysis.papers.evidence import ClaimOutcome, Evidence, Support, claim_outcome
 from analysis.papers.published import CLAIMED_ON, CLAIMS, GLUE_AVERAGE
-from analysis.report import answers, cells
+from analysis.report import cells, sentences
 from analysis.report.document import Cell, Section, Table
 from analysis.stats.verdicts import SETTLED, UNRESOLVED
 from analysis.words import counted, joined, listed, number, rounded_count
@@ -75,7 +75,7 @@ def _compared(item: Evidence) -> Cell:
     tokens = rounded_count(mean_detail(row.arm, "tokens") or 0)
     cuts = caveats.pair_cuts(item.matched.found) or ["pairs cut at any boundary"][: item.other_cuts]
     runs = [counted(row.estimate.seeds, "seed"), f"{tokens} tokens of {item.corpus}", *cuts]
-    scores = f"{row.metric.phrase}, {' against '.join(answers.scores(row))}"
+    scores = f"{row.metric.phrase}, {' against '.join(sentences.scores(row))}"
     return replace(cells.label(arms, joined(scores, ", ".join(runs), claim.unlike)), tone="prose")
 
 

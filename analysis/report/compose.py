@@ -26,20 +26,15 @@ from analysis.words import counted
 
 QUESTION = "What does a pretraining objective really teach?"
 METHOD = [
-    "Arms are paired by seed and by example. Each 95% interval covers the noise of both, and counts the "
-    "examples of one document as one cluster. Verdicts are corrected by Holm's method within a family, so an "
-    "interval may exclude zero while its verdict stays unresolved.",
-    f"No interval is narrower than the seeds' noise, pooled over all the sweep's arms, allows. {ASSUMPTION}",
-    "A family is one group of a sweep's measures, such as its tasks. A primary measure that was named before "
-    "the runs is a family of its own. A comparison has one verdict wherever it is shown: that of the sweep "
-    "that registered it first, as a primary measure before a secondary. Those that no sweep holds form one "
-    "family.",
-    "A comparison is equivalent if it lies within the margin, otherwise better or worse if it differs from "
-    "zero, and otherwise unresolved. Unresolved does not mean equal. A measure on which no arm beats no "
-    "pretraining is uninformative. Where there is no verdict, as after a failed run, the cause is given.",
-    "Before a table is drawn, its records are checked for any difference but the factor: a setting, "
-    "the corpus, the tokenizer, the tokens consumed, the code or the evaluation examples. A finding "
-    "holds for this scale and corpus, and need not hold for the papers'.",
+    "Arms are paired by seed and by example. An interval covers the noise of both, and is no narrower than "
+    f"the noise of all the sweep's arms allows. {ASSUMPTION}",
+    "A comparison is equivalent if its interval lies within the margin, better or worse if it excludes zero, "
+    "and otherwise unresolved, which does not mean equal. Verdicts are corrected by Holm's method within "
+    "each group of measures, and a primary measure that was named before the runs is a group of its own. So "
+    "an interval may exclude zero while its verdict stays unresolved.",
+    "A comparison that several sweeps share has one verdict, from the first to name it as primary or else "
+    "the first to run. Arms whose records differ in more than their factor are refused. A finding holds for "
+    "this scale and corpus, and need not hold for the papers'.",
     f"Published figures are from: {'; '.join(PAPERS.values())}.",
 ]
 

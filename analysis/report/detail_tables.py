@@ -8,9 +8,8 @@ import numpy as np
 
 from analysis import measures
 from analysis.arms import Arm, Run, distinct_untrained
-from analysis.comparability import differences, show
+from analysis.comparability import show
 from analysis.contrasts import mean_of, took_off
-from analysis.floors import trivial_name
 from analysis.measures import HEADS, TOKEN_LOSS, Metric, task_metrics
 from analysis.report import cells, drilldown
 from analysis.report.document import Cell, DrillDown, Table
@@ -72,16 +71,7 @@ def tasks_table(sweep: Sweep) -> Table:
         for name, arm in [(arm.name, arm) for arm in sweep.arms] + distinct_untrained(sweep.arms)
         if arm.scores(metric.name)
     ]
-    columns = [
-        "Metric",
-        "Arm",
-        "Score",
-        "Trivial",
-        "Scored on",
-        "Trained on",
-        "Diverged runs",
-        "Diverged repeats",
-    ]
+    columns = ["Metric", "Arm", "Score", "Floor", "Scored on", "Trained on", "Diverged repeats"]
     return Table("tasks", "Every task metric", columns, rows, context=[cells.INTERVALS], grouped=1)
 
 
@@ -90,10 +80,9 @@ def _task_cells(metric: Metric, arm: Arm) -> list[Cell]:
     size, opens = records[0].details.get("train_size"), drilldown.of_scores(metric, [arm])
     return [
         cells.score_cell(arm, metric),
-        cells.floor_cell(arm, metric, trivial_name(metric), first.trivial),
+        cells.best_floor_cell(arm, metric),
         cells.label(first.split, counted(first.size, "example")),
         cells.label(records[0].details.get("train_split") or "", counted(size, "example") if size else ""),
-        cells.count_cell(arm.count(metric.step, "diverged"), opens),
         cells.count_cell(sum(record.details.get("diverged_repeats") or 0 for record in records), opens),
     ]
 
@@ -138,28 +127,15 @@ def tuned_settings_table(sweep: Sweep) -> Table:
 def runs_table(sweep: Sweep) -> Table:
     rows = []
     for title, arm in [(arm.name, arm) for arm in sweep.arms] + distinct_untrained(sweep.arms):
-        name = cells.arm_label(arm, _changed_settings(arm, sweep.control), title)
+        name = cells.arm_label(arm, name=title)
         name = replace(name, link="", anchor=cells.runs_link(arm).removeprefix("#"))
         for run in arm.runs:
             rows.append(
                 [name, _seed_cell(run, sweep), Cell(run.folder, tone="code"), _status(run), _wandb(run)]
             )
             name = replace(name, anchor="")
-    note = "Under an arm's name stands how its recorded settings differ from the control's."
     columns = ["Arm", "Seed", "Records", "Status", "W&B"]
-    return Table("runs", f"Runs of {sweep.name}", columns, rows, [note], grouped=1)
-
-
-def _changed_settings(arm: Arm, control: Arm) -> str:
-    if arm is control:
-        return "the control"
-    changes = {}
-    for step in dict.fromkeys(step for run in arm.runs for step in run.records):
-        if theirs := control.records(step):
-            before, after = theirs[0].settings, arm.records(step)[0].settings
-            for key in differences(before, after):
-                changes[key] = f"{key}: {show(before[key])} → {show(after[key])}"
-    return "; ".join(changes.values())
+    return Table("runs", f"Runs of {sweep.name}", columns, rows, grouped=1)
 
 
 def _status(run: Run) -> Cell:

@@ -228,11 +228,6 @@ class Report:
     figure: Figure | None = None  # the main one, from one of the sections
     unshown: list[Block] = field(default_factory=list)  # the papers' tables whose arms have not run
 
-    @classmethod
-    def refusing(cls, title: str, why: str) -> "Report":
-        """A report that says only why there is none."""
-        return cls(title, caveats=[Caveat(Concern.LEFT_OUT, why)])
-
     @property
     def warnings(self) -> list[str]:
         """The caveats that stand before any finding."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from analysis.caveats import scope_of
 from analysis.ladders import Climb, Course, Ladder, Lines, level_lines, time_lines
 from analysis.measures import Metric, foremost
-from analysis.report import cells
+from analysis.report import cells, sentences
 from analysis.report.cells import COMPARISON, CORRECTED, comparison
 from analysis.report.charts.curves import scores_along
 from analysis.report.charts.intervals import forest
@@ -24,12 +24,13 @@ def blocks(results: Results) -> Iterator[Table | Figure]:
         name = f"dose-{slug(factor.name.replace('.', '-').replace('_', '-'))}"
         lines = {metric: level_lines(sweep, factor, metric) for metric in metrics}
         yield from _along(name, factor_title(factor.name), lines, sweep)
-    if results.ladder and (climbs := _estimated(results.ladder)):
-        yield _rung_forest(results, results.ladder, climbs)
+    climbs = results.ladder.climbs if results.ladder else []
+    if results.ladder and (climbs := [c for c in climbs if any(row.estimate for row in c.effects.values())]):
+        yield _rung_forest(results, climbs)
         yield from _rung_tables(results, results.ladder, climbs)
     yield from _along("timeline", "share of the run", {m: time_lines(sweep, m) for m in metrics}, sweep)
-    if courses := _compared(results):
-        yield _timeline_table(results, courses)
+    if courses := [each for each in results.timeline if any(row.estimate for row in each.effects.values())]:
+        yield _timeline_table(results, sorted(courses, key=lambda course: metrics.index(course.metric)))
 
 
 def _along(name: str, axis: str, panels: Mapping[Metric, Lines], sweep: Sweep) -> Iterator[Figure]:
@@ -47,20 +48,11 @@ def _along(name: str, axis: str, panels: Mapping[Metric, Lines], sweep: Sweep) -
         yield Figure(name, f"Scores by {axis}", caption, scores_along(shown, capitalised(axis), sweep.arms))
 
 
-def _estimated(ladder: Ladder) -> list[Climb]:
-    return [climb for climb in ladder.climbs if any(row.estimate for row in climb.effects.values())]
-
-
-def _rung_forest(results: Results, ladder: Ladder, climbs: Sequence[Climb]) -> Figure:
-    rows = [
-        (f"{climb.title} at {ladder.rung_titles[rung]}", row)
-        for metric in foremost(results.metrics, results.primary)
-        for climb in climbs
-        for rung, row in climb.effects.items()
-        if climb.metric == metric and row.estimate
-    ]
-    caption = f"Each arm minus {climbs[0].control_title} at the same rung. The grey band is the margin."
-    return Figure("rungs", "The effect at each rung", caption, forest(rows), folded=True)
+def _rung_forest(results: Results, climbs: Sequence[Climb]) -> Figure:
+    rows = [row for climb in climbs for row in climb.effects.values() if row.estimate]
+    caption = f"From {scope_of(results.sweep)}. The grey band is the margin. {CORRECTED}"
+    chart = forest([(sentences.subtraction(row), row) for row in rows])
+    return Figure("rungs", "The gap at each rung, on every measure", caption, chart, folded=True)
 
 
 def _rung_tables(results: Results, ladder: Ladder, climbs: Sequence[Climb]) -> Iterator[Table]:
@@ -85,12 +77,6 @@ def _rung_tables(results: Results, ladder: Ladder, climbs: Sequence[Climb]) -> I
     )
     title, columns = "Do the rungs agree?", ["Measure", "Arm", "The rungs", "Effect at", *COMPARISON]
     yield Table("rung-agreement", title, columns, gaps, [note], [CORRECTED], folded=True, grouped=3)
-
-
-def _compared(results: Results) -> list[Course]:
-    order = foremost(results.metrics, results.primary)
-    courses = [course for course in results.timeline if any(row.estimate for row in course.effects.values())]
-    return sorted(courses, key=lambda course: order.index(course.metric))
 
 
 def _timeline_table(results: Results, courses: Sequence[Course]) -> Table:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from analysis.choices import Choices
-from analysis.report.document import Answer, Cell, Report, Section, Table, as_chosen
+from analysis.report.document import Cell, Report, Section, Table, as_chosen
 from analysis.report.notes import NOTES
 from analysis.report.terms import Term, TermsMet
 
@@ -56,18 +56,13 @@ def markdown_report(report: Report, choices: Choices) -> str:
     opening = [f"# {escape(report.title)}", paragraph(report.scope), *_warnings(report.warnings)]
     if figure := report.figure:
         opening += [f"![{escape(figure.title)}](figures/{figure.name}.svg)", paragraph(figure.caption)]
-    opening += [
-        f"**{escape(view.title)}** {_answered(view.answer)}" for view in report.leading if view.answer
-    ]
+    answered = [(view.title, view.answer) for view in report.leading if view.answer]
+    opening += [f"**{escape(title)}** {escape(each.text)} {escape(each.limit)}" for title, each in answered]
     parts = [opening, *(_section(section, section in report.leading, choices) for section in report.sections)]
     reader = TermsMet()
     explained = [[*part, _meanings(reader.new_in(" ".join(part)))] for part in parts if part]
     closing = "[The page](index.html) has every table and figure, and what lies behind each number."
     return "\n\n".join(filter(None, [*itertools.chain(*explained), closing])) + "\n"
-
-
-def _answered(answer: Answer) -> str:
-    return escape(f"{answer.text} {answer.limit}")
 
 
 def _section(section: Section, leads: bool, choices: Choices) -> list[str]:

@@ -2,26 +2,31 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from analysis.caveats import Caveat
 from analysis.comparability import Reason
 from analysis.contrasts import Contrast
 from analysis.papers.evidence import ClaimOutcome, Evidence, claim_outcome
-from analysis.report import answers, cells, claims
-from analysis.report.document import Block, Cell, Section, Table, slug
+from analysis.report import answers, cells, claims, sentences
+from analysis.report.document import Cell, Section, Table, slug
 from analysis.results import Results
 from analysis.stages import StageState
 from analysis.stats.verdicts import SETTLED, Cause
 from analysis.sweeps import Sweep
-from analysis.words import capitalised, counted, duration
+from analysis.words import counted, duration
 
 FEWEST_SEEDS = 3  # for an interval that can be trusted
 _INSTEAD = {
-    Cause.NEEDS_EXAMPLES: "Score more examples, or widen the margin",
-    Cause.NEEDS_TOO_MANY_SEEDS: "Choose a steadier measure, or widen the margin",
-    Cause.FLOOR_UNBEATEN: "Train for longer, or choose another measure",
+    Cause.NEEDS_EXAMPLES: "more examples, or a wider margin",
+    Cause.NEEDS_TOO_MANY_SEEDS: "a steadier measure, or a wider margin",
+    Cause.FLOOR_UNBEATEN: "longer training, or another measure",
 }
+_HOW_TO_READ = (
+    "The seeds are a rough guess, which holds if the gap and the noise stay as they are. The time is that of "
+    "the recorded runs, one after another, for every arm with its probes and tasks. Seeds that are added "
+    "after a look at the scores mark a sweep as amended."
+)
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class OpenQuestion:
     def advice(self) -> str:
         """The command, as a terminal prints it, with what it is for in a comment."""
         time = f", {duration(self.seconds)}" if self.seconds else ""
-        return f"{self.command}  # {self.needs}{time}, to settle {answers.subtraction(self.row)}"
+        return f"{self.command}  # {self.needs}{time}, to settle {sentences.subtraction(self.row)}"
 
     @property
     def seconds(self) -> float:
@@ -73,7 +78,7 @@ class OpenQuestion:
 def open_questions(results: Sequence[Results], evidence: Sequence[Evidence] = ()) -> list[OpenQuestion]:
     """Those of the sweeps' answers and of the papers' claims, the cheapest first."""
     found = [*(each for sweep in results for each in _of_a_sweep(sweep)), *_of_claims(results, evidence)]
-    found.sort(key=lambda each: each.seconds)
+    found.sort(key=lambda each: (not each.seeds, each.seconds))
     titles = [each.title for each in found]
     return sorted(found, key=lambda each: titles.index(each.title))
 
@@ -116,51 +121,24 @@ def _seeds_for(row: Contrast, listed: int) -> tuple[int, str]:
 
 
 def next_view(questions: Sequence[OpenQuestion], changes: list[Caveat]) -> Section:
-    def asked(each: OpenQuestion) -> list[Cell]:
-        compared = cells.label(answers.subtraction(each.row), each.row.metric.phrase)
-        return [Cell(each.title, link=each.link), compared, cells.difference_cell(each.row)]
-
-    def cost(each: OpenQuestion) -> Cell:
-        seconds = each.seconds
-        return (
-            Cell(duration(seconds), data={"seconds": seconds}, tone="cost")
-            if seconds
-            else cells.blank("unknown")
+    rows = []
+    for each in questions:
+        row, needs = (
+            each.row,
+            [cells.label(each.needs), cells.time_cell(each.seconds), Cell(each.command, tone="code")],
         )
-
-    columns = ["Question", "Compared", "Gap so far"]
-    to_run = Table(
-        "next-seeds",
-        "More runs would settle these",
-        [*columns, "Needs", "Time", "Command"],
-        [
-            [*asked(q), cells.label(q.needs), cost(q), Cell(q.command, tone="code")]
-            for q in questions
-            if q.seeds
-        ],
-        [
-            "The seeds are a rough guess, which holds if the gap and the noise stay as they are. The time is "
-            "that of the recorded runs, one after another, for every arm with its probes and tasks. Seeds "
-            "that are added after a look at the scores mark a sweep as amended."
-        ],
-        grouped=1,
-    )
-    stuck = Table(
-        "next-other",
-        "More seeds are not the answer to these",
-        [*columns, "Why", "Instead"],
-        [
-            [
-                *asked(q),
-                cells.label(capitalised(answers.reason(q.row) or q.row.verdict.reason)),
-                cells.label(_INSTEAD.get(q.row.verdict.cause, "")),
+        if not each.seeds:
+            instead = _INSTEAD.get(row.verdict.cause, "other runs, not more seeds")
+            needs = [
+                cells.label(instead, sentences.reason(row) or row.verdict.reason),
+                cells.blank(),
+                cells.blank(),
             ]
-            for q in questions
-            if not q.seeds
-        ],
-        grouped=1,
+        compared = cells.label(sentences.subtraction(row), row.metric.phrase)
+        rows.append([Cell(each.title, link=each.link), compared, cells.difference_cell(row), *needs])
+    columns = ["Question", "Compared", "Gap so far", "Needs", "Time", "Command"]
+    table = Table(
+        "next", "Open questions, the cheapest first", columns, rows, [_HOW_TO_READ], [], changes, grouped=1
     )
-    blocks: list[Block] = [replace(table, caveats=changes) for table in (to_run, stuck) if table.rows]
-    return Section(
-        "next", "What to run next", [] if blocks else ["No sweep has a comparison left open."], blocks
-    )
+    said = [] if rows else ["No sweep has a comparison left open."]
+    return Section("next", "What to run next", said, [table] if rows else [])

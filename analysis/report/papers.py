@@ -6,14 +6,14 @@ from dataclasses import replace
 from analysis import caveats
 from analysis.arms import distinct_untrained
 from analysis.measures import Metric, task_metrics, titled
-from analysis.papers.evidence import SHARING, Ablation, shared_metrics
+from analysis.papers.evidence import Ablation, shared_metrics
 from analysis.papers.matching import MatchedArms
 from analysis.papers.published import TASKS, PaperTable
-from analysis.report import answers, cells
+from analysis.report import cells, sentences
 from analysis.report.cells import COMPARISON, CORRECTED, INTERVALS, task_notes
 from analysis.report.charts.curves import loss_against_parameters
 from analysis.report.charts.grids import permutation_masks
-from analysis.report.document import Block, Cell, DrillDown, Figure, Prose, Section, Table
+from analysis.report.document import Block, Cell, Figure, Prose, Section, Table
 from analysis.stats.verdicts import SETTLED
 
 # By title, the papers' arms as published.csv names them.
@@ -30,10 +30,7 @@ _XLNET_ARMS = {
     "permutation LM on Transformer-XL, with NSP": "k6-with-nsp",
 }
 _XLNET_PLACES = {"masked LM": "dae-transformer-xl", "permutation LM": "k6-no-span-prediction"}
-_ALBERT_ARMS = dict(zip(SHARING, ("not-shared", "shared-attention", "shared-ffn", "all-shared"), strict=True))
-_ROW_FACTS = ("tokens_per_row", "padding_share", "cross_document_share", "tokens")
 _FACTORIZATION_ORDER = (3, 2, 4, 1)
-_NOT_ALIKE = "Published figures come from other models and other data: compare gaps, not levels."
 
 
 def of_matched(table: Table, matched: MatchedArms) -> Table:
@@ -52,15 +49,16 @@ def formats_view(formats: Ablation) -> Section:
     matched = formats.matched
     text = (
         "RoBERTa dropped NSP and changed the input format at once. An arm that keeps NSP's batches and drops "
-        "only its loss splits that step in two."
+        "only its loss, which the paper lacks, splits that step in two."
     )
     title, source = (
         "From segment-pair with NSP to full-sentences, one change at a time",
         PaperTable("RoBERTa", 2),
     )
     steps = _changes_table("roberta-steps", title, formats, source, _ROBERTA_ARMS)
-    tables = [steps, _roberta_table(matched), _rows_table(matched)]
-    blocks: list[Block] = [of_matched(table, matched) for table in tables if table.rows]
+    title = "Input formats, beside RoBERTa's Table 2"
+    tables = [steps, _beside_paper("roberta", title, matched, source, _ROBERTA_ARMS)]
+    blocks: list[Block] = [of_matched(table, matched) for table in tables]
     return _told(Section("formats", "Input format", [text], blocks), formats)
 
 
@@ -68,59 +66,10 @@ def _told(view: Section, ablation: Ablation) -> Section:
     """Adds to a view what each change does on its most telling measure: a task, if one settles anything."""
     rows = [change.contrast for change in ablation.changes if change.contrast and change.contrast.estimate]
     first = min(rows, key=lambda row: (row.outcome not in SETTLED, row.metric.group != "tasks"), default=None)
-    said = [answers.prose(answers.compared([row])) for row in rows if first and row.metric == first.metric]
-    return replace(view, blocks=[Prose(bullets=said), *view.blocks], opens=answers.opens(rows))
-
-
-def _roberta_table(matched: MatchedArms) -> Table:
-    """RoBERTa's Table 2, which prints both versions of SQuAD in one column."""
-    title = "Input formats, in the layout of RoBERTa's Table 2"
-    table = _beside_paper("roberta", title, matched, PaperTable("RoBERTa", 2), _ROBERTA_ARMS)
-    return replace(
-        table,
-        columns=["Format", "SQuAD 1.1/2.0", *table.columns[3:]],
-        rows=[[row[0], _both_squads(row[1], row[2]), *row[3:]] for row in table.rows],
-        notes=["Segment-pair without NSP is the arm that the paper lacks.", *table.notes],
-    )
-
-
-def _both_squads(first: Cell, second: Cell) -> Cell:
-    if first.tone == second.tone == "absent":
-        return first
-    parts = {"(1.1)": first, "(2.0)": second}
-    data = {
-        f"{name} {key}".strip(): v for name, cell in parts.items() for key, v in (cell.data or {}).items()
-    }
-    if first.detail and second.detail:
-        text, detail = f"{first.text} / {second.text}", f"{first.detail} / {second.detail}"
-    else:  # a lone interval stays beside its own score
-        text, detail = " / ".join(f"{cell.text} {cell.detail}".strip() or "–" for cell in parts.values()), ""
-    tone = second.tone if first.tone == "absent" else first.tone
-    return Cell(text, detail, data, tone=tone, drill_down=_side_by_side(first.drill_down, second.drill_down))
-
-
-def _side_by_side(first: DrillDown | None, second: DrillDown | None) -> DrillDown | None:
-    if not (first and second):
-        return first or second
-    later = {row[0]: row[1] for row in second.rows}
-    return replace(
-        first,
-        title=f"SQuAD 1.1 and 2.0: {first.columns[1]}",
-        said=[*first.said, *second.said],
-        columns=["Seed", "SQuAD 1.1", "SQuAD 2.0"],
-        rows=[[seed, score, later.get(seed, "")] for seed, score in first.rows],
-    )
-
-
-def _rows_table(matched: MatchedArms) -> Table:
-    rows = [
-        [cells.label(place, arm=arm), *cells.fact_cells(arm, _ROW_FACTS)]
-        for place, arm in zip(matched.places, matched.arms, strict=True)
-        if arm
+    said = [
+        sentences.prose(sentences.compared([row])) for row in rows if first and row.metric == first.metric
     ]
-    columns = ["Format", *(cells.TRAINING_FACTS[name][0] for name in _ROW_FACTS)]
-    note = "Means over seeds. A pair crosses documents when its false B comes from another one."
-    return Table("format-rows", "What a row holds in each format", columns, rows, [note], folded=True)
+    return replace(view, blocks=[Prose(bullets=said), *view.blocks], opens=sentences.opens(rows))
 
 
 def objectives_view(objectives: Ablation) -> Section:
@@ -161,7 +110,8 @@ def _beside_paper(
     for place, arm in theirs.items():
         figures = (cells.published_cell(source.figure(arm, metric.name)) for metric in metrics)
         rows.append([cells.label(f"Published: {place}", str(source)), *figures])
-    notes = [INTERVALS, "SQuAD is scored by F1, the papers' other tasks by accuracy.", _NOT_ALIKE]
+    notes = [INTERVALS, "SQuAD is scored by F1, the papers' other tasks by accuracy."]
+    notes.append("Published figures come from other models and other data: compare gaps, not levels.")
     if any(metric.step == "task squad2-resplit" for metric in metrics):
         notes.append("The SQuAD 2.0 resplit is unofficial, and not comparable with published figures.")
     notes += cells.uninformative_notes(metrics, matched.uninformative)
@@ -187,17 +137,17 @@ def _score_rows(
 def _changes_table(
     name: str, title: str, ablation: Ablation, source: PaperTable, theirs: Mapping[str, str]
 ) -> Table:
-    rows = []
+    rows, steps = [], []
     for change in ablation.changes:
         lacking = [cells.blank(), cells.blank(), cells.REFUSED if change.is_refused else cells.NOT_RUN]
         compared = cells.comparison(change.contrast) if change.contrast else lacking
         places = [ablation.matched.places[at] for at in change.places]
         arm, control = (source.figure(theirs.get(place, ""), change.metric.name) for place in places)
         published = cells.published_gap(round(arm - control, 2)) if arm and control else cells.blank()
-        step = cells.label(change.title, " minus ".join(places))
-        rows.append([cells.label(change.metric.title), step, *compared, published])
-    columns, note = ["Measure", "Step", *COMPARISON, "Published gap"], f"Published gaps are from {source}."
-    return Table(name, title, columns, rows, [note], [INTERVALS, CORRECTED], grouped=1)
+        steps.append(f"“{change.title}” is {' minus '.join(places)}.")
+        rows.append([cells.label(change.metric.title), cells.label(change.title), *compared, published])
+    columns, notes = ["Measure", "Step", *COMPARISON, "Published gap"], [f"Published gaps are from {source}."]
+    return Table(name, title, columns, rows, [*steps, *notes], [INTERVALS, CORRECTED], grouped=1)
 
 
 def parameters_view(by_setting: Mapping[str, MatchedArms]) -> Section:
@@ -219,19 +169,4 @@ def parameters_view(by_setting: Mapping[str, MatchedArms]) -> Section:
         )
         blocks.append(of_matched(table, matched))
     text = "ALBERT shares layers, factorizes embeddings and trains on SOP. Here each is varied alone."
-    return Section("parameters", "Parameters", [text], [*blocks, _albert_table()])
-
-
-def _albert_table() -> Table:
-    arms = [(4, f"sharing: {mode}, embedding size 768", f"{arm}-e768") for mode, arm in _ALBERT_ARMS.items()]
-    arms += [(3, f"sharing: none, embedding size {size}", f"not-shared-e{size}") for size in (256, 128, 64)]
-    rows = []
-    for number, title, arm in arms:
-        source = PaperTable("ALBERT", number)
-        figures = [
-            int(source.figure(arm, "million_parameters") or 0),
-            *(source.figure(arm, t) for t in TASKS),
-        ]
-        rows.append([cells.label(title, str(source)), *map(cells.published_cell, figures)])
-    title, columns = "Published: ALBERT's Tables 3 and 4", ["Arm", "Million parameters", *TASKS.values()]
-    return Table("parameters-published", title, columns, rows, [_NOT_ALIKE], folded=True)
+    return Section("parameters", "Parameters", [text], blocks)

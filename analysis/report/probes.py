@@ -1,21 +1,20 @@
 """Draws which cue each encoder found: the trained-on by tested-on matrix, and the released checkpoints."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from analysis import caveats
 from analysis.arms import distinct_untrained
 from analysis.contrasts import mean_of
-from analysis.floors import best_floor
 from analysis.measures import HEADS, NSP, ORDER, SHORTCUTS, pair_metric
 from analysis.papers.evidence import Matrix
 from analysis.papers.published import PaperTable
 from analysis.records import Record
-from analysis.report import answers, cells, drilldown
+from analysis.report import cells, drilldown
 from analysis.report.charts.grids import probe_heat_map
 from analysis.report.document import Block, Cell, Figure, Section, Table
 from analysis.report.papers import of_matched
-from analysis.stats.verdicts import BETTER, NO_VERDICT
+from analysis.stats.verdicts import BETTER
 from analysis.sweeps import Released
 from analysis.words import capitalised, counted, listed
 
@@ -32,7 +31,7 @@ def cues_view(matrix: Matrix) -> Section:
     blocks: list[Block] = [replace(matrix_table(matrix, head), folded=head != "own") for head in HEADS]
     if any(arm.records("probe") for arm in matrix.matched.found):
         caption = "Rows are the negatives trained on, and columns those tested on. Chance is 50."
-        caption += f" The runs are from the sweep {listed(matrix.sources)}."
+        caption += f" The runs are those of {listed(matrix.sources)}."
         found = caveats.of_confounds(matrix.matched.confounds)
         blocks.insert(
             0,
@@ -40,25 +39,7 @@ def cues_view(matrix: Matrix) -> Section:
                 "probe-matrix", "Pair accuracy by kind of negative", caption, probe_heat_map(matrix), found
             ),
         )
-    return Section("cues", "Topic or order", [text, *_cues_found(matrix)], blocks)
-
-
-def _cues_found(matrix: Matrix) -> Iterator[str]:
-    """Says on which of the two cues some head beats the best shortcut."""
-    for kind in (NSP, ORDER):
-        rows = [
-            row for row in matrix.over_shortcuts if row.metric.kind == kind and row.outcome is not NO_VERDICT
-        ]
-        if own := [row for row in rows if row.metric.group == "own"]:
-            best = max(own, key=lambda row: mean_of(row.sides[0].scores) or 0)
-            said = f"on {best.metric.phrase}, the best pair head scored {answers.scores(best)[0]}, after "
-            said += f"training on {best.title} negatives."
-            floor = best_floor(best.metric, best.arm)
-            assert floor
-            unbeaten = (
-                "" if any(row.outcome is BETTER for row in rows) else ", and no head is shown to beat that"
-            )
-            yield answers.prose([said, f"{answers.floor_scored(floor, best.metric, best.arm)}{unbeaten}."])
+    return Section("cues", "Topic or order", [text], blocks)
 
 
 def matrix_table(matrix: Matrix, head: str) -> Table:
@@ -119,7 +100,11 @@ def released_view(released: Sequence[Released]) -> Section:
 def _released_table(released: Released, name: str) -> Table:
     metrics, rows = [pair_metric(head, kind) for head in HEADS for kind in (NSP, ORDER)], []
     for model, record in released.models.items():
-        head = f"own head: {record.details['own_head']}" if record and record.details.get("own_head") else ""
+        head = (
+            f"its own head is {record.details['own_head']}"
+            if record and record.details.get("own_head")
+            else ""
+        )
         scores = [_released_cell(released, record, m.name, f"{m.title}: {model}") for m in metrics]
         rows.append([cells.label(model, head), *scores])
     for shortcut, title in SHORTCUTS.items() if released.shortcuts else ():

@@ -8,7 +8,7 @@ from enum import StrEnum
 from analysis.arms import Arm, distinct_untrained
 from analysis.comparability import Reason, absence
 from analysis.contrasts import Contrast, mean_of
-from analysis.floors import FloorKind, best_floor, none_beats_its_floor, reference_scores
+from analysis.floors import none_beats_its_floor, reference_scores
 from analysis.measures import Metric
 from analysis.report import cells, drilldown
 from analysis.report.cells import COMPARISON, CORRECTED, INTERVALS, comparison, opened, task_notes
@@ -28,7 +28,7 @@ def primary_table(results: Results, metric: Metric) -> Table:
         is_compared = arm in compared and arm.scores(metric.name)
         verdict = comparison(compared[arm])[1:] if is_compared else [cells.blank(), cells.blank()]
         seeds, cost = cells.seeds_cell(arm, metric), cells.cost_cell(arm)
-        rows.append([label, score, _best_floor_cell(arm, metric), *verdict, seeds, cost])
+        rows.append([label, score, cells.best_floor_cell(arm, metric), *verdict, seeds, cost])
     notes = [
         f"In {metric.unit}; {metric.direction}. A difference is the arm minus the control"
         f"{' of its rung' if results.ladder else ''}, and one within ±{metric.margin(sweep.margins):g} would "
@@ -43,11 +43,8 @@ def primary_table(results: Results, metric: Metric) -> Table:
 
 def by_factor(sweep: Sweep, metrics: Sequence[Metric]) -> str:
     """The title of a table or figure that gives each arm's scores."""
-    measures, factors = (
-        listed(m.phrase for m in metrics),
-        listed(factor_title(f.name) for f in sweep.factors),
-    )
-    return capitalised(f"{measures} by {factors}")
+    factors = listed(factor_title(factor.name) for factor in sweep.factors)
+    return capitalised(f"{listed(metric.phrase for metric in metrics)} by {factors}")
 
 
 def changes_table(results: Results) -> Table:
@@ -81,14 +78,6 @@ def changes_table(results: Results) -> Table:
 def _change_cell(row: Contrast) -> Cell:
     cell, verdict = cells.difference_cell(row), {"verdict": row.outcome.value, "reason": row.verdict.reason}
     return replace(cell, detail=joined(cell.detail, row.outcome, by=" "), data=(cell.data or {}) | verdict)
-
-
-def _best_floor_cell(arm: Arm, metric: Metric) -> Cell:
-    if (floor := best_floor(metric, arm)) is None:
-        return cells.blank()
-    if floor.kind is FloorKind.UNTRAINED and arm.untrained:
-        return cells.value_cell(floor.value, metric.unit, drilldown.of_scores(metric, [arm.untrained]))
-    return cells.floor_cell(arm, metric, floor.title, floor.value)
 
 
 def scores_table(results: Results) -> Table:
@@ -163,21 +152,12 @@ def differences_table(results: Results) -> Table:
 
 
 def measure_label(results: Results, metric: Metric) -> Cell:
-    if (named := results.sweep.primary) is None:
-        return cells.label(metric.title)
-    if metric != results.primary:
-        return cells.label(metric.title, "secondary")
-    return cells.label(metric.title, "primary, named after the runs" if named.named_late else "primary")
+    return cells.label(metric.title, "primary" if metric == results.primary else "")
 
 
 def effects_table(contrasts: Sequence[Contrast]) -> Table:
     rows = [
-        [
-            cells.label(row.metric.title),
-            cells.titled_label(row.label, row.title, row.against),
-            *comparison(row),
-        ]
-        for row in contrasts
+        [cells.label(r.metric.title), cells.contrast_label(r, r.against), *comparison(r)] for r in contrasts
     ]
     note = (
         "A main effect is averaged over the other factor. An interaction is how much one step's "
@@ -242,8 +222,5 @@ def shared_and_tuned_table(shared: Results, tuned: Results) -> Table:
         for old, new, fate in under_tuning(shared, tuned)
     ]
     columns = ["Measure", "Arm", "Shared settings", "Shared verdict", "Tuned settings", "Tuned verdict"]
-    title, note = (
-        "Under shared and tuned settings",
-        "Each verdict is that of its own sweep's table of differences.",
-    )
-    return Table("shared-and-tuned", title, [*columns, "The verdict"], rows, [note], grouped=1)
+    title = "Under shared and tuned settings"
+    return Table("shared-and-tuned", title, [*columns, "The verdict"], rows, grouped=1)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from analysis.caveats import scope_of
 from analysis.contrasts import ContrastKind
-from analysis.measures import NSP, ORDER, Metric, foremost
-from analysis.report import answers, detail_tables, ladders, sweep_tables
+from analysis.measures import NSP, ORDER, Metric, foremost, mean_detail
+from analysis.report import answers, detail_tables, ladders, sentences, sweep_tables
 from analysis.report.cells import CORRECTED, opened
 from analysis.report.charts.curves import training_curves
 from analysis.report.charts.intervals import arm_scores, forest
@@ -25,6 +25,7 @@ def sweep_view(results: Results, shared: Results | None) -> Section:
     figures = {figure.name: figure for figure in _figures(results)}
     tables = {table.name: table for table in _tables(results, shared) if table.rows}
     further, along = list(answers.further(results, shared)), list(ladders.blocks(results))
+    sizes = {mean_detail(arm, "parameters") for arm in sweep.arms}
 
     shown: list[Block | None] = [
         tables.pop("changes", None),
@@ -32,7 +33,7 @@ def sweep_view(results: Results, shared: Results | None) -> Section:
         tables.pop("primary" if results.primary else "scores"),
         Prose(paragraphs=stopped) if stopped else None,
         figures.pop("primary", None),
-        None if results.primary else tables.pop("training"),
+        tables.pop("training") if not results.primary or len(sizes) > 1 else None,
         Prose("On the other measures", bullets=further) if further else None,
         *(block for block in along if not block.folded),
         figures.pop("curves", None),
@@ -54,7 +55,10 @@ def sweep_view(results: Results, shared: Results | None) -> Section:
     told = [
         row for row in results.contrasts if row.kind not in (ContrastKind.FLOOR, ContrastKind.INTERVENTION)
     ]
-    name, opens = f"sweep_{slug(sweep.name)}", answers.opens([*results.differences, *results.effects, *told])
+    name, opens = (
+        f"sweep_{slug(sweep.name)}",
+        sentences.opens([*results.differences, *results.effects, *told]),
+    )
     return Section(name, answer.question, [], blocks, SWEEPS, sweep.name, answer, opens)
 
 
@@ -96,7 +100,7 @@ def _figures(results: Results) -> Iterator[Figure]:
         title = f"Each gap on {gaps[0].metric.phrase}"
         levels = listed({confidence(row.estimate): None for row in gaps if row.estimate})
         caption = f"{scope} A line is a {levels} interval, and a gap inside the grey band would not matter."
-        yield Figure("gaps", title, caption, forest([(answers.subtraction(row), row) for row in gaps]))
+        yield Figure("gaps", title, caption, forest([(sentences.subtraction(row), row) for row in gaps]))
     if estimated := [(row.title, row) for row in results.differences if row.estimate]:
         title = f"Each arm minus {sweep.control.title}, on every measure"
         yield Figure("forest", title, f"{scope} The grey band is the margin. {CORRECTED}", forest(estimated))

@@ -63,13 +63,9 @@ TERMS = (
     Term("Primary measure", "The one measure that answers a sweep's question. The others are secondary."),
     Term("Margin", "The largest difference that would not matter.", "margins?"),
     Term("Settled", "Shown to be better, worse or equivalent, allowing for the number of comparisons."),
-    Term(
-        "Unresolved",
-        "Shown neither to differ nor to be the same. It does not mean equal.",
-        "unresolved|not shown to change",
-    ),
+    Term("Unresolved", "Shown neither to differ nor to be the same. It does not mean equal."),
     Term("Equivalent", "Shown to lie within the margin."),
-    Term("Uninformative", "No arm is shown to beat the task's floor, so differences on it say nothing."),
+    Term("Uninformative", "No arm is shown to beat no pretraining on the measure, so its gaps say nothing."),
     Term("Unfinished", "Some runs have yet to finish, so there is no verdict."),
     Term(
         "Confounded", "The arms differ in more than their factor, so a difference cannot be put down to it."

@@ -4,12 +4,8 @@ import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, unique
-from typing import TYPE_CHECKING, cast
 
 from analysis.stats.crossed import ALPHA, Estimate
-
-if TYPE_CHECKING:  # it makes verdicts
-    from analysis.comparability import Obstacle
 
 MOST_SEEDS = 1000
 
@@ -59,10 +55,6 @@ class Verdict:
     def reason(self) -> str:
         said = self.cause.value.format_map(self.facts)
         return f"settled only before correction; {said}" if self.lost_in_correction else said
-
-    @property
-    def obstacle(self) -> "Obstacle | None":
-        return cast("Obstacle | None", self.facts.get("obstacle"))
 
     def below_the_floor(self) -> "Verdict":
         """The same verdict where no arm beats the floor, so that more seeds are not what it needs."""

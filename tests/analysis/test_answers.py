@@ -86,9 +86,7 @@ def test_a_factorial_is_told_by_its_main_effects_and_its_interaction():
 
     factors = ["objective.pair", "model.sharing"], [["nsp", "sop"], ["none", "all"]]
     said = words(Workspace(task_score=score).sweep("x", *factors, **SST2))
-    assert (
-        "SOP" in said and "on SST2 accuracy, averaged over" in said and "gained more than their sum" in said
-    )
+    assert "SOP" in said and "on SST2 accuracy, averaged over" in said and "better than the sum" in said
 
 
 @pytest.mark.parametrize("title", ["mLM", "α≥β", "ours"])

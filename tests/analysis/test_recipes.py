@@ -92,8 +92,9 @@ def test_runs_that_read_other_content_under_one_name_are_refused():
 def test_encoders_are_listed_with_their_parameters_and_flops():
     manifest = Workspace(examples=30).sweep("s", "model.encoder", ["ours", "theirs"])
     each_pretraining(manifest["arms"][1], lambda record: record["details"].update(parameters=777, flops=3e9))
-    said = " ".join(caveat.text for caveat in judge_alone(parsed(manifest)).caveats)
-    assert "777 parameters and 3.00e+09 FLOPs with theirs" in said
+    table = next(block for block in view(manifest).blocks if getattr(block, "name", "") == "s_training")
+    theirs = dict(zip(table.columns, (cell.text for cell in table.rows[1]), strict=True))
+    assert not table.folded and (theirs["Parameters"], theirs["FLOPs"]) == ("777", "3.00e+09")
 
 
 def test_branches_are_seeds_of_their_own_and_test_no_papers_claim():
