@@ -1,8 +1,9 @@
-"""Three kernels that make training quicker on a CPU. Each gives torch's result, to rounding.
+"""Four kernels that make training quicker on a CPU. Each gives torch's result, to rounding.
 
 - Matrix products through oneDNN. torch's default, MKL, leaves an AMD processor's AVX-512 unused.
 - Attention that keeps its weights for the backward pass. torch's computes them again, to save memory that
   short rows do not need.
+- A gated feed-forward block whose halves are computed apart, each padded to a width that suits the processor.
 - The token loss in one tensor of logits instead of four.
 
 The choice follows the processor and the shapes, never a timing, so that one machine always rounds the same
@@ -19,7 +20,15 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from study.model.encoder import Attention, AttentionInputs, torch_attention
+from study.model.encoder import (
+    Attention,
+    AttentionInputs,
+    FeedForward,
+    Gated,
+    Shape,
+    torch_attention,
+    torch_feed_forward,
+)
 from study.model.heads import TokenHead
 
 _PROCESSOR = Path("/proc/cpuinfo")
@@ -33,18 +42,31 @@ ONEDNN_IS_FASTER = (
 LEAST_MULTIPLICATIONS = 2**22  # for oneDNN
 # oneDNN builds a kernel for each new shape, which takes longer than a product, so rows come in multiples.
 ROW_MULTIPLE = 64
-TARGET_MULTIPLE = 16
+TARGET_MULTIPLE = WIDTH_MULTIPLE = 16
 MOST_KEYS = 128  # for `short_attention`
 
 
 def use_cpu_kernels(module: nn.Module) -> None:
-    """Give `module` our attention and, where oneDNN is faster, linear layers that use it."""
+    """Give `module` our attention and gated block and, where oneDNN is faster, linear layers that use it."""
     for parent in list(module.modules()):
         if isinstance(parent, Attention) and parent.kernel is torch_attention:
             parent.kernel = short_attention
+        if isinstance(parent, FeedForward) and parent.kernel is torch_feed_forward:
+            parent.kernel = split_feed_forward
         for name, layer in list(parent.named_children()):
-            if ONEDNN_IS_FASTER and type(layer) is nn.Linear and OneDnnLinear.can_replace(layer):
+            if ONEDNN_IS_FASTER and _is_plain(layer, nn.Linear):
                 setattr(parent, name, OneDnnLinear(layer))
+
+
+def _is_plain(module: nn.Module, *kinds: type) -> bool:
+    """Whether it is of one of these very classes, with no hook of a plugin's that a kernel would lose."""
+    hooks = (
+        module._forward_pre_hooks,
+        module._forward_hooks,
+        module._backward_pre_hooks,
+        module._backward_hooks,
+    )
+    return type(module) in kinds and not any(hooks)
 
 
 def suits_onednn(left: Tensor, right: Tensor) -> bool:
@@ -88,21 +110,12 @@ class OneDnnLinear(nn.Linear):
         self.in_features, self.out_features = layer.in_features, layer.out_features
         self.weight, self.bias, self.training = layer.weight, layer.bias, layer.training
 
-    @staticmethod
-    def can_replace(layer: nn.Linear) -> bool:
-        """Whether it has no hook of a plugin's, which would be lost."""
-        hooks = (
-            layer._forward_pre_hooks,
-            layer._forward_hooks,
-            layer._backward_pre_hooks,
-            layer._backward_hooks,
-        )
-        return not any(hooks)
-
     def forward(self, input: Tensor) -> Tensor:
-        if suits_onednn(input, self.weight):
-            return _OneDnnProduct.apply(input, self.weight, self.bias)
-        return super().forward(input)
+        return _linear(input, self.weight, self.bias)
+
+
+def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return (_OneDnnProduct.apply if suits_onednn(inputs, weight) else functional.linear)(inputs, weight, bias)
 
 
 class _OneDnnProduct(torch.autograd.Function):
@@ -120,11 +133,30 @@ class _OneDnnProduct(torch.autograd.Function):
         return product(errors, weight.T)[: len(gradients[0])], _weight_gradient(errors, inputs), for_bias
 
 
+def split_feed_forward(block: FeedForward, inputs: Tensor) -> Tensor:
+    """Our gated block when training on a CPU, and otherwise `torch_feed_forward`."""
+    up, down, gate = block.up, block.down, block.activation
+    suits = (
+        not torch.compiler.is_compiling()
+        and inputs.is_cpu
+        and block.training
+        and all(_is_plain(layer, nn.Linear, OneDnnLinear) for layer in (up, down))
+        and _is_plain(gate, Gated)
+        and _is_plain(gate.activation, nn.GELU, nn.SiLU)
+    )
+    if not suits:
+        return torch_feed_forward(block, inputs)
+    missing = -down.in_features % WIDTH_MULTIPLE
+    weights = functional.pad(up.weight.unflatten(0, (2, -1)), (0, 0, 0, missing))
+    biases = (None, None) if up.bias is None else functional.pad(up.bias.view(2, -1), (0, missing))
+    first, second = (_linear(inputs, *each) for each in zip(weights, biases, strict=True))
+    return _linear(gate.activation(first) * second, functional.pad(down.weight, (0, missing)), down.bias)
+
+
 def short_attention(qkv: Tensor, inputs: AttentionInputs, dropout: float) -> Tensor:
     """Our attention when training on short rows with one thread, and otherwise `torch_attention`.
 
-    It works a head at a time, so that the weights stay in the cache, and reads queries, keys and values where
-    they lie. The price is a number for each head, query and key until the backward pass.
+    The price is a number for each head, query and key until the backward pass.
     """
     suits = (
         not torch.compiler.is_compiling()
@@ -142,20 +174,18 @@ def short_attention(qkv: Tensor, inputs: AttentionInputs, dropout: float) -> Ten
 class _ShortAttention(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, qkv: Tensor, inputs: AttentionInputs) -> Tensor:
-        heads, scale = qkv.shape[2], qkv.shape[3] ** -0.5
-        attended, kept = qkv.new_empty(len(qkv), heads, qkv.shape[3]), []
-        for biases, rope, given, outputs in _by_block(inputs, qkv, attended):
-            keys, by_head = biases.shape[-1], biases.expand(-1, heads, -1, -1).unbind(1)
-            for head in range(heads):
-                query, key, value = given[head::heads]
-                if head < inputs.shape.rotary_heads:
-                    query, key = _rotated(query, rope), _rotated(key, rope)
-                if keys < query.shape[1]:
-                    key, value = key[:, :keys], value[:, :keys]
-                scores = torch.baddbmm(by_head[head], query, key.mT, alpha=scale)
-                weights = torch.softmax(scores, 2, out=scores)
-                outputs[head].copy_(torch.bmm(weights, value))
-                kept += [query, key, value, weights]
+        attended, kept = qkv.new_empty(len(qkv), 1, *qkv.shape[2:]), []
+        for bias, rope, given, outputs in _by_block(inputs, qkv, attended):
+            query, key, value = _rotate(
+                given.clone(memory_format=torch.contiguous_format), rope, inputs.shape, 1
+            ).flatten(1, 2)
+            if (keys := bias.shape[-1]) < query.shape[1]:
+                key, value = key[:, :keys], value[:, :keys]
+            scores = qkv.new_empty(*given.shape[1:4], keys).copy_(bias).flatten(0, 1)
+            torch.baddbmm(scores, query, key.mT, alpha=qkv.shape[3] ** -0.5, out=scores)
+            weights = torch.softmax(scores, 2, out=scores)
+            outputs.copy_(torch.bmm(weights, value).view_as(outputs))
+            kept += [query, key, value, weights]
         context.inputs, context.shape = inputs, qkv.shape
         context.save_for_backward(*kept)
         return attended.flatten(1)
@@ -163,39 +193,47 @@ class _ShortAttention(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        (_, _, heads, size), kept = context.shape, iter(context.saved_tensors)
-        for_qkv, rotary_heads = gradient.new_empty(context.shape), context.inputs.shape.rotary_heads
-        for _, rope, errors, found in _by_block(context.inputs, gradient.unflatten(1, (heads, -1)), for_qkv):
-            inverse = rope.conj().resolve_conj()
-            for head, error in enumerate(errors):
-                query, key, value, weights = islice(kept, 4)
-                # Scaled here, once for both the queries' and the keys' gradients.
-                for_weights = torch.baddbmm(weights, error, value.mT, beta=0, alpha=size**-0.5)
-                for_scores = torch.ops.aten._softmax_backward_data(for_weights, weights, 2, weights.dtype)
-                parts = (
-                    torch.bmm(for_scores, key),
-                    torch.bmm(for_scores.mT, query),
-                    torch.bmm(weights.mT, error),
-                )
-                for kind, (place, part) in enumerate(zip(found[head::heads], parts, strict=True)):
-                    if missing := place.shape[1] - part.shape[1]:  # the query stream supplies no keys
-                        part = functional.pad(part, (0, 0, 0, missing))
-                    place.copy_(_rotated(part, inverse) if kind < 2 and head < rotary_heads else part)
+        (slots, _, heads, size), kept = context.shape, iter(context.saved_tensors)
+        for_qkv, gradient = gradient.new_empty(context.shape), gradient.reshape(slots, 1, heads, size)
+        for _, rope, errors, found in _by_block(context.inputs, gradient, for_qkv):
+            query, key, value, weights = islice(kept, 4)
+            errors, parts = errors.reshape(query.shape), gradient.new_empty(3, *query.shape)
+            for_query, for_key, for_value = parts
+            if (keys := key.shape[1]) < query.shape[1]:  # the query stream supplies no keys
+                for_key, for_value = parts[1:].zero_()[:, :, :keys]
+            # Scaled here, once for both the queries' and the keys' gradients.
+            for_weights = torch.baddbmm(weights, errors, value.mT, beta=0, alpha=size**-0.5)
+            for_scores = torch.ops.aten._softmax_backward_data(for_weights, weights, 2, weights.dtype)
+            torch.bmm(for_scores, key, out=for_query)
+            torch.bmm(for_scores.mT, query, out=for_key)
+            torch.bmm(weights.mT, errors, out=for_value)
+            found.copy_(_rotate(parts.view_as(found), rope, context.inputs.shape, -1))
         return for_qkv, None
 
 
-def _by_block(inputs: AttentionInputs, first: Tensor, second: Tensor) -> Iterator[tuple[Any, ...]]:
-    """Each block's biases and RoPE, and a [rows, length, head size] view of every head of two tensors."""
-    start = 0
-    for (rows, length), biases in zip(inputs.sizes, inputs.biases, strict=True):
-        slots = slice(start, start := start + rows * length)
-        rope = inputs.rope[slots].unflatten(0, (rows, length))
-        views = (each[slots].reshape(rows, length, -1, each.shape[-1]).unbind(2) for each in (first, second))
-        yield biases, rope, *views
+def _by_block(inputs: AttentionInputs, first: Tensor, second: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """Each block's bias and RoPE, and its [kinds, rows, heads, length, head size] views of two tensors."""
+    counts = [rows * length for rows, length in inputs.sizes]
+    parts = (each.split(counts) for each in (inputs.rope, first, second))
+    for (rows, length), bias, rope, *both in zip(inputs.sizes, inputs.biases, *parts, strict=True):
+        views = (each.view(rows, length, *each.shape[1:]).permute(2, 0, 3, 1, 4) for each in both)
+        yield bias, rope.view(rows, 1, length, rope.shape[1]), *views
 
 
-def _rotated(vectors: Tensor, rope: Tensor) -> Tensor:
-    return (vectors.view(torch.complex64) * rope).view(torch.float32)
+def _rotate(qkv: Tensor, rope: Tensor, shape: Shape, direction: int) -> Tensor:
+    """RoPE or its inverse, in place, on a block's queries and keys."""
+    if not shape.rotary_heads:
+        return qkv
+    vectors = qkv[:2, :, : shape.rotary_heads]
+    if shape.modern:  # it pairs feature i with i + size / 2
+        cos, sin = rope.real.contiguous(), rope.imag.contiguous()
+        partners = vectors.roll(cos.shape[-1], -1)
+        vectors.mul_(torch.cat([cos, cos], -1)).addcmul_(
+            partners, torch.cat([-sin, sin], -1), value=direction
+        )
+    else:
+        vectors.view(torch.complex64).mul_(rope if direction > 0 else rope.conj_physical())
+    return qkv
 
 
 def summed_token_loss(head: TokenHead, states: Tensor, words: Tensor, targets: Tensor) -> Tensor:

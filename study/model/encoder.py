@@ -125,6 +125,9 @@ def attention_for_any_shape() -> AbstractContextManager:
 def torch_attention(qkv: Tensor, inputs: AttentionInputs, dropout: float) -> Tensor:
     """RoPE, and then torch's attention in each block: [slots, 3, heads, head size] to [slots, width]."""
     if inputs.shape.rotary_heads:
+        if inputs.shape.modern:  # ModernBERT pairs feature i with i + size / 2, so make those neighbours
+            rotated, values = qkv.split([2, 1], 1)
+            qkv = torch.cat([torch.stack(rotated.chunk(2, -1), -1).flatten(-2), values], 1)
         pairs = torch.view_as_complex(qkv.float().unflatten(-1, (-1, 2)))
         qkv = torch.view_as_real(pairs * inputs.qkv_rope).flatten(-2).to(qkv.dtype)
     inputs.biases = [bias.to(qkv.dtype) for bias in inputs.biases]  # the first layer casts them for all
@@ -171,7 +174,6 @@ class Attention(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.heads, self.norm_last = shape.heads, shape.norm_position == "post"
-        self.rotates_halves = shape.modern and shape.rotary_heads > 0
         self.qkv = nn.Linear(shape.hidden_size, 3 * shape.hidden_size, shape.bias)
         self.output = nn.Linear(shape.hidden_size, shape.hidden_size, shape.bias)
         self.norm = shape.make_norm(shape.hidden_size)
@@ -185,11 +187,6 @@ class Attention(nn.Module):
 
     def _attend(self, states: Tensor, inputs: AttentionInputs) -> Tensor:
         qkv = self.qkv(states).unflatten(1, (3, self.heads, -1))
-        if (
-            self.rotates_halves
-        ):  # ModernBERT pairs feature i with i + size / 2, and the kernels pair neighbours
-            rotated, values = qkv.split([2, 1], 1)
-            qkv = torch.cat([torch.stack(rotated.chunk(2, -1), -1).flatten(-2), values], 1)
         attended = self.kernel(qkv, inputs, self.dropout.p if self.training else 0.0)
         if inputs.attends is not None:
             attended = attended * inputs.attends
@@ -208,6 +205,10 @@ class Gated(nn.Module):
         return self.activation(first.contiguous()) * second  # on a CPU, the copy pays for itself
 
 
+def torch_feed_forward(block: "FeedForward", inputs: Tensor) -> Tensor:
+    return block.down(block.activation(block.up(inputs)))
+
+
 class FeedForward(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
@@ -219,10 +220,11 @@ class FeedForward(nn.Module):
         self.down = nn.Linear(shape.ffn_size, shape.hidden_size, shape.bias)
         self.norm = shape.make_norm(shape.hidden_size)
         self.dropout = nn.Dropout(shape.dropout)
+        self.kernel = torch_feed_forward
 
     def forward(self, states: Tensor) -> Tensor:
         inputs = states if self.norm_last else self.norm(states)
-        update = self.dropout(self.down(self.activation(self.up(inputs))))
+        update = self.dropout(self.kernel(self, inputs))
         return self.norm(states + update) if self.norm_last else states + update
 
 

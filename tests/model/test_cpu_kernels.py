@@ -5,9 +5,12 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from study.formats.batches import Batches
 from study.model import cpu_kernels
+from study.model.encoder import FeedForward
+from study.model.network import shape_of
 from study.optimizers.muon import orthogonalise
 from study.training.data import MicroBatches
 from study.training.pretrain import build_objective
@@ -88,6 +91,8 @@ def uses(monkeypatch):
         {"model.shape": "classic", "model.heads": 16},
         {"model.shape": "classic", "objective.token": "plm"},
         {"objective.token": "clm", "objective.pair": "contrastive"},
+        {"model.shape": "modern", "model.window": 5},
+        {"model.shape": "modern", "model.positions": "mixed", "objective.token": "plm"},
     ],
 )
 def test_short_attention_gives_torchs_loss_and_gradients(
@@ -111,6 +116,23 @@ def test_short_attention_gives_torchs_loss_and_gradients(
     monkeypatch.setattr(cpu_kernels, "MOST_KEYS", 0)
     torch.testing.assert_close(ours, step(), atol=2e-5, rtol=1e-3)
     assert len(uses) == objective.config.model.layers
+
+
+@pytest.mark.parametrize("settings", [{"model.shape": "modern"}, {"model.ffn": "swiglu"}])
+def test_a_gated_block_gives_torchs_results_and_heeds_a_hook(settings, tiny_config):
+    torch.manual_seed(0)
+    plain, given = FeedForward(shape_of(tiny_config(settings), 8)), torch.randn(9, 16, requires_grad=True)
+    cpu_kernels.use_cpu_kernels(fast := copy.deepcopy(plain))
+
+    def results(block):
+        return block(given), torch.autograd.grad(block(given).square().sum(), [given, *block.parameters()])
+
+    with FlopCounterMode(display=False) as counter:
+        fast(given)
+    assert counter.get_total_flops() == 2 * 9 * 3 * 16 * 48, "43 features are padded to 48"
+    torch.testing.assert_close(results(fast), results(plain))
+    fast.up.register_forward_hook(lambda layer, inputs, output: 0 * output)
+    assert not torch.allclose(fast(given), plain(given))
 
 
 def test_dropout_and_long_rows_are_left_to_torch(uses, tiny_config, tiny_corpus):
