@@ -1,4 +1,4 @@
-"""Trial steps before an objective trains. They disturb its weights, so give them a spare one.
+"""Trial steps before an objective trains. They run on a spare one, which is narrow (narrow.py).
 
 The main check is for leaks: does a prediction depend on the token that it predicts? It changes a target's
 true token and nothing that the objective may show, and runs the objective again. Whatever the encoder or the
@@ -10,6 +10,7 @@ A plugin is then trained for a few steps, saved and loaded, as every run is at i
 
 import contextlib
 import dataclasses
+import logging
 import random
 import tempfile
 import warnings
@@ -40,6 +41,7 @@ from study.rng import stream
 from study.training.building import build_objective, save_model
 from study.training.data import MicroBatches
 from study.training.evaluation import cloze_examples, cloze_rows
+from study.training.narrow import narrow_copy
 from study.training.progress import GRADIENT_NORM
 from study.training.reloading import TOLERANCE, Unsound, check_reloaded, named
 from study.training.trainer import make_trainer
@@ -50,14 +52,27 @@ _REHEARSED = (registry.TOKEN, registry.PAIR, registry.OPTIMIZER, registry.ENCODE
 _ROUNDING = 1e-6
 _TAKEN = ("step", "tokens", GRADIENT_NORM)  # in a curve's points
 
+log = logging.getLogger(__name__)
 Observe = Callable[[Examples], Tensor]  # [targets, anything]
 
 
 def check_objective(config: Config, corpus: Corpus) -> None:
     """Refuse an objective whose classes are not its rows', that leaks, or that a saved run would lose."""
     check_optimizer(config)
+    batches = Batches(config, corpus)
+    try:
+        if narrow := narrow_copy(config, corpus):
+            return _try_out(narrow, batches)
+    except Unsound:
+        raise
+    except Exception:  # a plugin may hold for one width alone. Any other fault shows again
+        log.info("The trial steps fail on a narrow copy of the encoder, so they run at its full width.")
+    return _try_out(build_objective(config, corpus), batches)
+
+
+def _try_out(objective: Objective, batches: Batches) -> None:
+    config, corpus = batches.config, batches.corpus
     plugins = {entry.kind for entry in components(config) if entry.is_plugin}
-    objective, batches = build_objective(config, corpus), Batches(config, corpus)
     check_classes(objective, batches)
     if not plugins and objective.network.source:  # all is ours or transformers', and a trial takes minutes
         return

@@ -113,12 +113,11 @@ def fit(
     on_point: OnPoint | None,
     shares: Collection[str] = (),
     *,
-    checked: bool = False,
     trunk: Path | None = None,
 ) -> tuple[Objective, Progress]:
     """Take the steps that the run still lacks. Every rank runs this, and only rank 0 has `on_point`.
 
-    An objective that is `checked` already skips the check for leaks. With a `trunk`, it ends at the branch.
+    With a `trunk`, it ends at the branch.
     """
     tune_process(config.runtime.threads)
     objective = build_objective(config, corpus)
@@ -132,7 +131,7 @@ def fit(
     steps = range(progress.step, branch_step(config) if trunk else progress.steps)
     if steps and on_point:
         _warn_of_a_large_micro_batch(config)
-        if progress.step in (0, branch_step(config)) and not checked:
+        if progress.step in (0, branch_step(config)):
             check_objective(config, corpus)
     if steps:
         data = PretrainingData(objective, Batches(config, corpus), steps)

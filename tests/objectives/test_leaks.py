@@ -1,11 +1,14 @@
+import dataclasses
 from pathlib import Path
 
 import pytest
 
 from study import registry
 from study.errors import StudyError
+from study.training import checks
 from study.training.pretrain import check_objective
-from tests.tiny import refusal, write_sweep
+from tests.probes.builders import make_run, prepared
+from tests.tiny import make_config, refusal, write_sweep
 
 OPENING = """
 import dataclasses
@@ -18,6 +21,7 @@ class Mine(Objective):
     def view(self, examples):
         ids, masked, positions = examples.tokens.ids, examples.masked_ids, examples.tokens.positions
 """
+BASE = {"model.shape": "classic", "model.layers": 12, "model.hidden_size": 768, "model.heads": 12}
 LEAKS = {
     "shows its targets": "return View(ids)",
     "shows one in fifty": "return View(np.where(examples.draw('slip') < 0.02, ids, masked))",
@@ -69,12 +73,43 @@ def write_objective(body):
     Path("plugins/objectives/mine.py").write_text(f"{OPENING}        {body}\n\nOBJECTIVE = Mine\n")
 
 
-@pytest.mark.parametrize("shape", ["compact", "classic"])
+@pytest.mark.parametrize("model", [{}, {"model.shape": "classic"}, BASE], ids=["compact", "classic", "base"])
 @pytest.mark.parametrize("name", LEAKS)
-def test_an_objective_is_refused_if_it(name, shape, tiny_config, tiny_corpus):
+def test_an_objective_is_refused_if_it(name, model, tiny_config, tiny_corpus):
     write_objective(LEAKS[name])
     with pytest.raises(StudyError, match="leaks"):
-        check_objective(tiny_config({"objective.token": "mine", "model.shape": shape}), tiny_corpus)
+        check_objective(tiny_config(model | {"objective.token": "mine"}), tiny_corpus)
+
+
+def test_a_leak_that_takes_three_layers_to_arrive_is_found_at_base(tiny_config, tiny_corpus):
+    write_objective("return View(np.where(np.roll(examples.is_target, 3), np.roll(ids, 3), masked))")
+    neighbours = BASE | {"objective.token": "mine", "model.window": 1, "model.global_every": 0}
+    check_objective(tiny_config(neighbours | {"model.layers": 2}), tiny_corpus)
+    with pytest.raises(StudyError, match="leaks"):
+        check_objective(tiny_config(neighbours | {"model.layers": 3}), tiny_corpus)
+
+
+@pytest.mark.parametrize("continued", [False, True])
+def test_at_base_the_check_runs_on_a_narrow_copy(continued, monkeypatch):
+    settings, tried = BASE | {"model.embedding_size": 128, "model.sharing": "all"}, []
+    corpus, config = prepared(settings)
+    if continued:
+        model = dataclasses.replace(make_config().model, init=str(make_run(settings)))
+        config = dataclasses.replace(config, model=model)
+    monkeypatch.setattr(checks, "check_for_leaks", lambda objective, batches: tried.append(objective))
+    check_objective(config, corpus)
+    (encoder,) = (each.network.encoder for each in tried)
+    assert (encoder.shape.layers, encoder.shape.sharing, encoder.shape.norm_position) == (12, "all", "post")
+    assert sum(weight.numel() for weight in encoder.parameters()) < 9_000
+
+
+def test_a_plugin_that_needs_its_width_is_tried_at_that(tiny_config, tiny_corpus):
+    write_objective("""return View(ids)
+    def __init__(self, network, config):
+        super().__init__(network, config)
+        assert network.encoder.shape.hidden_size == 72""")
+    with pytest.raises(StudyError, match="leaks"):
+        check_objective(tiny_config({"objective.token": "mine", "model.hidden_size": 72}), tiny_corpus)
 
 
 @pytest.mark.parametrize("name", SOUND)

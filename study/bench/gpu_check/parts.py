@@ -18,7 +18,7 @@ from torch import _dynamo as dynamo
 
 from study import registry
 from study.bench.gpu_check.turns import FAILED, PASSED, SKIPPED, Outcome, failure
-from study.bench.steps import STEPS_IN_A_POOL, Contender, OurStep, PeerStep, clock
+from study.bench.steps import STEPS_IN_A_POOL, OurStep, PeerStep, clock
 from study.config.resolve import resolve
 from study.config.schema import Config
 from study.corpus.store import Corpus
@@ -117,9 +117,7 @@ def bare_steps(wait_for_turn: Callable[[], None], name: str, config: Config, cor
     """Times bare steps in rounds. The median counts, so that a late recompiling does not harm anyone."""
     tune_process(config.runtime.threads)
     on_gpu, compiled = pick_device(config).type == "cuda", config.runtime.compile == "on"
-    step: Contender = (
-        OurStep(config, corpus) if name == "ours" else PeerStep(name, config, corpus, tuned=compiled)
-    )
+    step = OurStep(config, corpus) if name == "ours" else PeerStep(name, config, corpus, tuned=compiled)
     dynamo.config.suppress_errors = False  # a run falls back, but a figure must be what it is called
     # On a CPU the check is only rehearsed, with the fewest steps that go through it.
     size = STEPS_IN_A_POOL if on_gpu else 1
@@ -139,16 +137,17 @@ def bare_steps(wait_for_turn: Callable[[], None], name: str, config: Config, cor
     while not rates or (on_gpu and (len(rates) < LEAST_ROUNDS or clock() - began < LEAST_SECONDS)):
         start = clock()
         rates.append(sum(map(step, next(rounds))) / (clock() - start))
-    return _figures(rates, on_gpu)
+    return _figures(rates, on_gpu) | ({"attention": step.kernel} if isinstance(step, PeerStep) else {})
 
 
 def real_run(wait_for_turn: Callable[[], None], config: Config, corpus: Corpus) -> Outcome:
-    """Times a real run, with Lightning and the loader. One this short waits for the GPU after every step."""
-    marks = []
-    fit(config, corpus, Path("run"), lambda point: marks.append((point["tokens"], clock())), checked=True)
+    """Times a real run, with its leak check, Lightning and the loader. One this short waits at every step."""
+    marks, start = [], clock()
+    fit(config, corpus, Path("run"), lambda point: marks.append((point["tokens"], clock())))
+    first = {"seconds_to_first_step": round(marks[0][1] - start, 1)}
     spans = itertools.pairwise(marks[WARM_UP_STEPS_OF_A_RUN - 1 :])
     rates = [(tokens - before) / (end - start) for (before, start), (tokens, end) in spans]
-    return _figures(rates, pick_device(config).type == "cuda")
+    return _figures(rates, pick_device(config).type == "cuda") | first
 
 
 def _figures(rates: list[float], on_gpu: bool) -> Outcome:
