@@ -4,15 +4,16 @@ The peers have our size and train on our examples. Contenders take short rounds 
 whose speed drifts treats them alike.
 """
 
-import copy
 import time
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from contextlib import nullcontext
+from functools import lru_cache, partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from study.config.schema import Config
 from study.corpus.store import Corpus
@@ -21,7 +22,7 @@ from study.formats.examples import Examples
 from study.model.adapter import take_apart
 from study.model.encoder import attention_for_any_shape
 from study.model.network import log_frequencies
-from study.model.optimizer import adamw_arguments, schedule
+from study.model.optimizer import Clipped, adamw_arguments, schedule
 from study.model.packed import CPU_BLOCK_COST, GPU_BLOCK_COST, MicroBatch
 from study.optimizers.base import optimizer_for
 from study.rng import stream_seed
@@ -33,12 +34,13 @@ from study.training.trainer import Diverged, compile_blocks, pick_device, pick_p
 # Does the numbered step, and returns the amount of work in it, such as its non-padding tokens.
 Contender = Callable[[int], float]
 Name = TypeVar("Name")
-PEERS = ("bert", "modernbert")
 WARM_UP_STEPS = 4
 IGNORED = -100
 STEPS_IN_A_POOL = 4  # one round of a race, so that bucketing changes the order of its rows but not the rows
 STEPS_TO_COMPILE = 12
-PeerRow = tuple[np.ndarray, np.ndarray, np.ndarray, int]  # ids, token types, token labels, pair label
+WITHOUT_CUDNN = "sdpa without cuDNN"
+CUDNN_MULTIPLE = 64  # of a row's length, since cuDNN plans anew for each shape
+PeerRow = tuple[torch.Tensor, ...]  # ids, token types, token labels, pair label
 
 
 def race(
@@ -78,13 +80,14 @@ def autocast(config: Config) -> torch.autocast:
     return torch.autocast(pick_device(config).type, torch.bfloat16, enabled=pick_precision(config) == "bf16")
 
 
-def _schedule_rates(optimizer: torch.optim.Optimizer, step: int, config: Config) -> None:
-    """Sets the rates by the run's schedule, from its start again if a race outlasts it."""
+def _update(optimizer: Clipped, step: int, config: Config) -> None:
+    """Moves the weights at the schedule's rates, from its start again if a race outlasts it."""
     steps = max(step_count(config), 1)
     for group in optimizer.param_groups:
-        group["lr"] = schedule(step % steps, steps, config.train) * group.setdefault(
-            "initial_lr", group["lr"]
-        )
+        peak = group.setdefault("initial_lr", group["lr"])
+        group["lr"] = peak * schedule(step % steps, steps, config.train)
+    optimizer.step()
+    optimizer.zero_grad()
 
 
 class OurStep:
@@ -106,13 +109,11 @@ class OurStep:
         return [self.data[step * parts + part] for part in range(parts)]
 
     def train_on(self, batches: list[MicroBatch]) -> float:
-        _schedule_rates(self.optimizer, batches[0].step, self.config)
         for batch in batches:
             with autocast(self.config):
                 loss = self.objective.training_step(batch.to(self.device), 0)["loss"]
             loss.backward()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        _update(self.optimizer, batches[0].step, self.config)
         return batches[0].totals["tokens"]
 
     def cloze_loss(self, split: str, count: int) -> float:
@@ -120,9 +121,10 @@ class OurStep:
 
 
 def peer_model(name: str, config: Config, corpus: Corpus, *, pair_loss: bool = True) -> Any:
-    """A peer at our size. `modernbert-unigram` has word frequencies in its output bias, as ours does."""
+    """A peer at our size, and at the first weights of the config's seed."""
     import transformers
 
+    torch.manual_seed(stream_seed(config.seed, "weights"))
     model, special = config.model, corpus.special
     size = {
         "vocab_size": corpus.vocab_size,
@@ -154,53 +156,71 @@ def peer_model(name: str, config: Config, corpus: Corpus, *, pair_loss: bool = T
     return peer
 
 
+def attention_kernels(config: Config) -> list[str]:
+    """Those that a peer can use on this device."""
+    from transformers import utils
+
+    if pick_device(config).type == "cpu":
+        return ["sdpa"]
+    flash = [each for each in (2, 3) if getattr(utils, f"is_flash_attn_{each}_available")()]
+    return [
+        "sdpa",
+        WITHOUT_CUDNN,
+        *(f"flash_attention_{n}" for n in flash if pick_precision(config) == "bf16"),
+    ]
+
+
 class PeerStep:
     """A whole step on rows padded to the batch's longest. Peers get our masking code, which is the quicker.
 
     `tuned` compiles the model, and batches rows of similar length as transformers' `group_by_length` does.
+    Where there are several attention kernels, a short race picks the peer's quickest.
     """
 
     def __init__(
         self, name: str, config: Config, corpus: Corpus, *, tuned: bool = False, pair_loss: bool = True
     ) -> None:
-        self.config, self.tuned, self.pad = config, tuned, corpus.special.pad
-        self.has_types, self.pair_loss = name == "bert", name == "bert" and pair_loss
-        self.device, self.batches = pick_device(config), Batches(config, corpus)
-        torch.manual_seed(stream_seed(config.seed, "weights"))
-        self.model = peer_model(name, config, corpus, pair_loss=pair_loss)
-        self._first_weights = copy.deepcopy(self.model.state_dict())
-        self.model.to(self.device).train()
-        self.optimizer = self._optimizer()
-        self.forward = torch.compile(self.model, dynamic=True) if tuned else self.model
-        self._pool = lru_cache(maxsize=1)(self._sorted_pool)
+        self.name, self.corpus, self.tuned, self.device = name, corpus, tuned, pick_device(config)
+        self.pair_loss = name == "bert" and pair_loss
+        self.forward = self.model = peer_model(name, config, corpus, pair_loss=pair_loss).to(self.device)
+        self._begin(config)
+        self.kernel, *others = attention_kernels(config)
+        if others:
+            rates = race({each: partial(self._step_with, each) for each in (self.kernel, *others)}, 1)
+            self._use(max(rates, key=rates.__getitem__))
+        if tuned:
+            self.forward = torch.compile(self.model, dynamic=True)
 
-    def restarted(self, config: Config) -> Self:
-        """Compiles by a few steps, and then goes back to its first weights, under another rate or budget."""
-        self.model.train()
+    def compiled(self) -> Self:
+        """Takes the first few steps, on whose shapes it compiles, so that they are not timed."""
         for step in range(STEPS_TO_COMPILE):
             self(step)
-        self.model.load_state_dict(self._first_weights)
-        self.config = config
-        self.optimizer = self._optimizer()
+        return self
+
+    def restarted(self, config: Config) -> Self:
+        """Goes back to the start, under another seed, rate or budget. It stays compiled."""
+        self.model.load_state_dict(
+            peer_model(self.name, config, self.corpus, pair_loss=self.pair_loss).state_dict()
+        )
+        self._begin(config)
         return self
 
     def __call__(self, step: int) -> float:
         rows = self._pool(step // STEPS_IN_A_POOL)[step % STEPS_IN_A_POOL] if self.tuned else self._rows(step)
         for part in _cut(rows, self.config.runtime.accumulate):
-            with autocast(self.config), attention_for_any_shape():
+            with (
+                autocast(self.config),
+                attention_for_any_shape() if self.kernel == WITHOUT_CUDNN else nullcontext(),
+            ):
                 loss = self.forward(**self._collate(part)).loss
             loss.backward()
-        if self.config.train.clip:
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.config.train.clip, foreach=True)
-        _schedule_rates(self.optimizer, step, self.config)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        _update(self.optimizer, step, self.config)
         return sum(len(row[0]) for row in rows)
 
     @torch.no_grad()
     def cloze_loss(self, split: str, count: int) -> float:
         """The held-out MLM loss, on the rows and targets of our own cloze set."""
-        corpus, (encoder, head), total = self.batches.corpus, take_apart(self.model.eval()), 0.0
+        corpus, (encoder, head), total = self.corpus, take_apart(self.model.eval()), 0.0
         rows, positions = cloze_rows(corpus, split, count, self.config.input.max_length)
         held_out = _as_rows(cloze_examples(corpus, split, rows, positions))
         for part in _cut(held_out, -(-count // CLOZE_ROWS_AT_ONCE)):
@@ -213,8 +233,19 @@ class PeerStep:
             raise Diverged(f"the {split} loss became NaN or infinite")
         return total / count
 
-    def _optimizer(self) -> torch.optim.AdamW:
-        return torch.optim.AdamW(**adamw_arguments(self.model.parameters(), self.config.train))
+    def _begin(self, config: Config) -> None:
+        self.config, self.batches = config, Batches(config, self.corpus)
+        adamw = torch.optim.AdamW(**adamw_arguments(self.model.train().parameters(), config.train))
+        self.optimizer = Clipped(self.model, [adamw], config.train.clip)
+        self._pool = lru_cache(maxsize=1)(self._sorted_pool)
+
+    def _use(self, kernel: str) -> None:
+        self.kernel = kernel
+        self.model.set_attn_implementation("sdpa" if kernel == WITHOUT_CUDNN else kernel)
+
+    def _step_with(self, kernel: str, step: int) -> float:
+        self._use(kernel)
+        return self(step)
 
     def _rows(self, step: int) -> list[PeerRow]:
         return _as_rows(self.batches.examples(step, self.batches.rows(step)))
@@ -226,32 +257,29 @@ class PeerStep:
 
     def _collate(self, rows: list[PeerRow]) -> dict[str, torch.Tensor]:
         ids, types, targets, labels = zip(*rows, strict=True)
-        lengths = np.array([len(row) for row in ids])
-        real = np.arange(lengths.max()) < lengths[:, None]
+        longest, plans = max(map(len, ids)), self.kernel == "sdpa" and self.device.type == "cuda"
+        width = min(longest + -longest % CUDNN_MULTIPLE, self.config.input.max_length) if plans else longest
 
-        def padded(column: tuple[np.ndarray, ...], filler: int) -> np.ndarray:
-            table = np.full(real.shape, filler)
-            table[real] = np.concatenate(column)
-            return table
+        def padded(column: Any, filler: int) -> torch.Tensor:
+            return functional.pad(
+                pad_sequence(list(column), True, filler), (0, width - longest), value=filler
+            )
 
         inputs = {
-            "input_ids": padded(ids, self.pad),
-            "attention_mask": real.astype(np.int64),
+            "input_ids": padded(ids, self.corpus.special.pad),
+            "attention_mask": padded(map(torch.ones_like, ids), 0),
             "labels": padded(targets, IGNORED),
+            **({"token_type_ids": padded(types, 0)} if self.name == "bert" else {}),
+            **({"next_sentence_label": torch.stack(labels)} if self.pair_loss else {}),
         }
-        if self.has_types:
-            inputs["token_type_ids"] = padded(types, 0)
-        if self.pair_loss:
-            inputs["next_sentence_label"] = np.array(labels)
-        return {key: torch.from_numpy(value).to(self.device) for key, value in inputs.items()}
+        return {key: value.to(self.device, non_blocking=True) for key, value in inputs.items()}
 
 
 def _as_rows(examples: Examples) -> list[PeerRow]:
-    tokens = examples.tokens
+    tokens, lengths = examples.tokens, examples.tokens.lengths.tolist()
     columns = (examples.masked_ids, tokens.types, np.where(examples.is_target, tokens.ids, IGNORED))
-    ids, types, targets = (np.split(column, tokens.row_starts[1:]) for column in columns)
-    labels = [0] * len(ids) if examples.labels is None else examples.labels.tolist()
-    return list(zip(ids, types, targets, labels, strict=True))
+    labels = torch.tensor([0] * len(lengths) if examples.labels is None else examples.labels)
+    return list(zip(*(torch.from_numpy(each).long().split(lengths) for each in columns), labels, strict=True))
 
 
 def _cut(rows: list[PeerRow], parts: int) -> list[list[PeerRow]]:

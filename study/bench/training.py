@@ -4,7 +4,7 @@ import contextlib
 import gc
 import importlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,15 @@ import torch
 from torch import Tensor
 
 from study import registry
+from study.bench import PEERS
 from study.bench.commands import Given, scratch_workspace
-from study.bench.steps import PEERS, STEPS_TO_COMPILE, OurStep, PeerStep, autocast, clock, race
+from study.bench.steps import OurStep, PeerStep, autocast, clock, race
 from study.config.resolve import read_params, resolve
 from study.corpus.prepare import prepare
 from study.formats.batches import step_count
 from study.launch.workers import LIBRARIES
 from study.model.cpu_kernels import product, suits_onednn
+from study.model.starting import named_by
 from study.runs import Job, plan_run
 from study.tracking.wandb.sync import open_view
 from study.training.pretrain import fit
@@ -29,22 +31,29 @@ from study.training.trainer import pick_device, tune_process
 MATRIX_SIZE = 1024
 
 
-def peers(given: Given, seconds: float, *, tuned: bool = False) -> dict[str, Any]:
-    ours = _ours(given)
-    rivals = {name: PeerStep(name, ours.config, ours.data.batches.corpus, tuned=tuned) for name in PEERS}
-    if tuned:  # compiling happens on the first few shapes, and must not be timed
-        race(rivals, 0.001, steps_a_round=STEPS_TO_COMPILE)
-    rates = race({"ours": ours, **rivals}, seconds)
+def peers(
+    given: Given, seconds: float, names: Sequence[str] = PEERS, *, tuned: bool = False
+) -> dict[str, Any]:
+    """Our speed over each peer's. Beside `tuned` ones, the `modern` shape races too."""
+    ours = {"ours": (step := _ours(given))}
+    if tuned and not named_by(step.config):
+        ours["modern"] = _ours(given | {"model.shape": "modern"})
+    rivals = {name: PeerStep(name, step.config, step.data.batches.corpus, tuned=tuned) for name in names}
+    rates = race(
+        {**ours, **{name: each.compiled() if tuned else each for name, each in rivals.items()}}, seconds
+    )
+    leads = {side: {name: rates[side] / rates[name] for name in names} for side in ours}
     return {
-        "device": ours.device.type,
+        "device": step.device.type,
         "threads": torch.get_num_threads(),
+        "attention": {name: each.kernel for name, each in rivals.items()},
         "tokens_per_second": rates,
-        "speedup": {name: rates["ours"] / rates[name] for name in PEERS},
+        "speedup": leads["ours"],
+        **({"speedup_of_modern": leads["modern"]} if "modern" in leads else {}),
     }
 
 
-def tuned_peers(given: Given, seconds: float) -> dict[str, Any]:
-    return peers(given, seconds, tuned=True)
+tuned_peers = partial(peers, tuned=True)
 
 
 def efficiency(given: Given, seconds: float) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import os
 import pkgutil
 from typing import Any
 
+from study.bench import EVERY_PEER
 from study.cli.common import Command, Output, add_settings, positive, table
 from study.config.resolve import read_overrides, read_params, resolve
 from study.config.schema import flatten
@@ -29,6 +30,7 @@ BENCHMARKS = {
     "prepare": "commands:preparing",
     "scaling": "commands:scaling",
 }
+WITH_PEERS = ("peers", "tuned-peers", "time-to-result")  # these also take the peers' names
 log = logging.getLogger(__name__)
 
 
@@ -37,6 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "names", nargs="*", metavar="NAME", help=f"all, or any of {', '.join(BENCHMARKS)}; default: peers"
     )
     parser.add_argument("--seconds", type=positive, default=30, help="length of each race (default: 30)")
+    parser.add_argument(
+        "--peer", action="append", choices=EVERY_PEER, help="compare with this peer alone; can be repeated"
+    )
     add_settings(parser)
 
 
@@ -44,6 +49,8 @@ def run(arguments: argparse.Namespace) -> Output:
     names = list(BENCHMARKS) if arguments.names == ["all"] else arguments.names or ["peers"]
     for name in sorted(set(names) - set(BENCHMARKS)):
         raise StudyError(f"'{name}' is not a benchmark.{suggestion(name, BENCHMARKS)}")
+    if arguments.peer and not set(names) & set(WITH_PEERS):
+        raise StudyError(f"--peer applies only to {', '.join(WITH_PEERS)}.")
     given = read_params() | read_overrides(arguments.set)
     resolve(given)  # refuses bad settings at once
     if "report" in names:
@@ -54,7 +61,8 @@ def run(arguments: argparse.Namespace) -> Output:
     results: dict[str, Any] = {}
     for name in names:
         log.info("Measuring %s.", name)
-        result = pkgutil.resolve_name(f"study.bench.{BENCHMARKS[name]}")(given, arguments.seconds)
+        peers = [list(dict.fromkeys(arguments.peer))] if arguments.peer and name in WITH_PEERS else []
+        result = pkgutil.resolve_name(f"study.bench.{BENCHMARKS[name]}")(given, arguments.seconds, *peers)
         results |= result if name == "peers" else {name: result}
     figures = flatten({name: result for name, result in results.items() if name != "time-to-result"})
     rows = [(key, _shown(value)) for key, value in figures]
@@ -69,15 +77,28 @@ def _time_to_result(result: dict[str, Any]) -> str:
         if trial is None:
             return ["not reached", "", "", "", ""]
         losses = (f"{trial[key]:.3f}" for key in ("validation_loss", "test_loss"))
-        return [f"x{trial['rate_factor']:.2g}", f"{trial['tokens']:,}", *losses, f"{trial['seconds']:.1f}"]
+        return [f"x{trial['rate_factor']:g}", f"{trial['tokens']:,}", *losses, f"{trial['seconds']:.1f}"]
 
-    rows = [[side, *cells(trial), ""] for side, trial in result["whole_budget"].items()]
-    for peer, trial in result["ours_to_reach"].items():
-        share = f"{result['share_of_time'][peer]:.1%}" if trial else ""
-        rows.append([f"ours, to reach {peer}", *cells(trial), share])
-    header = ("masked LM alone", "rate", "tokens", "validation loss", "test loss", "seconds", "of its time")
+    rows = [["ours, whole budget", "1", *cells(result["whole_budget"]["ours"]), ""]]
+    for peer, seeds in result["seeds"].items():
+        for number, each in enumerate(seeds, 1):
+            share = f"{each['ours']['seconds'] / each['peer']['seconds']:.1%}" if each["ours"] else ""
+            rows.append([peer, str(number), *cells(each["peer"]), ""])
+            rows.append([f"ours, to reach {peer}", str(number), *cells(each["ours"]), share])
+    header = (
+        "masked LM alone",
+        "repeat",
+        "rate",
+        "tokens",
+        "validation loss",
+        "test loss",
+        "seconds",
+        "of its time",
+    )
+    means = ((peer, share) for peer, share in result["share_of_time"].items() if share)
     lines = [
         table(header, rows),
+        *(f"On average, we reach the loss of {peer} in {share:.1%} of its time." for peer, share in means),
         f"The best peer is {result['best_peer']}. Word frequencies alone have a test loss of "
         f"{result['unigram_test_loss']:.3f}.",
     ]

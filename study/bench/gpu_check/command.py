@@ -18,7 +18,7 @@ from multiprocessing import forkserver
 from pathlib import Path
 from typing import Any
 
-from study.bench import gpu_check, text
+from study.bench import PEERS, gpu_check, text
 from study.bench.gpu_check.turns import OUT_OF_TIME, PASSED, SKIPPED, Outcome, Part, take_turns
 from study.config.resolve import resolve
 from study.config.schema import Config
@@ -32,7 +32,6 @@ from study.training.ranks import FORK_SERVER
 FORMAT_VERSION = 1
 PARTS = "study.bench.gpu_check.parts"
 SCALES = ("base", "small", "demo")
-PEERS = ("bert", "modernbert")
 MODES = ("eager", "compiled")
 BASE_RUN = "base/run"
 H100_TOKENS_PER_SECOND = 304_000  # ModernBERT-base on each H100, worked out from its published figures
