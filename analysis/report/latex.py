@@ -1,28 +1,40 @@
 """Tables and figures for pdfLaTeX, laid out for a paper in two columns.
 
-A table takes one column if it fits, and otherwise both. A long one takes smaller type, and only one that is
+A table takes one column if it fits, and otherwise both. A large one takes smaller type, and only one that is
 too long or wide even so continues in another float. It needs booktabs alone, and shrinks to a narrower line
 if graphicx is loaded. The sizes are estimates, since TeX need not be installed where the report is made.
 """
 
-import math
 import re
 import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from string import Template
+from typing import NamedTuple
 
 from analysis.report.document import Cell, Figure, Table
 
 # In points. The narrowest of the usual styles is ACL's, at 219 and 455.
 COLUMN, PAGE = 217, 452
-HEIGHT = 590  # of a float without its caption, since it cannot break across pages
+HEIGHT = 630  # of a float without its caption, since it cannot break across pages
 GAP = 8  # between columns
 WRAPPED = (66, 230)  # the least and the most for a column of prose
-SMALL, SCRIPT = 4.65, 4.0  # the width of a digit in the two sizes
-_TYPE = {"small": (SMALL, 11), "scriptsize": (SCRIPT, 8)}  # each with the height of a line
+
+
+class Type(NamedTuple):
+    command: str
+    digit: float  # its width
+    line: float  # its height
+
+
+SMALL, DETAIL = Type(r"\small", 4.65, 11), 4.0  # with the width of a digit in a cell's detail
+# At these sizes a detail can be no smaller than its text, so it is set in italics.
+SMALLER = (
+    Type(r"\scriptsize\let\scriptsize\itshape", 4.0, 8),
+    Type(r"\fontsize{6}{7}\selectfont\let\scriptsize\itshape", 3.7, 7),
+)
 _MATH = dict(
     re.findall(
         r"(\S):(\S+)",
@@ -66,15 +78,15 @@ _LONG_WORD = re.compile(r"\S{40}(?=\S)")  # such as a hash, which may break ther
 _TYPESET = "àáâäçèéêëìíîïñòóôöùúûüÿßæøåœłı‘’—…¡¿"  # what the default font encoding can set
 _TABLE = Template(r"""\begin{$kind}[tp]
 \providecommand{\fittable}[1]{\ifdefined\resizebox$shrunk\else#1\fi}
-\centering\$size\setlength{\tabcolsep}{${half_gap}pt}
+\centering\small\setlength{\tabcolsep}{${half_gap}pt}
 $caption
 \smallskip
-\fittable{\begin{tabular}{@{}$columns@{}}
+\fittable{{$size\begin{tabular}{@{}$columns@{}}
 \toprule
 $header \tabularnewline
 \midrule
 $body\bottomrule
-\end{tabular}}
+\end{tabular}}}
 \par\smallskip\parbox{\linewidth}{\footnotesize\raggedright $notes}
 \end{$kind}
 """)
@@ -97,10 +109,11 @@ Rows = list[list[Cell]]
 
 def latex_table(table: Table) -> str:
     """One float or, for a table that is too wide or too long, several."""
-    parts = [(part, *piece) for part in _by_width(table) for piece in _by_height(part)]
+    tried = ((size, _parts(table, size)) for size in (SMALL, *SMALLER))
+    size, parts = next((each for each in tried if len(each[1]) == 1), None) or (SMALL, _parts(table, SMALL))
     notes = _warnings(table.warnings)
     floats = []
-    for number, (part, size, rows) in enumerate(parts, 1):
+    for number, (part, rows) in enumerate(parts, 1):
         if number == 1:
             caption = rf"\caption{{{escape(table.title)}}}\label{{tab:{table.name}}}"
         else:
@@ -148,8 +161,8 @@ def _letter(letter: str) -> str:
     )
 
 
-def _float(table: Table, size: str, rows: Rows, caption: str, notes: Sequence[str]) -> str:
-    kind, widths = _layout(table)
+def _float(table: Table, size: Type, rows: Rows, caption: str, notes: Sequence[str]) -> str:
+    kind, widths = _layout(table, size)
     columns = [
         f"p{{{width:.0f}pt}}" if width else "r" if numeric else "l"
         for width, numeric in zip(widths, table.numeric_columns(), strict=True)
@@ -158,7 +171,7 @@ def _float(table: Table, size: str, rows: Rows, caption: str, notes: Sequence[st
     body = (" & ".join(map(_cell, row, columns)) + " \\tabularnewline\\addlinespace[2pt]\n" for row in rows)
     return _TABLE.substitute(
         kind=kind,
-        size=size,
+        size=size.command,
         shrunk=_SHRUNK,
         half_gap=GAP // 2,
         caption=caption,
@@ -193,9 +206,13 @@ def _stacked(lines: Sequence[str], column: str) -> str:
     return rf"\begin{{tabular}}[t]{{@{{}}{column}@{{}}}}" + r"\\".join(lines) + r"\end{tabular}"
 
 
-def _by_width(table: Table) -> Iterator[Table]:
+def _parts(table: Table, size: Type) -> list[tuple[Table, Rows]]:
+    return [(part, rows) for part in _by_width(table, size) for rows in _by_height(part, size)]
+
+
+def _by_width(table: Table, size: Type) -> Iterator[Table]:
     """Cuts a table into parts that fit the page. Each repeats the columns that name the rows."""
-    needs, numeric = [least for least, _ in _needs(table)], table.numeric_columns()
+    needs, numeric = [least for least, _ in _needs(table, size)], table.numeric_columns()
     naming = list(range(max(1, min(table.grouped, numeric.index(True) if any(numeric) else 1))))
     parts, taken = list[Table](), list(naming)
     for column in range(len(naming), len(needs)):
@@ -208,34 +225,27 @@ def _by_width(table: Table) -> Iterator[Table]:
         yield replace(part, rows=filled)
 
 
-def _by_height(table: Table) -> list[tuple[str, Rows]]:
-    """Its rows in the size of type that fits one float, or else cut into several."""
-    if (
-        len(small := _cut(table, *_TYPE["small"])) > 1
-        and len(smaller := _cut(table, *_TYPE["scriptsize"])) == 1
-    ):
-        return [("scriptsize", smaller[0])]
-    return [("small", rows) for rows in small]
-
-
-def _cut(table: Table, digit: float, leading: float) -> list[Rows]:
+def _by_height(table: Table, size: Type) -> list[Rows]:
     """Cuts a table's rows into parts that fit a float. Each begins with a row in full."""
-    kind, widths = _layout(table)
+    kind, widths = _layout(table, size)
+
+    def lines(text: str, digit: float, width: float) -> int:
+        length = _length(text, digit)
+        return len(textwrap.wrap(text, max(1, int(len(text) * width / length)))) if length > width > 0 else 1
 
     def height(row: Sequence[Cell]) -> float:
-        return 2 + leading * max(
-            sum(
-                math.ceil(_length(text, min(size, digit)) / (0.85 * width)) if width else 1
-                for text, size in _lines(cell)
-            )
-            for cell, width in zip(row, widths, strict=True)
+        cells = zip(row, widths, strict=True)
+        return 2 + size.line * max(
+            sum(lines(*line, width) for line in _lines(cell, size)) for cell, width in cells
         )
 
-    notes = _length(" ".join([*table.warnings, *table.footnotes]), SMALL) / (
+    notes = _length(" ".join([*table.warnings, *table.footnotes]), SMALL.digit) / (
         COLUMN if kind == "table" else PAGE
     )
     room = (
-        HEIGHT - leading * max(len(_heading(title)) for title in table.columns) - min(10 * notes, HEIGHT / 2)
+        HEIGHT
+        - size.line * max(len(_heading(title)) for title in table.columns)
+        - min(10 * notes, HEIGHT / 2)
     )
     parts: list[Rows] = [[]]
     filled = 0.0
@@ -248,33 +258,40 @@ def _cut(table: Table, digit: float, leading: float) -> list[Rows]:
     return parts
 
 
-def _layout(table: Table) -> tuple[str, list[float]]:
+def _layout(table: Table, size: Type) -> tuple[str, list[float]]:
     """Its kind of float, and the widths of the columns that wrap, which share the room. Others have 0."""
-    needs = [(least, max(least, min(whole, WRAPPED[1])), whole) for least, whole in _needs(table)]
+    needs = [(least, max(least, min(whole, WRAPPED[1])), whole) for least, whole in _needs(table, size)]
     needed = sum(least + GAP for least, _, _ in needs) - GAP
     kind, room = ("table", COLUMN) if needed <= COLUMN else ("table*", PAGE)
-    share = min(1, max(0, room - needed) / (sum(most - least for least, most, _ in needs) or 1))
-    widths = ((least + share * (most - least), whole) for least, most, whole in needs)
+    spare, wanted = max(0, room - needed), [most - least for least, most, _ in needs]
+    if spare < sum(wanted):  # the column with the most to say gets the most
+        said = [sum(len(row[at].text + row[at].detail) for row in table.rows) + 1 for at in range(len(needs))]
+        weights = [want * letters**2 for want, letters in zip(wanted, said, strict=True)]
+        wanted = [
+            min(want, spare * weight / sum(weights)) for want, weight in zip(wanted, weights, strict=True)
+        ]
+    widths = ((least + more, whole) for (least, _, whole), more in zip(needs, wanted, strict=True))
     return kind, [width if width < whole - 0.01 else 0 for width, whole in widths]
 
 
-def _needs(table: Table) -> list[tuple[float, float]]:
+def _needs(table: Table, size: Type) -> list[tuple[float, float]]:
     """For each column, its width with the text wrapped and with nothing wrapped. Numbers never wrap."""
     found = []
     for at, (title, numeric) in enumerate(zip(table.columns, table.numeric_columns(), strict=True)):
-        lines = [(line, SMALL) for line in _heading(title)]
-        lines += [line for row in table.rows for line in _lines(row[at])]
-        whole = max(_length(text, size) for text, size in lines)
-        word = max((_length(word, size) for text, size in lines for word in text.split()), default=0)
+        lines = [(line, size.digit) for line in _heading(title)]
+        lines += [line for row in table.rows for line in _lines(row[at], size)]
+        whole = max(_length(text, digit) for text, digit in lines)
+        word = max((_length(word, digit) for text, digit in lines for word in text.split()), default=0)
         found.append((whole if numeric else min(whole, max(word, WRAPPED[0]), WRAPPED[1]), whole))
     return found
 
 
-def _lines(cell: Cell) -> list[tuple[str, float]]:
+def _lines(cell: Cell, size: Type) -> list[tuple[str, float]]:
     """A cell's text and any detail, each with the width of a digit in its size."""
-    return [(cell.text, SMALL), (cell.detail, SCRIPT)] if cell.detail else [(cell.text, SMALL)]
+    return [(cell.text, size.digit), *([(cell.detail, min(DETAIL, size.digit))] if cell.detail else [])]
 
 
+@lru_cache(maxsize=1 << 14)
 def _length(text: str, digit: float) -> float:
     return digit * sum(map(_in_digits, text))
 

@@ -13,9 +13,8 @@ from analysis.papers.matching import MatchedArms
 from analysis.report.charts.style import (
     DASHES,
     EACH_SEED,
-    INK,
+    LETTERS,
     MUTED,
-    PALETTE,
     SEED_LEGEND,
     Panel,
     amount,
@@ -82,68 +81,6 @@ def training_curves(sweep: Sweep) -> Chart | None:
     return chart_of(panels, sweep.arms) | {"usermeta": {"explore": sweep.name}}
 
 
-Curves = Mapping[str, Mapping[int, Curve]]
-
-
-def curve_names(curves: Curves) -> list[str]:
-    seen = {
-        name for seeds in curves.values() for curve in seeds.values() for point in curve for name in point
-    }
-    own = sorted(name for name in seen - {*TITLES, "pair_loss"} if name.endswith("_loss"))
-    return [*(name for name in TITLES if name in seen), *own][:MOST_CURVES]
-
-
-def learning_curves(curves: Curves, arms: Sequence[Arm]) -> Chart:
-    """A panel for each curve, with a colour for an arm and dashes for a seed. Two menus pick either out."""
-    titles, seeds = list(map(plain, curves)), sorted({seed for each in curves.values() for seed in each})
-    picked = "(pick_arm < 0 || datum._arm == pick_arm) && (pick_seed < 0 || datum._seed == pick_seed)"
-    encoding = {
-        "x": amount("tokens", "tokens", axis={"format": "~s", "tickCount": 4}, scale={"zero": True}),
-        "y": amount("value"),
-        "color": colours("arm", titles),
-        "opacity": {"condition": {"test": picked, "value": 1}, "value": 0.06},
-        "tooltip": tips("arm", "seed"),
-    }
-    dashes = {"domain": seeds, "range": [DASHES[at % len(DASHES)] for at in range(len(seeds))]}
-    legend = {
-        "title": "seed",
-        "titleOrient": "left",
-        "columns": 5,
-        "symbolSize": 500,
-        "symbolStrokeColor": INK,
-    }
-    by_seed = {"strokeDash": {"field": "seed", "type": "nominal", "scale": dashes, "legend": legend}}
-    flat = {"flatten": ["tokens", "value"]}
-    lines = {
-        "transform": [flat],
-        "mark": {"type": "line", "strokeWidth": 1.2},
-        "encoding": encoding | by_seed,
-    }
-    dots = {
-        "transform": [{"filter": "length(datum.value) == 1"}, flat],
-        "mark": "circle",
-        "encoding": encoding,
-    }
-    panels: list[Panel] = []
-    for name in curve_names(curves):
-        rows: list[dict[str, Any]] = [
-            {"curve": name, "arm": titles[at], "seed": seed, "_arm": at, "_seed": seeds.index(seed)}
-            | {"tokens": [int(each["tokens"]) for each in points], "value": [each[name] for each in points]}
-            for at, by_run in enumerate(curves.values())
-            for seed, curve in by_run.items()
-            if (points := [point for point in curve if math.isfinite(point.get(name, math.nan))])
-        ]
-        title = TITLES.get(name) or plain(name.replace("_", " ").capitalize())
-        layers = [lines, dots] if any(len(row["value"]) == 1 for row in rows) else [lines]
-        panels.append(({"title": title, "layer": layers}, rows))
-    return chart_of(panels, arms, [_menu("pick_arm", "Arm", titles), _menu("pick_seed", "Seed", seeds)])
-
-
-def _menu(name: str, label: str, choices: Sequence[object]) -> Chart:
-    options = {"options": list(range(-1, len(choices))), "labels": ["all", *map(str, choices)]}
-    return {"name": name, "value": -1, "bind": {"input": "select", "name": label} | options}
-
-
 def scores_along(lines_by_measure: Mapping[Metric, Lines], axis: str, arms: Sequence[Arm] = ()) -> Chart:
     """A panel for each measure: every seed, the mean with its interval, and the floor."""
     names = list(dict.fromkeys(plain(name) for lines in lines_by_measure.values() for name in lines))
@@ -196,21 +133,19 @@ def _spots(readings: Sequence[Point]) -> dict[float, tuple[float, str]]:
 
 def loss_against_parameters(by_setting: Mapping[str, MatchedArms]) -> Chart:
     """A panel for each setting that changes the encoder's size, with a point for each seed."""
-    roomy, loss = {"zero": False, "padding": 28}, "cloze loss in nats"
+    roomy = {"zero": False, "padding": 12}
+    y = amount("score", "cloze loss in nats", scale=roomy)
     x = amount("parameters", "parameters", axis={"format": "~s"}, scale=roomy)
-    seeds = {"x": x, "y": amount("score", loss, scale=roomy), "tooltip": tips("arm", "seed", "score")}
-    labels = {"x": x, "y": amount("_top", loss), "text": {"field": "_said"}}
-    layers = [
-        {"transform": EACH_SEED, "mark": {"type": "circle", "color": PALETTE[0]}, "encoding": seeds},
-        {"mark": {"type": "text", "dy": -11}, "encoding": labels},
-    ]
     panels = []
     for name, matched in by_setting.items():
         rows = [
-            {"arm": plain(place), "parameters": round(size), "_said": plain(place.partition(": ")[2])}
-            | {"_top": max(measure.value for measure in scores.values()), **each_seed(scores)}
+            {"arm": plain(place), "parameters": round(size), **each_seed(scores)}
             for place, arm in zip(matched.places, matched.arms, strict=True)
             if arm and (size := mean_detail(arm, "parameters")) and (scores := arm.scores("token_loss"))
         ]
-        panels.append(({"title": name.replace("-", " ").capitalize(), "layer": layers}, rows))
-    return chart_of(panels, (arm for matched in by_setting.values() for arm in matched.found))
+        colour = colours("arm", [str(row["arm"]) for row in rows], room=LETTERS)
+        seeds = {"x": x, "y": y, "color": colour, "tooltip": tips("arm", "seed", "score")}
+        layer = {"transform": EACH_SEED, "mark": {"type": "circle", "size": 45}, "encoding": seeds}
+        panels.append(({"title": name.replace("-", " ").capitalize(), "layer": [layer]}, rows))
+    arms = (arm for matched in by_setting.values() for arm in matched.found)
+    return chart_of(panels, arms) | {"resolve": {"scale": {"color": "independent"}}}

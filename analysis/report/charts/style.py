@@ -126,9 +126,10 @@ def amount(field: str, title: str | None = None, **options: Any) -> Chart:
     return {"field": field, "type": "quantitative", "title": title, "scale": {"zero": False}} | options
 
 
-def colours(field: str, names: Sequence[str], legend: bool = True) -> Chart:
+def colours(field: str, names: Sequence[str], legend: bool = True, room: int = 2 * LETTERS) -> Chart:
+    """A colour for each name, with a legend that is at most `room` letters wide."""
     scale = {"domain": list(names), "range": [PALETTE[at % len(PALETTE)] for at in range(len(names))]}
-    columns = max(1, min(4, 2 * LETTERS // (max(map(len, names)) + 6)))
+    columns = max(1, min(4, room // (max(map(len, names), default=0) + 6)))
     shown = ARM_LEGEND | {"columns": columns} if legend else None
     return {"field": field, "type": "nominal", "scale": scale, "legend": shown}
 

@@ -152,6 +152,14 @@ def _is_explored(figure: Figure) -> bool:
     return "explore" in figure.chart.get("usermeta", ())
 
 
+def _prose_columns(table: Table) -> list[bool]:
+    """Which columns hold sentences, and so wrap."""
+    return [
+        not numeric and any(row[at].is_prose for row in table.rows)
+        for at, numeric in enumerate(table.numeric_columns())
+    ]
+
+
 def _least_width(table: Table) -> int:
     """In rems, what a table needs so that no word or number breaks. With less, its rows become cards."""
 
@@ -192,6 +200,7 @@ def _environment() -> jinja2.Environment:
     environment.filters["anchor"] = lambda heading: slug(heading.lower().replace(" ", "-"))
     environment.tests["figure"] = lambda block: isinstance(block, Figure)
     environment.filters["unbroken"] = unbroken
+    environment.filters["prose_columns"] = _prose_columns
     environment.filters["least_width"] = _least_width
     environment.tests["explored"] = _is_explored
     environment.tests["prose"] = lambda block: isinstance(block, Prose)

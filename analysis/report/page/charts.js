@@ -37,7 +37,7 @@ async function drawChart(box, chart) {
   const columns = Math.max(1, Math.min(most, Math.floor(room / (LEAST_PANEL + 65))));
   const description = box.ariaLabel, embed = (width) => vegaEmbed(box, laidOut(chart, columns, width), OPTIONS);
   box.style.minHeight = `${box.offsetHeight}px`;  // an empty box would move the reader's place
-  const trial = Math.min(grows ? room : MOST_PANEL, Math.floor((room - BETWEEN_PANELS * (columns - 1) - 12) / columns) - gutter);
+  const trial = Math.min(grows ? room : MOST_PANEL * (chart.concat.length > 1 ? 1 : 1.4), Math.floor((room - BETWEEN_PANELS * (columns - 1) - 12) / columns) - gutter);
   let { view } = await embed(trial);
   // What axes and labels take is known only once they are drawn.
   const excess = box.querySelector("svg").width.baseVal.value - room;

@@ -79,7 +79,9 @@ function pickedRuns(box, state, arms, curves) {
     setting: ["choose…", varied],
     value: ["value…", state.setting ? inOrder(arms.map((arm) => setting(arm, state.setting))) : []],
   };
-  for (const [name, [none, values]] of Object.entries(menus)) fill(control(name), [["", none], ...values.map((each) => [each, each])], options);
+  for (const [name, [none, values]] of Object.entries(menus)) {
+    fill(control(name), distinct(["", ...values, state[name]]).map((each) => [each, each || none]), options);
+  }
   for (const name of [...Object.keys(menus), "axis", "smoothing"]) if (control(name).value !== state[name]) control(name).value = state[name];
   for (const name of ["logX", "logY"]) control(name).checked = Boolean(on[name]);
   control("value").disabled = !state.setting;
@@ -108,7 +110,7 @@ function panelOf({ curve }, at, state, colours, seeds) {
   const amount = (field, title, isLog, scale, axis) =>
     ({ field, title, type: "quantitative", scale: { type: isLog ? "log" : "linear", zero: false, nice: false, ...scale }, axis });
   const x = amount("x", AXES[state.axis], state.on.logX, state.zoom ? { domain: state.zoom } : { zero: !state.on.logX }, { labelExpr: `datum.label && datum.value ? format(datum.value, '${state.axis === "flops" ? "~e" : "~s"}') : datum.label && '0'`, tickCount: 4, labelOverlap: "greedy" });
-  const y = amount("y", null, state.on.logY, { padding: 6 }, { format: "~g", minExtent: 44, maxExtent: 44, labelOverlap: "greedy" });
+  const y = amount("y", null, state.on.logY, { padding: 6 }, { labelExpr: "datum.label && format(datum.value, datum.value && abs(datum.value) < 1e-3 ? '~e' : '.6~g')", minExtent: 44, maxExtent: 44, labelOverlap: "greedy" });
   const { dashes, armLegend, seedLegend } = data.explore.style;
   const color = { field: "group", type: "nominal", scale: { domain: [...colours.keys()], range: [...colours.values()] }, legend: { ...armLegend, title: state.colour || null } };
   const strokeDash = { field: "seed", type: "nominal", scale: { domain: seeds, range: dashes }, legend: seedLegend };
