@@ -8,8 +8,7 @@ from study.corpus.sources import loading
 from study.errors import StudyError
 
 SUFFIXES = (".json", ".txt", ".model")
-CONFIGS = ("tokenizer_config.json", "config.json")
-TRAINERS_FILES = ("*tokenizer*.json", "*vocab.json", "*vocab.txt", "*.model", "*.json")  # the first is taken
+TRAINERS_FILES = ("*tokenizer.json", "*vocab.json", "*vocab.txt", "*.model", "*.json")  # the first is taken
 MANY_CAPITALISED = 0.01  # of the pieces
 
 
@@ -24,14 +23,14 @@ def tokenizer_files(name: str) -> list[Path]:
 def load_tokenizer(name: str) -> Any:
     """As a tokenizer of transformers, whose special tokens may not be named."""
     path = Path(name).expanduser()
-    if not path.exists() and (
-        name.startswith((".", "/", "~")) or name.count("/") > 1 or path.suffix in SUFFIXES
-    ):
+    is_path = name.startswith((".", "/", "~")) or name.count("/") > 1 or path.suffix in SUFFIXES
+    if is_path and not path.exists():
         raise StudyError(f"corpus.tokenizer: no such folder or file: {name}.")
     from transformers import AutoTokenizer
 
     with loading(f"corpus.tokenizer: cannot load {name}{'' if path.exists() else ' as a Hub name'}"):
-        if path.exists() and not any((path / config).is_file() for config in CONFIGS):
+        _check_sentencepiece(tokenizer_files(name))
+        if path.exists() and not _is_from_transformers(path):
             return _as_saved(_only_file(path) if path.is_dir() else path)
         place = str(path) if path.exists() else name
         loaded = AutoTokenizer.from_pretrained(place, trust_remote_code=False)
@@ -44,8 +43,26 @@ def load_tokenizer(name: str) -> Any:
         return loaded
 
 
+def _check_sentencepiece(files: list[Path]) -> None:
+    """Open a SentencePiece model that is all there is, since transformers blames any damage on tiktoken."""
+    if not any(file.match(pattern) for file in files for pattern in TRAINERS_FILES[:3]):
+        from sentencepiece import SentencePieceProcessor
+
+        for file in (file for file in files if file.suffix == ".model"):
+            SentencePieceProcessor(str(file))
+
+
+def _is_from_transformers(folder: Path) -> bool:
+    configs = [file for name in ("tokenizer_config.json", "config.json") if (file := folder / name).is_file()]
+    names_a_class = any(
+        re.search(rb"tokenizer_class|model_type|auto_map", file.read_bytes()) for file in configs
+    )
+    return names_a_class or bool(configs) and (folder / "tokenizer.json").is_file()
+
+
 def _only_file(folder: Path) -> Path:
-    files = next(filter(None, (sorted(folder.glob(pattern)) for pattern in TRAINERS_FILES)), [])
+    found = (sorted(folder.glob(pattern)) for pattern in TRAINERS_FILES)
+    files = [file for file in next(filter(None, found), []) if not file.match("*config.json")]
     if len(files) == 1:
         return files[0]
     held = f"{files[0].name} and {files[1].name}, so name one" if files else ""
@@ -58,9 +75,6 @@ def _as_saved(file: Path) -> Any:
     from transformers import PreTrainedTokenizerFast
 
     if file.suffix == ".model":
-        import sentencepiece
-
-        sentencepiece.SentencePieceProcessor(str(file))  # transformers would blame tiktoken for any damage
         return PreTrainedTokenizerFast(
             **PreTrainedTokenizerFast.convert_to_native_format(vocab_file=str(file))
         )

@@ -74,7 +74,7 @@ def _other_words(part: str) -> frozenset[str]:
 def splits_by_card(folder: Path, files: Sequence[Path], subset: str) -> dict[str, set[Path]]:
     """The splits of one configuration, if this is a copy of a Hub data set whose card declares them."""
     card = folder / "README.md"
-    if not (card.is_file() and re.match(rb"\s*---.*?\nconfigs:", card.read_bytes(), re.DOTALL)):
+    if not (card.is_file() and re.match(rb"\s*---.*?\nconfigs:\s*-[^\n]*:", card.read_bytes(), re.DOTALL)):
         return {}
     from datasets.data_files import sanitize_patterns
     from datasets.utils.metadata import MetadataConfigs

@@ -147,7 +147,10 @@ def adopt(name: str) -> Vocabulary:
     """A given tokenizer with its own pieces and ids, and the study's way of joining a pair."""
     loaded = load_tokenizer(name)
     if not hasattr(loaded, "backend_tokenizer") or len(loaded) <= len(loaded.all_special_ids) + 1:
-        raise StudyError(f"corpus.tokenizer: {name} holds no vocabulary that the tokenizers library can use.")
+        files = " or ".join(loaded.vocab_files_names.values())
+        raise StudyError(
+            f"corpus.tokenizer: {name} holds no vocabulary that the tokenizers library can use, in {files}."
+        )
     tokenizer = Tokenizer.from_str(loaded.backend_tokenizer.to_str())
     named = {role: piece for role in SPECIAL_PIECES if (piece := getattr(loaded, f"{role}_token"))}
     pieces, assumed = _special_pieces(tokenizer, named)
