@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from study.corpus.hub import pinned
+from study.corpus.hub_copies import hub_split
 from study.corpus.sources import loading
 from study.errors import StudyError
 from study.files.tables import (
@@ -119,12 +119,9 @@ def _rows(
     if isinstance(part, Path):
         quoting = quoting or plain_suffix(part) == ".csv"
         return read_rows(part, required, optional, quoting=quoting, encoding=encoding)
-    import datasets
-
     advice = "Without the Hub, set finetune.data, or tasks.NAME.train and tasks.NAME.dev."
     with loading(f"{part}: cannot be loaded", advice):
-        commit = None if Path(part.repository).is_dir() else pinned(part.repository)
-        table = datasets.load_dataset(part.repository, part.subset, split=part.split, revision=commit)
+        table = hub_split(*part)
     return numbered_rows(part, table, match_columns(str(part), table.column_names, required, optional))
 
 
