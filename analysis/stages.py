@@ -124,7 +124,8 @@ def _state(sweep: Sweep, stage: Stage, rows: Sequence[Contrast], is_last: bool) 
     if not (left := [row for row in rows if row.outcome not in (*SETTLED, NO_VERDICT)]):
         why = "; ".join(dict.fromkeys(row.verdict.reason for row in rows)) or "no run has a score on it"
         return StageState.UNDECIDABLE, f"the primary measure can get no verdict ({why})"
-    still = f"the primary measure is still open for {listed(row.title for row in left)}"
+    outcomes, arms = listed({row.outcome: None for row in left}, "or"), listed(row.title for row in left)
+    still = f"the primary measure is still {outcomes} for {arms}"
     if is_last:
         return StageState.EXHAUSTED, f"the listed seeds ran out, and {still}"
     return StageState.OPEN, f"{still}, so the next stage is due"

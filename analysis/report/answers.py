@@ -134,6 +134,7 @@ def _floor(results: Results, metric: Metric) -> str:
 def further(results: Results, shared: Results | None) -> Iterator[str]:
     """What the other measures settle, and what they leave open. `shared` is the same sweep, untuned."""
     answered, left = answering_metric(results), dict[tuple[str, str], list[str]]()
+    said = {reason(row) for row in answering(results, answered) if row.outcome is NO_VERDICT}
     for metric in (metric for metric in results.metrics if metric != answered):
         rows, along = answering(results, metric), list(_along(results, metric))
         told = [row for row in rows if row.outcome in SETTLED] or [r for r in rows if along and r.estimate]
@@ -143,7 +144,7 @@ def further(results: Results, shared: Results | None) -> Iterator[str]:
         is_open = any(row.outcome is UNRESOLVED for row in rows)
         if is_open and not told:
             left.setdefault(("Still open: {}.", ""), []).append(metric.phrase)
-        for row in results.against_controls(metric):
+        for row in (row for row in results.against_controls(metric) if reason(row) not in said):
             if row.outcome is NO_VERDICT and not stopped_by(row, Reason.NO_PAIR_HEAD):
                 is_its_own = cause(row) != reason(row)
                 why = f" for {row.title}: {cause(row)}" if is_its_own else f": {reason(row)}"

@@ -30,7 +30,8 @@ def claims_view(evidence: Sequence[Evidence], links: Sequence[str] = ()) -> Sect
     counts = Counter(map(claim_outcome, by_claim(evidence)))
     tally = listed(f"{counts[each]} {each}" for each in ClaimOutcome if counts[each])
     papers = listed(dict.fromkeys(claim.source.paper for claim in CLAIMS))
-    lead = f"We checked {len(CLAIMS)} claims of {papers}: {tally}. A verdict at this size refutes no paper."
+    lead = f"Of {len(CLAIMS)} claims in {papers}, these runs leave {tally}. "
+    lead += "A verdict at this size refutes no paper."
     tables = [verdicts_table(evidence, links), claims_table(evidence)]
     return Section("claims", "Do the papers' claims hold at this size?", [lead], [*tables], label="Claims")
 

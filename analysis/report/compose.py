@@ -166,9 +166,7 @@ def _scope(results: Sequence[Results]) -> str:
     if not results:
         return "No sweep has been run."
     arms = [arm for found in results for arm in found.sweep.arms]
-    runs = counted(
-        len({run.folder for arm in arms for run in arm.runs if "pretrain" in run.records}), "pretraining run"
-    )
+    runs = counted(len({run.folder for arm in arms for run in arm.runs if "pretrain" in run.records}), "run")
     size = size_of(arms)
     return f"{counted(len(results), 'sweep')} with {runs}{f' ({size})' if size else ''}."
 

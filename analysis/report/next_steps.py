@@ -17,7 +17,8 @@ from analysis.sweeps import Sweep
 from analysis.words import counted, duration
 
 FEWEST_SEEDS = 3  # for an interval that can be trusted
-_INSTEAD = {
+_INSTEAD: dict[Cause | Reason, str] = {
+    Reason.ONE_CHECKPOINT: "a checkpoint for each seed",
     Cause.NEEDS_EXAMPLES: "more examples, or a wider margin",
     Cause.NEEDS_TOO_MANY_SEEDS: "a steadier measure, or a wider margin",
     Cause.FLOOR_UNBEATEN: "longer training, or another measure",
@@ -128,7 +129,10 @@ def next_view(questions: Sequence[OpenQuestion], changes: list[Caveat]) -> Secti
             [cells.label(each.needs), cells.time_cell(each.seconds), Cell(each.command, tone="code")],
         )
         if not each.seeds:
-            instead = _INSTEAD.get(row.verdict.cause, "other runs, not more seeds")
+            obstacle = sentences.obstacle_of(row)
+            instead = _INSTEAD.get(
+                obstacle.reason if obstacle else row.verdict.cause, "other runs, not more seeds"
+            )
             needs = [
                 cells.label(instead, sentences.reason(row) or row.verdict.reason),
                 cells.blank(),

@@ -48,8 +48,8 @@ def of_matched(table: Table, matched: MatchedArms) -> Table:
 def formats_view(formats: Ablation) -> Section:
     matched = formats.matched
     text = (
-        "RoBERTa dropped NSP and changed the input format at once. An arm that keeps NSP's batches and drops "
-        "only its loss, which the paper lacks, splits that step in two."
+        "RoBERTa dropped NSP and changed the input format at once. We add an arm that keeps NSP's batches "
+        "and drops only its loss, which splits that step in two."
     )
     title, source = (
         "From segment-pair with NSP to full-sentences, one change at a time",
@@ -64,12 +64,11 @@ def formats_view(formats: Ablation) -> Section:
 
 def _told(view: Section, ablation: Ablation) -> Section:
     """Adds to a view what each change does on its most telling measure: a task, if one settles anything."""
-    rows = [change.contrast for change in ablation.changes if change.contrast and change.contrast.estimate]
+    rows = {row: c.title for c in ablation.changes if (row := c.contrast) and row.estimate}
     first = min(rows, key=lambda row: (row.outcome not in SETTLED, row.metric.group != "tasks"), default=None)
-    said = [
-        sentences.prose(sentences.compared([row])) for row in rows if first and row.metric == first.metric
-    ]
-    return replace(view, blocks=[Prose(bullets=said), *view.blocks], opens=sentences.opens(rows))
+    told = [row for row in rows if first and row.metric == first.metric]
+    said = [f"{rows[row]}. {sentences.prose(sentences.compared([row]))}" for row in told]
+    return replace(view, blocks=[Prose(paragraphs=said), *view.blocks], opens=sentences.opens(rows))
 
 
 def objectives_view(objectives: Ablation) -> Section:

@@ -61,7 +61,8 @@ def matrix_table(matrix: Matrix, head: str) -> Table:
             means = [
                 cells.floor_cell(arm, m, title, mean_of(arm.scores(f"{name}/{m.kind}"))) for m in metrics
             ]
-            rows.append([cells.label(f"Shortcut: {title}"), *means])
+            if any(cell.text for cell in means):
+                rows.append([cells.label(f"Shortcut: {title}"), *means])
     notes = [cells.INTERVALS, "* beats the best shortcut on the same pairs, after Holm's correction."]
     if matrix.sources:
         notes.append(f"The runs are those of {listed(matrix.sources)}.")
@@ -112,7 +113,8 @@ def _released_table(released: Released, name: str) -> Table:
         scores = [
             _released_cell(released, released.shortcuts, measure, said) for said, measure in names.items()
         ]
-        rows.append([cells.label(f"Shortcut: {title}"), *scores])
+        if not all(cell.is_unrun for cell in scores):
+            rows.append([cells.label(f"Shortcut: {title}"), *scores])
     rows += [[*row, cells.blank(), cells.blank()] for row in _albert_rows([NSP, ORDER])]
     recorded = {model: record for model, record in released.models.items() if record}
     sizes = sorted({found.size for record in recorded.values() for found in record.measures.values()})

@@ -11,7 +11,7 @@ from statistics import fmean
 from analysis.arms import Arm
 from analysis.comparability import Obstacle
 from analysis.contrasts import Contrast, ContrastKind
-from analysis.floors import Floor, FloorKind
+from analysis.floors import CHANCE, Floor, FloorKind
 from analysis.measures import SHORTCUTS, Metric
 from analysis.report import drilldown
 from analysis.report.document import DrillDown
@@ -31,21 +31,21 @@ _TEMPLATES = {
     "equivalent": (
         "{arm} matched {control} on {measure}, to within ±{margin:g}: " + _SCORES,
         "so did {arms}.",
-        "{arms} came within ±{margin:g} of {control}.",
+        "{arms} came within ±{margin:g} of {other}.",
     ),
     "unresolved": (
-        "too {unclear} to call on {measure}: {arm} scored {score} and {control} {base}, and the gap may be "
-        "anywhere {span}{unit}.",
+        "too {unclear} to call on {measure}: {arm} scored {score} against {base} for {other}, and the gap "
+        "may be anywhere {span}{unit}.",
         "also open: {arms}.",
         "still open: {arms}.",
     ),
     "uninformative": (
-        "on {measure}, {reason}: {arm} scored {score} and {control} {base}{unit}.",
+        "on {measure}, {reason}: {arm} scored {score} against {base}{unit} for {other}.",
         "there is no answer for {arms} either.",
         "no answer for {arms}: {cause}.",
     ),
     "no verdict": (
-        "{arm} scored {score} on {measure} and {control} {base}{unit} ({gap}), but there is no "
+        "{arm} scored {score} on {measure} against {base}{unit} for {other} ({gap}), but there is no "
         "verdict: {reason}.",
         "there is none for {arms} either.",
         "no verdict for {arms}: {cause}.",
@@ -58,11 +58,13 @@ _INTERACTIONS = {
     "equivalent": "the factors' effects add up, to within ±{margin:g}.",
 }
 _SHORTCUTS = {
-    SHORTCUTS["majority"]: "one constant answer",
-    SHORTCUTS["length"]: "comparing lengths",
-    SHORTCUTS["overlap"]: "counting shared words",
-    SHORTCUTS["bag-of-words"]: "a bag of words",
+    "length": "comparing lengths",
+    "overlap": "counting shared words",
+    "bag-of-words": "a bag of words",
+    "openings": "reading the opening words",
+    "speakers": "knowing who speaks",
 }
+_NEAR_CHANCE = CHANCE + 3  # which shortcut is the best below this is luck
 
 
 def compared(rows: Sequence[Contrast]) -> Iterator[str]:
@@ -87,9 +89,10 @@ def compared(rows: Sequence[Contrast]) -> Iterator[str]:
 def _fields(row: Contrast, *, is_alone: bool = False) -> dict[str, object]:
     """What the templates may say of a contrast."""
     (arm, control, where), unit = names(row), row.metric.unit
-    found: dict[str, object] = {"arm": subject(arm), "control": subject(control), "margin": row.margin}
+    found: dict[str, object] = {"arm": subject(arm), "control": subject(control), "other": control}
     found |= {"measure": f"{row.metric.phrase}{where}", "unit": "" if unit == "points" else f" {unit}"}
     found |= {"reason": reason(row), "unclear": "noisy" if _width(row) > row.margin else "close"}
+    found["margin"] = row.margin
     if is_alone and row.verdict.cause is Cause.FLOOR_UNBEATEN:
         found["reason"] = f"neither arm is shown to beat {row.verdict.facts['floor']}"
     if row.estimate:
@@ -175,13 +178,13 @@ def cause(row: Contrast) -> str:
 
 
 def floor_scored(floor: Floor, metric: Metric, arm: Arm) -> str:
+    score = number(floor.value, metric.unit)
+    if floor.kind is FloorKind.SHORTCUT:
+        how = {SHORTCUTS[key]: words for key, words in _SHORTCUTS.items()}.get(floor.name, floor.name)
+        return f"with no encoder, {how if floor.value > _NEAR_CHANCE else 'the best shortcut'} scored {score}"
     untrained = "the starting checkpoint" if arm.settings.get("model.init") else "an untrained encoder"
-    scorers = {
-        FloorKind.SHORTCUT: f"with no encoder, {_SHORTCUTS.get(floor.name, f'{floor.name} alone')}",
-        FloorKind.UNTRAINED: untrained,
-        FloorKind.TRIVIAL: metric.baseline or "a trivial answer",
-    }
-    return f"{scorers.get(floor.kind, floor.name)} scored {number(floor.value, metric.unit)}"
+    scorers = {FloorKind.UNTRAINED: untrained, FloorKind.TRIVIAL: metric.baseline or "a trivial answer"}
+    return f"{scorers.get(floor.kind, floor.name)} scored {score}"
 
 
 def some(items: Iterable[str]) -> str:

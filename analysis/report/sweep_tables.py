@@ -38,7 +38,9 @@ def primary_table(results: Results, metric: Metric) -> Table:
     if none_beats_its_floor(results.floors, metric):
         context.append("No arm is shown to beat the floor.")
     columns = ["Arm", metric.title, "Floor", "Difference", "Verdict", "Each seed", "Cost of a run"]
-    return Table("primary", by_factor(sweep, [metric]), columns, rows, notes, context)
+    return Table(
+        "primary", f"{by_factor(sweep, [metric])}, against the control", columns, rows, notes, context
+    )
 
 
 def by_factor(sweep: Sweep, metrics: Sequence[Metric]) -> str:

@@ -51,7 +51,7 @@ def with_gain(points):
         (12, 1, "Permutation LM beat masked LM on SST2 accuracy: N against N (N [N, N])."),
         (-12, 1, "Permutation LM did worse than masked LM on SST2 accuracy: N against N (N [N, N])."),
         (0, 9, "Permutation LM matched masked LM on SST2 accuracy, to within ±9: N against N (N [N, N])."),
-        (0, 1, "Too close to call on SST2 accuracy: permutation LM scored N and masked LM N, and the gap"),
+        (0, 1, "Too close to call on SST2 accuracy: permutation LM scored N against N for masked LM, and"),
     ],
 )
 def test_the_answer_follows_the_numbers_and_gives_both_scores(gain, margin, sentence):
@@ -113,7 +113,7 @@ def test_a_missing_seed_or_a_failed_run_takes_the_verdict():
     assert "no verdict: for permutation LM, 1 of 4 runs failed" in words(manifest)
     assert "failed in 1 of 4 runs" in answer(manifest).limit
     record.unlink()
-    assert words(manifest).startswith("Unfinished: permutation LM scored N on SST2 accuracy and masked LM N")
+    assert words(manifest).startswith("Unfinished: permutation LM scored N on SST2 accuracy against N for")
     (table,) = [block for block in report().blocks if block.name == "s_primary" and isinstance(block, Table)]
     assert (
         table.rows[1][table.columns.index("Verdict")].detail

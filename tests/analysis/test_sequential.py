@@ -127,7 +127,11 @@ def test_every_arm_that_can_be_judged_must_be_settled():
     assert standing("own/swapped", ["nsp", "none", "sop"]).state == "settled"
     assert standing("own/swapped", ["nsp", "none"]).state == "undecidable"
     both = standing("refit/swapped", ["nsp", "none", "sop"])
-    assert both.state == "open" and "still open for no pair loss" in both.reason and "SOP" not in both.reason
+    assert (
+        both.state == "open"
+        and "still unresolved for no pair loss" in both.reason
+        and "SOP" not in both.reason
+    )
 
 
 def test_the_report_says_where_it_stopped_and_why():
