@@ -155,7 +155,9 @@ def test_a_components_setting_is_tuned_and_listed(examples, capsys):
 def test_a_probe_reaches_the_report_without_training_again(examples, capsys):
     run_json(capsys, "sweep", "order")
     trained = {path: path.stat().st_mtime_ns for path in Path().glob("runs/*/pretrain.json")}
-    run_json(capsys, "sweep", "order", "--set", "probe.also=spread", "--set", "probes.spread.sentences=30")
+    run_json(
+        capsys, "sweep", "order", "--set", "probe.also=spread,length", "--set", "probes.spread.sentences=30"
+    )
     run_json(capsys, "report")
     assert trained == {path: path.stat().st_mtime_ns for path in Path().glob("runs/*/pretrain.json")}
     scores = [row["Likeness of a sentence's tokens"] for row in table("order_scores")[:3]]
@@ -166,6 +168,10 @@ def test_a_probe_reaches_the_report_without_training_again(examples, capsys):
     )
     assert difference["Difference"] == pytest.approx(scores[1] - scores[0], abs=1e-5)
     assert over_floor["Floor"] == "no pretraining"
+    taus = [row["Norm against shortness"] for row in table("order_scores")[:2]]
+    of_a_set = next(row for row in table("order_differences") if row["Measure"].startswith("Norm"))
+    assert all(0 < tau < 1 for tau in taus)
+    assert of_a_set["Difference"] == pytest.approx(taus[1] - taus[0], abs=1e-5)
     assert "is in cosine, and lower is better" in Path("report/index.html").read_text()
 
 
