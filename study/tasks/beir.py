@@ -19,7 +19,7 @@ from study.tasks.sources import records
 
 _LAYOUT = "BEIR's layout has corpus.jsonl, queries.jsonl and qrels/test.tsv in one folder"
 _JUDGEMENT = (("query-id", "qid"), ("corpus-id", "doc-id"), ("score", "relevance"))
-_ENTRY = (("_id", "id"), ("text",))
+_ENTRY = (("_id",), ("text",))
 
 
 class Passage(NamedTuple):
@@ -109,14 +109,15 @@ def as_score(given: Any, place: str) -> float:
 def _passages(path: Path, encoding: str) -> Iterator[Passage]:
     for place, values in records(path, _ENTRY, ("title",), encoding=encoding):
         parts = (_text(values.get(name), name, place) for name in ("title", "text"))
-        yield Passage(as_id(values.get("_id", values.get("id")), place), " ".join(filter(None, parts)), place)
+        yield Passage(as_id(values["_id"], place), " ".join(filter(None, parts)), place)
 
 
 def _text(given: Any, name: str, place: str) -> str:
     if isinstance(given, list | dict):
         raise StudyError(f"{place}: '{name}' must be text, not {given!r:.60}.")
     is_empty = given is None or (isinstance(given, float) and math.isnan(given))  # as pandas writes it
-    return "" if is_empty else str(given).strip()
+    # JSON can hold half of a surrogate pair, as where a text was cut inside an emoji.
+    return "" if is_empty else str(given).encode(errors="replace").decode().strip()
 
 
 def _picked(path: Path, encoding: str, ids: Set[str]) -> dict[str, Passage]:

@@ -185,6 +185,13 @@ def test_titles_count_and_other_forms_of_a_folder_read_alike():
     assert run(settings).measures == plain
 
 
+def test_empty_documents_half_an_emoji_and_a_query_of_stop_words_are_scored():
+    corpus = {"empty": "", "cut": "w1 \ud83d", "han": "東京の天気", "stem": "running dogs"}
+    asked = {"a": "the of", "b": "w1", "c": "天気", "d": "Dog runs"}
+    result = run(beir(corpus, asked, dev=[(*pair, 1) for pair in zip(asked, corpus, strict=True)]))
+    assert result.measures[MEASURE].shortcuts == {"BM25": [0, 100, 100, 100]}
+
+
 def test_the_corpus_and_the_queries_name_the_work():
     corpus, asked, judged = jumbled(20, 5)
     folders = [
