@@ -1,6 +1,7 @@
 """Four kernels that make training quicker on a CPU. Each gives torch's result, to rounding.
 
-- Matrix products through oneDNN. torch's default, MKL, leaves an AMD processor's AVX-512 unused.
+- Matrix products through oneDNN. torch's default, MKL, leaves an AMD processor's AVX-512 unused, and
+  without AVX-512 is still slower on a whole vocabulary.
 - Attention that keeps its weights for the backward pass. torch's computes them again, to save memory that
   short rows do not need.
 - A gated feed-forward block whose halves are computed apart, each padded to a width that suits the processor.
@@ -32,13 +33,14 @@ from study.model.encoder import (
 from study.model.heads import TokenHead
 
 _PROCESSOR = Path("/proc/cpuinfo")
-ONEDNN_IS_FASTER = (
+_ONEDNN_ON_AMD = (
     torch.backends.mkldnn.is_available()
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and _PROCESSOR.exists()
     and "AuthenticAMD" in _PROCESSOR.read_text()
 )
+ONEDNN_IS_FASTER = _ONEDNN_ON_AMD and torch.backends.cpu.get_cpu_capability() == "AVX512"
+LEAST_VOCABULARY = 4096  # for oneDNN without AVX-512
 LEAST_MULTIPLICATIONS = 2**22  # for oneDNN
 # oneDNN builds a kernel for each new shape, which takes longer than a product, so rows come in multiples.
 ROW_MULTIPLE = 64
@@ -72,7 +74,7 @@ def _is_plain(module: nn.Module, *kinds: type) -> bool:
 def suits_onednn(left: Tensor, right: Tensor) -> bool:
     """Whether `left @ right.T` is quicker through oneDNN."""
     return (
-        ONEDNN_IS_FASTER
+        (ONEDNN_IS_FASTER or (_ONEDNN_ON_AMD and max(right.shape) >= LEAST_VOCABULARY))
         and not torch.compiler.is_compiling()
         and bool(torch.backends.mkldnn.enabled)
         and left.is_cpu
@@ -175,7 +177,8 @@ class _ShortAttention(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, qkv: Tensor, inputs: AttentionInputs) -> Tensor:
         attended, kept = qkv.new_empty(len(qkv), 1, *qkv.shape[2:]), []
-        for bias, rope, given, outputs in _by_block(inputs, qkv, attended):
+        context.rope = _factors(inputs)
+        for bias, rope, given, outputs in _by_block(inputs, context.rope, qkv, attended):
             query, key, value = _rotate(
                 given.clone(memory_format=torch.contiguous_format), rope, inputs.shape, 1
             ).flatten(1, 2)
@@ -195,7 +198,7 @@ class _ShortAttention(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         (slots, _, heads, size), kept = context.shape, iter(context.saved_tensors)
         for_qkv, gradient = gradient.new_empty(context.shape), gradient.reshape(slots, 1, heads, size)
-        for _, rope, errors, found in _by_block(context.inputs, gradient, for_qkv):
+        for _, rope, errors, found in _by_block(context.inputs, context.rope, gradient, for_qkv):
             query, key, value, weights = islice(kept, 4)
             errors, parts = errors.reshape(query.shape), gradient.new_empty(3, *query.shape)
             for_query, for_key, for_value = parts
@@ -211,13 +214,23 @@ class _ShortAttention(torch.autograd.Function):
         return for_qkv, None
 
 
-def _by_block(inputs: AttentionInputs, first: Tensor, second: Tensor) -> Iterator[tuple[Tensor, ...]]:
+def _by_block(
+    inputs: AttentionInputs, rope: Tensor, first: Tensor, second: Tensor
+) -> Iterator[tuple[Tensor, ...]]:
     """Each block's bias and RoPE, and its [kinds, rows, heads, length, head size] views of two tensors."""
     counts = [rows * length for rows, length in inputs.sizes]
-    parts = (each.split(counts) for each in (inputs.rope, first, second))
-    for (rows, length), bias, rope, *both in zip(inputs.sizes, inputs.biases, *parts, strict=True):
+    parts = (each.split(counts) for each in (rope, first, second))
+    for (rows, length), bias, factors, *both in zip(inputs.sizes, inputs.biases, *parts, strict=True):
         views = (each.view(rows, length, *each.shape[1:]).permute(2, 0, 3, 1, 4) for each in both)
-        yield bias, rope.view(rows, 1, length, rope.shape[1]), *views
+        yield bias, factors.view(rows, 1, length, rope.shape[1]), *views
+
+
+def _factors(inputs: AttentionInputs) -> Tensor:
+    """What `_rotate` takes: the complex RoPE or, for the modern shape, those of a feature and its partner."""
+    if not (inputs.shape.modern and inputs.shape.rotary_heads):
+        return inputs.rope
+    cos, sin = inputs.rope.real.contiguous(), inputs.rope.imag.contiguous()
+    return torch.cat([cos, cos, -sin, sin], 1)
 
 
 def _rotate(qkv: Tensor, rope: Tensor, shape: Shape, direction: int) -> Tensor:
@@ -226,11 +239,9 @@ def _rotate(qkv: Tensor, rope: Tensor, shape: Shape, direction: int) -> Tensor:
         return qkv
     vectors = qkv[:2, :, : shape.rotary_heads]
     if shape.modern:  # it pairs feature i with i + size / 2
-        cos, sin = rope.real.contiguous(), rope.imag.contiguous()
-        partners = vectors.roll(cos.shape[-1], -1)
-        vectors.mul_(torch.cat([cos, cos], -1)).addcmul_(
-            partners, torch.cat([-sin, sin], -1), value=direction
-        )
+        cos, sin = rope.chunk(2, -1)
+        partners = vectors.roll(cos.shape[-1] // 2, -1)
+        vectors.mul_(cos).addcmul_(partners, sin, value=direction)
     else:
         vectors.view(torch.complex64).mul_(rope if direction > 0 else rope.conj_physical())
     return qkv
