@@ -46,7 +46,7 @@ DASHES = (
 )
 # The labels of an axis or a legend, in lines of at most so many letters.
 WRAPPED = r"split(trim(replace(datum.label, regexp('(.{{1,{}}})( +|$)', 'g'), '$1\n')), '\n')"
-ARM_LEGEND = {"title": None, "columns": 5, "labelExpr": WRAPPED.format(LETTERS)}
+ARM_LEGEND = {"title": None, "columns": 5, "symbolLimit": 0, "labelExpr": WRAPPED.format(LETTERS)}
 SEED_LEGEND = {
     "title": "seed",
     "titleOrient": "left",

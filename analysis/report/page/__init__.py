@@ -116,6 +116,8 @@ class Views:
         """By step, the name under which its settings are gathered. Many arms share a step's."""
         records = {step: record for run in reversed(arm.runs) for step, record in run.steps.items() if record}
         shown = {step: explore.shown_settings(record.settings) for step, record in records.items()}
+        if "pretrain" in records and (corpus := records["pretrain"].details.get("corpus")):
+            shown["pretrain"]["corpus"] = corpus  # its settings hold only a digest
         self.data["settings"] |= {_digest(settings): settings for settings in shown.values()}
         return {step: _digest(settings) for step, settings in shown.items()}
 

@@ -41,7 +41,7 @@ async function drawChart(box, chart) {
   let { view } = await embed(trial);
   // What axes and labels take is known only once they are drawn.
   const excess = box.querySelector("svg").width.baseVal.value - room;
-  if (excess > 0) {
+  if (excess > (grows ? 0.03 * room : 0)) {
     view.finalize();
     ({ view } = await embed(Math.max(grows ? LEAST_PANEL : 200, trial - Math.ceil(excess / columns))));
   }

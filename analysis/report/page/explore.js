@@ -30,6 +30,7 @@ const tick = (...parts) => JSON.stringify(parts);
 const distinct = (items) => [...new Set(items)];
 const inOrder = (texts) => distinct(texts).sort((a, b) => a - b || a.localeCompare(b, "en", { numeric: true }));
 const setting = (arm, name) => arm.settings.pretrain?.[name] ?? "does not apply";
+const marksOf = (arms) => distinct(arms.flatMap((arm) => arm.marks.map((mark) => `${arm.sweep}: ${mark}.`)));
 const options = (pairs) => pairs.map(([value, text]) => new Option(text, value));
 const checkbox = (name, text, className = "") => element("label", { className }, element("input", { type: "checkbox", name }), text);
 
@@ -108,9 +109,9 @@ function pointsOf(columns, curve, { axis, smoothing, on, zoom }) {
 
 function panelOf({ curve }, at, state, colours, seeds) {
   const amount = (field, title, isLog, scale, axis) =>
-    ({ field, title, type: "quantitative", scale: { type: isLog ? "log" : "linear", zero: false, nice: false, ...scale }, axis });
-  const x = amount("x", AXES[state.axis], state.on.logX, state.zoom ? { domain: state.zoom } : { zero: !state.on.logX }, { labelExpr: `datum.label && datum.value ? format(datum.value, '${state.axis === "flops" ? "~e" : "~s"}') : datum.label && '0'`, tickCount: 4, labelOverlap: "greedy" });
-  const y = amount("y", null, state.on.logY, { padding: 6 }, { labelExpr: "datum.label && format(datum.value, datum.value && abs(datum.value) < 1e-3 ? '~e' : '.6~g')", minExtent: 44, maxExtent: 44, labelOverlap: "greedy" });
+    ({ field, title, type: "quantitative", scale: { nice: false, ...scale, ...(isLog && { type: "log", zero: undefined }) }, axis });
+  const x = amount("x", AXES[state.axis], state.on.logX, { domain: state.zoom ?? undefined, zero: !state.zoom }, { labelExpr: `datum.label && datum.value ? format(datum.value, '${state.axis === "flops" ? "~e" : "~s"}') : datum.label && '0'`, tickCount: 4, labelOverlap: "greedy" });
+  const y = amount("y", null, state.on.logY, { padding: 6, zero: false }, { labelExpr: "datum.label && format(datum.value, datum.value && abs(datum.value) < 1e-3 ? '~e' : '.6~g')", minExtent: 44, maxExtent: 44, labelOverlap: "greedy" });
   const { dashes, armLegend, seedLegend } = data.explore.style;
   const color = { field: "group", type: "nominal", scale: { domain: [...colours.keys()], range: [...colours.values()] }, legend: { ...armLegend, title: state.colour || null } };
   const strokeDash = { field: "seed", type: "nominal", scale: { domain: seeds, range: dashes }, legend: seedLegend };
@@ -122,48 +123,66 @@ function panelOf({ curve }, at, state, colours, seeds) {
   ] };
 }
 
+// A line for each curve of each run. Sweeps share runs, and such a run is drawn for the first that is picked.
+function linesOf(runs, curves, task) {
+  const listed = runs.flatMap(({ arm, seed }) => arm.runs[seed].map((path) => ({ arm, seed, path })));
+  return [...Map.groupBy(listed, (run) => run.path).values()].flatMap(([run]) =>
+    curves[run.path].filter((columns) => columns.task === task).flatMap((columns) =>
+      Object.keys(columns.values).map((curve, place) => ({ ...run, columns, curve, place }))));
+}
+
+// Gives each line its `name` and the `group` that colours it, and returns each group's colour.
+function coloured(lines, arms, by) {
+  const sweeps = distinct(lines.map((line) => line.arm.sweep)), { palette } = data.explore.style;
+  for (const line of lines) {
+    line.name = sweeps.length > 1 ? `${line.arm.sweep}: ${line.arm.title}` : line.arm.title;
+    line.group = by ? setting(line.arm, by) : line.name;
+  }
+  // Within one sweep, an arm keeps the colour that it has in the other figures.
+  const groups = distinct(lines.map((line) => line.group)), ofSweep = arms.filter((arm) => arm.sweep === sweeps[0]);
+  const order = by ? inOrder(groups) : sweeps.length > 1 ? groups : ofSweep.map((arm) => arm.title);
+  return new Map(order.map((name, at) => [name, palette[at % palette.length]]).filter(([name]) => groups.includes(name)));
+}
+
+function chartOf(panels, state, colours) {
+  const lines = panels.flatMap((panel) => panel.lines), seeds = inOrder(lines.map((line) => line.seed));
+  const said = marksOf(lines.map((line) => line.arm)), { config, palette } = data.explore.style;
+  if (Number(state.smoothing)) said.push(`Smoothed over ${4 * state.smoothing}% of each run.`);
+  const side = colours.size > palette.length ? "bottom" : "top";  // a long legend would push the curves out of sight
+  return {
+    config: { ...config, legend: { ...config.legend, orient: side, layout: { [side]: config.legend.layout.bottom } } },
+    params: [{ name: "panel", value: LEAST_PANEL }], columns: 2, usermeta: { gutter: 56, grows: true },
+    title: said.length ? { text: said, fontSize: 11, offset: 10 } : undefined,
+    datasets: Object.fromEntries(panels.flatMap(({ rows }, at) => [[`panel${at}`, rows], [`near${at}`, []]])),
+    concat: panels.map((panel, at) => ({ width: LEAST_PANEL, height: 160, ...panelOf(panel, at, state, colours, seeds) })),
+  };
+}
+
 const explored = new WeakMap();  // by box, what it shows
 function drawExplorer(box) {
   const isNew = !box.firstChild;
   if (isNew) mount(box);
-  const state = chosen(box), { arms: every, curves } = study(), { config, palette } = data.explore.style;
+  const state = chosen(box), { arms: every, curves } = study(), list = box.querySelector(".runs");
   const arms = every.filter((arm) => arm.sweep === (box.dataset.sweep ?? arm.sweep)), runs = pickedRuns(box, state, arms, curves);
-  const list = box.querySelector(".runs");
   if (isNew) list.scrollTop = list.querySelector(":checked")?.closest(".runs > *").offsetTop;
-  const sweeps = distinct(runs.map((run) => run.arm.sweep));
-  const title = (arm) => (sweeps.length > 1 ? `${arm.sweep}: ${arm.title}` : arm.title);
-  const group = (arm) => (state.colour ? setting(arm, state.colour) : title(arm));
-  // Within one sweep, an arm keeps the colour that it has in the other figures.
-  const groups = distinct(runs.map((run) => group(run.arm)));
-  const order = state.colour ? inOrder(groups) : sweeps.length > 1 ? groups : arms.filter((arm) => arm.sweep === sweeps[0]).map(title);
-  const colours = new Map(order.map((name, at) => [name, palette[at % palette.length]]).filter(([name]) => groups.includes(name)));
-
-  const lines = runs.flatMap(({ arm, seed }) => arm.runs[seed].flatMap((path) => curves[path]).filter(({ task }) => task === state.task)
-    .flatMap((columns) => Object.keys(columns.values).map((curve) => ({ arm, seed, columns, curve }))));
-  const kinds = [...Map.groupBy(lines, (line) => line.curve)].map(([curve, its]) => ({ curve, its }));
-  const isOn = ({ curve }) => state.on[tick("curve", curve)] ?? true;
-  fill(box.querySelector(".curves"), kinds.map((kind) => kind.curve), (names) => names.map((name) => checkbox(tick("curve", name), name, "chip")));
+  const lines = linesOf(runs, curves, state.task), colours = coloured(lines, arms, state.colour);
+  const last = (its) => Math.max(...its.map((line) => line.place));
+  const kinds = [...Map.groupBy(lines, (line) => line.curve)].sort(([, a], [, b]) => last(a) - last(b));
+  const isOn = ([curve]) => state.on[tick("curve", curve)] ?? true;
+  fill(box.querySelector(".curves"), kinds.map(([curve]) => curve), (names) => names.map((name) => checkbox(tick("curve", name), name, "chip")));
   box.querySelectorAll(".curves input").forEach((input, at) => (input.checked = isOn(kinds[at])));
-  const panels = kinds.filter(isOn).map((kind) => ({ ...kind, rows: kind.its.flatMap(({ arm, seed, columns, curve }, line) =>
-    pointsOf(columns, curve, state).map((point, _, all) =>
-      ({ ...point, curve, line, seed, sweep: arm.sweep, arm: arm.title, name: title(arm), group: group(arm), alone: all.length === 1 }))) }));
+  const panels = kinds.filter(isOn).map(([curve, its]) => ({ curve, lines: its, rows: its.flatMap(({ columns, seed, group }, line) =>
+    pointsOf(columns, curve, state).map((point, _, all) => ({ ...point, line, seed, group, alone: all.length === 1 }))) }));
 
-  const marks = distinct(runs.flatMap(({ arm }) => arm.marks.map((mark) => `${arm.sweep}: ${mark}.`)));
-  if (Number(state.smoothing)) marks.push(`Smoothed over ${4 * state.smoothing}% of each run.`);
-  const lacking = panels.flatMap(({ its, rows }) => its.filter((_, line) => !rows.some((row) => row.line === line))).length;
+  const lacking = panels.reduce((sum, { lines, rows }) => sum + lines.length - distinct(rows.map((row) => row.line)).length, 0);
+  const paths = runs.map(({ arm, seed }) => arm.runs[seed][0]).filter(Boolean);
   box.querySelector(".note").textContent = [
-    !runs.length ? "Pick some runs." : !kinds.length ? "These runs have no curves yet." : !panels.length ? "Pick a curve." : "Drag across a chart to zoom.",
-    ["flops", "seconds"].includes(state.axis) && "FLOPs and time are each run's total, spread evenly over its tokens.",
+    !runs.length ? "Pick some runs." : !kinds.length ? "These runs have no such curves yet." : !panels.length ? "Pick a curve." : "Drag across a chart to zoom.",
+    distinct(paths).length < paths.length && "A run that several sweeps share is drawn once.",
+    ["flops", "seconds"].includes(state.axis) && "FLOPs and time are a pretraining's total, spread evenly over its tokens.",
     lacking && `Lines with no point on these axes: ${lacking}.`,
   ].filter(Boolean).join(" ");
-  const seeds = inOrder(runs.map((run) => run.seed));
-  const chart = panels.length && {
-    config: { ...config, legend: { ...config.legend, orient: "top", layout: { top: config.legend.layout.bottom } } },
-    params: [{ name: "panel", value: LEAST_PANEL }], columns: 2, usermeta: { gutter: 52, grows: true },
-    title: marks.length ? { text: marks, fontSize: 11, offset: 10 } : undefined,
-    datasets: Object.fromEntries(panels.flatMap(({ rows }, at) => [[`panel${at}`, rows], [`near${at}`, []]])),
-    concat: panels.map((panel, at) => ({ width: LEAST_PANEL, height: 160, ...panelOf(panel, at, state, colours, seeds) })),
-  };
+  const chart = panels.length ? chartOf(panels, state, colours) : null;
   explored.set(box, { chart, panels, colours });
   return drawChart(box.querySelector(".chart"), chart);
 }
@@ -172,7 +191,7 @@ function drawExplorer(box) {
 function readOut(box, event) {
   const { panels, colours } = explored.get(box), view = drawn.get(box.querySelector(".chart"))?.view, said = [];
   const digits = (value) => value.toLocaleString("en", { maximumSignificantDigits: 5, notation: Math.abs(value) > 1e12 ? "scientific" : "standard" });
-  if (view) panels.forEach(({ rows, curve }, at) => {
+  if (view) panels.forEach(({ rows, lines, curve }, at) => {
     const area = box.querySelector(`.concat_${at}_group > g > .background`)?.getBoundingClientRect();
     if (!area) return;
     const scale = view.signal("panel") / area.width, [x, y] = [event.clientX - area.left, event.clientY - area.top];
@@ -185,7 +204,7 @@ function readOut(box, event) {
     if (near.length) said.push(element("strong", {}, `${curve}, at ${digits(near[0].x)} ${AXES[chosen(box).axis]}`));
     for (const row of near.toSorted((a, b) => b.y - a.y)) said.push(element("div", { className: row === near[0] ? "nearest" : "" },
       element("span", { style: `color: ${colours.get(row.group).replace(data.explore.style.config.text.color, "inherit")}` }, "●"),
-      element("span", {}, `${row.name}, seed ${row.seed}`, Math.abs(row.x / near[0].x - 1) > 0.02 ? `, at ${digits(row.x)}` : ""),
+      element("span", {}, `${lines[row.line].name}, seed ${row.seed}`, Math.abs(row.x / near[0].x - 1) > 0.02 ? `, at ${digits(row.x)}` : ""),
       digits(row.y) + (row.y === row.recorded ? "" : ` (recorded ${digits(row.recorded)})`)));
   });
   view?.runAsync();
@@ -198,8 +217,10 @@ function readOut(box, event) {
 function shownCsv(box) {
   // An apostrophe keeps a spreadsheet from running text that begins like a formula.
   const field = (value) => (typeof value === "string" ? `"${value.replace(/^(?=\s*[=+\-@])/, "'").replaceAll('"', '""')}"` : value);
-  const rows = explored.get(box).panels.flatMap((panel) => panel.rows.map((row) =>
-    [chosen(box).task || "pretraining", row.curve, row.sweep, row.arm, Number(row.seed), row.x, row.recorded, row.y, panel.its[row.line].arm.marks.join(", ")]));
+  const rows = explored.get(box).panels.flatMap(({ curve, lines, rows }) => rows.map(({ line, x, recorded, y }) => {
+    const { arm, seed } = lines[line];
+    return [chosen(box).task || "pretraining", curve, arm.sweep, arm.title, Number(seed), x, recorded, y, arm.marks.join(", ")];
+  }));
   return [["stage", "curve", "sweep", "arm", "seed", chosen(box).axis, "value", "smoothed", "marks"], ...rows].map((row) => `${row.map(field)}\n`).join("");
 }
 
@@ -272,7 +293,7 @@ function drawPair(box) {
       .map(([a, b]) => [(a ?? b).title, cell(a), cell(b), gap(a, b)]);
     for (const name of distinct(pair.flatMap((arm) => Object.keys(arm.costs)))) rows.push([name, ...pair.map((arm) => arm.costs[name] ?? ""), ""]);
     return [
-      ...distinct(pair.flatMap((arm) => arm.marks.map((mark) => `${arm.sweep}: ${mark}.`))).map((mark) => element("p", { className: "warning" }, mark)),
+      ...marksOf(pair).map((mark) => element("p", { className: "warning" }, mark)),
       ...settingsThatDiffer(titles, pair.map((arm) => arm.settings)),
       element("h3", {}, "Scores and costs: the mean, and each seed under it"),
       rows.length ? grid(["Measure", ...titles, "B minus A"], rows, "scores") : element("p", {}, "None yet."),
