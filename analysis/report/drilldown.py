@@ -10,7 +10,7 @@ from analysis.contrasts import Contrast, Side
 from analysis.measures import HEADS, Metric, share_in
 from analysis.records import Measure
 from analysis.report.document import DrillDown
-from analysis.words import capitalised, counted, joined, listed, number, percent
+from analysis.words import capitalised, confidence, counted, joined, listed, number, percent
 
 
 def of_scores(metric: Metric, arms: Sequence[Arm]) -> DrillDown:
@@ -94,7 +94,8 @@ def _verdict(row: Contrast) -> str:
     remarks = row.verdict.reason
     if (p := row.verdict.p) is not None:
         remarks = joined(remarks, "corrected p below 0.001" if p < 0.001 else f"corrected p {p:.3f}")
-    return f"{capitalised(row.outcome)}{f' ({remarks})' if remarks else ''}: {row.size}."
+    level = f", a {confidence(row.estimate)} interval" if row.estimate and row.estimate.has_interval else ""
+    return f"{capitalised(row.outcome)}{f' ({remarks})' if remarks else ''}: {row.size}{level}."
 
 
 def _scored_on(metric: Metric, sides: Sequence[Side]) -> list[str]:

@@ -30,10 +30,10 @@ class Type(NamedTuple):
 
 
 SMALL, DETAIL = Type(r"\small", 4.65, 11), 4.0  # with the width of a digit in a cell's detail
-# At these sizes a detail can be no smaller than its text, so it is set in italics.
+# At these sizes a detail can be no smaller than its text, so it is slanted.
 SMALLER = (
-    Type(r"\scriptsize\let\scriptsize\itshape", 4.0, 8),
-    Type(r"\fontsize{6}{7}\selectfont\let\scriptsize\itshape", 3.7, 7),
+    Type(r"\scriptsize\let\scriptsize\slshape", 4.0, 8),
+    Type(r"\fontsize{6}{7}\selectfont\let\scriptsize\slshape", 3.7, 7),
 )
 _MATH = dict(
     re.findall(
@@ -300,7 +300,7 @@ def _length(text: str, digit: float) -> float:
 def _in_digits(letter: str) -> float:
     """A letter's width over a digit's, about as in Computer Modern, which is wider than Times."""
     if "(U+" in _letter(letter):
-        return 9
+        return 9.8
     if letter in " .,:;'()[]/-fijlrtI":
         return 0.68
     return 1.7 if letter in _MATH or letter in "+=<>#mwMW%&@—…" else 1.45 if letter.isupper() else 1.03

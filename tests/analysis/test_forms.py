@@ -2,18 +2,23 @@
 
 import csv
 import json
+import re
 import shutil
 import subprocess
 import unicodedata
+from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 
+from analysis.choices import Choices
 from analysis.report import drawing
-from analysis.report.document import Cell, Table
+from analysis.report.compose import compose
+from analysis.report.document import Cell, Figure, Table
 from analysis.report.latex import latex_document, latex_table
+from analysis.sweeps import load_study
 from analysis.words import rounded_count
-from tests.analysis.synthetic import ODD_NAMES
+from tests.analysis.synthetic import ODD_NAMES, Workspace
 from tests.programs import needs
 
 
@@ -100,6 +105,17 @@ def test_a_table_takes_smaller_type_before_it_takes_a_second_float(workspace, co
     table = Table("t", "Claims", ["Claim", "Verdict", "On", "Gap"], [row] * count, [words] * 4)
     text = typeset(table, workspace)
     assert ("continued" not in text) == is_whole and text.count("+1.0") == count
+
+
+def test_a_figure_neither_cuts_a_title_nor_changes_its_case(workspace):
+    long = "Sentence order, with αβ-weighted hard negatives and a second pass"
+    Workspace(examples=30).sweep("width", "model.embedding_size", [0, 32], primary={"measure": "token_loss"})
+    choices = Choices(arms={"width": {"0": long, "32": "mLM"}}, measures={"token_loss": f"eLoss {long}"})
+    report, _ = compose(load_study(workspace), Path.read_text, choices)
+    charts = {block.name: block.chart for block in report.blocks if isinstance(block, Figure)}
+    for name, titles in (("width_primary", [f"eLoss {long}", "mLM"]), ("width_curves", [f"{long} mLM"])):
+        drawn = " ".join(re.findall(">([^<]+)<", drawing.svg(charts[name])))
+        assert all(title in drawn for title in titles) and "…" not in drawn
 
 
 def test_a_pdf_has_the_same_bytes_every_time(full_report):

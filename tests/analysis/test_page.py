@@ -380,7 +380,15 @@ def test_explore_overlays_runs_picked_across_sweeps_by_arm_seed_or_setting(explo
     explorer.get_by_label("Pick by a setting").select_option("model.sharing")
     explorer.get_by_label("The setting's value").select_option("all")
     explorer.locator("[name=seed]").select_option("2")
-    assert picked() == {("crossed", f"{pair} / all layers shared", "2") for pair in ("NSP", "SOP")}
+    assert picked() == {("crossed", f"{pair} / sharing all layers", "2") for pair in ("NSP", "SOP")}
+
+
+def test_explore_draws_a_run_once_though_two_sweeps_share_it(explorer):
+    only(explorer, "Training token loss")
+    explorer.locator(".runs").get_by_label("crossed", exact=True).check()
+    expect(explorer.locator(".note")).to_contain_text("drawn once")
+    ends = [row["value"] for row in shown(explorer) if row["tokens"] == "1500000"]
+    assert len(ends) == len(set(ends)) == 3 * 5  # NSP and SOP without sharing are in both
 
 
 def test_explore_draws_a_records_curves_against_each_axis(explorer, full_report):

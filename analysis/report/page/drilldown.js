@@ -52,7 +52,7 @@ function numberParts(name) {
     element("h2", { id: "drilldown_title" }, number.title),
     ...number.said.map((sentence) => element("p", {}, sentence)),
   ];
-  if (number.rows.length) parts.push(element("h3", {}, "Each seed"), grid(number.columns, number.rows, "seeds", 5.5));
+  if (number.rows.length) parts.push(element("h3", {}, "Each seed"), grid(number.columns, number.rows, "seeds", 5));
   if (arms.length > 1) parts.push(...settingsThatDiffer(arms.map((arm) => arm.title), arms.map(settingsOf)));
   if (arms.length) {
     const rows = arms.flatMap((arm) => recordRows(arm, number.step));

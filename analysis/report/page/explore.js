@@ -195,7 +195,7 @@ function readOut(box, event) {
     const area = box.querySelector(`.concat_${at}_group > g > .background`)?.getBoundingClientRect();
     if (!area) return;
     const scale = view.signal("panel") / area.width, [x, y] = [event.clientX - area.left, event.clientY - area.top];
-    const isOver = event.type !== "pointerleave" && x >= 0 && x <= area.width && y >= 0 && y <= area.height;
+    const isOver = (event.type !== "pointerleave" || event.pointerType === "touch") && x >= 0 && x <= area.width && y >= 0 && y <= area.height;
     const away = (axis, from) => (row) => Math.abs(view.scale(`concat_${at}_${axis}`)(row[axis]) - from * scale);
     const nearest = (some, distance) => some.toSorted((a, b) => distance(a) - distance(b));
     const points = isOver ? [...Map.groupBy(rows, (row) => row.line).values()].map((line) => nearest(line, away("x", x))[0]) : [];
@@ -223,6 +223,8 @@ function shownCsv(box) {
   }));
   return [["stage", "curve", "sweep", "arm", "seed", chosen(box).axis, "value", "smoothed", "marks"], ...rows].map((row) => `${row.map(field)}\n`).join("");
 }
+
+addEventListener("scroll", () => byId("readout").replaceChildren());
 
 // Makes these runs the only ones picked.
 function pickOnly(state, arms, isPicked) {
