@@ -1,6 +1,7 @@
 """One encoder for queries and documents: fine-tuning with in-batch negatives, and exact search by cosine."""
 
 import itertools
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +18,8 @@ from study.tasks.training import Finetuner, Finetuning
 
 DOCUMENTS_AT_ONCE = 2048
 COSINE_SCALE = 20.0  # a temperature of 0.05, as in SimCSE and sentence-transformers
+
+log = logging.getLogger(__name__)
 
 
 class InBatchNegatives(Finetuning):
@@ -67,14 +70,17 @@ class Searcher(Finetuner):
         queries = getattr(self.data, split).examples
         asked = self._vectors(model, [query.texts[0] for query in queries])
         hits: list[list[Hit]] = [[] for _ in queries]
-        documents = queries[0].collection.documents()
+        documents, done = queries[0].collection.documents(), 0
         # In the order in which ties are settled, which a stable sort then keeps.
         while part := sorted(itertools.islice(documents, DOCUMENTS_AT_ONCE), reverse=True):
+            if done.bit_count() == 1:  # at each doubling
+                log.info(f"{self.data.task.name}: searched {done:,} documents so far.")
+            done += len(part)
             cosines = asked @ self._vectors(model, [document.text for document in part]).T
             ranked = cosines.sort(descending=True, stable=True)
             scores, places = (each[:, : DEPTH + 1].tolist() for each in ranked)  # one may be the query
-            for query, kept, *found in zip(queries, hits, scores, places, strict=True):
-                new = zip(found[0], map(part.__getitem__, found[1]), strict=True)
+            for query, kept, own_scores, own_places in zip(queries, hits, scores, places, strict=True):
+                new = zip(own_scores, (part[at] for at in own_places), strict=True)
                 kept[:] = best(
                     [*kept, *((score, each.id) for score, each in new if not query.is_itself(each))]
                 )
