@@ -14,7 +14,7 @@ from analysis.arms import Arm, Scores
 from analysis.contrasts import Contrast, ContrastKind, Margins, Side, contrast, mean_of
 from analysis.measures import HEADS, SHORTCUTS, Metric
 from analysis.records import BEST_POSSIBLE
-from analysis.stats.verdicts import BETTER
+from analysis.stats.verdicts import BETTER, NO_VERDICT
 from analysis.words import capitalised
 
 CHANCE = 50.0  # on a pair probe
@@ -108,7 +108,14 @@ def _constant(metric: Metric, arm: Arm, value: float) -> Scores:
 
 
 def none_beats_its_floor(judged: Iterable[Contrast], metric: Metric | None) -> bool:
-    rows = [row for row in judged if row.metric == metric]
+    """Whether some arm was tested against its floor, and none is shown to beat it."""
+    rows = [
+        row
+        for row in judged
+        if row.metric == metric
+        and row.estimate
+        and (row.outcome is not NO_VERDICT or row.estimate.over_examples)
+    ]
     return bool(rows) and not any(row.outcome is BETTER or _one_model_beats_it(row) for row in rows)
 
 
