@@ -113,7 +113,8 @@ def _differences(part: Saved, arms: Mapping[str, Sequence[Checkpoint]]) -> Itera
     """A key that only some have counts, unless they are other architectures or other releases' files."""
     having = [each for own in arms.values() for each in own if part in each.parts]
     kinds = {repr([each.get(Saved.CONFIG, key) for key in _EXPLAIN_ABSENT_KEYS]) for each in having}
-    for name in sorted({name for each in having for name in each.parts[part]} - {*_SEEDS}):
+    names = {name for each in having for name in each.parts[part]} - {*_SEEDS}
+    for name in sorted(names, key=lambda name: (name != "model_type", name)):
         found = [each.parts[part].get(name, UNSET) for each in having]
         if len(_distinct(found)) > 1 and (len(kinds) == 1 or UNSET not in found):
             values = {

@@ -124,8 +124,10 @@ def noise_of(measure: str, weights: Sequence[tuple[float, Arm]], less: str = "")
 
 
 def score_of(arm: Arm, metric: Metric) -> Estimate | None:
-    """An arm's own mean score."""
-    return combine([(1, arm.distinct_scores(metric.name))], noise_of(metric.name, [(1, arm)]))
+    """An arm's own mean score. That of one checkpoint has an interval over examples."""
+    scores = arm.distinct_scores(metric.name)
+    is_one_model = arm.is_checkpoint and len(scores) == 1
+    return combine([(1, scores)], None if is_one_model else noise_of(metric.name, [(1, arm)]))
 
 
 def took_off(metric: Metric, arms: Sequence[Arm]) -> dict[Arm, int]:

@@ -40,17 +40,17 @@ def last_snapshot(name: str) -> str | None:
     return steps[max(steps)] if steps else None
 
 
-def require_every_seed(init: str, seeds: Sequence[int]) -> None:
-    """Refuses a pattern of folders that some seeds lack, which would otherwise be looked for on the Hub."""
-    paths = {seed: Path(for_seed(init, seed)) for seed in seeds} if "{seed}" in init else {}
-    lacking = [str(path) for path in paths.values() if not (path.exists() or find_run(str(path)))]
-    if lacking and any(
-        path.exists() or (path.parent.name and path.parent.is_dir()) for path in paths.values()
-    ):
-        raise StudyError(
-            f"model.init: there is no folder {listed(lacking, 'or')}. Every arm needs a checkpoint for each "
-            "seed, so list under `seed` only those that all arms have."
-        )
+def require_folders(inits: Sequence[str], seeds: Sequence[int]) -> None:
+    """Refuses a name that is missing where its fellows are folders, and would be looked for on the Hub."""
+    named = {init: [Path(for_seed(init, seed)) for seed in seeds] for init in inits if init}
+    homes = {path.parent for paths in named.values() for path in paths if path.exists()} - {Path()}
+    for paths in named.values():
+        lacking = {str(path): None for path in paths if not (path.exists() or find_run(str(path)))}
+        if lacking and any(path.exists() or path.parent in homes for path in paths):
+            raise StudyError(
+                f"model.init: there is no folder {listed(lacking, 'or')}. Every arm needs a checkpoint for "
+                "each seed that is listed under `seed`."
+            )
 
 
 def by_content(name: str) -> str:

@@ -27,7 +27,7 @@ DEEPEST_VALUE = 3
 # What a run logs and where it saves change no weight. A manifest is shared, so it must hold no credential.
 _NOT_OF_THE_RECIPE = re.compile(
     r"^(_|log(ging)?_|save_|hub_|push_|report_|trackio_|ddp_|do_|include_|dataloader_(?!drop)|pretraining\.lineage)"
-    r"|(^|_)eval(uation)?(_|$)|(_dir|_path|token|api_key|secret|password)$"
+    r"|(^|_)eval(uation)?(_|$)|(_dir|_path|token|_token_id|api_key|secret|password)$"
     r"|^(run_name|project|disable_tqdm|local_rank|resume_from_checkpoint|use_cache)$"
 )
 _PROGRESS = ("global_step", "best_global_step", "max_steps", "epoch")

@@ -135,7 +135,6 @@ def _obstacles(sweep: PlannedSweep, arm: PlannedArm) -> Iterator[tuple[str, str]
             "any measure",
             f"{found.label}. Give each seed a pretraining of its own, with {{seed}} in model.init",
         )
-        return
     named: set[str] = set()
     for measure in (each for each in own if each in control):
         sides = [control[measure], own[measure]]

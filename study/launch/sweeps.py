@@ -36,7 +36,7 @@ from study.launch.checkpoints import describe
 from study.launch.sweep_files import MAX_RUNS, GridFile, find_sweep, naming, read_sweep, settings_of
 from study.records import file_name, manifest_path
 from study.runs import Job, PlannedRun, plan_run
-from study.starts import require_every_seed
+from study.starts import require_folders
 
 Settings = Mapping[str, Any]
 Corpora = dict[CorpusSettings, Corpus]  # shared by a command's arms, since each look at a source hashes it
@@ -244,8 +244,7 @@ def _expand(
         kept = keeping(manifest.defaults, manifest.scale)
         if kept and [factor.name for factor in manifest.factors] == list(factors):
             shared, defaults = kept | shared, manifest.defaults
-    for init in factors.get("model.init", [shared.get("model.init", "")]):
-        require_every_seed(init, seeds)
+    require_folders(factors.get("model.init", [shared.get("model.init", "")]), seeds)
     arms = _arms(factors, shared, corpora)
     changed = _changes(arms, factors)
     return PlannedSweep(

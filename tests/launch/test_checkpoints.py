@@ -17,6 +17,7 @@ import transformers as hf
 from analysis.arms import Saved
 from analysis.checkpoints import compare
 from analysis.comparability import Reason
+from analysis.contrasts import score_of
 from analysis.results import judge_alone
 from analysis.sweeps import read_manifest
 from study.cli.main import main
@@ -194,6 +195,7 @@ def test_another_tokenizer_is_refused_within_an_arm_and_foreseen_between_arms(ca
 def test_a_missing_seed_and_one_model_in_two_arms_are_refused(capsys):
     remove("fast-s1")
     assert "no folder ckpt/fast-s1" in refusal(capsys, "plan", sweep())
+    assert "no folder ckpt/fats-s0." in refusal(capsys, "plan", sweep(["ckpt/slow-s0", "ckpt/fats-s0"]))
     shutil.copytree("ckpt/slow-s2", "ckpt/fast-s1")
     assert "ckpt/slow-s2 and ckpt/fast-s1 hold the same model" in refusal(capsys, "sweep", sweep())
 
@@ -234,6 +236,7 @@ def test_one_checkpoint_for_each_arm_gives_an_interval_over_examples_and_no_verd
     for row in [*rows.values(), *results.floors]:
         assert row.outcome == "no verdict" and row.obstacle.reason is Reason.ONE_CHECKPOINT
         assert row.estimate.over_examples and "over examples" in row.size
+    assert score_of(results.sweep.control, rows["token_loss"].metric).over_examples
     ours, theirs = (side.scores[0] for side in rows["token_loss"].sides)
     gaps, documents = ours.scores - theirs.scores, np.unique(ours.clusters)
     sums = np.array([(gaps - gaps.mean())[ours.clusters == each].sum() for each in documents])
