@@ -14,7 +14,7 @@ from analysis.arms import Arm, Factor, distinct_untrained
 from analysis.checkpoints import compare_arms
 from analysis.comparability import shared_checkpoints
 from analysis.contrasts import Contrast, took_off
-from analysis.measures import COMMON_CLOZE, Metric, mean_detail, reported_metrics, task_metrics
+from analysis.measures import COMMON_CLOZE, Metric, mean_detail, metrics_of, task_metrics
 from analysis.questions import amendments
 from analysis.records import GENERATED, Record
 from analysis.sweeps import Sweep
@@ -98,7 +98,8 @@ def of_sweep(sweep: Sweep) -> list[Caveat]:
     if compared := compare_arms(sweep.arms):
         found += [Caveat(Concern.ALSO_DIFFERS, text) for text in compared.what_differs()]
         found += [Caveat(Concern.UNKNOWN, text) for text in compared.what_is_unknown()]
-    found += [of_split(arm, metric, count) for (arm, metric), count in splits(sweep.arms).items()]
+    splits = SplitSeeds([sweep])
+    found += [caveat for metric in metrics_of(sweep) for caveat in splits.of(sweep.arms, metric.name)]
     if sweep.primary and sweep.primary.named_late:
         said = "The primary measure was chosen after the runs."
         found.append(Caveat(Concern.NAMED_LATE, said, sweep.primary.measure))
@@ -134,13 +135,24 @@ def if_generated(arms: Iterable[Arm]) -> list[str]:
     return [GENERATED] if any(arm.generated for arm in arms) else []
 
 
-def splits(arms: Sequence[Arm]) -> dict[tuple[Arm, Metric], int]:
-    """By arm and measure, how many runs took off, where only some did."""
-    counts = ((arm, m, count) for m in reported_metrics(arms) for arm, count in took_off(m, arms).items())
-    return {(arm, m): count for arm, m, count in counts if 0 < count < len(arm.scores(m.name))}
+class SplitSeeds:
+    """The runs of which only some took off in any of these sweeps, to be said wherever their score is."""
+
+    def __init__(self, sweeps: Iterable[Sweep] = ()) -> None:
+        self._counts = {
+            (metric.name, *(run.folder for run in arm.runs)): (metric, count)
+            for sweep in sweeps
+            for metric in metrics_of(sweep)
+            for arm, count in took_off(metric, sweep.arms).items()
+            if 0 < count < len(arm.scores(metric.name))
+        }
+
+    def of(self, arms: Iterable[Arm], measure: str) -> list[Caveat]:
+        found = ((arm, self._counts.get((measure, *(run.folder for run in arm.runs)))) for arm in arms)
+        return [_of_split(arm, *split) for arm, split in found if split]
 
 
-def of_split(arm: Arm, metric: Metric, count: int) -> Caveat:
+def _of_split(arm: Arm, metric: Metric, count: int) -> Caveat:
     """Names the seeds that are the odd ones out."""
     scores = {seed: each.value for seed, each in arm.scores(metric.name).items()}
     ranked = sorted(scores, key=scores.__getitem__, reverse=metric.higher_is_better)

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from analysis.arms import Arm
-from analysis.caveats import Caveat, Concern, of_changes, of_split, size_of, splits
+from analysis.caveats import Caveat, Concern, SplitSeeds, of_changes, size_of
 from analysis.choices import MOST_HEADLINES, Choices, names_nothing, unused_titles, with_titles
 from analysis.errors import StudyError
 from analysis.papers.evidence import Ablation, Papers, judge_papers
@@ -68,7 +67,8 @@ def _draw(
     sweeps = [sweep_view(found, by_name.get(found.sweep.variant_of or "")) for found in results]
     changes = [each for found in results for each in of_changes(found.sweep, found.contrasts)]
     paper_views, unshown = _paper_views(papers, study.released, changes)
-    drawn = _with_split_seeds([*sweeps, *paper_views], results)
+    splits = SplitSeeds(found.sweep for found in results)
+    drawn = [replace(v, blocks=[_with_splits(b, splits) for b in v.blocks]) for v in (*sweeps, *paper_views)]
     views, paper_views = dict(zip(by_name, drawn, strict=False)), drawn[len(sweeps) :]
     leading = [views[name] for name in choices.lead if name in views] or _leading(results, views)
     figures = (block for view in leading for block in view.blocks if isinstance(block, Figure))
@@ -76,6 +76,7 @@ def _draw(
         title=choices.question or QUESTION,
         scope=_scope(results),
         results=results,
+        split_seeds=splits,
         findings=[*paper_views, *views.values(), *(note for note in notes if note.paragraphs)],
         sections=[
             *([next_view(open_questions(results, papers.evidence), changes)] if results else []),
@@ -91,27 +92,12 @@ def _draw(
     )
 
 
-def _with_split_seeds(views: Sequence[Section], results: Sequence[Results]) -> list[Section]:
-    """Where only some runs took off in one sweep, says so under any table that holds their score."""
-    known = {
-        (_runs(arm), metric.name): (metric, count)
-        for found in results
-        for (arm, metric), count in splits(found.sweep.arms).items()
-    }
-
-    def with_splits(block: Block) -> Block:
-        if not isinstance(block, Table):
-            return block
-        opened = (cell.drill_down for row in block.rows for cell in row if cell.drill_down)
-        held = dict.fromkeys((arm, each.measure) for each in opened for arm in each.arms)
-        found = [of_split(arm, *split) for arm, name in held if (split := known.get((_runs(arm), name)))]
-        return replace(block, caveats=[*block.caveats, *found])
-
-    return [replace(view, blocks=list(map(with_splits, view.blocks))) for view in views]
-
-
-def _runs(arm: Arm) -> tuple[str, ...]:
-    return tuple(run.folder for run in arm.runs)
+def _with_splits(block: Block, splits: SplitSeeds) -> Block:
+    if not isinstance(block, Table):
+        return block
+    opened = (cell.drill_down for row in block.rows for cell in row if cell.drill_down)
+    found = (caveat for each in opened for caveat in splits.of(each.arms, each.measure))
+    return replace(block, caveats=list(dict.fromkeys([*block.caveats, *found])))
 
 
 def _paper_views(

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from analysis.arms import Arm
-from analysis.caveats import MARKS, Caveat, Concern, texts
+from analysis.caveats import MARKS, Caveat, Concern, SplitSeeds, texts
 from analysis.choices import Choices
 from analysis.results import Results
 from analysis.words import joined, listed
@@ -220,6 +220,7 @@ class Report:
     title: str
     scope: str = ""
     results: Sequence[Results] = ()
+    split_seeds: SplitSeeds = field(default_factory=SplitSeeds)
     findings: list[Section] = field(default_factory=list)  # the views that state some
     caveats: list[Caveat] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
