@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from analysis.stats.crossed import ALPHA
 from analysis.stats.set_metrics import CORRELATION
 
 if TYPE_CHECKING:  # an arm takes its title from here
@@ -128,6 +127,8 @@ def interval(found: "Estimate", unit: str, *, signed: bool = False, if_cut: str 
 
 def confidence(found: "Estimate") -> str:
     """The level of an interval, which is higher where a sweep looks after each stage."""
+    from analysis.stats.crossed import ALPHA  # it needs scipy, which a GPU host may lack
+
     return percent(round(1 - ALPHA * found.error_share, 4 if found.error_share < 0.1 else 3))
 
 
