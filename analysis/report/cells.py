@@ -124,7 +124,7 @@ def score_cell(arm: Arm | None, metric: Metric, opens: DrillDown | None = None) 
     if not (scores := arm.scores(metric.name)):
         return absent_cell(arm, metric)
     opens = opens or drilldown.of_scores(metric, [arm])
-    if (found := score_of(arm, metric)) and found.seeds > 1:
+    if (found := score_of(arm, metric)) and found.has_interval:
         return _interval_cell(found, metric.unit, opens, signed=False)
     return value_cell(mean_of(scores), metric.unit, opens)
 
