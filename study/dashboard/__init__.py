@@ -47,11 +47,7 @@ class DashboardServer(ThreadingHTTPServer):
             edition = self._editions.latest
             if name == "live.json":
                 age = time.time() - edition.checked if edition.checked else None
-                about = {
-                    "version": edition.shown["data"]["version"],
-                    "fault": edition.fault,
-                    "report_age": age,
-                }
+                about = {"version": edition.version, "fault": edition.fault, "report_age": age}
                 return json.dumps(self._runs.view(edition) | about).encode()
         if name == "report.json":
             return json.dumps(edition.shown).encode()

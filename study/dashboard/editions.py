@@ -44,6 +44,10 @@ class Edition:
     fault: str = ""  # why a later one could not be made
     checked: float | None = None  # when it was last set against the workspace; None for the stand-in
 
+    @property
+    def version(self) -> str:
+        return str(self.shown["data"]["version"])
+
 
 class Editions:
     def __init__(self, root: Path) -> None:

@@ -2,15 +2,17 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from markupsafe import Markup
+
 from analysis.arms import Store
 from analysis.caveats import if_generated
 from analysis.choices import Choices
-from analysis.report.document import Cell, Section, Table, slug
+from analysis.report.document import Cell, Report, Table, slug
 from analysis.report.page import Views
 from analysis.report.page.explore import underway
 from analysis.words import counted
@@ -22,6 +24,7 @@ from study.launch.state import LiveStates, RunState, State
 from study.launch.workers import LOG_FILE
 
 _UNATTENDED = {State.INTERRUPTED: "stopped", State.WAITING: "not started"}  # where no launcher will come
+_UNDER_WAY = ("running", "waiting")
 _COLUMNS = ["Arm", "Seed", "State", "Step", "Loss", "Time left"]
 
 
@@ -47,6 +50,10 @@ class SweepState:
             return "running"
         return "waiting" if self.is_attended else "stopped"
 
+    @property
+    def anchor(self) -> str:
+        return f"live_{slug(self.name)}"
+
     def word(self, run: RunState) -> str:
         if run.state not in _UNATTENDED:
             return run.state
@@ -55,26 +62,22 @@ class SweepState:
 
 @dataclass(frozen=True)
 class _Shown:
-    """What the template says of a sweep."""
+    """A sweep in the list, with the inside of its fold."""
 
     anchor: str
     name: str
     state: str
     left: str
-    tally: str
-    share: float  # of its runs, those that are done
-    launcher: Launcher | None
-    command: str  # that takes it up again, if it needs one
-    view: Section | None  # in the report, which may not know it yet
-    notes: list[str]
-    failures: list[tuple[str, str, str]]  # the run, the cause and the log
-    table: Table
+    failed: int
+    html: Markup
+    curves: list[object]  # those that the report lacks
 
 
 class RunsNow:
     def __init__(self, root: Path) -> None:
         self._root, self._states = root, LiveStates(root)
         self._speed, self._timed_on = Speed(root), 0
+        self._finished: dict[str, tuple[object, _Shown]] = {}  # by name, with what each was drawn from
         self.sweeps: list[SweepState] = []
         self.look()
 
@@ -91,76 +94,94 @@ class RunsNow:
 
     @property
     def under_way(self) -> list[str]:
-        return [sweep.name for sweep in self.sweeps if sweep.state in ("running", "waiting")]
+        return [sweep.name for sweep in self.sweeps if sweep.state in _UNDER_WAY]
 
     def view(self, edition: Edition) -> dict[str, Any]:
         """Its `html`, and the curves that this edition of the report lacks."""
-        sections = {view.label: view for view in edition.report.sections if view.answer}
-        arms = {each.name: each.arms for each in edition.sweeps}
-        shown, curves = [], []
-        for sweep in self.sweeps:
-            known = arms.get(sweep.name, [])
-            titles = {arm.name: arm.title for arm in known}
-            shown.append(self._shown(sweep, titles, sections.get(sweep.name), if_generated(known)))
-            reported = {run.pretrain for arm in known for run in arm.runs if "pretrain" in run.records}
-            if edition.checked or sweep.state != "done":
-                curves += self._curves(sweep, titles, reported)
+        shown = [self._cached(sweep, edition) for sweep in self.sweeps]
         html = Views(Choices(), Store(self._root)).render(
             "live.html",
             sweeps=shown,
-            warnings=edition.report.warnings,
+            warnings=_warnings(edition.report, ""),
             unstarted=[each for each in self._launchers if each.is_refusal or each.is_starting],
             clock=lambda seconds: time.strftime("%H:%M on %d %B", time.localtime(seconds)),
         )
-        return {"html": html, "underway": curves}
+        return {"html": html, "underway": [curve for sweep in shown for curve in sweep.curves]}
 
-    def _shown(
-        self, sweep: SweepState, titles: Mapping[str, str], view: Section | None, notes: Sequence[str]
-    ) -> _Shown:
-        rows, failures, longest = [], [], 0.0
+    def _cached(self, sweep: SweepState, edition: Edition) -> _Shown:
+        """A finished sweep is drawn once for each edition, so that a request costs what is under way."""
+        if sweep.state != "done":
+            return self._shown(sweep, edition)
+        source = (edition.version, sweep.runs)
+        if sweep.name not in self._finished or self._finished[sweep.name][0] != source:
+            self._finished[sweep.name] = source, self._shown(sweep, edition)
+        return self._finished[sweep.name][1]
+
+    def _shown(self, sweep: SweepState, edition: Edition) -> _Shown:
+        arms = next((each.arms for each in edition.sweeps if each.name == sweep.name), [])
+        titles = {arm.name: arm.title for arm in arms}
+        reported = {run.folder for arm in arms for run in arm.runs if "pretrain" in run.records}
+        has_curves = edition.checked or sweep.state != "done"  # or they come with the first edition
+        rows, running, failures, curves, longest = [], [], [], list[object](), 0.0
         for run in sweep.runs:
             (listing,), left, word = run.listings, self._speed.seconds_left(run), sweep.word(run)
             title, longest = titles.get(listing.arm, listing.arm), max(longest, left or 0)
             rows.append([Cell(title), Cell(str(listing.seed)), *_progress_cells(run, word, left)])
+            if run.state is State.RUNNING:
+                running.append(f"{title}, seed {listing.seed}: {_doing(run)}")
             if run.cause:
                 log = run.folder / LOG_FILE
                 where = str(log.relative_to(self._root)) if log.exists() else ""
                 failures.append((f"{title}, seed {listing.seed}, {word} in {run.doing}", run.cause, where))
-        counts, anchor = Counter(map(sweep.word, sweep.runs)), f"live_{slug(sweep.name)}"
+            if has_curves and run.progress.curve and f"runs/{run.folder.name}" not in reported:
+                curves.append(_curve(run, title))
+        counts = Counter(map(sweep.word, sweep.runs))
         tally = ", ".join(f"{count} {word}" for word, count in sorted(counts.items()))
-        needs_a_command = sweep.state != "done" and not (sweep.launcher and sweep.launcher.is_alive)
-        return _Shown(
-            anchor=anchor,
-            name=sweep.name,
-            state=sweep.state,
-            left=_time_left(sweep, longest) if sweep.name in self.under_way else "",
+        is_left = sweep.state != "done" and not (sweep.launcher and sweep.launcher.is_alive)
+        time_left = _time_left(sweep, longest) if sweep.state in _UNDER_WAY else ""
+        html = Views(Choices(), Store(self._root)).render(
+            "live_sweep.html",
+            sweep=sweep,
+            left=time_left,
             tally=f"{counted(len(sweep.runs), 'run')}: {tally}",
             share=counts[State.DONE] / len(sweep.runs),
-            launcher=sweep.launcher,
-            command=command_for(sweep.name, sweep.launcher, self._root) if needs_a_command else "",
-            view=view,
-            notes=list(notes),
+            command=command_for(sweep.name, sweep.launcher, self._root) if is_left else "",
             failures=failures,
-            table=Table(anchor, f"Each run of {sweep.name}", _COLUMNS, rows, grouped=1),
+            warnings=_warnings(edition.report, sweep.name),
+            view=next(
+                (each for each in edition.report.sections if each.answer and each.label == sweep.name), None
+            ),
+            notes=if_generated(arms),
+            running=running,
+            table=Table(sweep.anchor, f"Each run of {sweep.name}", _COLUMNS, rows, grouped=1),
         )
+        failed = counts[State.FAILED]
+        return _Shown(sweep.anchor, sweep.name, sweep.state, time_left, failed, Markup(html), curves)
 
-    def _curves(self, sweep: SweepState, titles: Mapping[str, str], reported: set[str]) -> list[object]:
-        found: list[object] = []
-        for run in sweep.runs:
-            (listing,), done, folder = run.listings, run.progress, f"runs/{run.folder.name}"
-            if done.curve and f"{folder}/pretrain.json" not in reported:
-                place = {
-                    "sweep": sweep.name,
-                    "arm": listing.arm,
-                    "title": titles.get(listing.arm, listing.arm),
-                }
-                pace = done.seconds / done.step if done.step else None
-                found.append(
-                    underway(
-                        **place, seed=listing.seed, folder=folder, points=done.curve, seconds_per_step=pace
-                    )
-                )
-        return found
+
+def _warnings(report: Report, sweep: str) -> list[str]:
+    """The report's warnings about one sweep, or about none."""
+    own = {caveat.text for caveat in report.caveats if caveat.sweep == sweep}
+    return [text for text in report.warnings if text in own]
+
+
+def _curve(run: RunState, title: str) -> object:
+    (listing,), done = run.listings, run.progress
+    return underway(
+        sweep=listing.sweep,
+        arm=listing.arm,
+        title=title,
+        seed=listing.seed,
+        folder=f"runs/{run.folder.name}",
+        points=done.curve,
+        seconds_per_step=done.seconds / done.step if done.step else None,
+    )
+
+
+def _doing(run: RunState) -> str:
+    if run.is_pretraining and run.progress.steps:
+        return f"step {run.progress.step:,} of {run.progress.steps:,}"
+    return run.doing or "work for another sweep"
 
 
 def _time_left(sweep: SweepState, longest_run: float) -> str:
@@ -174,7 +195,7 @@ def _time_left(sweep: SweepState, longest_run: float) -> str:
 def _progress_cells(run: RunState, word: str, seconds_left: float | None) -> list[Cell]:
     step, steps, (_, loss) = run.progress.step, run.progress.steps, run.progress.loss
     return [
-        Cell(word, "" if word == State.WAITING else run.doing, tone=slug(word.replace(" ", "-"))),
+        Cell(word, "" if word == State.WAITING else run.doing, tone=word.replace(" ", "-")),
         Cell("", f"{step:,} of {steps:,}", share=step / steps) if steps else Cell(""),
         Cell("" if loss is None else f"{loss:.3f}", tone="number"),
         Cell("" if seconds_left is None else duration(seconds_left), tone="number"),

@@ -178,8 +178,8 @@ def test_scroll_choice_and_focus_stay_between_runs_and_after_the_last(server, pa
 
 def test_a_table_in_a_panel_keeps_its_focus_while_the_report_changes(server, page):
     Workspace(examples=30).pair_objective()
-    page.goto(f"{server.url}#pair-objective")
-    page.locator("#pair-objective a.opens").first.click()
+    page.goto(f"{server.url}#sweep_pair-objective")
+    page.locator("#sweep_pair-objective a.opens").first.click()
     table = page.locator("dialog .scroll").first
     table.focus()
     Path("notes").mkdir()
@@ -192,8 +192,8 @@ def test_sweeps_keep_their_order_and_show_their_time_left_beside_a_refusal(
     tiny_workspace, server, page, capsys
 ):
     made = Workspace(examples=30)
-    unfinish(made.pair_objective(), 2)
-    (running,) = unfinish(made.sweep("sharing", "model.sharing", ["none", "all"]), 1)
+    unfinish(made.pair_objective(registration=1), 2)
+    (running,) = unfinish(made.sweep("sharing", "model.sharing", ["none", "all"], registration=2), 1)
     write_sweep(Path("same.yaml"), masking__rate=[0.15, 0.15])
     why = refusal(capsys, "sweep", "same.yaml").removeprefix("study: ").strip()
     page.goto(server.url)
@@ -214,8 +214,8 @@ def test_sweeps_keep_their_order_and_show_their_time_left_beside_a_refusal(
 
 def test_a_file_that_cannot_be_read_is_named_over_the_last_good_page(server, page):
     record = Path(Workspace(examples=30).pair_objective()["arms"][0]["runs"][0]["probe"])
-    page.goto(f"{server.url}#pair-objective")
-    view, message = page.locator("#pair-objective"), page.locator("#heard [role=alert]")
+    page.goto(f"{server.url}#sweep_pair-objective")
+    view, message = page.locator("#sweep_pair-objective"), page.locator("#heard [role=alert]")
     expect(view).to_be_visible()
     Path("notes").mkdir()
     Path("notes/report.yaml").write_text("questoin: Why?")
