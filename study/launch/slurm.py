@@ -31,7 +31,7 @@ from study.launch.memory import gib_needed
 from study.launch.workers import LOG_FILE, exiting_on_sigterm, log_into
 from study.records import RUNS, file_name
 from study.runs import Job
-from study.training.ranks import only_rank_zero
+from study.training.ranks import only_rank_zero, setting_variables
 
 SUBMISSION_FILE = "slurm.json"
 LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize
@@ -156,8 +156,10 @@ def _resources(job: Job) -> dict[str, Any]:
 
 
 def _submit(executor: _Executor, array: list[Job]) -> dict[str, Job]:
+    users = {name: value for name, value in os.environ.items() if name.startswith(("SBATCH_", "SLURM_CONF"))}
     try:
-        with submitit.helpers.clean_env():  # the launcher may itself be in a Slurm job
+        # The launcher may itself be in a Slurm job, but submitit would drop the user's own variables too.
+        with submitit.helpers.clean_env(), setting_variables(**users):
             submitted = executor.map_array(run_task, array)
     except FailedJobError as error:
         raise StudyError(f"Slurm refused the jobs: {error}") from None

@@ -113,6 +113,11 @@ def test_slurms_refusal_is_passed_on(slurm, capsys):
     assert "invalid partition specified: no one's" in message
 
 
+def test_sbatchs_own_variables_are_heeded(slurm, capsys, monkeypatch):
+    monkeypatch.setenv("SBATCH_PARTITION", "nowhere")
+    assert "invalid partition specified: nowhere" in refusal(capsys, "sweep", "pair-objective", *ON_SLURM)
+
+
 @pytest.mark.slow
 def test_a_requeued_run_resumes_exactly_and_a_failed_one_is_named(slurm, capsys):
     sweep = write_sweep(Path("rates.yaml"), train__learning_rate=[0.003, 1e30])
