@@ -76,10 +76,15 @@ def _check_objectives(control: Config, arm: Config, corpus: Corpus, changed: lis
     if ours != theirs:
         raise _refusal(changed[0], "the control's weights would not fit")
     if all(key.startswith("objective.") for key in changed) and all(map(_only_chooses_and_shows, objectives)):
-        steps = np.unique(np.linspace(branch_step(arm), step_count(arm) - 1, STEPS_COMPARED).astype(int))
-        first, second = (_shown(each, corpus, steps.tolist()) for each in objectives)
+        first, second = (_shown(each, corpus, compared_steps(arm)) for each in objectives)
         if first == second:
             raise _refusal(changed[0], "it acts only before the branch")
+
+
+def compared_steps(config: Config) -> list[int]:
+    """Steps from all through a run after its branch, at which two arms' batches are compared."""
+    steps = np.linspace(branch_step(config), step_count(config) - 1, STEPS_COMPARED)
+    return sorted({*map(int, steps)})
 
 
 def _only_chooses_and_shows(objective: "Objective") -> bool:

@@ -14,8 +14,7 @@ from study.config.identity import components, identity
 from study.config.pretraining import NONE
 from study.config.rules import pair_objective
 from study.config.schema import Config, build, field_of
-from study.corpus.prepare import CORPORA, prepare
-from study.corpus.store import MANIFEST, Corpus
+from study.corpus.prepare import prepare, stores_at_hand
 from study.errors import StudyError
 from study.records import PRETRAIN_RECORD, RUNS, Step, withdraw
 from study.runs import Job
@@ -61,15 +60,11 @@ def withdraw_unsound() -> None:
         from study.training.reloading import Unsound
 
         try:
-            config, stores = (
-                _as_recorded(record),
-                [Corpus(each.parent) for each in CORPORA.glob(f"[!.]*/{MANIFEST}")],
-            )
+            config, stores = _as_recorded(record), list(stores_at_hand().values())
             plugins = [entry.recorded_name for entry in components(config) if entry.is_plugin]
             if stores and all(name in str(record.settings) for name in plugins):  # they are as they were
-                check_objective(
-                    config, max(stores, key=lambda each: each.digest == record.settings["corpus.digest"])
-                )
+                own = max(stores, key=lambda each: each.digest == record.settings["corpus.digest"])
+                check_objective(config, own)
         except Unsound as error:
             _withdraw(arm, str(error))
         except StudyError:  # its plugin is not here, as among someone else's records

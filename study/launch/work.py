@@ -6,19 +6,17 @@ Settings that only shape a step's data are judged by that data: a pretraining's 
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from analysis.comparability import differences
 from study.config.schema import Config
 from study.corpus.store import Corpus
-from study.formats.batches import Batches, branch_step, step_count
+from study.formats.batches import Batches, step_count
+from study.launch.branches import compared_steps
 from study.model.sizes import shape_fields
 from study.runs import PlannedRun
 from study.tasks.catalog import get_task, recipe_for
 from study.tasks.rows import Layout
 from study.tasks.splits import load_data
 
-STEPS_COMPARED = 32
 EXAMPLES_AT_ONCE = 256  # the first that differ end the comparison
 _SHAPE_THE_BATCHES = ("input.", "masking.", "negatives.", "formats.")
 _SHAPE_THE_ROWS = {
@@ -54,11 +52,9 @@ def _same_pretraining(first: Planned, second: Planned) -> str:
     if changed == ["model.global_every"] and networks[0] == networks[1]:
         return f"the same of the {networks[0]['layers']} layers are global in both"
     in_batches = all(key.startswith(_SHAPE_THE_BATCHES) and key != "input.segments" for key in changed)
-    if not changed or not in_batches or not (count := step_count(first[0].config)):
+    if not changed or not in_batches or not step_count(first[0].config):
         return ""
-    steps = np.unique(
-        np.linspace(branch_step(first[0].config), count - 1, STEPS_COMPARED).astype(int)
-    ).tolist()
+    steps = compared_steps(first[0].config)
     left, right = (Batches(run.config, corpus) for run, corpus in (first, second))
     if all(_content(left, step) == _content(right, step) for step in steps):
         return f"on this corpus their batches are the same, in each of {len(steps)} steps across the run"
