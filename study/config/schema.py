@@ -181,7 +181,7 @@ class SlurmSettings:
     cpus: int = setting(
         0, "CPUs for each process. 0 is `runtime.threads`, and one more beside a GPU.", minimum=0
     )
-    memory_gb: int = setting(0, "Memory on each node. 0 takes the cluster's default.", minimum=0)
+    memory_gb: int = setting(0, "Memory on each node. 0 asks for what the job needs.", minimum=0)
     minutes: int = setting(240, "Time limit of a job. A run that needs longer is requeued.", minimum=5)
     requeues: int = setting(100, "Restarts after which a job no longer requeues itself.", minimum=0)
     wait: bool = setting(True, "Stay until the jobs end. If false, leave them in the queue.")
