@@ -15,6 +15,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from analysis.arms import Arm, Store
+from analysis.caveats import SplitSeeds
 from analysis.choices import Choices
 from analysis.records import stored
 from analysis.report import drawing
@@ -35,11 +36,14 @@ class Views:
     def __init__(self, choices: Choices, store: Store) -> None:
         self._choices, self._store = choices, store
         self._reader, self._opens = TermsMet(), dict[str, DrillDown]()
+        self._splits = SplitSeeds()
         self.data: dict[str, dict[str, Any]] = {
             name: {} for name in ("charts", "numbers", "arms", "settings")
         }
 
     def render(self, template: str, **context: Any) -> str:
+        if report := context.get("report"):
+            self._splits = report.split_seeds
         return _environment().get_template(template).render(views=self, terms=TERMS, **context)
 
     def begin(self, *sections: Section) -> str:
@@ -81,6 +85,8 @@ class Views:
         """Gathers a drill-down for the scripts, and gives its anchor."""
         if drill_down.name not in self.data["numbers"]:
             shown = {part: getattr(drill_down, part) for part in _SHOWN}
+            cautions = self._splits.of(drill_down.arms, drill_down.measure)
+            shown["said"] = [*drill_down.said, *(caution.text for caution in cautions)]
             self.data["numbers"][drill_down.name] = shown | {"arms": list(map(self._arm, drill_down.arms))}
         return drill_down.name
 
