@@ -74,7 +74,7 @@ def _compared(item: Evidence) -> Cell:
     if row is None or row.estimate is None:
         return cells.label(arms)
     tokens = rounded_count(mean_detail(row.arm, "tokens") or 0)
-    cuts = caveats.pair_cuts(item.matched.found) or ["pairs cut at any boundary"][: item.other_cuts]
+    cuts = caveats.pair_cuts(item.matched.found) or (["pairs cut at any boundary"] if item.other_cuts else [])
     runs = [counted(row.estimate.seeds, "seed"), f"{tokens} tokens of {item.corpus}", *cuts]
     scores = f"{row.metric.phrase}, {' against '.join(sentences.scores(row))}"
     return replace(cells.label(arms, joined(scores, ", ".join(runs), claim.unlike)), tone="prose")

@@ -58,8 +58,8 @@ class OpenQuestion:
     @property
     def advice(self) -> str:
         """The command, as a terminal prints it, with what it is for in a comment."""
-        time = f", {duration(self.seconds)}" if self.seconds else ""
-        return f"{self.command}  # {self.needs}{time}, to settle {sentences.subtraction(self.row)}"
+        time = f" ({duration(self.seconds)})" if self.seconds else ""
+        return f"{self.command}  # {self.needs}{time} might settle {sentences.subtraction(self.row)}"
 
     @property
     def seconds(self) -> float:

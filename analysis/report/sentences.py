@@ -105,7 +105,7 @@ def names(row: Contrast) -> tuple[str, str, str]:
     ours, theirs = ([s.arm for s in row.sides if s.arm and sign * s.weight > 0] for sign in (1, -1))
     if not theirs or len(row.arm.levels) == 1 or (row.arm.given_title and len(row.sides) == 2):
         return row.title, row.against_title, ""
-    arm, control, where = [], [], ""
+    arm, control, where = list[str](), list[str](), ""
     for factor in row.arm.levels:
         here, there = ({each.level_titles[factor] for each in side} for side in (ours, theirs))
         if here != there:
