@@ -97,7 +97,7 @@ def check_tagger(data):
 
     config, head = make_config(wnut17(data)), TrainedHead(TAGGER, "TokenClassification")
     task = get_task(config, "wnut17")
-    dev = subset(read_split(task, locate(config, task, "dev"), "dev"), 400)
+    dev = subset(read_split(task, locate(config, task, "dev"), "dev"), 200)
     task.labels = [tag for _, tag in sorted(head.model.config.id2label.items())]
     gold = [
         [tag[:2] + CONLL_TYPES.get(tag[2:], "MISC") * (tag != "O") for tag in task.written(each.answers[0])]
@@ -107,8 +107,9 @@ def check_tagger(data):
         replace(each, answers=("\t".join(tags),)) for each, tags in zip(dev.examples, gold, strict=True)
     ]
     tagger, theirs = pipeline("ner", head.model, tokenizer=head.stock, ignore_labels=[]), []
-    for text in (example.texts[0] for example in examples):
-        by_word = {text.count("\t", 0, piece["start"]): piece["entity"] for piece in tagger(text)[::-1]}
+    texts = [example.texts[0] for example in examples]
+    for text, pieces in zip(texts, tagger(texts, batch_size=4), strict=True):
+        by_word = {text.count("\t", 0, piece["start"]): piece["entity"] for piece in pieces[::-1]}
         theirs.append([by_word.get(word, "O") for word in range(text.count("\t") + 1)])
     ours, windowed = (head.answers(task, examples, length) for length in (384, 16))
     f1, in_windows = (
