@@ -94,6 +94,12 @@ def _edits(binding: Sequence[Registration], now: Registration) -> Iterator[str]:
         changed = [name for name in ours if name in earliest and earliest[name].isdisjoint(ours[name])]
         yield from _those(noun, changed, "run again with other settings or data")
         yield from _those(noun, sorted(earliest.keys() - ours.keys()), "dropped")
+    # Where each seed has a checkpoint of its own, one can be exchanged while the rest of its arm stays.
+    for arm, runs in now.arms.items():
+        then = {seed: run for each in reversed(binding) for seed, run in each.arms.get(arm, {}).items()}
+        swapped = [seed for seed, run in runs.items() if then.get(seed, run)[:12] != run[:12]]
+        if {*then.values()} & {*runs.values()}:
+            yield from _those("seed", swapped, f"given another checkpoint in {arm}")
 
 
 def _those(noun: str, names: Sequence[object], fate: str) -> list[str]:
