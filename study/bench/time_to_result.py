@@ -10,7 +10,7 @@ import logging
 import platform
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from itertools import takewhile
+from itertools import product, takewhile
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -78,16 +78,14 @@ def compare(train: Train, steps: int, peers: Sequence[str]) -> dict[str, Any]:
     best_peer = min(peers, key=lambda peer: _validation_loss(best[peer]))
     pilot = _shortest(partial(train, OURS, 0, 1.0), steps, best[best_peer], steps // 4)
     searches[OURS] = _search(train, OURS, length := pilot.steps if pilot else steps)
-    rate = min(searches[OURS], key=_validation_loss).rate_factor
+    best[OURS] = min(searches[OURS], key=_validation_loss)
     by_seed: dict[str, list[tuple[Trial, Trial | None]]] = {peer: [] for peer in peers}
-    for peer, found in by_seed.items():
-        for seed in range(SEEDS):
-            theirs = train(peer, seed, best[peer].rate_factor, steps)
-            if theirs.validation_loss is None:
-                raise StudyError(f"{peer} diverged on another seed at its best rate, so it sets no mark.")
-            found.append((theirs, ours := _shortest(partial(train, OURS, seed, rate), steps, theirs, length)))
-            length = ours.steps if ours else steps
-    best[OURS] = train(OURS, 0, rate, steps)
+    for peer, seed in product(peers, range(SEEDS)):
+        theirs = train(peer, seed, best[peer].rate_factor, steps)
+        ours = _shortest(partial(train, OURS, seed, best[OURS].rate_factor), steps, theirs, length)
+        by_seed[peer].append((theirs, ours))
+        length = ours.steps if ours else steps
+    whole = best | {OURS: train(OURS, 0, 1.0, steps)}
     shares = {
         peer: [ours.seconds / its.seconds for its, ours in found if ours] for peer, found in by_seed.items()
     }
@@ -96,8 +94,8 @@ def compare(train: Train, steps: int, peers: Sequence[str]) -> dict[str, Any]:
             side: {f"{trial.rate_factor:g}": trial.validation_loss for trial in trials}
             for side, trials in searches.items()
         },
-        "whole_budget": {side: trial._asdict() for side, trial in best.items()},
-        "ours_to_reach": {peer: (ours := found[0][1]) and ours._asdict() for peer, found in by_seed.items()},
+        "whole_budget": {side: trial._asdict() for side, trial in whole.items()},
+        "ours_to_reach": {peer: ours and ours._asdict() for peer, ((_, ours), *_) in by_seed.items()},
         "seeds": {
             peer: [{"peer": its._asdict(), OURS: ours and ours._asdict()} for its, ours in found]
             for peer, found in by_seed.items()
@@ -134,7 +132,9 @@ def _shortest(train_for: Callable[[int], Trial], steps: int, mark: Trial, guess:
     ladder = sorted({max(1, round(steps * 0.5 ** (rung / RUNGS_A_DOUBLING))) for rung in rungs})
 
     def reaches(length: int) -> bool:
-        return _validation_loss(train_for(length)) <= _validation_loss(mark)
+        return (
+            _validation_loss(train_for(length)) <= _validation_loss(mark) < np.inf
+        )  # a diverged peer sets none
 
     found = next(filter(reaches, (length for length in ladder if length >= guess)), None)
     if found is None:

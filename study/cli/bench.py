@@ -76,7 +76,10 @@ def _time_to_result(result: dict[str, Any]) -> str:
     def cells(trial: dict[str, Any] | None) -> list[str]:
         if trial is None:
             return ["not reached", "", "", "", ""]
-        losses = (f"{trial[key]:.3f}" for key in ("validation_loss", "test_loss"))
+        losses = (
+            "diverged" if trial[key] is None else f"{trial[key]:.3f}"
+            for key in ("validation_loss", "test_loss")
+        )
         return [f"x{trial['rate_factor']:g}", f"{trial['tokens']:,}", *losses, f"{trial['seconds']:.1f}"]
 
     rows = [["ours, whole budget", "1", *cells(result["whole_budget"]["ours"]), ""]]

@@ -42,7 +42,7 @@ ENDS = dict(zip(PEERS, (16, 4.1, 1.5), strict=True))
 
 def test_validation_picks_the_rate_and_each_seeds_shortest_budget_that_is_as_good():
     result = compare(made_up(ENDS, asked=(asked := set())), 1024, PEERS)
-    assert [trial["rate_factor"] for trial in result["whole_budget"].values()] == [0.5, 0.5, 0.5, 4]
+    assert [trial["rate_factor"] for trial in result["whole_budget"].values()] == [0.5, 0.5, 0.5, 1]
     assert list(result["search"]["bert"]) == ["0.25", "0.5", "1", "2"]
     assert list(result["search"]["ours"]) == ["0.5", "1", "2", "4", "8"] and not result["best_at_an_edge"]
     assert [each["ours"]["steps"] for each in result["seeds"]["modernbert"]] == [256, 256, 512]
@@ -63,6 +63,14 @@ def test_the_table_says_what_was_reached_and_what_was_not(tiny_workspace, capsys
     assert "ours, to reach modernbert 1 x4 2,560 4.000 -4.000 256.0 12.5%" in lines
     assert "ours, to reach modernbert-unigram 3 not reached" in lines
     assert [line.split()[-4] for line in lines if line.startswith("On average")] == ["4.2%", "16.7%"]
+
+
+def test_a_seed_on_which_the_peer_diverges_gives_no_share():
+    def train(side, seed, factor, steps):
+        return made_up({"bert": None if seed == 1 else 16})(side, seed, factor, steps)
+
+    result = compare(train, 1024, ["bert"])
+    assert result["seeds"]["bert"][1]["ours"] is None and result["share_of_time"] == {"bert": None}
 
 
 def test_a_side_that_always_diverges_is_named():

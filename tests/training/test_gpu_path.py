@@ -9,6 +9,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from study import registry
 from study.formats.batches import Batches
+from study.model.cpu_kernels import use_cpu_kernels
 from study.model.encoder import Encoder, Shape
 from study.model.packed import GPU_BLOCK_COST
 from study.objectives.base import Objective
@@ -69,6 +70,7 @@ def test_every_trial_of_a_search_is_compiled_and_equal_shapes_only_once(tiny_con
     with torch._dynamo.config.patch(recompile_limit=2, suppress_errors=False):  # torch's own is 8
         for dropout in (0.1, 0.1, 0.2, 0.3):
             encoder = Encoder(Shape(8, 1, 16, 2, 32, 16, 8, classic=False, dropout=dropout))
+            use_cpu_kernels(encoder)  # as in a run, whose graph they must not break
             trainer.compile_blocks(encoder, tiny_config({"runtime.compile": "on"}))
             for slots in (5, 9):
                 encoder.feed_forwards[0](torch.ones(slots, 16))
