@@ -62,14 +62,14 @@ class Views:
         parts = re.split(rf"(?<![\w.+−])({'|'.join(map(re.escape, known))})(?!\d)", text) if known else [text]
         link = Markup('<a class="opens" href="#{}">{}</a>')
         return Markup().join(
-            link.format(self.opens(self._opens[part]), unbroken(part)) if at % 2 else self.explained(part)
+            link.format(self.opens(self._opens[part]), _unbroken(part)) if at % 2 else self.explained(part)
             for at, part in enumerate(parts)
         )
 
     def explained(self, text: str) -> Markup:
         link = Markup('<a class="term" href="#{}" title="{}">{}</a>')
         return Markup().join(
-            link.format(term.anchor, term.meaning, words) if term else unbroken(words)
+            link.format(term.anchor, term.meaning, words) if term else _unbroken(words)
             for words, term in self._reader.pieces(text)
         )
 
@@ -92,7 +92,7 @@ class Views:
 
     def explore(self, report: Report) -> str:
         """Gathers every arm and curve, for Explore."""
-        arms, curves = {}, {}
+        arms, curves = dict[str, Any](), dict[str, Any]()
         for found in report.results:
             for arm in found.sweep.arms:
                 arms[arm.key] = explore.arm_entry(found, arm) | {"settings": self._settings(arm)}
@@ -149,7 +149,7 @@ def whole_page(title: str, body: str, data: Mapping[str, Any], *, live: bool) ->
     return page.render(title=title, body=Markup(body), data=data, vega=Markup(drawing.script()), live=live)
 
 
-def unbroken(text: str) -> Markup:
+def _unbroken(text: str) -> Markup:
     """Escapes a text, and keeps each of its intervals on one line."""
     return Markup(
         re.sub(r"\[[+−\d.]+, [+−\d.]+\]", r'<span class="interval">\g<0></span>', str(escape(text)))
@@ -206,10 +206,8 @@ def _environment() -> jinja2.Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters["anchor"] = lambda heading: slug(heading.lower().replace(" ", "-"))
+    environment.filters.update(unbroken=_unbroken, prose_columns=_prose_columns, least_width=_least_width)
     environment.tests["figure"] = lambda block: isinstance(block, Figure)
-    environment.filters["unbroken"] = unbroken
-    environment.filters["prose_columns"] = _prose_columns
-    environment.filters["least_width"] = _least_width
     environment.tests["explored"] = _is_explored
     environment.tests["prose"] = lambda block: isinstance(block, Prose)
     return environment

@@ -111,7 +111,7 @@ function panelOf({ curve }, at, state, colours, seeds) {
   const amount = (field, title, isLog, scale, axis) =>
     ({ field, title, type: "quantitative", scale: { nice: false, ...scale, ...(isLog && { type: "log", zero: undefined }) }, axis });
   const x = amount("x", AXES[state.axis], state.on.logX, { domain: state.zoom ?? undefined, zero: !state.zoom }, { labelExpr: `datum.label && datum.value ? format(datum.value, '${state.axis === "flops" ? "~e" : "~s"}') : datum.label && '0'`, tickCount: 4, labelOverlap: "greedy" });
-  const y = amount("y", null, state.on.logY, { padding: 6, zero: false }, { labelExpr: "datum.label && format(datum.value, datum.value && abs(datum.value) < 1e-3 ? '~e' : '.6~g')", minExtent: 44, maxExtent: 44, labelOverlap: "greedy" });
+  const y = amount("y", null, state.on.logY, { padding: 6, zero: false }, { labelExpr: "datum.label && format(datum.value, datum.value && abs(datum.value) < 1e-4 ? '~e' : '.6~g')", minExtent: 44, maxExtent: 44, labelOverlap: "greedy" });
   const { dashes, armLegend, seedLegend } = data.explore.style;
   const color = { field: "group", type: "nominal", scale: { domain: [...colours.keys()], range: [...colours.values()] }, legend: { ...armLegend, title: state.colour || null } };
   const strokeDash = { field: "seed", type: "nominal", scale: { domain: seeds, range: dashes }, legend: seedLegend };
@@ -177,7 +177,7 @@ function drawExplorer(box) {
   const lacking = panels.reduce((sum, { lines, rows }) => sum + lines.length - distinct(rows.map((row) => row.line)).length, 0);
   const paths = runs.map(({ arm, seed }) => arm.runs[seed][0]).filter(Boolean);
   box.querySelector(".note").textContent = [
-    !runs.length ? "Pick some runs." : !kinds.length ? "These runs have no such curves yet." : !panels.length ? "Pick a curve." : "Drag across a chart to zoom.",
+    !runs.length ? "Pick some runs." : !kinds.length ? "These runs have no such curves yet." : !panels.length && "Pick a curve.",
     distinct(paths).length < paths.length && "A run that several sweeps share is drawn once.",
     ["flops", "seconds"].includes(state.axis) && "FLOPs and time are a pretraining's total, spread evenly over its tokens.",
     lacking && `Lines with no point on these axes: ${lacking}.`,

@@ -11,16 +11,10 @@ from analysis.measures import Metric, mean_detail
 from analysis.records import Record
 from analysis.report.charts.curves import Curve, curve_titles
 from analysis.report.charts.style import plain, rounded
-from analysis.report.document import Chart
 from analysis.results import Results
 from analysis.words import number
 
 _COSTS = {"parameters": ("Parameters", ",.0f"), "tokens": ("Tokens", ",.0f"), "flops": ("FLOPs", ".2e")}
-
-
-def of_sweep(name: str) -> Chart:
-    """A chart that only the page can draw: Explore, limited to one sweep."""
-    return {"usermeta": {"explore": name}}
 
 
 def arm_entry(results: Results, arm: Arm) -> dict[str, Any]:
@@ -75,7 +69,6 @@ def _columns(points: Curve, task: str, flops: float | None, seconds: float | Non
         for name, title in curve_titles([points]).items()
     }
     axes = {name: [int(point[name]) for point in points] for name in ("step", "tokens")}
-    # Rounded to significant digits alone, since a token's seconds and a learning rate can be tiny.
     costs = {name: cost and float(f"{cost:.5g}") for name, cost in (("flops", flops), ("seconds", seconds))}
     return {"task": task, **axes, **costs, "values": rounded(values)}
 
