@@ -227,6 +227,9 @@ def test_checkpoints_are_held_to_floors_that_need_no_encoder(capsys):
     page = Path("report/report.md").read_text()
     assert "1e-05 against 0.01" in page and "what text they read" in page
     assert "no pretraining" not in page.lower() and "continued" not in page
+    shutil.copy("ckpt/fast-s2/checkpoint-2/model.safetensors", "ckpt/fast-s2")
+    assert not results.marks["amended"] and judged(capsys, sweep())[0].marks["amended"]
+    assert len([*Path("runs").glob("*/pretrain.json")]) == 7
 
 
 @pytest.mark.slow
