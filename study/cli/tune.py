@@ -15,7 +15,7 @@ from study.cli.common import Command, Output, add_settings, positive, table
 from study.config.resolve import read_overrides, read_params
 from study.corpus.prepare import prepare
 from study.errors import StudyError
-from study.launch.gpus import place_workers
+from study.launch.gpus import ON_THE_CPU, place_workers
 from study.launch.sweep_files import naming
 from study.launch.sweeps import PlannedSweep, load_sweeps
 from study.launch.workers import Send, log_to_standard_error, worker_pool
@@ -86,7 +86,7 @@ def _run_searches(searches: Sequence["Search"], workers: int | None) -> None:
     useful = sum(search.at_once for search in searches)
     environments = place_workers(searches[0].config({}, 0), workers)[:useful]
     with worker_pool() as pool:
-        if environments == [{}]:  # one worker, which needs no GPU named or hidden
+        if environments == [ON_THE_CPU]:  # one worker, which needs no GPU named or hidden
             _take_trials(searches)
         else:
             for environment in environments:

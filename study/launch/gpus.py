@@ -32,6 +32,7 @@ from study.training.devices import (
 NARROW_WIDTH = 256
 NARROW_RUNS_PER_GPU = 4
 SECONDS_FOR_A_TRIAL = 120
+ON_THE_CPU = {LAUNCHERS_CHOICE: "cpu"}
 
 log = logging.getLogger(__name__)
 
@@ -73,12 +74,8 @@ def gpus_to_try(config: Config) -> list[str]:
     if config.runtime.accelerator == "cpu":
         return []
     with worker_pool() as pool:
-        names: list[str] | None = _answer(pool.start(partial(_send, found_gpus), {}))
+        names: list[str] | None = _answer(pool.start(partial(_answer_and_stay, found_gpus), {}))
     return listed_gpus() if names is None else names
-
-
-def _send(ask: Callable[[], object], send: Send) -> None:
-    send(ask())
 
 
 def place_on(gpus: Sequence[Gpu], config: Config, workers: int | None = None) -> Placement:
@@ -88,8 +85,8 @@ def place_on(gpus: Sequence[Gpu], config: Config, workers: int | None = None) ->
     if not usable and runtime.accelerator == "cuda":
         raise StudyError(f"a GPU is asked for, but {' '.join(faults) or 'this machine shows none.'}")
     if not usable:
-        on_the_cpu = {VISIBLE: "", LAUNCHERS_CHOICE: "cpu"} if gpus else {LAUNCHERS_CHOICE: "cpu"}
-        places = [on_the_cpu for _ in worker_environments(config, [], workers)]
+        hidden = {VISIBLE: ""} if gpus else {}
+        places = [hidden | ON_THE_CPU for _ in worker_environments(config, [], workers)]
         return Placement(places, "cpu", f"the CPU, {_at_once(places)}", faults)
     if len(usable) < runtime.devices:
         shortage = (
@@ -139,13 +136,15 @@ def try_gpus(names: Sequence[str]) -> list[Gpu]:
 
 
 def _trials(pool: WorkerPool, names: Sequence[str]) -> dict[str, GpuTrial]:
-    workers = {name: pool.start(partial(_try_and_hold, try_gpu), showing(name)) for name in names}
+    trial = partial(_answer_and_stay, partial(try_gpu, 0))
+    workers = {name: pool.start(trial, showing(name)) for name in names}
     silent = GpuTrial(fault=f"a trial step crashed its process, or did not end in {SECONDS_FOR_A_TRIAL} s")
     return {name: _answer(worker) or silent for name, worker in workers.items()}
 
 
-def _try_and_hold(attempt: Callable[[int], GpuTrial], send: Send) -> None:
-    send(attempt(0))
+def _answer_and_stay(ask: Callable[[], object], send: Send) -> None:
+    """A worker that keeps whatever GPU it opened, until its pool is stopped."""
+    send(ask())
     threading.Event().wait()
 
 

@@ -198,6 +198,11 @@ def test_what_does_not_suit_the_sweep_is_refused_before_any_training(capsys):
     assert not checkpoints()
 
 
+def test_a_trials_refusal_is_the_commands_if_it_has_one_worker(capsys):
+    write_space({"train.learning_rate": RATE}, metric={"name": "validation_own_loss"}, run_cap=1)
+    assert "there is no validation_own_loss" in refusal(capsys, *TUNE)
+
+
 def test_the_pipelines_stage_does_nothing_until_it_is_switched_on(capsys):
     add_params({"sweeps": [write_sweep(Path("one-seed.yaml"), objective__pair=["nsp", "none"])]})
     assert run_json(capsys, "tune", "--if-enabled") == [] and not Path("runs").exists()
