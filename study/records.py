@@ -1,11 +1,13 @@
 """The run store: what a step hands back, where its record lies, and how it is written."""
 
+import contextlib
 import hashlib
 import json
 import platform
 import re
 import subprocess
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache, lru_cache
@@ -60,7 +62,15 @@ class Step:
     reading: Reading = field(default_factory=Reading)
 
     def is_done(self) -> bool:
-        return record_status(self.path) in ("complete", "diverged")
+        return is_finished(self.path)
+
+    def carry_out(self, work: Callable[[], StepResult]) -> "Step":
+        """Do the work and record it, unless that is done."""
+        if not self.is_done():
+            start = time.monotonic()
+            result = work()
+            self.record(result, time.monotonic() - start)
+        return self
 
     def record(self, result: StepResult, seconds: float) -> None:
         finished = datetime.now(UTC).isoformat(timespec="seconds")
@@ -78,7 +88,8 @@ class Step:
 
     def record_failure(self, reason: str) -> None:
         if not self.is_done():
-            self.record(StepResult({}, {"error": reason}, status="failed"), 0.0)
+            with contextlib.suppress(OSError):  # a full disk must not hide the failure's own cause
+                self.record(StepResult({}, {"error": reason}, status="failed"), 0.0)
 
     def _read(self) -> Digests:
         try:
@@ -92,10 +103,10 @@ def withdraw(path: Path, reason: str) -> None:
     write_json(path, withdrawn(parse_json(path), reason))
 
 
-def record_status(path: Path) -> str:
-    """The record's status, or "missing"."""
+def is_finished(path: Path) -> bool:
+    """Whether a record is there, and is not of a failure. A fine-tuning that diverged keeps its scores."""
     record = brief_record(path)
-    return record.status if record else "missing"
+    return record is not None and record.status != "failed"
 
 
 def brief_record(path: Path) -> Record | None:

@@ -38,7 +38,7 @@ from study.training.checkpoints import (
     reading_of,
     weights_for,
 )
-from study.versions import step_version
+from study.versions import VERSIONS, plugin_hash
 
 CONFIG_FILE = "config.json"
 SHORTCUTS = RUNS / "shortcuts"
@@ -273,9 +273,9 @@ def _entry(kind: str, name: str) -> registry.Entry | None:
 
 
 def current_code(kind: str, name: str) -> str:
-    """The version that a step has today. A plugin's task or probe goes by its source too."""
+    """The `code` in a record's name, as it is today. A plugin's task or probe goes by its source too."""
     entry = _entry(kind, name)
-    return step_version(kind, entry.path if entry and entry.is_plugin else None)
+    return plugin_hash(entry.path, VERSIONS[kind]) if entry and entry.is_plugin else VERSIONS[kind]
 
 
 def _with_plugin_code(settings: Mapping[str, Any], config: Config) -> dict[str, Any]:

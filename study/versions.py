@@ -34,11 +34,6 @@ def plugin_hash(path: Path, salt: str = "") -> str:
     return running.hexdigest()[:8]
 
 
-def step_version(step: str, plugin: Path | None = None) -> str:
-    """The `code` in a record's name."""
-    return plugin_hash(plugin, VERSIONS[step]) if plugin else VERSIONS[step]
-
-
 def workspace_sources(plugin: Path) -> list[Path]:
     """A plugin's file, then those of the workspace that its import statements reach."""
     found = [plugin]

@@ -21,7 +21,7 @@ from analysis.sweeps import read_manifests, read_sweeps
 from study.corpus.prepare import CORPORA
 from study.errors import StudyError
 from study.files.atomic import PARTIAL_SUFFIX, locked, write_bytes, write_json
-from study.records import PRETRAIN_RECORD, RECORD_NAME, RUNS, find_run, has_weights, record_status
+from study.records import PRETRAIN_RECORD, RECORD_NAME, RUNS, find_run, has_weights, is_finished
 
 RECORDS, WEIGHTS = Path("records"), Path("weights")
 INDEX = RECORDS / "carried.json"
@@ -127,7 +127,7 @@ def _take(name: str, content: bytes) -> None:
     """Put one carried file into runs/, unless this workspace has finished its own. Git brings manifests."""
     path = Path(name)
     if _RECORD.fullmatch(name):
-        if record_status(path) in ("missing", "failed"):
+        if not is_finished(path):
             write_bytes(compressed(path), _place(name).read_bytes())
             path.unlink(missing_ok=True)  # a failed record would hide this one
     elif _LINK.fullmatch(name):

@@ -3,19 +3,18 @@
 import dataclasses
 import logging
 import shutil
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
 from analysis.records import Record, read_json, read_record
-from study import registry
 from study.config.micro_batches import out_of_memory_advice
 from study.config.schema import PAIR_PROBE
 from study.corpus.prepare import prepare
 from study.errors import NewerFormat, StudyError
 from study.files.atomic import locked, write_json
+from study.launch.failures import cause_of
 from study.launch.state import AGAIN
 from study.model.loading import load_run
 from study.model.network import DESCRIPTION
@@ -73,37 +72,28 @@ def _carry_out(
     run: PlannedRun, step: Step, shares: set[str], on_point: OnPoint, on_tokens: Callable[[float], None]
 ) -> None:
     """Make one missing record. `shares` are the points of the run at which probes want its weights."""
+    log.info("Starting %s.", step.name)
     try:
         if step.kind == "shortcuts":  # every run on a corpus shares them
             with locked(step.path.parent):
-                if not step.is_done():
-                    _record(step, lambda: shortcuts(prepare(run.config.corpus), run.config))
+                step.carry_out(lambda: shortcuts(prepare(run.config.corpus), run.config))
         elif step.kind == "pretrain":
             corpus = prepare(run.config.corpus)
-            _record(step, lambda: pretrain(run.config, corpus, run.folder, on_point, shares, run.trunk))
+            step.carry_out(lambda: pretrain(run.config, corpus, run.folder, on_point, shares, run.trunk))
             shutil.rmtree(run.folder / CHECKPOINTS, ignore_errors=True)
         else:
             # Its curve is in W&B already, so only the launcher hears of it.
             _restore_weights(run, weights_for(step), shares, lambda point: on_tokens(point["tokens"]))
-            _record(step, lambda: _evaluate(run, step))
-    except OSError:
-        raise  # the machine's fault, as with a full disk, and no fact about the run
+            step.carry_out(lambda: _evaluate(run, step))
     except torch.OutOfMemoryError as error:
         advice = out_of_memory_advice(run.config, finetuning=step.kind == "task")
         step.record_failure(reason := f"{step.name}: {first_sentence(error)}. {advice}")
         raise StudyError(f"{reason} If runs share the GPU, use fewer --workers.") from error
     except Exception as error:
-        step.record_failure(registry.blame(error) or f"{type(error).__name__}: {error}")
+        step.record_failure(cause_of(error))
         if isinstance(error, Diverged):  # resuming from them would only diverge again
             shutil.rmtree(run.folder / CHECKPOINTS, ignore_errors=True)
         raise
-
-
-def _record(step: Step, work: Callable[[], StepResult]) -> None:
-    log.info("Starting %s.", step.name)
-    start = time.monotonic()
-    result = work()
-    step.record(result, time.monotonic() - start)
 
 
 def _evaluate(run: PlannedRun, step: Step) -> StepResult:

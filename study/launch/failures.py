@@ -1,6 +1,5 @@
 """A job's failure, kept as a failed record: its last attempt's cause, whichever launcher made that."""
 
-import contextlib
 from collections.abc import Iterable
 
 from analysis.records import stored
@@ -21,13 +20,12 @@ def recorded_cause(job: Job) -> str:
 def record_failure(job: Job, cause: str) -> str:
     """Record what ended a job at its first missing step, unless that step has. Returns the cause on record.
 
-    A step records its own errors, but not a killed process, a fault of the machine, or one between steps.
+    A step records its own errors, but not a killed process or an error between steps.
     """
     cause = recorded_cause(job) or cause
-    with contextlib.suppress(OSError, StopIteration):  # the disk is full, or nothing of its own is missing
-        step = next(step for _, step in job.missing() if step.path.parent == job.folder)
-        if not brief_record(step.path):
-            step.record_failure(cause)
+    step = next((step for _, step in job.missing() if step.path.parent == job.folder), None)
+    if step and not brief_record(step.path):
+        step.record_failure(cause)
     return cause
 
 

@@ -15,7 +15,7 @@ from analysis.records import FORMAT_VERSION, parse, read_json
 from analysis.sweeps import MANIFESTS, Registration, Sweep, manifest_files
 from study.files.atomic import write_json
 from study.launch.sweeps import PlannedSweep, stored_manifest
-from study.records import digest, file_name, manifest_path, record_status
+from study.records import digest, file_name, is_finished, manifest_path
 
 HISTORY = MANIFESTS / "history"
 
@@ -102,11 +102,7 @@ def _scores(question: Registration, manifest: Sweep) -> Registration:
     by_seed: dict[int, set[tuple[str, ...]]] = {}
     for arm in manifest.arms:
         for run in arm.runs:
-            done = {
-                step: path
-                for step, path in run.paths.items()
-                if step != "shortcuts" and record_status(Path(path)) in ("complete", "diverged")
-            }
+            done = {step: at for step, at in run.paths.items() if step != "shortcuts" and is_finished(Path(at))}
             if done:
                 seen[arm.name] = sorted({*seen.get(arm.name, ()), *done})
                 by_seed.setdefault(run.seed, set()).add(tuple(done.values()))

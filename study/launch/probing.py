@@ -1,8 +1,6 @@
 """Probe and shortcut records for the commands: a finished one is read, and a missing one is made first."""
 
 import logging
-import time
-from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -31,7 +29,7 @@ class ModelProbes:
         step = probe_step(self.folder, self.config, self.corpus, probe)
         if not step.is_done():  # before the model is loaded, which may take minutes
             make_probe(probe, self.config, self.corpus).check()
-        return _finished(step, lambda: self._probe(self._model, probe))
+        return step.carry_out(lambda: self._probe(self._model, probe))
 
     def untrained(self, probe: str = PAIR_PROBE) -> Step:
         def work() -> StepResult:
@@ -39,7 +37,7 @@ class ModelProbes:
 
             return self._probe(untrained(self._model), probe)
 
-        return _finished(probe_step(self.folder / "untrained", self.config, self.corpus, probe), work)
+        return probe_step(self.folder / "untrained", self.config, self.corpus, probe).carry_out(work)
 
     @cached_property
     def _model(self) -> "LoadedModel":
@@ -58,18 +56,10 @@ class ModelProbes:
 def finished_shortcuts(corpus: Corpus, config: Config) -> Step:
     from study.probes.shortcuts import shortcuts
 
-    return _finished(shortcuts_step(config, corpus), lambda: shortcuts(corpus, config))
+    return shortcuts_step(config, corpus).carry_out(lambda: shortcuts(corpus, config))
 
 
 def require_pairs(record: Record) -> None:
     if not record.measures:
         cause = " ".join(record.details.get("notes", [])) or "probe.negatives is empty."
         raise StudyError(f"There are no pairs to probe. {cause}")
-
-
-def _finished(step: Step, work: Callable[[], StepResult]) -> Step:
-    if not step.is_done():
-        started = time.monotonic()
-        result = work()
-        step.record(result, time.monotonic() - started)
-    return step

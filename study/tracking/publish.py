@@ -14,8 +14,8 @@ from study.corpus.hub import PINS
 from study.errors import StudyError
 from study.files.atomic import write_bytes, write_json
 from study.files.text import file_digest
-from study.records import PRETRAIN_RECORD, RECORD_NAME, RUNS, record_status
-from study.tracking.wandb.content import LINK_FILE, is_finished, read_link
+from study.records import PRETRAIN_RECORD, RECORD_NAME, RUNS, brief_record, is_finished
+from study.tracking.wandb.content import LINK_FILE, read_link
 
 NOTES = Path("notes")
 _PUBLISHED = RUNS / ".published-notes.json"  # their hashes
@@ -67,7 +67,7 @@ def records_of(manifests: Iterable[Manifest]) -> tuple[list[Path], set[Path]]:
         for path in run.glob("*")
         if re.fullmatch(RECORD_NAME, path.name.removesuffix(".gz"))
     }
-    missing = {path for path in named if record_status(path) == "missing"}
+    missing = {path for path in named if not brief_record(path)}
     return sorted((named | beside) - missing), missing
 
 

@@ -29,7 +29,7 @@ from study.config.rules import pair_objective, required_by
 from study.config.schema import Config, WandbSettings, field_of, is_components_own
 from study.errors import StudyError
 from study.files.atomic import write_bytes, write_json
-from study.records import PRETRAIN_RECORD, RECORD_NAME, digest, file_name, record_status
+from study.records import PRETRAIN_RECORD, RECORD_NAME, digest, file_name, is_finished
 from study.runs import PlannedRun
 from study.tracking.wandb.account import TRACKING, destination
 
@@ -324,10 +324,6 @@ def _manifest_file(folder: Path) -> Path:
 
 def _record_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("*.json") if re.fullmatch(RECORD_NAME, path.name))
-
-
-def is_finished(record: Path) -> bool:
-    return record_status(record) in ("complete", "diverged")
 
 
 def _stamps(files: Iterable[Path]) -> list[tuple[str, int]]:
