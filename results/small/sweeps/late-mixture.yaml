@@ -8,7 +8,6 @@ parameters:
   corpus.sources: {value: [data/corpus, movie-reviews]}
   corpus.near_duplicates: {value: drop}
   input.format: {value: full-sentences}
-  input.paragraphs: {value: ignored}
   objective.pair: {value: none}
   train.tokens: {value: 3000000}
   train.branch_at: {value: 0.8}

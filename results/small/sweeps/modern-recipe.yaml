@@ -6,7 +6,6 @@ parameters:
   # validation text with tuning/control-rates.yaml, and every other arm shares them. The margins are those of params.yaml.
   model.shape: {value: modern}
   input.format: {value: full-sentences}
-  input.paragraphs: {value: ignored}
   objective.pair: {value: none}
   masking.rate: {value: 0.3}
   train.decay_shape: {value: 1-sqrt}
