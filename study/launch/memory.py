@@ -6,9 +6,9 @@ It errs on the high side, since a job that asks for too little is killed. The ma
 import math
 
 from study.config.micro_batches import micro_batch_tokens
-from study.config.schema import Config
 from study.corpus.prepare import prepare
 from study.model.starting import sizes_of
+from study.runs import Job
 from study.tasks.catalog import recipe_for
 
 GIB = 2**30
@@ -22,12 +22,13 @@ CHECKPOINT_BYTES, TRAINING_BYTES = 48, 16
 STATE_BYTES, ATTENTION_BYTES, LOGIT_BYTES = 128, 16, 4
 
 
-def gib_needed(config: Config) -> int:
+def gib_needed(job: Job) -> int:
+    config = job.config
     corpus, on_gpu = prepare(config.corpus), config.runtime.accelerator == "cuda"
     sizes = sizes_of(config, corpus.vocab_size)
     layers, width, pieces = sizes["layers"], sizes["hidden_size"], sizes["vocab_size"]
     parameters = sizes.get("parameters") or width * (layers * (4 * width + 3 * sizes["ffn_size"]) + pieces)
-    recipes = [recipe_for(config, name) for name in config.finetune.tasks]
+    recipes = [recipe_for(run.config, name) for run in job.runs for name in run.tasks]
     rows = max((4 * recipe.batch_size * recipe.max_length for recipe in recipes), default=0)  # of 4 choices
     tokens = max(micro_batch_tokens(config), min(rows, config.runtime.tokens_per_pass or rows))
     layer = STATE_BYTES * width + ATTENTION_BYTES * sizes["heads"] * config.input.max_length

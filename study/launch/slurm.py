@@ -112,19 +112,24 @@ def _in_turn(jobs: Sequence[Job]) -> tuple[list[Job], list[Job]]:
 def _arrays(
     jobs: Sequence[Job], workers: int | None, after: Sequence[str]
 ) -> list[tuple[_Executor, list[Job]]]:
-    """Group the jobs into arrays, each of jobs that ask for the same resources and wait for those `after`."""
+    """Group the jobs into arrays, each of jobs that ask for the same resources and wait for those `after`.
+
+    `workers` holds for one array, so under it jobs that differ only in memory all ask for the most.
+    """
     waits = {"dependency": ":".join(["afterany", *after])} if after else {}
-    groups: dict[tuple[tuple[str, Any], ...], list[Job]] = defaultdict(list)
+    gib = {job.folder: job.config.slurm.memory_gb or gib_needed(job) for job in jobs}
+    groups: dict[tuple[Any, int], list[Job]] = defaultdict(list)
     for job in jobs:
-        groups[tuple(_resources(job).items())].append(job)
+        groups[tuple(_resources(job).items()), 0 if workers else gib[job.folder]].append(job)
     if "%" in str(SLURM_FOLDER.absolute()) or not str(SLURM_FOLDER.absolute()).isprintable():
         raise StudyError(f"Slurm cannot keep logs in {str(SLURM_FOLDER.absolute())!r}. Rename the workspace.")
     arrays = []
-    for resources, group in groups.items():
+    for (resources, _), group in groups.items():
         for start in range(0, len(group), LARGEST_ARRAY):
             executor = _Executor(SLURM_FOLDER)
             executor.update_parameters(
                 **dict(resources),
+                mem=f"{max(gib[job.folder] for job in group)}G",
                 job_name=file_name("-".join(["study", *group[0].sweeps[:1]])),
                 array_parallelism=workers or LARGEST_ARRAY,
                 signal_delay_s=SECONDS_TO_SAVE_AND_REQUEUE,
@@ -151,7 +156,6 @@ def _resources(job: Job) -> dict[str, Any]:
         "ntasks_per_node": devices,
         "cpus_per_task": slurm.cpus or runtime.threads + on_gpu,
         "gres": ":".join(filter(None, ("gpu", slurm.gpu_type, str(devices)))) if on_gpu else None,
-        "mem": f"{slurm.memory_gb or max(gib_needed(run.config) for run in job.runs)}G",
     }
 
 

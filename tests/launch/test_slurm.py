@@ -100,6 +100,17 @@ def test_a_job_asks_for_the_memory_of_its_encoder_and_its_processes(capsys):
     assert asked(**wide, runtime__devices=4) >= 4 * (asked(**wide) - 1)
 
 
+def test_workers_limit_the_whole_of_a_sweep_whose_arms_differ_in_memory(capsys):
+    sweep = write_sweep(Path("s.yaml"), model__hidden_size=[16, 2048], model__layers=4)
+
+    def arrays(*words):
+        script = run_json(capsys, "sweep", sweep, *ON_SLURM, "--dry-run", *words)["script"]
+        return [directives(each) for each in script.split("#!/bin/bash")[1:]]
+
+    (narrow, wide), (both,) = arrays(), arrays("--workers", "1")
+    assert (narrow["mem"], both["mem"], both["array"]) == ("2G", wide["mem"], "0-3%1")
+
+
 def test_what_cannot_be_submitted_is_refused(capsys, monkeypatch):
     words = ("sweep", "pair-objective", *ON_SLURM)
     assert "slurm.qos must be one line" in refusal(capsys, *words, "--dry-run", "--set", "slurm.qos=a\nls")
