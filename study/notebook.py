@@ -17,20 +17,19 @@ import numpy as np
 import pandas as pd
 
 from analysis.measures import undated
-from analysis.records import Measure, Record, parse, read_json, read_record, stored
+from analysis.records import Measure, Record, read_record
 from analysis.sweeps import read_sweeps
 from study import registry
 from study.config.finetune import TaskSettings
-from study.config.resolve import parse_settings, read_overrides, read_params, resolve
+from study.config.resolve import parse_settings, read_params, resolve
 from study.config.schema import MINIMAL_PAIRS, PAIR_PROBE, Config
 from study.corpus.prepare import find_prepared
 from study.errors import StudyError
-from study.launch.launches import LAUNCHES, Launch
-from study.launch.sweeps import load_sweep
+from study.launch.launches import as_launched
 from study.probes.common_text import scored_on
 from study.probes.minimal_pairs import read_pairs
 from study.probes.pair_sets import probe_pairs, segment_texts
-from study.records import PRETRAIN_RECORD, digest, file_name, find_run
+from study.records import digest, find_run
 from study.runs import CONFIG_FILE, config_for_model
 from study.tasks.catalog import get_task, locate
 from study.tasks.splits import read_split
@@ -44,9 +43,7 @@ def load_encoder(run: str | PathLike[str]) -> tuple[Any, Any]:
 
     `run` is a run's folder or, in its workspace, the start of its name.
     """
-    given = Path(run).expanduser()
-    folder = given if stored(given / PRETRAIN_RECORD).exists() else find_run(str(given))
-    if folder is None:
+    if not (folder := find_run(str(Path(run).expanduser()))):
         raise StudyError(f"'{run}' is not a finished run. `analysis.load(...).runs.folder` lists the runs.")
 
     from transformers import AutoTokenizer
@@ -130,11 +127,9 @@ def _texts(sweep: str, measure: str, path: Path, overrides: Mapping[str, Any]) -
 
 def _configs(sweep: str, run: Path, overrides: Mapping[str, Any]) -> Iterator[Config]:
     """The configs that may name the data: the sweep's as launched, the run's own, and the workspace's."""
-    params, note = read_params(), LAUNCHES / f"{file_name(sweep)}.json"
+    params = read_params()
     with contextlib.suppress(StudyError):  # its file may be gone
-        launch = parse(Launch, read_json(note), note, "note") if note.exists() else Launch(sweep, [], [])
-        arms = load_sweep(launch.file, params, read_overrides(launch.assignments) | dict(overrides)).arms
-        owners = _arms_of(run)
+        arms, owners = as_launched(sweep, overrides).arms, _arms_of(run)
         yield from (arm.config(0) for arm in sorted(arms, key=lambda arm: (sweep, arm.name) not in owners))
     if (run / CONFIG_FILE).exists():
         with contextlib.suppress(StudyError):

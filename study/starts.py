@@ -17,7 +17,7 @@ from study.records import PRETRAIN_RECORD, brief_record, digest, find_run, has_w
 _SNAPSHOT = re.compile(r"checkpoint-(\d+)")  # as transformers' Trainer names them in its output folder
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 
-log = logging.getLogger(__name__)
+_say_once = functools.cache(logging.getLogger(__name__).info)
 
 
 def for_seed(init: str, seed: int) -> str:
@@ -27,11 +27,6 @@ def for_seed(init: str, seed: int) -> str:
         return name
     _say_once(f"{name} holds no model of its own, so its last snapshot, {Path(last).name}, is read.")
     return last
-
-
-@functools.cache
-def _say_once(message: str) -> None:
-    log.info("%s", message)
 
 
 def last_snapshot(name: str) -> str | None:

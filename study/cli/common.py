@@ -44,6 +44,17 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_sweeps(parser: argparse.ArgumentParser, at_once: str = "runs") -> None:
+    """The arguments of a command that works through sweeps."""
+    parser.add_argument(
+        "sweeps", nargs="*", metavar="SWEEP", help="files or names; default: those in params.yaml"
+    )
+    parser.add_argument(
+        "--workers", type=positive, metavar="N", help=f"{at_once} at once; default: fill the machine"
+    )
+    add_settings(parser)
+
+
 def config_from(arguments: argparse.Namespace) -> Config:
     return resolve(read_params(), read_overrides(arguments.set))
 

@@ -83,12 +83,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.environ.setdefault(name, value)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale
-    _log_to_standard_error()
     arguments = build_parser(argv[0] if argv else None).parse_args(argv)
     from study import registry  # not before --help has had its turn
     from study.cli.common import in_workspace
     from study.launch.carried import take_in
+    from study.launch.workers import log_to_standard_error
 
+    log_to_standard_error()
     try:
         # Libraries print as they please; standard output is for the result alone.
         with contextlib.redirect_stdout(sys.stderr), in_workspace(arguments):
@@ -119,13 +120,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _fail(in_a_plugin, 2)
         raise
     return int(output.status)
-
-
-def _log_to_standard_error() -> None:
-    for package in ("study", "analysis"):
-        logger = logging.getLogger(package)
-        logger.handlers = [logging.StreamHandler()]
-        logger.setLevel(logging.INFO)
 
 
 def _fail(message: str, status: int) -> int:

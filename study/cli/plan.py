@@ -3,15 +3,15 @@
 import argparse
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from analysis.checkpoints import compare
 from analysis.comparability import differences, show
 from analysis.results import detectable_differences
-from analysis.words import listed
-from study.cli.common import Command, Output, add_settings, positive, table
+from analysis.words import duration, listed
+from study.cli.common import Command, Output, add_sweeps, positive, table
 from study.config.defaults import moved_defaults
 from study.config.identity import canonical, identity
 from study.config.resolve import read_overrides, read_params
@@ -21,8 +21,8 @@ from study.corpus.sources import source_of
 from study.errors import StudyError
 from study.formats.mix import passes
 from study.launch.checks import check_factor, check_jobs, check_settings, without_verdict
-from study.launch.estimate import TRUNK, Speed, duration, run_flops, step_flops, steps_left
-from study.launch.gpus import visible_gpus, worker_environments
+from study.launch.estimate import TRUNK, Speed, run_flops, step_flops, steps_left
+from study.launch.gpus import worker_environments
 from study.launch.launches import check_name
 from study.launch.manifest import damage, manifest_of, notices, with_kept_seeds
 from study.launch.soundness import has_plugin_objective
@@ -32,19 +32,14 @@ from study.model.parameters import parameter_count
 from study.model.starting import check_start, sizes_of
 from study.probes.during_training import snapshot_stages
 from study.training.budget import within_budget
+from study.training.devices import listed_gpus
 
 QUICKLY_PREPARED = 5_000_000  # bytes
 # Whether one of these changes anything as a factor depends on the text.
 _MAY_CHANGE_NOTHING = (
     *("corpus.", "finetune.", "tasks.", "formats.", "negatives."),
-    *(
-        "masking.unit",
-        "masking.final_rate",
-        "model.global_every",
-        "input.paragraphs",
-        "input.boundaries",
-        "input.format",
-    ),
+    *("masking.unit", "masking.final_rate", "model.global_every"),
+    *("input.paragraphs", "input.boundaries", "input.format"),
 )
 
 _LEFT_OUT = {"repeated_examples": "repeats of training rows", "unlabelled_examples": "rows without a label"}
@@ -53,15 +48,9 @@ Json = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "sweeps", nargs="*", metavar="SWEEP", help="files or names; default: those in params.yaml"
-    )
+    add_sweeps(parser)
     parser.add_argument("--seeds", type=positive, metavar="N", help="say what this many seeds could detect")
-    parser.add_argument(
-        "--workers", type=positive, metavar="N", help="runs at once; default: fill the machine"
-    )
     parser.add_argument("--until-settled", action="store_true", help="plan for `study sweep --until-settled`")
-    add_settings(parser)
 
 
 def run(arguments: argparse.Namespace) -> Output:
@@ -166,7 +155,7 @@ def _plan(sweep: PlannedSweep, speed: Speed, seeds: int | None, workers: int | N
 
 def _checkpoints(sweep: PlannedSweep) -> Json | None:
     found = compare({arm.name: list(sweep.checkpoints(arm).values()) for arm in sweep.arms})
-    return found and asdict(found) | {"sentences": found.what_differs() + found.what_is_unknown()}
+    return asdict(found) | {"sentences": found.what_differs() + found.what_is_unknown()} if found else None
 
 
 def _branches(sweep: PlannedSweep) -> Json | None:
@@ -223,7 +212,8 @@ def _cost(sweeps: Sequence[PlannedSweep], speed: Speed, workers: int | None) -> 
     """The time and FLOPs of what is left to do. A run that sweeps share counts once."""
     prepared, control = all(sweep.is_prepared() for sweep in sweeps), sweeps[0].control
     jobs = steps_left(jobs_of(sweeps)) if prepared else _every_step(sweeps)
-    workers = len(worker_environments(control, visible_gpus(control), workers))
+    gpus = [] if control.runtime.accelerator == "cpu" else listed_gpus()  # as far as is known without torch
+    workers = len(worker_environments(control, gpus, workers))
     seconds = [sum(speed.seconds(config, name) for config, name in steps) for steps in jobs]
     return {
         "corpus_prepared": prepared,
@@ -283,41 +273,43 @@ def _arm_lines(plan: Json) -> Iterator[str]:
         if arm["also_differs"]:
             yield f"{arm['name']} also differs: {'; '.join(arm['also_differs'])}."
     yield from plan["checkpoints"]["sentences"] if plan["checkpoints"] else ()
-    by_passes = defaultdict(list)
-    for arm in (arm for arm in plan["arms"] if arm["passes"]):
-        by_passes[listed(f"{times:.2f} over {name}" for name, times in arm["passes"].items())].append(
-            arm["name"]
-        )
+    by_passes = _arms_by_words((arm["name"], _pass_words(arm)) for arm in plan["arms"] if arm["passes"])
     for words, names in by_passes.items():
         yield f"Passes in a run{f' of {listed(names)}' if len(by_passes) > 1 else ''}: {words}."
     yield from _task_lines(plan["arms"])
-    by_cause = defaultdict(list)  # a factorial design has each cause at every rung
-    for each in plan["without_verdict"]:
-        by_cause[f"{each['measures']}: {each['reason']}"].append(each["arm"])
-    for cause, arms in by_cause.items():
+    causes = ((each["arm"], f"{each['measures']}: {each['reason']}") for each in plan["without_verdict"])
+    for cause, arms in _arms_by_words(causes).items():
         yield f"No verdict for {', '.join(arms)} on {cause}."
+
+
+def _arms_by_words(said: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    """So that what holds for several arms is said once."""
+    found = defaultdict(list)
+    for arm, words in said:
+        found[words].append(arm)
+    return found
+
+
+def _pass_words(arm: Json) -> str:
+    return listed(f"{times:.2f} over {name}" for name, times in arm["passes"].items())
 
 
 def _task_lines(arms: Sequence[Json]) -> Iterator[str]:
     for task in dict.fromkeys(task for arm in arms for task in arm["tasks"]):
-        by_words, cuts = defaultdict(list), set()
-        for name, facts in ((arm["name"], arm["tasks"][task]) for arm in arms if task in arm["tasks"]):
-            cut = facts["cut_share"], facts["cut_token_share"]
-            said = (
-                [f"{cut[0]:.1%} of the examples are cut, which loses {cut[1]:.1%} of the tokens"]
-                if any(cut)
-                else []
-            )
-            said += [
-                f"{facts[key]:,} {what} are left out" for key, what in _LEFT_OUT.items() if facts.get(key)
-            ]
-            by_words["; ".join(said)].append(name)
-            cuts.add(cut)
+        facts = {arm["name"]: arm["tasks"][task] for arm in arms if task in arm["tasks"]}
+        by_words = _arms_by_words((name, "; ".join(_losses(each))) for name, each in facts.items())
         for words, names in by_words.items():
             if words:
                 yield f"{task}{f' in {listed(names)}' if len(by_words) > 1 else ''}: {words}."
-        if len(cuts) > 1:
+        if len({(each["cut_share"], each["cut_token_share"]) for each in facts.values()}) > 1:
             yield f"No verdict on {task} between arms that lose different shares of it."
+
+
+def _losses(task: Json) -> Iterator[str]:
+    examples, tokens = task["cut_share"], task["cut_token_share"]
+    if examples or tokens:
+        yield f"{examples:.1%} of the examples are cut, which loses {tokens:.1%} of the tokens"
+    yield from (f"{task[key]:,} {what} are left out" for key, what in _LEFT_OUT.items() if task.get(key))
 
 
 def _cost_lines(plan: Json) -> Iterator[str]:

@@ -13,19 +13,20 @@ from pathlib import Path
 from typing import Any
 
 from analysis.sweeps import read_sweeps
+from analysis.words import duration
 from study.cli.common import Command, Output, add_settings, config_from, table
 from study.config.fields import spelling
 from study.errors import StudyError, suggestion
 from study.files.atomic import PARTIAL_SUFFIX, Busy, locked
 from study.launch.carried import INDEX, RECORDS
-from study.launch.estimate import Speed, duration
+from study.launch.estimate import Speed
 from study.launch.launchers import launcher_of, launchers
 from study.launch.launches import command_for, outdated
 from study.launch.stages import standings
 from study.launch.starts import named_runs
-from study.launch.state import RunState, State, brief_record, run_states
+from study.launch.state import RunState, State, run_states
 from study.launch.sweep_files import find_sweep, read_sweep
-from study.records import PRETRAIN_RECORD, RUNS
+from study.records import PRETRAIN_RECORD, RUNS, is_finished
 from study.training.checkpoints import CHECKPOINTS, SNAPSHOTS, TRUNKS
 
 PORT = 8642
@@ -261,7 +262,7 @@ def _removable() -> Iterator[Removable]:
             yield Removable(run.folder, "stale", run.folder)
             continue
         leftovers = list(run.folder.rglob(f".*{PARTIAL_SUFFIX}"))
-        if (pretraining := brief_record(run.folder / PRETRAIN_RECORD)) and pretraining.status == "complete":
+        if is_finished(run.folder / PRETRAIN_RECORD):
             leftovers += run.folder.glob(CHECKPOINTS)
         yield from (Removable(path, "leftover", run.folder) for path in leftovers if _is_inside(path))
         if run.state in (State.DONE, State.STALE):

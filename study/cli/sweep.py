@@ -5,11 +5,12 @@ import contextlib
 import logging
 import shlex
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from analysis.results import judge_as_reported
 from analysis.sweeps import Sweep, read_manifest
-from study.cli.common import Command, Output, add_settings, positive
+from study.cli.common import Command, Output, add_sweeps, positive
 from study.config.resolve import read_overrides, read_params
 from study.errors import StudyError
 from study.files.yaml_files import read_yaml
@@ -31,12 +32,7 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "sweeps", nargs="*", metavar="SWEEP", help="files or names; default: those in params.yaml"
-    )
-    parser.add_argument(
-        "--workers", type=positive, metavar="N", help="runs at once; default: fill the machine"
-    )
+    add_sweeps(parser)
     parser.add_argument(
         "--launcher", choices=("local", "wandb", "slurm"), default="local", help="where the runs go"
     )
@@ -50,7 +46,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seeds", type=positive, metavar="N", help="add seeds until each sweep has this many"
     )
-    add_settings(parser)
 
 
 def run(arguments: argparse.Namespace) -> Output:
@@ -198,29 +193,18 @@ def _launch(sweeps: list[PlannedSweep], waiting: list[Job], arguments: argparse.
         failures = run_with_wandb(shared, arguments.workers, arguments.set)
         tuned = jobs_of([each for each in sweeps if each.variant_of])
         return failures + run_locally([job for job in tuned if job.missing()], arguments.workers)
-    whole = [each for each in sweeps if not _is_staged(each, arguments)]  # a stage is no answer
-    return run_locally(waiting, arguments.workers, EarlyAnswers(whole, waiting).after)
+    # A stage is no answer.
+    asking = {each.name: each for each in sweeps if each.primary and not _is_staged(each, arguments)}
+    return run_locally(waiting, arguments.workers, partial(_early_answer, asking))
 
 
-class EarlyAnswers:
-    """Gives a sweep's answer as soon as its runs have ended, while other sweeps of the launch go on."""
-
-    def __init__(self, sweeps: Sequence[PlannedSweep], waiting: Sequence[Job]) -> None:
-        self._sweeps = {sweep.name: sweep for sweep in sweeps if sweep.primary}
-        self._waiting = list(waiting)
-
-    def after(self, ended: Job) -> list[str]:
-        """The answers of the sweeps that this job completes. After the last job, the report has them all."""
-        self._waiting = [job for job in self._waiting if job is not ended]
-        running = {name for job in self._waiting for name in job.sweeps}
-        complete = [name for name in ended.sweeps if running and name in self._sweeps.keys() - running]
-        return [text for name in complete if (text := _answer(self._sweeps[name]))]
-
-
-def _answer(sweep: PlannedSweep) -> str:
+def _early_answer(asking: dict[str, PlannedSweep], name: str) -> str:
+    """The answer of a sweep whose runs have ended, while other sweeps of the launch go on."""
     from analysis.choices import read_choices
     from analysis.report.answers import answer, question
 
+    if not (sweep := asking.get(name)):
+        return ""
     with contextlib.suppress(StudyError):  # the report says why it refuses a sweep
         manifest = read_manifest(write_manifest(sweep))
         assert isinstance(manifest, Sweep)

@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from analysis.records import FORMAT_VERSION
-from study.cli.common import Command, Output, add_settings, positive, table
+from study.cli.common import Command, Output, add_sweeps, table
 from study.config.resolve import read_overrides, read_params
 from study.corpus.prepare import prepare
 from study.errors import StudyError
@@ -28,15 +28,9 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "sweeps", nargs="*", metavar="SWEEP", help="files or names; default: those in params.yaml"
-    )
+    add_sweeps(parser, "trials")
     parser.add_argument("--arm", action="append", default=[], help="search only this arm for now; repeats")
-    parser.add_argument(
-        "--workers", type=positive, metavar="N", help="trials at once; default: fill the machine"
-    )
     parser.add_argument("--if-enabled", action="store_true", help="do nothing unless tuning.enabled is true")
-    add_settings(parser)
 
 
 def run(arguments: argparse.Namespace) -> Output:

@@ -20,16 +20,17 @@ from threadpoolctl import threadpool_limits
 
 from analysis.measures import undated
 from analysis.records import Record, read_json
+from analysis.words import duration
 from study import registry
 from study.config.schema import CLOZE_PROBE, PAIR_PROBE, Config
 from study.corpus.prepare import find_prepared
 from study.errors import StudyError
 from study.formats.batches import branch_step, step_count
 from study.launch.launchers import amend
-from study.launch.state import RunState, State, brief_record, kind_and_name, scored_in
+from study.launch.state import RunState, State, kind_and_name, scored_in
 from study.model.starting import sizes_of
 from study.probes.during_training import CLOZE
-from study.records import PRETRAIN_RECORD, RUNS
+from study.records import PRETRAIN_RECORD, RUNS, brief_record
 from study.runs import CONFIG_FILE, Job
 from study.training.budget import row_length
 from study.training.cost import planned_flops
@@ -137,12 +138,6 @@ def steps_left(jobs: Sequence[Job]) -> list[list[tuple[Config, str]]]:
     for at in first.values():
         steps[at].append((jobs[at].config, TRUNK))
     return steps
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
 
 
 @cache
@@ -267,7 +262,7 @@ class LaunchProgress:
 
     def _ends(self, pace: float) -> dict[str, float]:
         """When each sweep will be done. Jobs run in order, so it waits for all that come before its last."""
-        ends, end = {}, datetime.now(UTC).timestamp()
+        ends, end = dict[str, float](), datetime.now(UTC).timestamp()
         for folder, left in self._left.items():
             end += left * pace
             ends |= dict.fromkeys(self._sweeps[folder] if left else (), end)
@@ -275,6 +270,6 @@ class LaunchProgress:
 
     def _line(self, news: str) -> str:
         self._shown = time.monotonic()
-        elapsed, left = duration(self._shown - self._start), self._expected_end - self._shown
+        elapsed, left = duration(round(self._shown - self._start)), round(self._expected_end - self._shown)
         remaining = f", about {duration(left)} remaining" if left >= 1 else ""
         return f"[{self._ended}/{len(self._left)} runs, {elapsed}{remaining}] {news}"

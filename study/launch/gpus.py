@@ -64,11 +64,6 @@ def place_workers(config: Config, workers: int | None = None) -> list[Environmen
     return placement.environments
 
 
-def visible_gpus(config: Config) -> list[str]:
-    """The names of the GPUs that a run may ask for, as far as a plan can tell without torch."""
-    return [] if config.runtime.accelerator == "cpu" else listed_gpus()
-
-
 def gpus_to_try(config: Config) -> list[str]:
     """The names of the GPUs that a run may ask for, also of those that only torch can find."""
     if config.runtime.accelerator == "cpu":

@@ -102,7 +102,9 @@ def _scores(question: Registration, manifest: Sweep) -> Registration:
     by_seed: dict[int, set[tuple[str, ...]]] = {}
     for arm in manifest.arms:
         for run in arm.runs:
-            done = {step: at for step, at in run.paths.items() if step != "shortcuts" and is_finished(Path(at))}
+            done = {
+                step: at for step, at in run.paths.items() if step != "shortcuts" and is_finished(Path(at))
+            }
             if done:
                 seen[arm.name] = sorted({*seen.get(arm.name, ()), *done})
                 by_seed.setdefault(run.seed, set()).add(tuple(done.values()))

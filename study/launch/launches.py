@@ -19,7 +19,7 @@ from study.errors import StudyError
 from study.files.atomic import write_json
 from study.launch.launchers import Launcher
 from study.launch.sweep_files import BUILT_IN_WORKSPACE, SWEEPS, read_sweep
-from study.launch.sweeps import Corpora, PlannedSweep, load_sweep
+from study.launch.sweeps import Corpora, PlannedSweep, Settings, load_sweep
 from study.records import RUNS, Step, file_name, manifest_path
 from study.runs import PlannedRun
 from study.tasks.base import Misleading
@@ -93,7 +93,7 @@ def outdated() -> dict[str, tuple[str, set[Path]]]:
 def _change(manifest: Sweep, corpora: Corpora) -> tuple[str, set[Path]] | None:
     """One entry of `outdated`. With no note of the launch, --set may explain it, so it names no run."""
     launch = _launch(manifest.name)
-    sweep = _as_launched(manifest.name, corpora)
+    sweep = as_launched(manifest.name, {}, corpora)
     if not sweep.is_prepared():
         if launch and all(Path(folder).exists() for folder in launch.corpora):
             return "the corpus has changed", {Path(run.folder) for run in manifest.runs}
@@ -110,10 +110,12 @@ def _change(manifest: Sweep, corpora: Corpora) -> tuple[str, set[Path]] | None:
     return said, {path.parent for _, path in moved if launch}
 
 
-def _as_launched(name: str, corpora: Corpora) -> PlannedSweep:
-    launch = _launch(name)
-    file = launch.file if launch else _file_named(name) or name
-    return load_sweep(file, read_params(), read_overrides(launch.assignments if launch else []), corpora)
+def as_launched(name: str, overrides: Settings, corpora: Corpora | None = None) -> PlannedSweep:
+    """A sweep as its last launch would plan it now, with further settings."""
+    launch = _launch(name) or Launch(_file_named(name) or name, [], [])
+    return load_sweep(
+        launch.file, read_params(), {**read_overrides(launch.assignments), **overrides}, corpora
+    )
 
 
 def _moved_steps(manifest: Sweep, sweep: PlannedSweep) -> Iterator[tuple[Step, Path]]:

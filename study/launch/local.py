@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -18,9 +19,12 @@ BUSY = 75  # a worker's exit status when another launcher has its job
 
 
 def run_locally(
-    jobs: Sequence[Job], workers: int | None = None, news_after: Callable[[Job], list[str]] = lambda job: []
+    jobs: Sequence[Job], workers: int | None = None, news_of: Callable[[str], str] = lambda sweep: ""
 ) -> list[str]:
-    """Run the jobs, and return a line for each that failed. One failure does not stop the others."""
+    """Run the jobs, and return a line for each that failed. One failure does not stop the others.
+
+    `news_of` gives what to say of a sweep whose jobs have ended before the others'.
+    """
     if not jobs:
         return []
     largest = max(jobs, key=lambda job: (job.config.runtime.devices, job.config.model.hidden_size))
@@ -29,6 +33,7 @@ def run_locally(
     progress, failures = LaunchProgress(jobs), []
     running: dict[Worker, Job] = {}
     errors: dict[Path, str] = {}
+    jobs_left = Counter(sweep for job in jobs for sweep in job.sweeps)
     with worker_pool() as pool:
         while queue or running:
             while free and (entry := _next(queue, running.values())):
@@ -49,8 +54,10 @@ def run_locally(
                         if failed := bool(job.missing()):
                             failures.append(_failure(job, errors.get(job.folder), status))
                         progress.ended(job, "FAILED" if failed else "done")
-                        for news in news_after(job):
-                            progress.say(news)
+                        jobs_left.subtract(job.sweeps)
+                        for sweep in job.sweeps:
+                            if jobs_left.total() and not jobs_left[sweep] and (news := news_of(sweep)):
+                                progress.say(news)
                     case str(error):
                         errors[job.folder] = error
                     case tokens:

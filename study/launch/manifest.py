@@ -73,7 +73,7 @@ def manifest_of(sweep: PlannedSweep) -> Sweep:
         seeds=list(sweep.seeds),
         joined_seeds=[seed for seed in sweep.seeds if seed not in sweep.listed_seeds],
         primary=Primary(sweep.primary, named_late=_can_be_seen(sweep)) if sweep.primary else None,
-        margins=_margins(sweep),
+        margins={"points": control.report.margin, "nats": control.report.loss_margin},
         variant_of=sweep.variant_of,
         comparison=comparison_identity(run.pretrain.settings for run in firsts),
         finished_steps=sum(step.is_done() for step in steps.values()),
@@ -227,7 +227,3 @@ def _can_be_seen(sweep: PlannedSweep) -> bool:
 def _titles(factor: str, values: Sequence[Any]) -> dict[str, str]:
     known = registry.entries(_COMPONENTS[factor]) if factor in _COMPONENTS else {}
     return {value: known[value].title for value in values if value in known}
-
-
-def _margins(sweep: PlannedSweep) -> dict[str, float]:
-    return {"points": sweep.control.report.margin, "nats": sweep.control.report.loss_margin}

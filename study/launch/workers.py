@@ -145,8 +145,9 @@ def log_into(folder: Path) -> None:
 
 
 def log_to_standard_error() -> None:
-    logging.getLogger("study").handlers = [logging.StreamHandler()]
-    logging.getLogger("study").setLevel(logging.INFO)
+    for logger in map(logging.getLogger, ("study", "analysis")):
+        logger.handlers = [logging.StreamHandler()]
+        logger.setLevel(logging.INFO)
 
 
 @contextlib.contextmanager

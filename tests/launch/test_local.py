@@ -66,6 +66,15 @@ def test_a_sweep_shows_that_it_is_running_when_no_worker_pretrains(capsys, monke
     assert re.search(r"\[0/3 runs, [^,]+\] running", capsys.readouterr().err)
 
 
+def test_a_sweep_that_ends_before_the_others_gives_its_answer_at_once(capsys):
+    for name, rate in (("first", 0.3), ("second", 0.4)):
+        parameters = {"masking.rate": {"values": [0.15, rate]}, "probe.boundaries": {"value": 0}}
+        Path(f"{name}.yaml").write_text(json.dumps({"metric": "test/token_loss", "parameters": parameters}))
+    assert main(["sweep", "first.yaml", "second.yaml", "--workers", "1"]) == 0
+    said = re.findall(r"done: (\w+):|^(\w+ is done)\.", capsys.readouterr().err, re.MULTILINE)
+    assert list(map("".join, said)) == ["first", "first", "first", "first is done", "second"]
+
+
 def test_controls_of_different_encoders_are_named_after_their_arms(workspace, capsys):
     shapes = write_sweep(workspace / "shapes.yaml", model__sharing=["none", "all"], seed=[0])
     assert main(["sweep", shapes, "format-with-nsp", *ONE_SEED]) == 0

@@ -25,12 +25,18 @@ def test_all_that_the_fork_server_imports_exists():
     assert [name for name in PRELOAD if not importlib.util.find_spec(name)] == []
 
 
+@pytest.fixture(params=["forkserver", "spawn"])
+def either_start_method(request, monkeypatch):
+    """Linux forks its workers, and macOS spawns them."""
+    monkeypatch.setattr(workers, "START_METHOD", request.param)
+
+
 def greet_and_end(send):
     send(os.environ["WAY"])
     os.kill(os.getpid(), signal.SIGKILL) if os.environ["WAY"] == "killed" else sys.exit(3)
 
 
-def test_a_workers_messages_come_before_its_exit_however_it_ends():
+def test_a_workers_messages_come_before_its_exit_however_it_ends(either_start_method):
     heard = {"killed": [], "exits": []}
     with worker_pool() as pool:
         for way in heard:
@@ -46,7 +52,7 @@ def start_a_child_and_wait(send):
     threading.Event().wait()
 
 
-def test_an_error_in_the_launcher_stops_its_workers_and_their_children():
+def test_an_error_in_the_launcher_stops_its_workers_and_their_children(either_start_method):
     with pytest.raises(ZeroDivisionError), worker_pool() as pool:
         worker = pool.start(start_a_child_and_wait, {})
         ((_, child),) = pool.events()

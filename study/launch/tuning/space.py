@@ -23,17 +23,10 @@ TASK_METRIC = "validation_score"
 PRETRAINING_METRICS = ("validation_token_loss", "validation_pair_loss", "validation_pair_accuracy")
 # These are the budget, or they decide what a trial's score measures.
 _NOT_SEARCHABLE = (
-    *(
-        "train.tokens",
-        "train.cloze_rows",
-        "model.init",
-        "model.config",
-        "model.encoder",
-        "objective.token",
-        "objective.pair",
-    ),
+    *("train.tokens", "train.cloze_rows", "objective.token", "objective.pair"),
+    *(f"model.{name}" for name in ("init", "config", "encoder", "size")),
     *("input.format", "input.negatives", "input.construction", "input.boundaries", "input.sop_fallback"),
-    *("input.segments", "model.size"),
+    "input.segments",
     *(f"finetune.{name}" for name in ("tasks", "data", "repeats", "eval_examples", "validation_examples")),
 )
 _LAST_VALIDATION = 10_000

@@ -112,11 +112,9 @@ def _labels() -> dict[Path, str]:
     """Each run's label by its folder, from the first sweep that lists it."""
     labels: dict[Path, str] = {}
     for manifest in read_sweeps(skip_damaged=True):
-        for arm in manifest.arms:
-            for name, runs in ((arm.name, arm.runs), ("no pretraining", arm.untrained_runs)):
-                for run in runs:
-                    label = f"{_shortened(name)} seed {run.seed} ({_shortened(manifest.name)})"
-                    labels.setdefault(Path(run.folder), label)
+        for name, _, run in manifest.named_runs():
+            label = f"{_shortened(name)} seed {run.seed} ({_shortened(manifest.name)})"
+            labels.setdefault(Path(run.folder), label)
     return labels
 
 
