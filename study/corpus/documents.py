@@ -45,7 +45,7 @@ class SourcePart:
     languages: Languages | None = None
 
     def assumed(self) -> list[str]:
-        return [*self.reader.assumed(), *([str(self.languages)] if self.languages else [])]
+        return [*self.reader.assumed.sentences(), *([str(self.languages)] if self.languages else [])]
 
 
 class Documents:

@@ -1,7 +1,7 @@
 """Finds or builds the store for some settings. Its folder is named after everything that decides its bytes.
 
-Building goes through `sources` and `splits` (which files), `readers`, `layouts` and `separators` (their
-documents), `documents` (which are kept), `sentences`, `vocabulary` and `writer`.
+Building goes through `sources` and `splits` (which files), `readers`, `table_reader`, `layouts` and
+`separators` (their documents), `documents` (which are kept), `sentences`, `vocabulary` and `writer`.
 `store` reads the result.
 """
 

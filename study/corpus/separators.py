@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from study.config.corpus import CorpusSettings
+
 # `</s>` and `<eos>` also end sentences, so they count only on a line of their own.
 _ANYWHERE = r"<\|?(?:(?:end|start|begin)_?of_?(?:text|doc|document)|eod)\|?>"
 _TOKEN = re.compile(rf"{_ANYWHERE}|^\s*(?:</?s>|<\|?(?:eo[st]|bos)\|?>|\[eo[dst]\])\s*$", re.IGNORECASE)
@@ -24,6 +26,12 @@ def separator_for(line: str) -> Separator:
     """The separator that a setting gives. One that looks like a tag also counts within a line."""
     mark = re.escape(line := line.strip())
     return Separator(line, re.compile(mark if re.fullmatch("<.+>", line) else rf"(?m)^\s*{mark}\s*$"))
+
+
+def separator_in(head: Sequence[str], settings: CorpusSettings) -> Separator | None:
+    if settings.separator.strip():
+        return separator_for(settings.separator)
+    return find_separator(head) if settings.layout == "auto" else None
 
 
 def find_separator(head: Sequence[str]) -> Separator | None:

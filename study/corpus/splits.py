@@ -15,6 +15,7 @@ from analysis.scores.words import words_of
 from study.errors import StudyError
 
 ALL = "all"
+SPLIT_COLUMNS = ("split", "partition", "subset", "set")
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
@@ -23,9 +24,10 @@ _SPLITS = {
 _FILLERS = {"data", "set", "split", "of"}
 
 
-def split_named(word: object) -> str:
-    """The split that a word such as `dev` or `testset` stands for, if any."""
-    return _SPLITS.get(str(word).strip().lower().removesuffix("set"), "")
+def split_named(label: object) -> str:
+    """The one split that a label such as `dev`, `testset` or `train_0.csv` stands for, if any."""
+    splits = {_SPLITS.get(word.removesuffix("set"), "") for word in words_of(str(label))} - {""}
+    return splits.pop() if len(splits) == 1 else ""
 
 
 def choose_split(splits: Collection[str], wanted: str, place: str) -> str:
@@ -60,15 +62,9 @@ def splits_by_name(files: Sequence[Path]) -> dict[str, set[Path]]:
 
 def _name(parts: Sequence[str]) -> tuple[str, frozenset[str]]:
     """The split that a path's outermost such part names, and that part's other words."""
-    for part in parts:
-        if len(splits := {split_named(word) for word in words_of(part)} - {""}) == 1:
-            return splits.pop(), _other_words(part)
-    return "", _other_words(parts[0])
-
-
-def _other_words(part: str) -> frozenset[str]:
+    part = next(filter(split_named, parts), parts[0])
     words = words_of(part.partition(".")[0])
-    return frozenset(word for word in words if word.isalpha() and not split_named(word)) - _FILLERS
+    return split_named(part), frozenset(w for w in words if w.isalpha() and not split_named(w)) - _FILLERS
 
 
 def splits_by_card(folder: Path, files: Sequence[Path], subset: str) -> dict[str, set[Path]]:

@@ -24,6 +24,7 @@ HOW_TO_NAME = "corpus.encoding, tasks.NAME.encoding or `study compare --encoding
 NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or an Office file. Unpack it, or save it as text, CSV or .xlsx",
     b"\xd0\xcf\x11\xe0": "an Office file. Save it as text, CSV or .xlsx",
+    b"\xff\xff\xff\xff": "an Arrow file. Save the data set with `to_parquet`",
     b"%PDF-": "a PDF. Extract its text first",
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
 }

@@ -10,6 +10,7 @@ from statistics import median
 
 from analysis.scores.words import quoted, words_of
 from study.config.finetune import TaskSettings
+from study.corpus.splits import SPLIT_COLUMNS, split_named
 from study.errors import StudyError
 from study.files.tables import match_columns, read_header, read_rows
 from study.files.text import visible_files
@@ -21,7 +22,6 @@ _TEXT_NAMES = {"text", "sentence", "review", "content", "question", "answer", "q
 _TEXT_NAMES |= {"premise", "hypothesis", "title", "claim", "evidence", "aspect", "word", "pair", "response"}
 _LABEL_NAMES = {"label", "class", "category", "sentiment", "target", "score", "rating", "stars"}
 _ABOUT_A_TEXT = {"id", "idx", "index", "length", "len", "count", "url", "type", "label", "score", "parse"}
-_SPLIT = re.compile(r"(?<![a-z])(?:(train(?:ing)?)|dev|val|valid|validation|test)(?![a-z])")
 _WORD = re.compile(rf"[{UNSPACED}]{{2}}|(?<!\S)[^\W\d_]{{2}}\S*")
 
 log = logging.getLogger(__name__)
@@ -60,11 +60,9 @@ def check_one_split(source: Path, name: str, encoding: str) -> None:
     files = visible_files(source) if source.is_dir() else [source]
     named = {file.name for file in files} if files[1:] else set()
     for file in (file for file in files if not holds_entities(file, encoding)):
-        for column in read_header(file, encoding, ["split"])[1]:
-            if words_of(column) in (["split"], ["set"], ["subset"], ["partition"]):
-                named |= {*_cells(file, column, [column], encoding, None)[column]}
-                break
-    splits = {bool(found[1]): each for each in sorted(named) if (found := _SPLIT.search(each.lower()))}
+        for column in match_columns(*read_header(file, encoding, ["split"]), (), SPLIT_COLUMNS).values():
+            named |= {*_cells(file, column, [column], encoding, None)[column]}
+    splits = {split == "train": each for each in sorted(named) if (split := split_named(each))}
     if len(splits) > 1:
         raise Misleading(
             f"{source}: the training data holds the splits '{splits[True]}' and '{splits[False]}'. Give "

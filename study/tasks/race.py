@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from study.config.finetune import FinetuneSettings
 from study.errors import StudyError
-from study.files.tables import TableRow, read_json_file
+from study.files.json_files import read_json_file
+from study.files.tables import TableRow
 from study.files.text import plain_suffix
 from study.tasks.base import Example, Guess, Task, fingerprint
 from study.tasks.rows import Item, Layout

@@ -14,7 +14,7 @@ import numpy as np
 from analysis.records import Measure
 from analysis.stats.set_metrics import Column
 from study.errors import StudyError
-from study.files.tables import read_json_file
+from study.files.json_files import read_json_file
 from study.records import digest
 from study.tasks.base import Example, Guess, Task
 from study.tasks.splits import TaskSplit

@@ -19,7 +19,7 @@ import numpy as np
 from study.config.fields import setting
 from study.config.finetune import FinetuneSettings, TaskSettings
 from study.errors import StudyError
-from study.files.tables import read_json_file
+from study.files.json_files import read_json_file
 from study.files.text import plain_suffix, read_start
 from study.tasks.base import UNSPACED, Example, Excerpt, Guess, Misleading, Task, fingerprint
 from study.tasks.rows import Item, Layout

@@ -44,3 +44,19 @@ def test_a_hub_data_set_gives_the_store_of_its_documents_keeps_to_its_commit_and
     kept, moved = map(json.loads, done.stdout.splitlines())
     assert (kept["digest"], kept["commits"]) == (result["digest"], {"lab/articles": COMMIT})
     assert moved["digest"] != kept["digest"] and moved["commits"] == {"lab/articles": LATER_COMMIT}
+
+
+@pytest.mark.slow
+def test_a_hub_data_sets_column_of_splits_chooses_the_rows():
+    rows = [{"text": text, "split": "train" if n < 12 else "test"} for n, text in enumerate(documents(20))]
+    articles = "prepare --set=corpus.source=lab/articles"
+    done = run_against(
+        {"lab/articles": {"en": {"train": rows}}},
+        *(
+            f"{articles} --set=corpus.subset=en --set=corpus.split={split}"
+            for split in ("train", "test", "all")
+        ),
+    )
+    assert [json.loads(line)["documents_read"] for line in done.stdout.splitlines()] == [12, 8, 20], (
+        done.stderr
+    )

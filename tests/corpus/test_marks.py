@@ -123,10 +123,10 @@ def with_splits():
 def test_a_store_that_took_marks_for_text_is_not_used_again(way, caplog):
     source = way()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("study.corpus.readers.find_separator", lambda head: None)
-        patch.setattr("study.corpus.readers.SPLIT_COLUMNS", ())
+        patch.setattr("study.corpus.separators.find_separator", lambda head: None)
+        patch.setattr("study.corpus.table_reader.SPLIT_COLUMNS", ())
         if way is archive:
-            patch.setattr("study.corpus.readers.table_format", lambda *_: "")
+            patch.setattr("study.corpus.table_reader.table_format", lambda *_: "")
         old = prepared(source)
     as_released(old, first=False)
     assert find_prepared(CorpusSettings(source=source, vocab_size=200)) is None

@@ -102,3 +102,20 @@ def test_a_column_of_splits_chooses_the_rows(files, split, expected):
         write(f"f/{number}.jsonl", "\n".join(rows[12 * number : 24 // files * (number + 1)]))
     settings = CorpusSettings(source="f", split=split)
     assert [text for _, text in Reader(source_of(settings), settings).documents()] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "split", "expected"),
+    [
+        (None, "train", TEXTS[:12]),
+        ("train", "train", TEXTS[:12]),
+        ("train", "validation", TEXTS[12:]),
+        ("train", "all", TEXTS),
+        ("wiki", "wiki", TEXTS[:12]),
+    ],
+)
+def test_a_data_sets_column_of_splits_chooses_the_rows(name, split, expected):
+    table = datasets.Dataset.from_dict({"text": TEXTS, "Split": ["train"] * 12 + ["dev_matched"] * 12})
+    (datasets.DatasetDict({name: table}) if name else table).save_to_disk("f")
+    settings = CorpusSettings(source="f", split=split)
+    assert [text for _, text in Reader(source_of(settings), settings).documents()] == expected
