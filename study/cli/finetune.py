@@ -1,6 +1,7 @@
 """`study finetune` trains and scores one model on one task. `study score` scores a file of predictions."""
 
 import argparse
+import dataclasses
 import json
 import logging
 import time
@@ -39,7 +40,6 @@ def _finetune_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _finetune(arguments: argparse.Namespace) -> Output:
-
     config = config_for_model(arguments.model, read_params(), read_overrides(arguments.set))
     name = task_name(config, arguments.task)
     if arguments.predictions and arguments.predictions.is_dir():
@@ -53,7 +53,8 @@ def _finetune(arguments: argparse.Namespace) -> Output:
         config = fit_to_encoder(config, name, model.hidden_size, model.trained_length)
     predictions: dict[str, Any] = {}
     started = time.monotonic()
-    result = finetune(model, config, name, on_validation=_log_validation, on_predictions=predictions.update)
+    given = dataclasses.replace(model, name=arguments.model)  # retrieval reads more of its files
+    result = finetune(given, config, name, on_validation=_log_validation, on_predictions=predictions.update)
     record = record_task(arguments.model, config, name, result, time.monotonic() - started)
     if arguments.predictions:
         encoding = get_task(config, name).settings.encoding
@@ -71,7 +72,8 @@ def _output(model: str, task: str, result: StepResult, record: Path) -> Output:
     details = result.details
     measures = {name.partition("/")[2]: measure for name, measure in result.measures.items()}
     primary = result.measures[details["primary"]]
-    remark = ", DIVERGED" if result.status == "diverged" else ""
+    remark = f", with {details['pooling']} pooling" if "pooling" in details else ""
+    remark += ", DIVERGED" if result.status == "diverged" else ""
     cut = f"{details['cut_share']:.1%} of these examples are cut to fit finetune.max_length.\n"
     trained = "As it is, without fine-tuning"
     if details["train_size"]:

@@ -4,6 +4,7 @@ A data set's splits are kept in the workspace, at its pinned commit. Checkpoints
 """
 
 import contextlib
+import json
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from urllib.parse import quote
 
 from study.corpus.hub import pinned
 from study.files.atomic import PARTIAL_SUFFIX, locked
+from study.starts import hub_snapshot
 
 COPIES = Path("corpora", ".hub")
 FETCHED = "STUDY_FETCHED"  # set in a launcher's jobs
@@ -54,6 +56,26 @@ def cached_in_a_job() -> Iterator[None]:
         yield
     finally:
         constants.HF_HUB_OFFLINE = before
+
+
+def saved_file(checkpoint: str, file: str) -> Path | None:
+    """One file of a folder, or of a Hub name whose config was fetched, if it has that."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    path: object = Path(checkpoint, file)
+    if not Path(checkpoint).is_dir() and (snapshot := hub_snapshot(checkpoint)):
+        path = try_to_load_from_cache(
+            checkpoint, file, revision=snapshot.name
+        )  # it also knows what is absent
+        with contextlib.suppress(Exception):  # the Hub's client has many kinds
+            path = path or hf_hub_download(checkpoint, file, revision=snapshot.name)
+    return Path(path) if isinstance(path, str | Path) and Path(path).is_file() else None
+
+
+def saved_json(checkpoint: str, file: str) -> Any:
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        return json.loads(path.read_bytes()) if (path := saved_file(checkpoint, file)) else None
+    return None
 
 
 def _all_files(repository: str) -> Path:

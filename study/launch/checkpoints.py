@@ -17,9 +17,11 @@ from typing import Any
 
 from analysis.arms import Checkpoint, Saved
 from analysis.records import read_record
+from study.corpus.hub_copies import saved_file, saved_json
 from study.reads import content_digest
 from study.records import PRETRAIN_RECORD, digest, find_run
 from study.starts import config_file, last_snapshot, lineage, tokenizer_folder, weights_digest
+from study.tasks.pooling import declared_pooling
 
 STATE = "trainer_state.json"
 LARGEST_PICKLE = 2**20  # bytes; a Trainer's has about 5,000
@@ -38,12 +40,12 @@ def describe(name: str) -> Checkpoint:
     if run := find_run(name):
         settings = read_record(run / PRETRAIN_RECORD).settings
         return Checkpoint(name, lineage(name), {Saved.SETTINGS: _recipe(settings | {"model.init": None})})
-    config, arguments = _json(config_file(name)), _arguments(name)
-    state = _json(_saved(name, STATE))
+    config, arguments = json.loads(config_file(name).read_bytes()), _arguments(name)
+    state = _json(name, STATE)
     if not state and (last := last_snapshot(name)) and weights_digest(last) == weights_digest(name):
-        state = _json(_saved(last, STATE))  # `save_model` leaves it out
+        state = _json(last, STATE)  # `save_model` leaves it out
     parts = {
-        Saved.CONFIG: _recipe(config),
+        Saved.CONFIG: _recipe(config) | {"pooling": declared_pooling(name)[0]},
         Saved.TOKENIZER: _tokenizer(name),
         Saved.ARGUMENTS: _recipe(arguments),
         Saved.STATE: {key: _plain(state[key]) for key in _PROGRESS if key in state},
@@ -52,33 +54,16 @@ def describe(name: str) -> Checkpoint:
     return Checkpoint(name, lineage(name), {part: found for part, found in parts.items() if found}, training)
 
 
-def _saved(name: str, file: str) -> Path | None:
-    """One file of a folder or a Hub name, if it has that."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    if Path(name).is_dir():
-        return Path(name, file) if Path(name, file).is_file() else None
-    commit = config_file(name).parent.name
-    known = try_to_load_from_cache(name, file, revision=commit)  # the cache also knows what a commit lacks
-    with contextlib.suppress(Exception):  # the Hub's client has many kinds
-        path = known or hf_hub_download(name, file, revision=commit)
-        return Path(path) if isinstance(path, str) else None
-    return None
-
-
-def _json(path: Path | None) -> dict[str, Any]:
-    with contextlib.suppress(OSError, ValueError, RecursionError):
-        if path and isinstance(content := json.loads(path.read_bytes()), dict):
-            return content
-    return {}
+def _json(name: str, file: str) -> dict[str, Any]:
+    return content if isinstance(content := saved_json(name, file), dict) else {}
 
 
 def _tokenizer(name: str) -> dict[str, Any]:
     """Its pieces, as a hash that does not depend on the kind of file, and how it prepares a text."""
     place = str(tokenizer_folder(Path(name)) or name)
-    whole = _json(_saved(place, "tokenizer.json"))
-    pieces = whole.get("model", {}).get("vocab") or _json(_saved(place, "vocab.json"))
-    if not pieces and (lines := _saved(place, "vocab.txt")):
+    whole = _json(place, "tokenizer.json")
+    pieces = whole.get("model", {}).get("vocab") or _json(place, "vocab.json")
+    if not pieces and (lines := saved_file(place, "vocab.txt")):
         pieces = lines.read_text("utf-8", "replace").removesuffix("\n").split("\n")
     if not pieces:
         model = min(Path(place).glob("*.model"), default=None)  # SentencePiece's own file
@@ -104,7 +89,7 @@ class _InertUnpickler(pickle.Unpickler):
 
 def _arguments(name: str) -> dict[str, Any]:
     """The attributes of the saved `TrainingArguments`. There are none if they cannot be read."""
-    if path := _saved(name, "training_args.bin"):
+    if path := saved_file(name, "training_args.bin"):
         # A damaged archive or pickle fails in many ways.
         with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:
             with archive.open(next(each for each in archive.namelist() if each.endswith("data.pkl"))) as file:
@@ -113,7 +98,7 @@ def _arguments(name: str) -> dict[str, Any]:
             if processes := getattr(found.get("distributed_state"), "num_processes", 0):
                 found["devices"] = processes * max(found.get("_n_gpu", 1), 1)  # they multiply the batch
             return found
-    return _json(_saved(name, "training_args.json"))
+    return _json(name, "training_args.json")
 
 
 def _recipe(values: dict[str, Any]) -> dict[str, Any]:

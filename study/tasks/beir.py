@@ -4,9 +4,10 @@ The corpus is only ever streamed, since it may hold millions of documents.
 """
 
 import math
+import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,12 +15,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from study.errors import StudyError
-from study.files.text import COMPRESSED_SUFFIXES
+from study.files.tables import table_format
+from study.files.text import COMPRESSED_SUFFIXES, read_lines, read_start
 from study.tasks.sources import records
 
 _LAYOUT = "BEIR's layout has corpus.jsonl, queries.jsonl and qrels/test.tsv in one folder"
 _JUDGEMENT = (("query-id", "qid"), ("corpus-id", "doc-id"), ("score", "relevance"))
-_ENTRY = (("_id",), ("text",))
+_ENTRY = (("_id", "id"), ("text",))
+_TREC = re.compile(r'\s*([^\s,;"]+[ \t]+){2,3}-?\d+(\.\d+)?[ \t]*$', re.MULTILINE)
 
 
 class Passage(NamedTuple):
@@ -75,8 +78,7 @@ def read_judgements(path: Path, encoding: str) -> tuple[dict[str, dict[str, floa
     """By query, each judged document's grade; and the place at which the query is first judged."""
     grades: dict[str, dict[str, float]] = defaultdict(dict)
     places: dict[str, str] = {}
-    for place, values in records(path, _JUDGEMENT, encoding=encoding):
-        query, document, given = values.values()
+    for place, (query, document, given) in _judgements(path, encoding):
         query, document, grade = as_id(query, place), as_id(document, place), as_score(given, place)
         if (earlier := grades[query].setdefault(document, grade)) != grade:
             raise StudyError(
@@ -85,6 +87,20 @@ def read_judgements(path: Path, encoding: str) -> tuple[dict[str, dict[str, floa
             )
         places.setdefault(query, place)
     return grades, places
+
+
+def _judgements(path: Path, encoding: str) -> Iterator[tuple[str, Iterable[Any]]]:
+    """A table's rows, or else TREC's lines: a query, a column that nothing reads, a document and a grade."""
+    is_text = table_format(path, encoding) in ("", "delimited")
+    if not (is_text and (first := _TREC.match(read_start(path, encoding)))):
+        yield from ((place, row.values()) for place, row in records(path, _JUDGEMENT, encoding=encoding))
+        return
+    width = len(first[0].split())
+    for number, cells in enumerate(map(str.split, read_lines(path, encoding)), 1):
+        if len(cells) == width:
+            yield f"{path}, line {number}", (cells[0], *cells[-2:])
+        elif cells:
+            raise StudyError(f"{path}, line {number}: has {len(cells)} columns, and the first line {width}.")
 
 
 def as_id(given: Any, place: str) -> str:
@@ -109,7 +125,7 @@ def as_score(given: Any, place: str) -> float:
 def _passages(path: Path, encoding: str) -> Iterator[Passage]:
     for place, values in records(path, _ENTRY, ("title",), encoding=encoding):
         parts = (_text(values.get(name), name, place) for name in ("title", "text"))
-        yield Passage(as_id(values["_id"], place), " ".join(filter(None, parts)), place)
+        yield Passage(as_id(values.get("_id", values.get("id")), place), " ".join(filter(None, parts)), place)
 
 
 def _text(given: Any, name: str, place: str) -> str:

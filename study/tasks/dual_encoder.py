@@ -4,6 +4,7 @@ import itertools
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from study.tasks.base import Guess
 from study.tasks.heads import TaskModel, collate, predict
+from study.tasks.pooling import pooling_for
 from study.tasks.ranking import DEPTH, Hit, best
 from study.tasks.rows import Item, Row
 from study.tasks.training import Finetuner, Finetuning
@@ -65,6 +67,10 @@ class Searcher(Finetuner):
     """Streams the corpus past the queries. It keeps each one's best hits, and no document's vector."""
 
     training = InBatchNegatives
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.recipe = replace(self.recipe, pooling=pooling_for(self.pretrained.name))
 
     def _guess(self, model: TaskModel, split: str) -> tuple[list[Guess], list[Any]]:
         queries = getattr(self.data, split).examples

@@ -79,25 +79,26 @@ class PooledHead(Head):
         )
 
     def forward(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        pooled = states[:, 0] if self.pooling == "cls" else _mean(states, mask)
-        return self.layers(pooled).reshape(-1, self.classes)
+        return self.layers(_pooled(states, mask, self.pooling)).reshape(-1, self.classes)
 
 
 class VectorHead(Head):
-    """Each row's mean state at unit length. It has no weights, so it can score an encoder as it is."""
+    """Each row's pooled state at unit length. It has no weights, so it can score an encoder as it is."""
 
     predicts_classes = False
 
-    def __init__(self, batch_size: int) -> None:
+    def __init__(self, recipe: FinetuneSettings) -> None:
         super().__init__()
-        self.untrained_loss = math.log(batch_size)
+        self.pooling, self.untrained_loss = recipe.pooling, math.log(recipe.batch_size)
 
     def forward(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        return functional.normalize(_mean(states.float(), mask), dim=1)
+        return functional.normalize(_pooled(states.float(), mask, self.pooling), dim=1)
 
 
-def _mean(states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    return states.masked_fill(~mask[..., None], 0).sum(1) / mask.sum(1, keepdim=True)
+def _pooled(states: torch.Tensor, mask: torch.Tensor, pooling: str) -> torch.Tensor:
+    if pooling == "mean":
+        return states.masked_fill(~mask[..., None], 0).sum(1) / mask.sum(1, keepdim=True)
+    return states[:, 0] if pooling == "cls" else states.masked_fill(~mask[..., None], -math.inf).amax(1)
 
 
 class RegressionHead(PooledHead):

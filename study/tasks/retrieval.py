@@ -114,7 +114,7 @@ class Retrieval(Task):
             if examples and not any(map(self.relevant, examples)):
                 raise StudyError(f"{examples[0].place}: the corpus has no document for any of these queries.")
         if recipe.pooling != "mean":
-            log.info(f"{self.name}: finetune.pooling does not apply, since retrieval takes the mean state.")
+            log.info(f"{self.name}: finetune.pooling does not apply, since retrieval takes the model's own.")
 
     def encode(self, examples: Sequence[Example], layout: Layout) -> list[Item]:
         pairs = [
@@ -129,7 +129,7 @@ class Retrieval(Task):
     def head(self, width: int, recipe: FinetuneSettings) -> "Head":
         from study.tasks.heads import VectorHead
 
-        return VectorHead(recipe.batch_size)
+        return VectorHead(recipe)
 
     def decode(self, examples: Sequence[Example], items: Sequence[Any], logits: Sequence[Any]) -> list[Guess]:
         """`logits` holds each query's best hits."""

@@ -1,5 +1,6 @@
 """Retrieval, against trec_eval, scikit-learn, BM25's formula and a search written out in full."""
 
+import dataclasses
 import gzip
 import json
 import math
@@ -104,16 +105,35 @@ def test_the_score_is_scikit_learns_without_ties():
     assert scored(beir(corpus, asked, dev=judged), rankings) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("at_once", [7, 2048])
-def test_a_streamed_search_ranks_as_a_whole_one_by_the_cosine_of_mean_states(monkeypatch, at_once):
+def declaring(pooling, *modules):
+    """A tiny model with the files that sentence-transformers saves beside one."""
+    Path("model/1_Pooling").mkdir(parents=True)
+    kinds = {"Transformer": "", "Pooling": "1_Pooling"} | {kind: f"2_{kind}" for kind in modules}
+    listed = [{"type": f"sentence_transformers.models.{kind}", "path": path} for kind, path in kinds.items()]
+    write_json("model/modules.json", listed)
+    write_json("model/1_Pooling/config.json", pooling)
+    return dataclasses.replace(tiny_model(), name="model")
+
+
+@pytest.mark.parametrize(
+    ("at_once", "declared", "pool"),
+    [
+        (7, None, lambda states: states.mean(0)),
+        (2048, {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, lambda states: states[0]),
+        (2048, {"pooling_mode": "max"}, lambda states: states.amax(0)),
+    ],
+)
+def test_a_streamed_search_ranks_as_a_whole_one_with_the_declared_pooling(
+    monkeypatch, at_once, declared, pool
+):
     monkeypatch.setattr(dual_encoder, "DOCUMENTS_AT_ONCE", at_once)
-    model, (corpus, asked, judged) = tiny_model(), jumbled()
+    model, (corpus, asked, judged) = declaring(declared) if declared else tiny_model(), jumbled()
 
     @torch.no_grad()
     def vector(text):
         ids = torch.tensor([[CLS, *model.tokenizer.encode(text).ids, SEP]])
-        mean = model.encoder(ids, 0 * ids, ids >= 0)[0].mean(0)
-        return mean / mean.norm()
+        pooled = pool(model.encoder(ids, 0 * ids, ids >= 0)[0])
+        return pooled / pooled.norm()
 
     result = run(beir(corpus, asked, dev=judged), model)
     vectors = {id: vector(text) for id, text in corpus.items()}
@@ -121,6 +141,34 @@ def test_a_streamed_search_ranks_as_a_whole_one_by_the_cosine_of_mean_states(mon
         cosines = {id: float(each @ vector(query)) for id, each in vectors.items()}
         assert [cosines[id] for id in ranking] == pytest.approx(sorted(cosines.values())[:-11:-1], abs=1e-5)
     assert (result.details["train_size"], result.curves) == (0, [])
+
+
+def test_what_a_checkpoint_declares_and_retrieval_lacks_is_named(caplog):
+    settings = beir({"x": "w1"}, {"q": "w1"}, dev=[("q", "x", 1)])
+    model = declaring({"pooling_mode_mean_tokens": True}, "Dense")
+    declared = {"prompts": {"query": "query: "}, "similarity_fn_name": "dot"}
+    write_json("model/config_sentence_transformers.json", declared)
+    run(settings, model)
+    assert "without its Dense module, prompts or dot similarity" in caplog.text
+    write_json("model/1_Pooling/config.json", {"pooling_mode_lasttoken": True})
+    with pytest.raises(StudyError, match="declares the pooling 'lasttoken'"):
+        run(settings, model)
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [("qrels.txt", "{} 0 {}  {}\r\n"), ("dev.tsv", "{}\tQ0\t{}\t{}\n"), ("a.tsv", "{}\t{}\t{}\n")],
+)
+def test_judgements_without_a_header_are_trecs(name, line):
+    corpus, asked, judged = jumbled(20, 5)
+    settings = beir(corpus, asked, dev=judged)
+    Path("beir", name).write_text("".join(line.format(*row) for row in judged) + "\n")
+    read = (
+        load_data(make_config(each), "find")
+        for each in (settings, settings | {"tasks.find.dev": f"beir/{name}"})
+    )
+    with_header, without = ([(each.id, each.grades) for each in data.dev.examples] for data in read)
+    assert without == with_header
 
 
 def test_ties_go_by_id_and_never_by_the_order_of_the_file():
