@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tokenizers import Tokenizer, pre_tokenizers
 from torch import Tensor
 from transformers import AutoModel, AutoModelForMaskedLM, AutoModelForPreTraining, AutoTokenizer
 
@@ -107,20 +106,30 @@ def _write_weights(path: Path, weights: Mapping[str, Tensor]) -> None:
 
 
 def _write_tokenizer(folder: Path, source: Path, model: LoadedModel) -> None:
-    content = (source / "tokenizer.json").read_bytes()
-    tokenizer = Tokenizer.from_buffer(content)
-    if isinstance(split := tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel) and split.add_prefix_space:
-        # That option also puts a space after a mask. This puts one before the first word alone.
-        split.add_prefix_space = False
-        first = pre_tokenizers.Metaspace(" ", prepend_scheme="first", split=False)
-        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([first, split])
-        content = tokenizer.to_str().encode()
-    write_bytes(folder / "tokenizer.json", content)
+    described = json.loads((source / "tokenizer.json").read_bytes())
+    _space_the_first_word_alone(described)
+    for added in described["added_tokens"]:
+        added["lstrip"] |= added["id"] == model.special.mask  # the hidden piece holds the space before it
+    write_json(folder / "tokenizer.json", described)
     config = json.loads((source / "tokenizer_config.json").read_bytes())
     config["model_max_length"] = model.max_positions or model.trained_length
     if isinstance(model.encoder, HuggingFaceEncoder) and not model.encoder.token_types:
         config["model_input_names"] = ["input_ids", "attention_mask"]
     write_json(folder / "tokenizer_config.json", config, indent=2)
+
+
+def _space_the_first_word_alone(tokenizer: dict[str, Any]) -> None:
+    """The usual ways to put a space before a text also put one after a mask."""
+    split, steps = tokenizer["pre_tokenizer"] or {}, (tokenizer["normalizer"] or {}).get("normalizers", [])
+    if split.get("prepend_scheme") == "always":
+        split["prepend_scheme"] = "first"
+    elif split.get("add_prefix_space") or steps[-1:] == [{"type": "Prepend", "prepend": " "}]:
+        if split.get("add_prefix_space"):
+            split["add_prefix_space"] = False
+        else:
+            steps.pop()
+        first = {"type": "Metaspace", "replacement": " ", "prepend_scheme": "first", "split": False}
+        tokenizer["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [first, split]}
 
 
 @torch.no_grad()

@@ -124,14 +124,10 @@ class AblationForTokenClassification(_WithLabels):
         return self.classifier(self.dropout(states))
 
 
-class AblationForSequenceClassification(_WithLabels):
+class AblationForSequenceClassification(AblationForTokenClassification):
     """Classifies the mean of a row's states, since most objectives leave [CLS] untrained."""
 
     _output = outputs.SequenceClassifierOutput
-
-    def _add_head(self, config: AblationConfig) -> None:
-        self.dropout = nn.Dropout(config.dropout)
-        self.classifier = nn.Linear(config.hidden_size, config.num_labels)
 
     def _logits(self, states: Tensor, mask: Tensor | None) -> Tensor:
         real = torch.ones_like(states[..., :1]) if mask is None else mask[..., None].to(states.dtype)

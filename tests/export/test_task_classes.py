@@ -84,10 +84,15 @@ def test_our_task_classes_ignore_padding_and_have_the_usual_losses(capsys):
     torch.testing.assert_close(output.loss, both / 2)
 
 
-def test_a_byte_level_tokenizer_puts_a_space_before_the_first_word_and_none_after_a_mask(capsys):
+BYTES = pre_tokenizers.ByteLevel(add_prefix_space=False)
+SPLIT_FIRST = pre_tokenizers.Sequence([pre_tokenizers.Digits(), BYTES])
+
+
+@pytest.mark.parametrize("split", [BYTES, SPLIT_FIRST, pre_tokenizers.Metaspace()])
+def test_a_mask_takes_a_words_place_with_no_space_before_or_after_it(capsys, split):
     write_corpus("text.jsonl")
     pieces = Tokenizer(models.BPE())
-    pieces.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    pieces.pre_tokenizer = split
     special = {f"{role}_token": f"<{role}>" for role in ("pad", "unk", "cls", "sep", "mask")}
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     learner = trainers.BpeTrainer(
@@ -96,11 +101,8 @@ def test_a_byte_level_tokenizer_puts_a_space_before_the_first_word_and_none_afte
     pieces.train_from_iterator([Path("text.jsonl").read_text()], learner)
     hf.PreTrainedTokenizerFast(tokenizer_object=pieces, **special).save_pretrained("bytes")
     run_json(capsys, "export", make_run({"corpus.tokenizer": "bytes"}), "out")
-    tokenizer = loaded(hf.AutoTokenizer)
-    assert "".join(tokenizer.tokenize("the<mask>. It")) == "Ġthe<mask>.ĠIt"
+    tokenizer, own = loaded(hf.AutoTokenizer), load_run(next(Path("runs").glob("*-*"))).tokenizer
+    found = tokenizer.convert_ids_to_tokens(tokenizer("the <mask>. It").input_ids[1:-1])
+    assert "".join(found).replace("▁", "Ġ") == "Ġthe<mask>.ĠIt"
     words = tokenizer(["the", "fox"], is_split_into_words=True).input_ids
-    assert (
-        words
-        == tokenizer("the fox").input_ids
-        == load_run(next(Path("runs").glob("*-*"))).tokenizer.encode("the fox").ids
-    )
+    assert words == tokenizer("the fox").input_ids == own.encode("the fox").ids
