@@ -18,13 +18,15 @@ class Role(Enum):
 
 _ABOUT_THE_RUN = re.compile(
     r"(run|job|trial|exp|experiment)?(id|name|type|dir)?|index(level\d+)?|idx|row|unnamed\d*|n|cluster|arm"
-    r"|(n|num|total|trainable)?(params|parameters)|(n|num)?(examples|seeds)|best(steps?|epochs?)|(total)?flop?s"
+    r"|(model)?(n|num|total|trainable)?(params|parameters)|(n|num)?(examples|seeds)|best(steps?|epochs?)"
+    r"|(total)?flop?s|(train)?gradnorm"
     r"|state|status|notes?|remarks?|comments?|description|user|tags|sweep|group|method|model|variant|label|host"
     r"(name)?|date|timestamp|created|updated|(start|end)time|rev|typ|parent|executor|.*(seed|dir|url)"
 )
 _BUDGETS = {"step", "steps", "epoch", "epochs", "tokens", "iterations", "iters", "updates"}
 _SETTINGS = _BUDGETS | {"lr", "learning", "batch", "bs", "warmup", "decay", "wd", "dropout", "optimizer"}
 _SETTINGS |= {"scheduler", "layers", "hidden", "heads", "vocab", "momentum"}
+_COUNTING = {"n", "num", "max", "global", "input", "seen", "trained", "trainer", "training", "pretraining"}
 _STARTS = {"checkpoint", "ckpt", "init", "pretrained", "path"}
 
 Values = Mapping[str, set[str]]  # by column, those that an arm's runs have
@@ -40,12 +42,13 @@ def role_of(column: str, *, is_export: bool) -> Role | None:
     return Role.SETTING if _SETTINGS.intersection(words) and len(of_metric(column)) != 1 else None
 
 
-def confound(ours: Values, theirs: Values, factor: Collection[str], has_factor: bool) -> tuple[str, str]:
+def confound(ours: Values, theirs: Values, factor: Collection[str]) -> tuple[str, str]:
     """Why settings leave two arms without a verdict, or nothing; and a sentence on how they differ.
 
-    `factor` names columns that are meant to differ. Unless the arms have one, a lone change is taken for it.
+    `factor` names columns that are meant to differ. Without any, a lone change is taken for the factor.
     """
-    shared = (column for column in ours if ours[column] and theirs[column] and column not in factor)
+    meant = set(map(_quantity, factor))
+    shared = (column for column in ours if ours[column] and theirs[column] and _quantity(column) not in meant)
     changed = [
         column
         for column in shared
@@ -58,12 +61,16 @@ def confound(ours: Values, theirs: Values, factor: Collection[str], has_factor: 
     if starts := [column for column in changed if _STARTS.intersection(terms(column))]:
         said = f"All seeds of an arm share one {quoted(starts)}, so its luck cannot be told from its recipe."
         return "each arm is one pretraining", f"{said} To compare just those weights, give it after --factor."
-    # Steps, epochs and tokens are one budget in three units.
-    changes = {"" if _BUDGETS.intersection(terms(column)) else column for column in changed}
-    if len(changes) + has_factor == 1:
+    if len(set(map(_quantity, changed))) == 1 and not factor:
         return "", f"The arms differ in one setting, which is taken for the factor: {moves}."
     advice = "If these make up the one change under study, give them after --factor."
     return f"confounded by {', '.join(changed)}", f"More than one thing changes: {moves}. {advice}"
+
+
+def _quantity(column: str) -> str:
+    """Steps, epochs and tokens are one budget, and `Trainer` logs its rate again as `train/learning_rate`."""
+    words = set(terms(column)) - _COUNTING
+    return "budget" if words and words <= _BUDGETS else column.removeprefix("train/")
 
 
 def _listed(values: Collection[str]) -> str:

@@ -43,7 +43,6 @@ class Options:
     lower_is_better: Collection[str] | None = None  # names tasks; empty means all whose metric does not say
     higher_is_better: Collection[str] | None = None
     factor: Collection[str] = ()  # the columns in which the arms are meant to differ
-    has_factor: bool = False  # whether the arms' column is itself a setting
     skip_missing: bool = False
     same_scale: bool = False
     keep_copies: bool = False
@@ -154,9 +153,7 @@ def _compare_on(
     for arm in (arm for arm in task.arms if arm != control):
         seeds, cautions = task.paired_seeds(arm, control)
         lost = _missing_runs(task, gaps, (arm, control), options)
-        confounded, changes = confound(
-            task.settings(arm), task.settings(control), options.factor, options.has_factor
-        )
+        confounded, changes = confound(task.settings(arm), task.settings(control), options.factor)
         cautions += filter(None, [lost and MISSING, changes])
         if not options.keep_copies:
             seeds, copies = _without_copies(tasks, task, (arm, control), seeds)

@@ -86,11 +86,12 @@ def find_layout(place: str, columns: Sequence[str], control: str, given: Mapping
     wanted = (*LABELS, "cluster") if "example" in named else LABELS
     labels = {label: named[label] for label in wanted if label in named} | dict(given)
     others = [column for column in columns if column not in labels.values()]
-    is_export = len({"name", "state", "created", "rev", "typ"} & named.keys()) > 1  # as W&B and DVC write
+    is_export = len({"name", "state", "created", "runtime", "rev", "typ"} & named.keys()) > 1  # W&B, DVC
     roles = {column: role_of(column, is_export=is_export) for column in others}
     measured = [column for column in others if roles[column] is None]
-    if {"rev", "typ"} <= named.keys() and "arm" in labels:  # DVC lists the metrics before any parameter
-        measured = [c for c in measured if columns.index(c) < columns.index(labels["arm"])] or measured
+    if "typ" in named and "arm" in labels:  # DVC lists the metrics after that, and before any parameter
+        metrics = columns[columns.index(named["typ"]) : columns.index(labels["arm"])]
+        measured = [column for column in measured if column in metrics] or measured
     across, scores = "", list[str]()
     if "arm" in labels and "seed" in labels:
         across, scores = ("", [named["score"]]) if "score" in named and not given else ("task", measured)
@@ -213,13 +214,8 @@ def _cell(layout: SheetLayout, place: str, values: Mapping[str, Any], column: st
         labels[layout.across] = re.sub(r"\D", "", column) if layout.across == "seed" else text_of(column)
     labels |= {label: text_of(values.get(name)) for label, name in layout.labels.items()}
     labels["seed"] = re.sub(r"^0*(\d+)(?:[.,]0*)?$", r"\1", labels["seed"])  # spreadsheets write 1 as 1.0
-    return SheetCell(
-        place,
-        **labels,
-        written=text_of(values.get(column)),
-        column=column if layout.across else "",
-        settings=(),
-    )
+    written = text_of(values.get(column))
+    return SheetCell(place, **labels, written=written, column=column if layout.across else "", settings=())
 
 
 def number_in(written: str) -> float:

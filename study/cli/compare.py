@@ -67,13 +67,14 @@ def run(arguments: argparse.Namespace) -> Output:
     place, columns = read_header(Path(arguments.file), arguments.encoding, likely)
     given = {label: name for label in ("arm", "seed") if (name := getattr(arguments, label))}
     spelled = match_columns(place, columns, [*given.values(), *arguments.factor])
+    is_setting = role_of(likely[0], is_export=False) is not Role.OTHER
+    factor = [*arguments.factor, arguments.arm] if is_setting else arguments.factor
     options = Options(
         arguments.control,
         arguments.margin,
         arguments.lower_is_better,
         arguments.higher_is_better,
-        factor=[spelled[name] for name in arguments.factor],
-        has_factor=bool(arguments.factor) or role_of(likely[0], is_export=False) is not Role.OTHER,
+        factor=[spelled[name] for name in factor],
         skip_missing=arguments.skip_missing,
         same_scale=arguments.same_scale,
         keep_copies=arguments.keep_copies,

@@ -100,6 +100,21 @@ def test_the_table_that_wandb_exports(compare):
     assert compare(other, *named, header=WANDB)[0][0]["reason"] == "confounded by dropout"
 
 
+@pytest.mark.parametrize(
+    ("arm", "other", "reason"),
+    [
+        ("learning_rate", "train/learning_rate", ""),
+        ("num_train_epochs", "train/global_step", ""),
+        ("warmup_steps", "train/global_step", "confounded by train/global_step"),
+    ],
+)
+def test_what_a_trainer_logs_of_the_factor_is_no_second_change(compare, arm, other, reason):
+    lines = [f"r{x},{9 * x},{name},{seed},{len(name)},{x / 7},{x}" for name, seed, x in RUNS]
+    header = f"Name,Runtime,{arm},seed,{other},train/grad_norm,acc"
+    (row,), _ = compare(lines, "--arm", arm, header=header)
+    assert is_paired_t(row) and row["reason"] == reason
+
+
 def test_an_export_also_lists_other_runs_other_losses_and_every_argument(compare):
     lines = [f"{line},false,{f'0.{n}1' if ',new,' in line else ''}" for n, line in enumerate(EXPORT)]
     lines.append("other,finished,2025-01-01,3,,0,0.1,12.5,1,3,false,")
