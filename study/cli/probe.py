@@ -75,7 +75,6 @@ def _probe_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _probe(arguments: argparse.Namespace) -> Output:
-
     params, overrides = read_params(), _overrides(arguments)
     config = config_for_model(arguments.model, params, overrides)
     others = [name for name in config.probe.also if name != MINIMAL_PAIRS]
@@ -170,7 +169,6 @@ def _probe_text(data: dict[str, Any]) -> str:
 
 
 def _pair_lines(data: dict[str, Any]) -> list[str]:
-
     titles = {"own": "own head", "refit": "refitted head", "untrained": "untrained, refitted"}
     rows = {title: data[key] for key, title in titles.items() if data[key] or key == "own"}
     rows |= {f"shortcut: {name}": scores for name, scores in data["shortcuts"].items()}
@@ -231,7 +229,6 @@ def _remove_manifest() -> None:
 
 
 def _probe_all(config: Config) -> Output:
-
     corpus = prepare(config.corpus)
     shortcuts, name = finished_shortcuts(corpus, config).path, scored_on(corpus, config)[0].name
     require_pairs(read_record(shortcuts))

@@ -6,6 +6,8 @@ from typing import Any
 
 from study.corpus.sources import loading
 from study.errors import StudyError
+from study.files.json_files import read_json_file
+from study.files.text import read_text
 
 SUFFIXES = (".json", ".txt", ".model")
 TRAINERS_FILES = ("*tokenizer.json", "*vocab.json", "*vocab.txt", "*.model", "*.json")  # the first is taken
@@ -71,7 +73,7 @@ def _only_file(folder: Path) -> Path:
 
 
 def _as_saved(file: Path) -> Any:
-    from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer, Tokenizer, models
+    from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer, Tokenizer
     from transformers import PreTrainedTokenizerFast
 
     if file.suffix == ".model":
@@ -81,19 +83,24 @@ def _as_saved(file: Path) -> Any:
     if (merges := _merges(file)) != file:
         if not merges.is_file():
             raise StudyError(f"corpus.tokenizer: {file} needs {merges.name} beside it.")
-        found = ByteLevelBPETokenizer(str(file), str(merges))
+        pairs = [tuple(line.split()) for line in _lines(merges) if line.strip() and line[:8] != "#version"]
+        found = ByteLevelBPETokenizer(read_json_file(file, "utf-8"), pairs)
         if found.token_to_id("Ġ") is None:
             raise StudyError(
                 f"corpus.tokenizer: {file} is BPE but not byte-level, and does not say how text is cut into "
                 "words. Save the whole tokenizer as tokenizer.json."
             )
     elif file.suffix == ".txt":
-        pieces = models.WordPiece.read_file(str(file))
+        pieces = {piece.rstrip(): number for number, piece in enumerate(_lines(file))}
         cased, accented = _is_cased(pieces), re.search("[À-ÅÈ-Ïà-åè-ïñ-öù-ü]", "".join(pieces))
         found = BertWordPieceTokenizer(pieces, lowercase=not cased, strip_accents=not (cased or accented))
     else:
         return PreTrainedTokenizerFast(tokenizer_file=str(file))
     return PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(found.to_str()))
+
+
+def _lines(file: Path) -> list[str]:
+    return read_text(file, "utf-8").rstrip().split("\n")
 
 
 def _merges(file: Path) -> Path:

@@ -37,7 +37,7 @@ CORPORA = Path("corpora")
 def prepare(settings: CorpusSettings, root: Path = CORPORA, *, verify: bool = False) -> Corpus:
     """The store for these settings, built anew if it is damaged. If it is sound, nothing heavy is imported.
 
-    `verify` reads all of a large store, even if none of its files seems to have changed.
+    `verify` is for `study prepare`: it reads all of even a large store, and leaves the notes to its caller.
     """
     source = source_of(settings)
     folder = _folder(source, settings, root)
@@ -60,7 +60,7 @@ def prepare(settings: CorpusSettings, root: Path = CORPORA, *, verify: bool = Fa
         log.info("Preparing the corpus %s", source.name)
         with _built(source, settings, folder, root) as fresh:
             shutil.rmtree(folder, ignore_errors=True)  # a damaged copy
-            return _install(fresh, folder)
+            return Corpus(fresh.rename(folder)) if verify else _install(fresh, folder)
 
 
 def find_prepared(settings: CorpusSettings, root: Path = CORPORA) -> Corpus | None:

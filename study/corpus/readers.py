@@ -188,7 +188,7 @@ class Reader:
             rule = "" if separator or is_document else recurring_rule(head)
             if rule and layouts.has_gaps(head):
                 self.assumed.note(
-                    f"The line '{rule}' is text. If it ends a document, set corpus.separator to it."
+                    f"'{rule}' is read as text. If it ends a document, set corpus.separator to it."
                 )
             elif rule:
                 separator = separator_for(rule)

@@ -13,7 +13,8 @@ _TOKEN = re.compile(rf"{_ANYWHERE}|^\s*(?:</?s>|<\|?(?:eo[st]|bos)\|?>|\[eo[dst]
 _BETWEEN_SENTENCES = re.compile(rf"""{_ANYWHERE}\s*$|(?:^|[.!?。"”]\s?){_ANYWHERE}""", re.IGNORECASE)
 _HEADING = re.compile(r"^\s*= = = [^=].* = = =\s*$")  # BabyLM's
 _HIGHER_HEADING = re.compile(r"\s*(= ){1,2}[^=].* =\s*$")  # among which that is a section of WikiText
-_RULE = re.compile(r"([-=*#~_+])( ?\1){2,}|%+|<\S{0,20}(doc|sep|end)\S{0,20}>", re.IGNORECASE)
+_RULE = re.compile(r"([-=*#~_+])( ?\1){2,}|%+|(?i:<\S*(doc|sep|end)\S*>)|[\[_-]\w*(DOC|SEP|END)\w*[\]_-]")
+_ENDING = re.compile(r"</s>$|<eos>$")
 LEAST_RULES, LEAST_SHARE = 5, 0.01  # of the lines; a rarer one is an ornament
 
 
@@ -23,8 +24,8 @@ class Separator(NamedTuple):
 
 
 def separator_for(line: str) -> Separator:
-    """The separator that a setting gives. One that looks like a tag also counts within a line."""
-    mark = re.escape(line := line.strip())
+    """The separator that a setting gives. A tag also counts within a line, opening or closing."""
+    mark = re.sub(r"^</?(?=\w)", "</?", re.escape(line := line.strip()))
     return Separator(line, re.compile(mark if re.fullmatch("<.+>", line) else rf"(?m)^\s*{mark}\s*$"))
 
 
@@ -48,9 +49,7 @@ def find_separator(head: Sequence[str]) -> Separator | None:
 
 
 def recurring_rule(head: Sequence[str]) -> str:
-    """A frequent line such as `-----` or `<doc_end>`, which may end a document or only a scene."""
-    rules = Counter(line.strip() for line in head if len(line) < 200 and _RULE.fullmatch(line.strip()))
-    return next(
-        (line for line, count in rules.most_common(1) if count >= max(LEAST_RULES, LEAST_SHARE * len(head))),
-        "",
-    )
+    """A frequent line such as `-----`, or ending such as `</s>`, which may end a document or only a scene."""
+    marks = (_RULE.fullmatch(line[:200]) or _ENDING.search(line[-5:]) for line in map(str.strip, head))
+    rules, least = Counter(mark[0] for mark in marks if mark), max(LEAST_RULES, LEAST_SHARE * len(head))
+    return next((line for line, count in rules.most_common(1) if count >= least), "")

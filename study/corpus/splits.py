@@ -15,7 +15,7 @@ from analysis.scores.words import words_of
 from study.errors import StudyError
 
 ALL = "all"
-SPLIT_COLUMNS = ("split", "partition", "subset", "set")
+SPLIT_COLUMNS = ("split", "data_split", "split_name", "partition", "subset", "set")
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),

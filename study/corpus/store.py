@@ -76,9 +76,7 @@ class Corpus:
             # Of a mixture, each source's documents in each split.
             self.sources: dict[str, dict[str, int]] = self.summary.get("sources", {})
             self.confirmed: bool = manifest["confirmed"]  # whether its source is known to give these bytes
-            self.marks_sought: bool = manifest[
-                "marks_sought"
-            ]  # whether separators and headers are known to be gone
+            self.marks_sought: bool = manifest["marks_sought"]  # so it holds no separator or header
             self.checksums: dict[str, str] = manifest["checksums"]
         except NewerFormat:
             raise

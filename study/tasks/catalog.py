@@ -243,15 +243,15 @@ def task_settings(config: Config, name: str) -> dict[str, Any]:
 
 class OwnClassification(Classification):
     def survey_labels(self, rows: Sequence[TableRow], source: Source) -> None:
-        numbers = set(_numbers(rows))
-        if not self.labels and self.settings.kind == "auto" and len(numbers) > 2:
+        numbers, is_first = set(_numbers(rows)), not self.labels
+        super().survey_labels(rows, source)
+        if is_first and self.settings.kind == "auto" and len(numbers) > 2:
             found = f"{source}: its {len(numbers):,} labels, from {min(numbers):g} to {max(numbers):g},"
             advice = f"Set tasks.{self.name}.kind to regression if they are scores"
             are_numbered = min(numbers) in (0, 1) and max(numbers) - min(numbers) == len(numbers) - 1
             if len(numbers) > MOST_GRADES and not are_numbered:
                 raise Misleading(f"{found} may be classes or scores. {advice}, or else to classification.")
             log.info(f"{found} are taken for classes. {advice}.")
-        super().survey_labels(rows, source)
 
 
 class OwnRegression(Regression):
@@ -298,8 +298,16 @@ def _look(
         return task.columns, "tagging"
     numbers = set(_numbers(rows))
     many = len(numbers) > min(MOST_GRADES, len(rows) / 2)
-    scored = many and not settings.labels and not all(number.is_integer() for number in numbers)
+    scored = many and not (settings.labels or all(map(float.is_integer, numbers)) or _are_listed(rows))
     return task.columns, "regression" if scored else "classification"
+
+
+def _are_listed(rows: Sequence[TableRow]) -> bool:
+    """Whether `3,17` is two classes: most rows have a whole number, and others mostly join such numbers."""
+    cells = [values["label"] for _, values in rows]
+    lone = {cell for cell in cells if cell.isdecimal()}
+    joined = [set(cell.split(",")) <= lone for cell in cells if cell not in lone and cell[-2:] != ",5"]
+    return len(cells) > 2 * len(joined) and sum(joined) > 0.8 * len(joined)
 
 
 def _first_rows(task: TableTask, path: Path, limit: int) -> list[TableRow]:
@@ -312,4 +320,4 @@ def _first_rows(task: TableTask, path: Path, limit: int) -> list[TableRow]:
 def _numbers(rows: Sequence[TableRow]) -> list[float]:
     """The labels, if nearly all are numbers: a stray `n/a` must not turn scores into classes."""
     found = [number for _, values in rows if (number := as_number(values["label"])) is not None]
-    return found if len(found) >= 0.8 * len(rows) else []
+    return found if len(found) >= 0.8 * sum(bool(values["label"]) for _, values in rows) else []

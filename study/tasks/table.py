@@ -26,7 +26,7 @@ class TableTask(Task):
     # For each role, the names that its column may have. A `tasks.NAME.ROLE_column` setting replaces them.
     columns: Mapping[str, Sequence[str]] = {
         "text": ("text", "sentence", "review", "content"),
-        "label": ("label", "class", "category", "sentiment", "target", "score"),
+        "label": ("label", "class", "category", "sentiment", "target", "score", "labels"),
     }
     id_columns: Sequence[str] = ()  # used if the file has one
     quoted_tsv = True  # false if a quotation mark in a TSV file is always text
@@ -38,7 +38,8 @@ class TableTask(Task):
 
     def read(self, source: Source, split: str) -> list[Example]:
         rows = self.rows(source)
-        lacking = self.without_gold({values["label"] for _, values in rows}, source)
+        labels = {values["label"] for _, values in rows}
+        lacking = self.without_gold(labels - {""}, source) | labels & {""}
         labelled = {number: row for number, row in enumerate(rows) if row[1]["label"] not in lacking}
         if lacking:
             if not labelled:
@@ -132,8 +133,6 @@ class TableTask(Task):
                         f"it has an entry for each word, set tasks.{self.name}.kind=tagging."
                     )
                 found[role] = "" if values[name] is None else str(values[name]).strip()
-        if not found["label"]:
-            raise StudyError(f"{place}: the label is empty.")
         return found
 
     def _example(self, number: int, place: str, values: Mapping[str, str]) -> Example:

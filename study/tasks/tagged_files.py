@@ -4,7 +4,6 @@ import ast
 import contextlib
 import io
 import itertools
-import json
 import logging
 import re
 from collections.abc import Iterator, Sequence
@@ -17,6 +16,7 @@ from study.errors import StudyError
 from study.files.tables import MissingColumn, match_columns, read_header, read_rows, table_format
 from study.files.text import open_bytes, plain_suffix, read_lines, visible_files
 from study.tasks.conll import TAG_COLUMNS, WORD_COLUMNS, Sentence, marked_columns, read_conll
+from study.tasks.entities import is_marked
 
 LINES_SEEN = 2000
 _CONLL_SUFFIX = re.compile(r"\.(conll\w*|iob\d?|bio|bioes|bmes)")
@@ -29,12 +29,17 @@ def is_tagged(path: Path, settings: TaskSettings, *, has_classes: bool) -> bool:
     """Whether a file or folder plainly holds tagged sentences. A table of classes may list its words too."""
     with contextlib.suppress(StudyError):  # it is raised again when the whole file is read
         for file in visible_files(path)[:1] if path.is_dir() else [path]:
-            if table_format(file, settings.encoding) in ("", "delimited"):
-                return holds_entities(file, settings.encoding)
+            if holds_entities(file, settings.encoding):
+                return True
             words = [settings.text_column] if settings.text_column else WORD_COLUMNS
-            for _, values in read_rows(file, (), words, encoding=settings.encoding):
-                cell = next((values[name] for name in words if name in values), None)
-                return isinstance(cell, list) and not has_classes
+            tags = ("label", "labels") if has_classes else TAG_COLUMNS
+            tags = (settings.label_column,) if settings.label_column else tags
+            found = read_rows(file, (), [*words, *tags], encoding=settings.encoding)
+            rows = [row.values for row in itertools.islice(found, LINES_SEEN)]
+            if any(isinstance(row.get(name), list) for row in rows[:1] for name in words):
+                return not has_classes
+            columns = ({tag for row in rows for tag in _as_list(row.get(name, ""), "")} for name in tags)
+            return any("O" in each and all(map(is_marked, each)) and "-" in "".join(each) for each in columns)
     return False
 
 
@@ -58,19 +63,19 @@ def tag_names(path: Path, name: str, settings: TaskSettings) -> Sequence[str]:
     """The names of numbered tags, which `datasets` keeps in a Parquet file's metadata."""
     if table_format(path, settings.encoding) != "parquet":
         return ()
+    import datasets
     import pyarrow.parquet
 
-    column = _columns(path, name, settings)[0][1]
     with open_bytes(path) as raw:
-        metadata = pyarrow.parquet.read_schema(io.BytesIO(raw.read())).metadata or {}
-    listed = (
-        json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {}).get(column, {})
-    )
-    return list((listed[0] if isinstance(listed, list) else listed.get("feature", {})).get("names", ()))
+        features = datasets.Features.from_arrow_schema(pyarrow.parquet.read_schema(io.BytesIO(raw.read())))
+    return getattr(getattr(features[_columns(path, name, settings)[0][1]], "feature", None), "names", ())
 
 
 def _first_lines(path: Path, encoding: str) -> list[list[str]]:
-    return [line.split() for line in itertools.islice(read_lines(path, encoding), LINES_SEEN)]
+    return [
+        line.replace('"\t"', "\t").strip('"\n').split()
+        for line in itertools.islice(read_lines(path, encoding), LINES_SEEN)
+    ]
 
 
 def _is_conll(path: Path, encoding: str) -> bool:

@@ -53,6 +53,15 @@ def test_the_ids_are_the_trainers_own(kind):
     )
 
 
+@pytest.mark.parametrize(("kind", "file"), [("own-vocab.json", "own-merges.txt"), ("own-vocab.txt",) * 2])
+def test_an_editors_line_endings_change_no_id(kind, file):
+    Path("t").mkdir()
+    TRAINERS[kind]()
+    first = prepared(json_lines(TEXTS), tokenizer="t")
+    Path("t", file).write_bytes(Path("t", file).read_bytes().replace(b"\n", b" \r\n") + b"\r\n\r\n")
+    assert prepared("corpus.jsonl", tokenizer="t").tokenizer_digest == first.tokenizer_digest
+
+
 def test_another_tokenizer_in_the_same_file_makes_another_store():
     Path("t").mkdir()
     learnt(BertWordPieceTokenizer(), whole=True)

@@ -54,6 +54,9 @@ WAYS = {
     "once, at the end": lambda: write("a.txt", "\n\n".join(FLAT) + "\n<EOD>\n"),
     "headings": lambda: write("a.train", "".join(f"= = = PG{n} = = =\n{t}\n" for n, t in enumerate(TEXTS))),
     "rules": lambda: write("a.txt", "\n-----\n".join(FLAT)),
+    "elements": lambda: write("a.txt", "".join(f"<DOC>\n{text}\n</DOC>\n" for text in FLAT)),
+    "CoNLL's": lambda: write("a.txt", "".join(f"-DOCSTART-\n{text}\n" for text in FLAT)),
+    "around each line": lambda: write("a.txt", "".join(f"<s>{' '.join(t.split())}</s>\n" for t in TEXTS)),
     "whole shards": lambda: shards("\n<|endoftext|>\n".join(TEXTS[at : at + 4]) for at in (0, 4, 8)),
     "cut anywhere": cut_anywhere,
     "after each row": lambda: json_lines(f"{text}<|endoftext|>" for text in TEXTS),
@@ -69,7 +72,7 @@ def test_the_documents_come_back_without_their_marks(way):
 
 def test_a_separator_can_be_given_and_one_in_doubt_is_pointed_out():
     source = write("a.txt", "\n\n* * *\n\n".join(TEXTS))
-    assert "'* * *' is text" in prepared(source).summary["assumed"][0]
+    assert "'* * *' is read as text" in prepared(source).summary["assumed"][0]
     assert prepared(source, separator="* * *").digest == prepared(json_lines(TEXTS)).digest
     with pytest.raises(StudyError, match="corpus.separator: no line .* '###'"):
         prepared(source, separator="###")

@@ -160,8 +160,10 @@ def test_columns_that_are_no_rivals_are_named_as_unread(caplog):
         ([-2, -1, 0, 1, 2], {}, [0, 1, 2, 3, 4]),
         ([-1, *SCORES], {}, [*range(1, 41)]),
         ([-1, -0.5, *SCORES], {}, [*range(42)]),
+        (["yes", "", "no"], {}, [0, 2]),
+        ([""] * 20 + [*SCORES], {}, [*range(20, 60)]),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_rows_without_a_gold_label_are_left_out_and_the_others_keep_their_ids(labels, settings, kept):
     assert [int(row[0]) for row in read("mine", labelled(labels), **settings)] == kept
@@ -187,8 +189,9 @@ def test_rows_without_a_gold_label_are_counted_and_not_scored(capsys):
         (["a;b", "b;a"], "holds several labels"),
         (["[0, 1]", "[1, 0]"], "holds several labels"),
         (["O B", "B O O", "O O B", "O B O", "O O O O"], "holds several labels"),
+        ([*range(28), *range(28), "3,17", "8,20"], "line 58: '3,17' holds several labels"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_labels_that_are_not_one_class_each_are_refused(labels, message):
     with refused(message):

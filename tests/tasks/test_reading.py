@@ -76,7 +76,7 @@ def test_mnli_takes_the_gold_label_and_drops_pairs_without_one():
         ("sst2", "sentence\tlabel\na\t1\nb\t2\n", "a.tsv, line 3: '2' is not a label of sst2"),
         ("sst2", "sentence\tlabel\na\t1\nb\n", "a.tsv, line 3: 1 cell, where the header has 2"),
         ("sst2", "sentence\tlabel\na\tb\t1\n", "a.tsv, line 2: 3 cells"),
-        ("sst2", "sentence\tlabel\na\t\n", "a.tsv, line 2: the label is empty"),
+        ("sst2", "sentence\tlabel\na\t\n", "a.tsv: no row has a gold label"),
         ("sst2", "sentence\tlabel\n", "a.tsv: holds no examples"),
         ("sst2", "idx\tsentence\tlabel\n1\ta\t1\n1\tb\t0\n", "line 3: the id '1' is also at a.tsv, line 2"),
         ("mnli", "sentence1\tsentence2\tgold_label\na\tb\tentails\n", "Did you mean 'entailment'?"),

@@ -79,11 +79,8 @@ FILES = {
     "IO": ("a.conll", conll().replace("I-", "").replace("B-", ""), {}),
     "JSON Lines": ("a.jsonl", json_lines([*WORDS, []], [*TAGS, []], ("words", "labels")), {}),
     "numbers": ("a.json", json_lines(tags=numbered(NAMES[::-1])), {"labels": NAMES[::-1]}),
-    "pandas": (
-        "a.csv",
-        f'tokens,tags\n"{WORDS[0]}","{TAGS[0]}"\n"{WORDS[1]}",O B-LOC O\n',
-        {"kind": "tagging"},
-    ),
+    "pandas": ("a.csv", f'tokens,tags\n"{WORDS[0]}","{TAGS[0]}"\n"{WORDS[1]}",O B-LOC O\n', {}),
+    "quoted": ("a.txt", conll('"{word}"\t"{tag}"'), {}),
 }
 
 
@@ -113,6 +110,12 @@ def test_unnamed_numbers_are_read_where_their_order_shows_what_they_are():
 def test_a_table_of_classes_may_list_its_words():
     rows = [{"text": "a b", "tokens": ["a", "b"], "tags": ["O", "B"], "label": label} for label in "xy"]
     assert [each.answers for each in read(write_json("a.json", rows).name)[1]] == [("x",), ("y",)]
+
+
+@pytest.mark.parametrize("header", ["text,label", "Word,Tag", "words,labels"])
+def test_a_row_for_each_word_is_no_classification(header):
+    with pytest.raises(StudyError, match="a row for each word is not supported"):
+        read("a.csv", f"{header}\n" + conll("{word},{tag}", ""))
 
 
 def test_a_type_that_training_lacks_is_an_error_and_is_named(caplog):
