@@ -4,7 +4,7 @@ A `Caveat` is found once, and goes with the results into every table, figure and
 Code goes by its `Concern`, and never by its words.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from statistics import fmean
@@ -160,7 +160,7 @@ def _of_split(arm: Arm, metric: Metric, count: int) -> Caveat:
     def mean(seeds: list[int]) -> str:
         return ("about " if seeds[1:] else "") + number(fmean(scores[seed] for seed in seeds), metric.unit)
 
-    groups = [(ranked[:count], "took off to"), (ranked[count:], "stayed at")]
+    groups = [(ranked[:count], "took off to"), (ranked[count:], "reached only")]
     (odd, did), (others, others_did) = sorted(groups, key=lambda group: len(group[0]))
     said = f"Seed{'s' if odd[1:] else ''} {listed(sorted(odd))} of {arm.title} {did} {mean(odd)}"
     said += f" on {metric.phrase}, while the others {others_did} {mean(others)}."
@@ -244,8 +244,7 @@ def _other_differences(arms: Sequence[Arm]) -> Iterator[str]:
     """Names what the factor cannot help changing too. A difference may be due to any of it."""
     for arm in arms:
         if arm.also_differs:
-            changes = " ".join(f"{capitalised(_of_an_arm(change, arm))}." for change in arm.also_differs)
-            yield f"More than one thing changes with {arm.title}. {changes}"
+            yield more_changes(arm.title, arm.also_differs, arm.levels.values(), arm.settings)
     scored = {arm: records[0] for arm in arms if (records := arm.records(COMMON_CLOZE.step))}
     facts: dict[Arm, Any] = {arm: record.details for arm, record in scored.items()}
     if len({arm.settings.get("corpus.tokenizer_digest") for arm in scored}) > 1:
@@ -264,12 +263,17 @@ def _other_differences(arms: Sequence[Arm]) -> Iterator[str]:
         )
 
 
-def _of_an_arm(change: str, arm: Arm) -> str:
-    """Makes the arm the subject of a change, which its manifest starts with a setting or a component."""
-    name, _, rest = change.partition(" ")
-    if name in arm.implied and (value := arm.settings.get(name)) is not None:
-        return f"it has {level_title(Factor(name, [], []), value).replace('+', ' and ')}"
-    return f"it {rest}" if name in arm.levels.values() else change
+def more_changes(
+    title: str, changes: Iterable[str], levels: Collection[Any], settings: Mapping[str, Any]
+) -> str:
+    """Makes an arm the subject of its `also_differs`, each of which starts with a setting or a component."""
+    said = [f"More than one thing changes with {title}"]
+    for change in changes:
+        name, _, rest = change.partition(" ")
+        if "." in name and (value := settings.get(name)) is not None:
+            change = f"it has {level_title(Factor(name, [], []), value).replace('+', ' and ')}"
+        said.append(f"It {rest}" if name in levels else capitalised(change))
+    return ". ".join(said) + "."
 
 
 def _of_tasks(arms: Sequence[Arm]) -> Iterator[Caveat]:

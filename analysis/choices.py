@@ -12,7 +12,7 @@ from analysis.arms import Arm
 from analysis.errors import StudyError
 from analysis.records import parse
 from analysis.sweeps import Sweep
-from analysis.words import level_name
+from analysis.words import level_name, listed
 
 FILE = Path("notes/report.yaml")
 MOST_HEADLINES = 5
@@ -86,11 +86,10 @@ def _is_named(name: str, typed: str) -> bool:
 def unused_titles(choices: Choices, sweeps: Sequence[Sweep]) -> Iterator[str]:
     """Names the titles that nothing takes. They are no error, since what they name may have yet to run."""
     known = {sweep.name: sweep for sweep in sweeps}
-    for name in dict.fromkeys([*choices.lead, *choices.arms]):
-        if name not in known:
-            yield names_nothing(f"the sweep {name}", list(known))
-            continue
-        for arm in choices.arms.get(name, ()):
+    if lacking := [name for name in dict.fromkeys([*choices.lead, *choices.arms]) if name not in known]:
+        yield names_nothing(f"the sweep{'s' if lacking[1:] else ''} {listed(lacking)}", list(known))
+    for name in (name for name in choices.arms if name in known):
+        for arm in choices.arms[name]:
             names = (part for each in known[name].arms for part in (each.name, *each.name.split(" / ")))
             if not any(_is_named(each, arm) for each in names):
                 yield names_nothing(f"the arm {arm} of {name}", [each.name for each in known[name].arms])

@@ -72,6 +72,11 @@ def floor_of(metric: Metric, arm: Arm) -> float | None:
     return floor.value if (floor := best_floor(metric, arm)) else None
 
 
+def start_of(arm: Arm) -> str:
+    """What a sentence calls an arm's encoder before its pretraining."""
+    return "the starting checkpoint" if arm.settings.get("model.init") else "an untrained encoder"
+
+
 def trivial_name(metric: Metric) -> str:
     return metric.baseline or "trivial answer"
 

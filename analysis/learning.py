@@ -10,7 +10,7 @@ from dataclasses import replace
 from analysis.arms import Arm
 from analysis.comparability import Obstacle, Reason, lost_runs
 from analysis.contrasts import Contrast, ContrastKind, Margins, Side, contrast, mean_of
-from analysis.floors import CHANCE, FloorKind, over_chance, over_floor
+from analysis.floors import CHANCE, FloorKind, over_chance, over_floor, start_of
 from analysis.ledger import Ledger, apply_rules
 from analysis.measures import HEADS, TOKEN_LOSS, Metric
 from analysis.stats.verdicts import (
@@ -77,7 +77,9 @@ def _unbeaten(rows: Sequence[Contrast], arms: Sequence[Arm]) -> Verdict | None:
         return next((row.verdict for row in rows if row.estimate and row.estimate.seeds > 1), None)
     metric = rows[0].metric
     constant = "chance" if metric.group in HEADS else metric.baseline or "the trivial answer"
-    floor = CONTROL if any(row.sides[-1].arm or row.outcome is BETTER for row in tested) else constant
+    floor = (
+        start_of(arms[0]) if any(row.sides[-1].arm or row.outcome is BETTER for row in tested) else constant
+    )
     return Verdict(UNINFORMATIVE, Cause.FLOOR_UNBEATEN, {"floor": floor})
 
 

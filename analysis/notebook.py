@@ -4,9 +4,12 @@ It reads once, and writes nothing. See docs/notebook.md.
 """
 
 import difflib
+import json
+import subprocess
+import sys
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -25,9 +28,10 @@ from analysis.learning import require_learning, unlearned_measures
 from analysis.ledger import Ledger, apply_rules
 from analysis.measures import HEADS, Metric, measure_names, pair_metric, probed_kinds
 from analysis.results import Results, judge_study
-from analysis.sweeps import Sweep, load_study
+from analysis.sweeps import Study, Sweep, load_study
 
 ArmName = str | int | float | tuple[str, str]  # an arm, or a sweep and its arm
+LAUNCHES = "runs/.launches"  # never published, so no one else's plugins are run
 MOST_LISTED = 20  # of the names that a mistyped one could have been
 PASS_MARK = 50  # a pair probe's boundary scores this when only one of its two pairs is judged rightly
 _RUN = ["sweep", "arm", "seed"]
@@ -36,10 +40,24 @@ _CONTRAST = ["measure", "arm", "against", "mean", "difference", "low", "high", "
 _CONTRAST += ["seeds", "unit"]
 
 
+def _as_of_now(study: Study) -> Study:
+    """Marks the sweeps that are stale. Only the workspace that launched them can tell, so this asks it."""
+    if not (study.store.root / LAUNCHES).is_dir():
+        return study
+    command = [sys.executable, "-P", "-m", "study", "status", "--json"]
+    asked = subprocess.run(command, cwd=study.store.root, capture_output=True, text=True, check=False)
+    if asked.returncode:
+        warnings.warn(f"The records may be stale, for `study status` fails: {asked.stderr}", stacklevel=4)
+        return study
+    causes = json.loads(asked.stdout)["outdated"]
+    marked = [replace(s, outdated=causes.get(s.variant_of or s.name, s.outdated)) for s in study.sweeps]
+    return replace(study, sweeps=marked)
+
+
 class LoadedStudy:
     def __init__(self, folder: str | PathLike[str], *, allow_confounded: bool = False) -> None:
         self.folder = Path(folder).expanduser().absolute()
-        self._study = load_study(self.folder)
+        self._study = _as_of_now(load_study(self.folder))
         self._results = judge_study(self._study, allow_confounded)
         self.refused = {
             name: reason.replace("--allow-confounded", "allow_confounded=True")

@@ -1,8 +1,11 @@
 """How numbers, lists and a factor's levels are put in words."""
 
+import json
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from analysis.stats.set_metrics import CORRELATION
@@ -21,7 +24,15 @@ _VALUES: dict[str, dict[Any, str]] = {
     "model.norm": {"layer": "LayerNorm", "rms": "RMSNorm"},
     "model.window": {0: "full attention"},
     "model.global_every": {0: "no global layer"},
-    "objective.pair": {"none": "no pair loss"},
+    "model.ffn": {
+        name.lower(): f"a {name} feed-forward block" for name in ("ReLU", "GELU", "GeGLU", "SwiGLU")
+    },
+    "train.optimizer": {"adamw": "AdamW", "muon": "Muon"},
+    "objective.pair": {
+        "none": "no pair loss",
+        "contrastive": "a contrastive loss",
+        "three-way": "three-way order",
+    },
     "input.negatives": {"none": "no negatives of its own"},
     "input.segments": {"apart": "A and B in separate rows", "together": "A and B in one row"},
     "model.embedding_size": {0: "full-width embeddings"},
@@ -60,7 +71,6 @@ _PHRASES = {
     "masking.final_rate": "a masking rate that moves to {}",
     "model.size": "size {}",
     "model.shape": "the {} shape",
-    "model.ffn": "a {} feed-forward block",
     "model.norm_position": "{}-norm",
     "model.positions": "{} positions",
     "model.window": "a window of ±{}",
@@ -138,12 +148,10 @@ def duration(seconds: float) -> str:
     return f"{amount:,.0f} {unit}" if amount >= 9.95 else f"{amount:.2g} {unit}"
 
 
-def difference_in_words(found: "Estimate", unit: str) -> str:
-    """A difference with its unit and interval, as a sentence gives it."""
-    size = f"{number(found.mean, unit, signed=True)} {unit}"
-    if not found.has_interval:
-        return size
-    return f"{size} {interval(found, unit, signed=True, if_cut=', cut at the end of the scale')}"
+def difference_in_words(found: "Estimate", unit: str, if_cut: str = ", cut at the end of the scale") -> str:
+    """A difference with its interval, as a sentence or a figure gives it."""
+    size = number(found.mean, unit, signed=True)
+    return f"{size} {interval(found, unit, signed=True, if_cut=if_cut)}" if found.has_interval else size
 
 
 def factor_title(factor: str) -> str:
@@ -162,6 +170,12 @@ def level_name(factor: str, level: object) -> str:
 
 def level_title(factor: "Factor", level: Any) -> str:
     """A factor's value, as it would stand inside a sentence."""
+    if factor.name == CHANGE and "=" in level:
+        key, value = level.split("=", 1)
+        with suppress(ValueError):
+            value = json.loads(value)
+        title = level_title(replace(factor, name=key), value)
+        return str(level) if title == value else title  # a bare value would not say what changes
     name = level_name(factor.name, f"{level:.10g}" if isinstance(level, float) else level)
     if not isinstance(level, list | tuple) and level in _VALUES.get(factor.name, {}):
         return _VALUES[factor.name][level]

@@ -2,12 +2,16 @@
 
 import csv
 import io
+import itertools
 import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir
 from dataclasses import replace
 from functools import cache, partial
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -66,11 +70,12 @@ def _made(report: Report, choices: Choices) -> dict[str, bytes]:
     theirs = figures[len(figures) // 3 :] if len(figures) >= FIGURES_FOR_TWO else []
     names = [f"figures/{figure.name}.{suffix}" for figure in theirs for suffix in ("svg", "pdf")]
     makers = block_files(report, choices)
-    with drawing.drawn_elsewhere([figure.marked_chart for figure in theirs]) as finished:
+    # The library blocks threads. A new process imports from its folder, where users may have a tokenize.py.
+    with chdir(drawing.FONTS), ProcessPoolExecutor(1, get_context("spawn")) as other:
+        drawn = other.map(drawing.svg_and_pdf, [drawing.bare(figure.marked_chart) for figure in theirs])
         files = {name: make() for name, make in makers.items() if name not in names}
         drawing.script()  # for the page, while there is time
-        drawn = (content for svg, pdf in finished() for content in (_encoded(svg), pdf))
-        files |= dict(zip(names, drawn, strict=True))
+        files |= dict(zip(names, itertools.chain(*drawn), strict=True))
     return {name: files[name] for name in makers}
 
 

@@ -20,6 +20,7 @@ from analysis.words import CUT, bounds, confidence, counted, duration, interval,
 
 INTERVALS = "Brackets hold 95% intervals over seeds and examples."
 CORRECTED = "Verdicts are corrected for the number of comparisons, by Holm's method; intervals are not."
+_UNINFORMATIVE = "Uninformative: on that measure, no arm of its sweep is shown to gain from pretraining."
 COMPARISON = ["Paired seeds", "Difference", "Verdict"]  # the columns of `comparison`
 TRAINING_FACTS = {  # by a pretraining's detail: its title and format
     "tokens": ("Tokens", ",.0f"),
@@ -137,9 +138,9 @@ def time_cell(seconds: float, detail: str = "") -> Cell:
     return Cell(duration(seconds), detail, {"seconds": seconds}, tone="cost") if seconds else blank(detail)
 
 
-def cost_cell(arm: Arm) -> Cell:
+def cost_cell(arm: Arm, *, with_flops: bool = True) -> Cell:
     """What one of an arm's pretrainings took."""
-    flops, seconds = mean_detail(arm, "flops"), mean_seconds(arm.records("pretrain"))
+    flops, seconds = with_flops and mean_detail(arm, "flops"), mean_seconds(arm.records("pretrain"))
     detail = f"{flops:.2g} FLOPs".replace("e+", "e") if flops else ""
     return time_cell(seconds, detail) if arm.is_pretrained else blank()
 
@@ -179,7 +180,7 @@ def verdict_cell(row: Contrast) -> Cell:
     word, reason = row.outcome.value, row.verdict.reason
     data = {"": word, "reason": reason, "corrected p": row.verdict.p}
     if row.outcome is UNINFORMATIVE and row.verdict.cause is Cause.FLOOR_UNBEATEN:  # many rows share it
-        return Cell(word, "", data, tone=word, notes=[f"Uninformative: in the arms' own sweep, {reason}."])
+        return Cell(word, "", data, tone=word, notes=[_UNINFORMATIVE])
     return Cell(word, reason, data, tone=word.replace(" ", "-"))
 
 

@@ -28,9 +28,13 @@ _GAPS = "Each gap is the first arm minus the second. The papers' are at base sca
 def claims_view(evidence: Sequence[Evidence], links: Sequence[str] = ()) -> Section:
     """`links` names the report's views, of which a claim may have one with the paper's whole table."""
     counts = Counter(map(claim_outcome, by_claim(evidence)))
-    tally = listed(f"{counts[each]} {each}" for each in ClaimOutcome if counts[each])
+    tally = listed(
+        f"{counts[each]} {'is' if counts[each] == 1 else 'are'} {each}"
+        for each in ClaimOutcome
+        if counts[each]
+    )
     papers = listed(dict.fromkeys(claim.source.paper for claim in CLAIMS))
-    lead = f"Of {len(CLAIMS)} claims in {papers}, these runs leave {tally}. "
+    lead = f"Of {len(CLAIMS)} claims in {papers}, {tally}. "
     lead += "A verdict at this size refutes no paper."
     tables = [verdicts_table(evidence, links), claims_table(evidence)]
     return Section("claims", "Do the papers' claims hold at this size?", [lead], [*tables], label="Claims")

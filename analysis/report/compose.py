@@ -76,6 +76,7 @@ def _draw(
         title=choices.question or QUESTION,
         scope=_scope(results),
         results=results,
+        evidence=papers.evidence,
         split_seeds=splits,
         findings=[*paper_views, *views.values(), *(note for note in notes if note.paragraphs)],
         sections=[

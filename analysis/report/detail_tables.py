@@ -9,7 +9,7 @@ import numpy as np
 from analysis import measures
 from analysis.arms import Arm, Run, distinct_untrained
 from analysis.comparability import show
-from analysis.contrasts import mean_of, took_off
+from analysis.contrasts import mean_of
 from analysis.measures import HEADS, TOKEN_LOSS, Metric, task_metrics
 from analysis.report import cells, drilldown
 from analysis.report.document import Cell, DrillDown, Table
@@ -43,23 +43,6 @@ def _seed_rows(arm: Arm, results: Results) -> Iterator[list[Cell]]:
     ]
 
 
-def take_offs_table(results: Results) -> Table:
-    """For each measure on which some arm has two kinds of run, how many runs of each arm took off."""
-    arms = results.sweep.arms
-    counts = {metric: found for metric in results.metrics if (found := took_off(metric, arms))}
-
-    def count(arm: Arm, metric: Metric) -> Cell:
-        if arm not in counts[metric]:
-            return cells.blank("in between" if arm.scores(metric.name) else "")
-        rose, runs = counts[metric][arm], len(arm.scores(metric.name))
-        opens = drilldown.of_scores(metric, arms)
-        return Cell(f"{rose} of {runs}", data={"": rose, "runs": runs}, tone="number", drill_down=opens)
-
-    rows = [[cells.arm_label(arm), *(count(arm, metric) for metric in counts)] for arm in arms if counts]
-    note = "On these measures some arm's runs fall into a low and a high group. Those in the better took off."
-    return Table("take-offs", "Runs that took off", ["Arm", *(m.title for m in counts)], rows, [note])
-
-
 def _seed_cell(run: Run, sweep: Sweep) -> Cell:
     return Cell(str(run.seed), "added late" if run.seed in sweep.late_seeds else "", {"": run.seed})
 
@@ -89,9 +72,12 @@ def _task_cells(metric: Metric, arm: Arm) -> list[Cell]:
 
 def training_table(sweep: Sweep) -> Table:
     facts = cells.TRAINING_FACTS
-    rows = [[cells.arm_label(a), cells.cost_cell(a), *cells.fact_cells(a, list(facts))] for a in sweep.arms]
+    rows = [
+        [cells.arm_label(a), cells.cost_cell(a, with_flops=False), *cells.fact_cells(a, list(facts))]
+        for a in sweep.arms
+    ]
     note = "Means over seeds, for one pretraining. Tokens leave out padding; parameters are the encoder's."
-    columns = ["Arm", "Cost of a run", *(title for title, _ in facts.values())]
+    columns = ["Arm", "Time", *(title for title, _ in facts.values())]
     return Table("training", "What each arm cost to train", columns, rows, [note])
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from analysis.arms import Arm
 from analysis.caveats import MARKS, Caveat, Concern, SplitSeeds, texts
 from analysis.choices import Choices
+from analysis.papers.evidence import Evidence
 from analysis.results import Results
 from analysis.words import joined, listed
 
@@ -220,6 +221,7 @@ class Report:
     title: str
     scope: str = ""
     results: Sequence[Results] = ()
+    evidence: Sequence[Evidence] = ()  # on the papers' claims
     split_seeds: SplitSeeds = field(default_factory=SplitSeeds)
     findings: list[Section] = field(default_factory=list)  # the views that state some
     caveats: list[Caveat] = field(default_factory=list)

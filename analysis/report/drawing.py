@@ -1,14 +1,7 @@
 """A chart as SVG, as PDF and as its values, and the script that draws it in a browser."""
 
-import base64
 import json
-import os
 import re
-import subprocess
-import sys
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -31,29 +24,17 @@ def _converter() -> Any:
 
 
 def svg(chart: Chart) -> str:
-    drawn = _converter().vegalite_to_svg(_as_json(chart), vl_version=VEGA_LITE, allowed_base_urls=[])
+    drawn = _converter().vegalite_to_svg(json.dumps(bare(chart)), vl_version=VEGA_LITE, allowed_base_urls=[])
     return _HIDDEN_LABEL.sub("", drawn)
 
 
-def _as_json(charts: Chart | Sequence[Chart]) -> str:
-    return json.dumps(charts, default=lambda opens: opens.name)
+def bare(chart: Chart) -> Chart:
+    """A chart without the drill-downs, which hold whole arms."""
+    return dict(json.loads(json.dumps(chart, default=lambda opens: None)))
 
 
-@contextmanager
-def drawn_elsewhere(charts: Sequence[Chart]) -> Iterator[Callable[[], list[tuple[str, bytes]]]]:
-    """Draws charts in another process, as the library blocks threads. Yields what waits for their files."""
-    if not charts:
-        yield list
-        return
-    with tempfile.TemporaryFile("w+") as given:
-        given.write(_as_json(charts))
-        given.seek(0)
-        command = [sys.executable, "-P", "-m", __name__]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        with subprocess.Popen(command, stdin=given, stdout=subprocess.PIPE, env=environment) as process:
-            yield lambda: [
-                (drawn, base64.b64decode(printed)) for drawn, printed in json.loads(process.communicate()[0])
-            ]
+def svg_and_pdf(chart: Chart) -> tuple[bytes, bytes]:
+    return (drawn := svg(chart)).encode(errors="replace"), pdf(drawn)
 
 
 def pdf(drawn: str) -> bytes:
@@ -77,8 +58,3 @@ def drawn_values(figure: Figure) -> Table:
     columns = list(dict.fromkeys(name for point in points for name in point))
     rows = [[Cell("", data={"": point.get(name)}) for name in columns] for point in points]
     return Table(figure.name, figure.title, columns, rows)
-
-
-if __name__ == "__main__":
-    pictures = map(svg, json.load(sys.stdin))
-    json.dump([(each, base64.b64encode(pdf(each)).decode()) for each in pictures], sys.stdout)

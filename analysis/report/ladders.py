@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from analysis.caveats import scope_of
 from analysis.ladders import Climb, Course, Ladder, Lines, level_lines, time_lines
 from analysis.measures import Metric, foremost
-from analysis.report import cells, sentences
+from analysis.report import cells
 from analysis.report.cells import COMPARISON, CORRECTED, comparison
 from analysis.report.charts.curves import scores_along
-from analysis.report.charts.intervals import forest
 from analysis.report.document import Figure, Table, slug
 from analysis.report.sweep_tables import measure_label
 from analysis.results import Results
@@ -26,7 +25,6 @@ def blocks(results: Results) -> Iterator[Table | Figure]:
         yield from _along(name, factor_title(factor.name), lines, sweep)
     climbs = results.ladder.climbs if results.ladder else []
     if results.ladder and (climbs := [c for c in climbs if any(row.estimate for row in c.effects.values())]):
-        yield _rung_forest(results, climbs)
         yield from _rung_tables(results, results.ladder, climbs)
     yield from _along("timeline", "share of the run", {m: time_lines(sweep, m) for m in metrics}, sweep)
     if courses := [each for each in results.timeline if any(row.estimate for row in each.effects.values())]:
@@ -46,13 +44,6 @@ def _along(name: str, axis: str, panels: Mapping[Metric, Lines], sweep: Sweep) -
         if any(len(examples(lines)) > 1 for lines in shown.values()):
             caption += " The arms are not scored alike, so read each against its own floor."
         yield Figure(name, f"Scores by {axis}", caption, scores_along(shown, capitalised(axis), sweep.arms))
-
-
-def _rung_forest(results: Results, climbs: Sequence[Climb]) -> Figure:
-    rows = [row for climb in climbs for row in climb.effects.values() if row.estimate]
-    caption = f"From {scope_of(results.sweep)}. The grey band is the margin. {CORRECTED}"
-    chart = forest([(sentences.subtraction(row), row) for row in rows])
-    return Figure("rungs", "The gap at each rung, on every measure", caption, chart, folded=True)
 
 
 def _rung_tables(results: Results, ladder: Ladder, climbs: Sequence[Climb]) -> Iterator[Table]:

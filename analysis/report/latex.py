@@ -127,7 +127,9 @@ def latex_table(table: Table) -> str:
 def latex_figure(figure: Figure) -> str:
     """A float that includes the figure's PDF from beside it, for which it needs graphicx."""
     caption = " ".join([escape(f"{figure.title}. {figure.caption}"), *_warnings(figure.warnings)])
-    kind = "figure*" if figure.chart["columns"] > 1 else "figure"
+    kind = (
+        "figure*" if figure.chart["columns"] > 1 or "narrow" in figure.chart.get("usermeta", ()) else "figure"
+    )
     return _FIGURE.substitute(kind=kind, name=figure.name, caption=caption)
 
 
@@ -149,7 +151,7 @@ def escape(text: str) -> str:
 def _letter(letter: str) -> str:
     if letter in _SPECIAL or " " <= letter <= "~" or letter.lower() in _TYPESET:
         return _SPECIAL.get(letter, letter)
-    base, *accents = unicodedata.normalize("NFD", letter)
+    base, *accents = list(unicodedata.normalize("NFD", letter))
     if accents and base.isascii() and all(accent in _ACCENTS for accent in accents):
         return reduce(lambda inner, accent: rf"\{_ACCENTS[accent]}{{{inner}}}", accents, base)
     if shift := {"<super>": "^", "<sub>": "_"}.get(unicodedata.decomposition(letter).partition(" ")[0]):

@@ -33,8 +33,11 @@ def markdown_table(table: Table, *, alone: bool = True) -> str:
     body = [list(map(_cell, row)) for row in table.shown_rows()]
     rows = (map(escape, table.columns), rule, *body)
     if not alone:
+        on_cells = dict.fromkeys(note for row in table.rows for cell in row for note in cell.notes)
         grid = "\n".join(f"|{'|'.join(row)}|" for row in rows)
-        return "\n\n".join(filter(None, [*_warnings(table.warnings), grid, _bullets(table.cautions)]))
+        return "\n\n".join(
+            filter(None, [*_warnings(table.warnings), grid, _bullets([*on_cells, *table.cautions])])
+        )
     grid, notes = "\n".join(f"| {' | '.join(row)} |" for row in rows), paragraph(" ".join(table.footnotes))
     parts = [f"**{escape(table.title)}**", *_warnings(table.warnings), grid, notes]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -1,5 +1,6 @@
 """What to run next: each open question, with the seeds that it needs, their cost and the command."""
 
+import math
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ _INSTEAD: dict[Cause | Reason, str] = {
     Cause.NEEDS_TOO_MANY_SEEDS: "a steadier measure, or a wider margin",
     Cause.FLOOR_UNBEATEN: "longer training, or another measure",
 }
+_OTHER_RUNS = "other runs, not more seeds"
 _HOW_TO_READ = (
     "The seeds are a rough guess, which holds if the gap and the noise stay as they are. The time is that of "
     "the recorded runs, one after another, for every arm with its probes and tasks. Seeds that are added "
@@ -59,7 +61,9 @@ class OpenQuestion:
     def advice(self) -> str:
         """The command, as a terminal prints it, with what it is for in a comment."""
         time = f" ({duration(self.seconds)})" if self.seconds else ""
-        return f"{self.command}  # {self.needs}{time} might settle {sentences.subtraction(self.row)}"
+        return (
+            f"{self.command}  # {self.needs}{time} might settle {sentences.subtraction(self.row, 'against')}"
+        )
 
     @property
     def seconds(self) -> float:
@@ -79,7 +83,7 @@ class OpenQuestion:
 def open_questions(results: Sequence[Results], evidence: Sequence[Evidence] = ()) -> list[OpenQuestion]:
     """Those of the sweeps' answers and of the papers' claims, the cheapest first."""
     found = [*(each for sweep in results for each in _of_a_sweep(sweep)), *_of_claims(results, evidence)]
-    found.sort(key=lambda each: (not each.seeds, each.seconds))
+    found.sort(key=lambda each: (not each.seeds, each.seconds or math.inf))
     titles = [each.title for each in found]
     return sorted(found, key=lambda each: titles.index(each.title))
 
@@ -124,21 +128,13 @@ def _seeds_for(row: Contrast, listed: int) -> tuple[int, str]:
 def next_view(questions: Sequence[OpenQuestion], changes: list[Caveat]) -> Section:
     rows = []
     for each in questions:
-        row, needs = (
-            each.row,
-            [cells.label(each.needs), cells.time_cell(each.seconds), Cell(each.command, tone="code")],
-        )
+        row, obstacle = each.row, sentences.obstacle_of(each.row)
+        needs = [cells.label(each.needs), cells.time_cell(each.seconds), Cell(each.command, tone="code")]
         if not each.seeds:
-            obstacle = sentences.obstacle_of(row)
-            instead = _INSTEAD.get(
-                obstacle.reason if obstacle else row.verdict.cause, "other runs, not more seeds"
-            )
-            needs = [
-                cells.label(instead, sentences.reason(row) or row.verdict.reason),
-                cells.blank(),
-                cells.blank(),
-            ]
-        compared = cells.label(sentences.subtraction(row), row.metric.phrase)
+            instead = _INSTEAD.get(obstacle.reason if obstacle else row.verdict.cause, _OTHER_RUNS)
+            needs = [cells.label(instead, sentences.reason(row) or row.verdict.reason), *[cells.blank()] * 2]
+        measure = row.metric.phrase + (", on generated text" if row.arm.generated else "")
+        compared = cells.label(sentences.subtraction(row), measure if row.estimate else "")
         rows.append([Cell(each.title, link=each.link), compared, cells.difference_cell(row), *needs])
     columns = ["Question", "Compared", "Gap so far", "Needs", "Time", "Command"]
     table = Table(

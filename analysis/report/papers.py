@@ -8,7 +8,7 @@ from analysis.arms import distinct_untrained
 from analysis.measures import Metric, task_metrics, titled
 from analysis.papers.evidence import Ablation, shared_metrics
 from analysis.papers.matching import MatchedArms
-from analysis.papers.published import TASKS, PaperTable
+from analysis.papers.published import CLAIMS, TASKS, PaperTable
 from analysis.report import cells, sentences
 from analysis.report.cells import COMPARISON, CORRECTED, INTERVALS, task_notes
 from analysis.report.charts.curves import loss_against_parameters
@@ -29,7 +29,6 @@ _XLNET_ARMS = {
     "permutation LM on Transformer-XL": "xlnet-base-k6",
     "permutation LM on Transformer-XL, with NSP": "k6-with-nsp",
 }
-_XLNET_PLACES = {"masked LM": "dae-transformer-xl", "permutation LM": "k6-no-span-prediction"}
 _FACTORIZATION_ORDER = (3, 2, 4, 1)
 
 
@@ -51,13 +50,10 @@ def formats_view(formats: Ablation) -> Section:
         "RoBERTa dropped NSP and changed the input format at once. We add an arm that keeps NSP's batches "
         "and drops only its loss, which splits that step in two."
     )
-    title, source = (
-        "From segment-pair with NSP to full-sentences, one change at a time",
-        PaperTable("RoBERTa", 2),
-    )
-    steps = _changes_table("roberta-steps", title, formats, source, _ROBERTA_ARMS)
+    title = "From segment-pair with NSP to full-sentences, one change at a time"
+    steps = _changes_table("roberta-steps", title, formats)
     title = "Input formats, beside RoBERTa's Table 2"
-    tables = [steps, _beside_paper("roberta", title, matched, source, _ROBERTA_ARMS)]
+    tables = [steps, _beside_paper("roberta", title, matched, PaperTable("RoBERTa", 2), _ROBERTA_ARMS)]
     blocks: list[Block] = [of_matched(table, matched) for table in tables]
     return _told(Section("formats", "Input format", [text], blocks), formats)
 
@@ -79,10 +75,7 @@ def objectives_view(objectives: Ablation) -> Section:
     )
     title = "Token objectives on one encoder, beside XLNet's Table 6"
     scores = _beside_paper("token-objective", title, matched, PaperTable("XLNet", 6), _XLNET_ARMS)
-    title = "Permutation LM minus masked LM"
-    changes = _changes_table(
-        "token-objective-steps", title, objectives, PaperTable("XLNet", 6), _XLNET_PLACES
-    )
+    changes = _changes_table("token-objective-steps", "Permutation LM minus masked LM", objectives)
     caption = (
         f"For the order {', '.join(map(str, _FACTORIZATION_ORDER))}. A position's content sees itself and "
         "those before it in the order; the query that predicts it never sees it."
@@ -133,20 +126,18 @@ def _score_rows(
     ]
 
 
-def _changes_table(
-    name: str, title: str, ablation: Ablation, source: PaperTable, theirs: Mapping[str, str]
-) -> Table:
+def _changes_table(name: str, title: str, ablation: Ablation) -> Table:
     rows, steps = [], []
     for change in ablation.changes:
         lacking = [cells.blank(), cells.blank(), cells.REFUSED if change.is_refused else cells.NOT_RUN]
         compared = cells.comparison(change.contrast) if change.contrast else lacking
-        places = [ablation.matched.places[at] for at in change.places]
-        arm, control = (source.figure(theirs.get(place, ""), change.metric.name) for place in places)
-        published = cells.published_gap(round(arm - control, 2)) if arm and control else cells.blank()
+        places = tuple(ablation.matched.places[at] for at in change.places)
+        gaps = ((c.published().get(change.metric.name), str(c.source)) for c in CLAIMS if c.titles == places)
+        published = next((cells.published_gap(gap, of) for gap, of in gaps if gap is not None), cells.blank())
         steps.append(f"“{change.title}” is {' minus '.join(places)}.")
         rows.append([cells.label(change.metric.title), cells.label(change.title), *compared, published])
-    columns, notes = ["Measure", "Step", *COMPARISON, "Published gap"], [f"Published gaps are from {source}."]
-    return Table(name, title, columns, rows, [*steps, *notes], [INTERVALS, CORRECTED], grouped=1)
+    columns = ["Measure", "Step", *COMPARISON, "Published gap"]
+    return Table(name, title, columns, rows, steps, [INTERVALS, CORRECTED], grouped=1)
 
 
 def parameters_view(by_setting: Mapping[str, MatchedArms]) -> Section:

@@ -8,15 +8,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
-from analysis.arms import Arm
+from analysis.arms import Arm, Factor
 from analysis.comparability import Obstacle
 from analysis.contrasts import Contrast, ContrastKind
-from analysis.floors import CHANCE, Floor, FloorKind
+from analysis.floors import CHANCE, Floor, FloorKind, start_of
 from analysis.measures import SHORTCUTS, Metric
 from analysis.report import drilldown
 from analysis.report.document import DrillDown
-from analysis.stats.verdicts import DIFFERENT, Cause, Outcome
-from analysis.words import bounds, capitalised, factor_title, interval, listed, number
+from analysis.stats.verdicts import Cause, Outcome
+from analysis.words import CHANGE, bounds, capitalised, factor_title, level_title, listed, number
 
 MOST_NAMED = 4  # a list names this many, and counts the rest
 _SCORES = "{score} against {base}{unit} ({gap})."
@@ -41,13 +41,13 @@ _TEMPLATES = {
     ),
     "uninformative": (
         "on {measure}, {reason}: {arm} scored {score} against {base}{unit} for {other}.",
-        "there is no answer for {arms} either.",
+        "the same holds for {arms}.",
         "no answer for {arms}: {cause}.",
     ),
     "no verdict": (
         "{arm} scored {score} on {measure} against {base}{unit} for {other} ({gap}), but there is no "
         "verdict: {reason}.",
-        "there is none for {arms} either.",
+        "the same holds for {arms}.",
         "no verdict for {arms}: {cause}.",
     ),
 }
@@ -68,22 +68,23 @@ _NEAR_CHANCE = CHANCE + 3  # which shortcut is the best below this is luck
 
 
 def compared(rows: Sequence[Contrast]) -> Iterator[str]:
-    """Tells comparisons on one measure: the widest gap of the first verdict in full, and the rest by name."""
+    """Tells comparisons on one measure: the first verdict's widest gap in full, and the rest in short."""
     interactions = [row for row in rows if row.kind is ContrastKind.INTERACTION]
     ranked = [row for row in rows if row not in interactions]
-    ranked.sort(key=lambda row: (not row.estimate, list(_TEMPLATES).index(row.outcome), -_width(row)))
+    ranked.sort(key=lambda row: (not row.arm.key.startswith(row.owner + "/"), -_width(row)))  # its own first
+    ranked.sort(key=lambda row: (not row.estimate, list(_TEMPLATES).index(row.outcome)))
     alike: dict[tuple[Outcome, str], list[Contrast]] = {}
     for row in ranked[1:]:
         alike.setdefault((row.outcome, cause(row)), []).append(row)
     for first in ranked[:1]:
         yield _TEMPLATES[first.outcome][0].format_map(_fields(first, is_alone=not alike))
         if first.verdict.lost_in_correction:
-            yield "that would settle it alone, but not after correcting for the other comparisons."
+            yield "alone that would settle it, but not after correcting for the other comparisons."
         for (outcome, why), group in alike.items():
             template = _TEMPLATES[outcome][1 if (outcome, why) == (first.outcome, cause(first)) else 2]
             yield template.format(arms=some(map(_in_short, group)), cause=why, **_fields(group[0]))
     if found := next((row for each in _INTERACTIONS for row in interactions if row.outcome == each), None):
-        yield _INTERACTIONS[found.outcome].format(gap=_gap(found), margin=found.margin)
+        yield _INTERACTIONS[found.outcome].format(gap=found.size, margin=found.margin)
 
 
 def _fields(row: Contrast, *, is_alone: bool = False) -> dict[str, object]:
@@ -96,7 +97,7 @@ def _fields(row: Contrast, *, is_alone: bool = False) -> dict[str, object]:
     if is_alone and row.verdict.cause is Cause.FLOOR_UNBEATEN:
         found["reason"] = f"neither arm is shown to beat {row.verdict.facts['floor']}"
     if row.estimate:
-        found |= dict(zip(("score", "base"), scores(row), strict=True), gap=_gap(row), span=_span(row))
+        found |= dict(zip(("score", "base"), scores(row), strict=True), gap=row.size, span=_span(row))
     return found
 
 
@@ -115,10 +116,17 @@ def names(row: Contrast) -> tuple[str, str, str]:
     return " / ".join(arm), " / ".join(control), where
 
 
-def subtraction(row: Contrast) -> str:
+def subtraction(row: Contrast, minus: str = "minus") -> str:
     """A gap's name in a figure or a table."""
-    is_interaction = row.kind is ContrastKind.INTERACTION
-    return f"interaction of {row.title}" if is_interaction else "{} minus {}{}".format(*names(row))
+    (arm, control, where), is_interaction = names(row), row.kind is ContrastKind.INTERACTION
+    return f"interaction of {row.title}" if is_interaction else f"{arm} {minus} {control}{where}"
+
+
+def instead_of(arm: Arm, control: Arm) -> str:
+    """In a sweep of single changes, what an arm's change replaces."""
+    key = str(arm.levels.get(CHANGE, "")).partition("=")[0]
+    was = control.settings.get(key)
+    return "" if was is None else f"instead of {level_title(Factor(key, [], []), was)}"
 
 
 def subject(title: str) -> str:
@@ -137,13 +145,6 @@ def _width(row: Contrast) -> float:
     return abs(row.estimate.mean) if row.estimate else 0
 
 
-def _gap(row: Contrast) -> str:
-    assert row.estimate
-    size = number(row.estimate.mean, row.metric.unit, signed=True)
-    ends = interval(row.estimate, row.metric.unit, signed=True, if_cut=", cut at the end of the scale")
-    return f"{size} {ends}" if row.estimate.has_interval else size
-
-
 def _span(row: Contrast) -> str:
     assert row.estimate
     ends = bounds(row.estimate, row.metric.unit, signed=True)
@@ -154,7 +155,7 @@ def _in_short(row: Contrast) -> str:
     arm, _, where = names(row)
     name = subject(arm if row.kind is ContrastKind.MAIN_EFFECT else f"{arm}{where}")
     # In a factorial, its control may not be the one whose score was just given.
-    return f"{name} ({_gap(row) if where else scores(row)[0]})" if row.outcome in DIFFERENT else name
+    return f"{name} ({row.size if where else scores(row)[0]})" if row.estimate else name
 
 
 def obstacle_of(row: Contrast) -> Obstacle | None:
@@ -182,8 +183,7 @@ def floor_scored(floor: Floor, metric: Metric, arm: Arm) -> str:
     if floor.kind is FloorKind.SHORTCUT:
         how = {SHORTCUTS[key]: words for key, words in _SHORTCUTS.items()}.get(floor.name, floor.name)
         return f"with no encoder, {how if floor.value > _NEAR_CHANCE else 'the best shortcut'} scored {score}"
-    untrained = "the starting checkpoint" if arm.settings.get("model.init") else "an untrained encoder"
-    scorers = {FloorKind.UNTRAINED: untrained, FloorKind.TRIVIAL: metric.baseline or "a trivial answer"}
+    scorers = {FloorKind.UNTRAINED: start_of(arm), FloorKind.TRIVIAL: metric.baseline or "a trivial answer"}
     return f"{scorers.get(floor.kind, floor.name)} scored {score}"
 
 
@@ -202,6 +202,6 @@ def prose(sentences: Iterable[str], arms: Sequence[Arm] = ()) -> str:
 def opens(rows: Iterable[Contrast]) -> dict[str, DrillDown]:
     """By the words that give it, the drill-down of each gap that no other could be taken for."""
     distinct = {row.key: row for row in reversed(list(rows)) if row.estimate}  # the first gives the title
-    worded = [(words, row) for row in distinct.values() for words in (_gap(row), _span(row))]
+    worded = [(words, row) for row in distinct.values() for words in (row.size, _span(row))]
     counts = Counter(words for words, _ in worded)
     return {words: drilldown.of_contrast(row) for words, row in worded if counts[words] == 1}

@@ -13,6 +13,7 @@ from analysis.measures import Metric
 from analysis.report import cells, drilldown
 from analysis.report.cells import COMPARISON, CORRECTED, INTERVALS, comparison, opened, task_notes
 from analysis.report.document import Cell, Table
+from analysis.report.sentences import instead_of
 from analysis.results import Results
 from analysis.stats.verdicts import SETTLED
 from analysis.sweeps import Sweep
@@ -56,7 +57,7 @@ def changes_table(results: Results) -> Table:
     metrics = sorted(scored, key=lambda metric: metric != results.primary)
     compared = {(row.arm, row.metric): row for row in results.differences}
     rows = [
-        [cells.arm_label(arm, "control" if arm is sweep.control else "")]
+        [cells.arm_label(arm, "control" if arm is sweep.control else instead_of(arm, sweep.control))]
         + [
             _change_cell(compared[arm, m]) if (arm, m) in compared else cells.score_cell(arm, m)
             for m in metrics

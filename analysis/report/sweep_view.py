@@ -1,18 +1,19 @@
 """One sweep's view: its answer, the comparison, the other measures, the curves, and the rest on request."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from analysis.arms import Arm
 from analysis.caveats import scope_of
-from analysis.contrasts import ContrastKind
+from analysis.contrasts import Contrast, ContrastKind
 from analysis.measures import NSP, ORDER, Metric, foremost, mean_detail
 from analysis.report import answers, detail_tables, ladders, sentences, sweep_tables
 from analysis.report.cells import CORRECTED, opened
 from analysis.report.charts.curves import training_curves
-from analysis.report.charts.intervals import arm_scores, forest
+from analysis.report.charts.intervals import arm_scores, forest, forest_of_one_measure
 from analysis.report.document import Block, Figure, Prose, Section, Table, slug
 from analysis.results import Results
-from analysis.words import CHANGE, confidence, listed
+from analysis.words import CHANGE, capitalised, joined
 
 SWEEPS = "Sweeps"
 CURVES = "One line for each seed. Training losses are not comparable between formats or objectives."
@@ -28,12 +29,12 @@ def sweep_view(results: Results, shared: Results | None) -> Section:
     sizes = {mean_detail(arm, "parameters") for arm in sweep.arms}
 
     shown: list[Block | None] = [
-        tables.pop("changes", None),
         figures.pop("gaps", None),
+        changes := tables.pop("changes", None),
         tables.pop("primary" if results.primary else "scores"),
         Prose(paragraphs=stopped) if stopped else None,
         figures.pop("primary", None),
-        tables.pop("training") if not results.primary or len(sizes) > 1 else None,
+        tables.pop("training") if not results.primary or (len(sizes) > 1 and not changes) else None,
         Prose("On the other measures", bullets=further) if further else None,
         *(block for block in along if not block.folded),
         figures.pop("curves", None),
@@ -55,11 +56,10 @@ def sweep_view(results: Results, shared: Results | None) -> Section:
     told = [
         row for row in results.contrasts if row.kind not in (ContrastKind.FLOOR, ContrastKind.INTERVENTION)
     ]
-    name, opens = (
-        f"sweep_{slug(sweep.name)}",
-        sentences.opens([*results.differences, *results.effects, *told]),
+    opens = sentences.opens([*results.differences, *results.effects, *told])
+    return Section(
+        f"sweep_{slug(sweep.name)}", answer.question, [], blocks, SWEEPS, sweep.name, answer, opens
     )
-    return Section(name, answer.question, [], blocks, SWEEPS, sweep.name, answer, opens)
 
 
 def _tables(results: Results, shared: Results | None) -> Iterator[Table]:
@@ -77,7 +77,6 @@ def _tables(results: Results, shared: Results | None) -> Iterator[Table]:
     yield sweep_tables.floors_table(results.floors)
     yield sweep_tables.interventions_table(results.interventions)
     yield detail_tables.seeds_table(results)
-    yield detail_tables.take_offs_table(results)
     yield detail_tables.spread_table(sweep)
     yield detail_tables.tasks_table(sweep)
     yield detail_tables.training_table(sweep)
@@ -86,7 +85,8 @@ def _tables(results: Results, shared: Results | None) -> Iterator[Table]:
 
 
 def _figures(results: Results) -> Iterator[Figure]:
-    sweep, scope = results.sweep, f"From {scope_of(results.sweep)}."
+    gaps = [row for row in answers.answering(results, answers.answering_metric(results)) if row.estimate]
+    sweep, scope = results.sweep, f"From {scope_of(results.sweep, gaps)}."
     if metrics := _compared_in_the_figure(results):
         opens = {metric: {arm: opened(results, arm, metric) for arm in sweep.arms} for metric in metrics}
         caption = f"{scope} A dot is an arm's mean, with its 95% interval, and a stroke is one seed."
@@ -95,17 +95,23 @@ def _figures(results: Results) -> Iterator[Figure]:
         yield Figure(
             "primary", sweep_tables.by_factor(sweep, metrics), caption, arm_scores(sweep.arms, opens)
         )
-    gaps = [row for row in answers.answering(results, answers.answering_metric(results)) if row.estimate]
     if gaps[1:]:
-        title = f"Each gap on {gaps[0].metric.phrase}"
-        levels = listed({confidence(row.estimate): None for row in gaps if row.estimate})
-        caption = f"{scope} A line is a {levels} interval, and a gap inside the grey band would not matter."
-        yield Figure("gaps", title, caption, forest([(sentences.subtraction(row), row) for row in gaps]))
-    if estimated := [(row.title, row) for row in results.differences if row.estimate]:
-        title = f"Each arm minus {sweep.control.title}, on every measure"
-        yield Figure("forest", title, f"{scope} The grey band is the margin. {CORRECTED}", forest(estimated))
+        chart = forest_of_one_measure(*_named(gaps, sweep.control), scope)
+        yield Figure("gaps", f"Each gap on {gaps[0].metric.phrase}", "", chart)
+    if every := [row for m in results.metrics for row in results.against_controls(m) if row.estimate]:
+        (what, named), name = _named(every, sweep.control), "rungs" if results.ladder else "forest"
+        caption = f"{scope} The grey band is the margin. {CORRECTED}"
+        yield Figure(name, f"{capitalised(what)}, on every measure", caption, forest(named))
     if curves := training_curves(sweep):
         yield Figure("curves", "Learning curves", f"{scope} {CURVES}", curves)
+
+
+def _named(rows: Sequence[Contrast], control: Arm) -> tuple[str, list[tuple[str, Contrast]]]:
+    """What a figure calls some gaps, and each one. A control that all of them share is named once."""
+    if any([side.arm for side in row.sides[1:]] != [control] for row in rows):
+        return "each gap", [(sentences.subtraction(row), row) for row in rows]
+    named = [(joined(row.title, sentences.instead_of(row.arm, control), by=" "), row) for row in rows]
+    return f"each arm minus {control.title}", named
 
 
 def _compared_in_the_figure(results: Results) -> list[Metric]:

@@ -32,8 +32,14 @@ class SetMetric:
 
     def measure(self, gold: ArrayLike, given: ArrayLike, clusters: ArrayLike, **fields: Any) -> Measure:
         """The metric as a probe returns it. `fields` are any others of `Measure`."""
-        described = {"title": self.title, "unit": self.unit, "higher_is_better": True, "margin": self.margin}
-        return Measure(self.by_example(np.asarray(gold), np.asarray(given)), clusters, **described | fields)
+        fields = {
+            "title": self.title,
+            "unit": self.unit,
+            "higher_is_better": True,
+            "margin": self.margin,
+            **fields,
+        }
+        return Measure(self.by_example(np.asarray(gold), np.asarray(given)), clusters, **fields)
 
     def jackknife(self, gold: Column, given: Column) -> Column:
         """Examples with the same two answers share one evaluation, so classes need only a few."""

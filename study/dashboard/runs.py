@@ -15,9 +15,9 @@ from analysis.choices import Choices
 from analysis.report.document import Cell, Report, Table, slug
 from analysis.report.page import Views
 from analysis.report.page.explore import underway
-from analysis.words import counted
+from analysis.words import counted, duration
 from study.dashboard.editions import Edition
-from study.launch.estimate import Speed, duration
+from study.launch.estimate import Speed
 from study.launch.launchers import Launcher, launcher_of, launchers
 from study.launch.launches import command_for
 from study.launch.state import LiveStates, RunState, State

@@ -72,12 +72,21 @@ def test_of_several_arms_the_widest_gap_is_told_and_a_figure_has_every_gap():
     assert words(space.sweep("s", "masking.unit", list(gains), **SST2)) == (
         "N-gram masking beat token masking on SST2 accuracy: N against N (N [N, N]). "
         "So did span masking (N). "
-        "Mine masking (N) did worse. Still open: whole-word masking."
+        "Mine masking (N) did worse. Still open: whole-word masking (N)."
     )
     (figure,) = [block for block in report().blocks if block.name == "s_gaps"]
     (rows,) = figure.chart["datasets"].values()
     assert not figure.folded and len(rows) == 4
     assert all(row["low"] < gain < row["high"] for row, gain in zip(rows, [8, 16, 0, -12], strict=True))
+
+
+def test_a_sweep_tells_its_own_comparison_before_one_that_it_shares():
+    gains = {"token": 0, "span": 16, "mine": 10}
+    space = Workspace(task_score=lambda s: expected_task(s) - 10 + gains.get(s["masking.unit"], 0))
+    space.sweep("first", "masking.unit", ["token", "span"], registration=1, **SST2)
+    space.sweep("second", "masking.unit", list(gains), registration=2, **SST2)
+    (said,) = (view.answer.sentence for view in report().sections if view.label == "second")
+    assert said.startswith("Mine masking beat token masking") and "So did span masking" in said
 
 
 def test_a_factorial_is_told_by_its_main_effects_and_its_interaction():
@@ -137,7 +146,7 @@ def test_it_is_unfinished_while_an_arm_or_the_control_without_pretraining_has_ye
 def test_a_reason_that_several_arms_share_is_given_once():
     manifest = Workspace(task_score=lambda settings: 60).pair_objective(**SST2)
     sentence = answer(manifest).sentence
-    assert sentence.count("no arm is shown to beat the control without pretraining") == 1
+    assert sentence.count("no arm is shown to beat an untrained encoder") == 1
     assert "SOP" in sentence and "no pair loss" in sentence
 
 
@@ -147,10 +156,7 @@ def test_the_other_measures_are_told_where_they_settle_something_and_otherwise_l
     )
     loss, *_, tasks = further(results, None)
     assert loss.startswith("Training with no pair loss beat NSP on cloze loss")
-    assert (
-        tasks
-        == "On SST2 accuracy and MNLI accuracy, no arm is shown to beat the control without pretraining."
-    )
+    assert tasks == "On SST2 accuracy and MNLI accuracy, no arm is shown to beat an untrained encoder."
 
 
 def test_a_primary_measure_that_no_run_has_is_named():
@@ -199,6 +205,9 @@ def test_without_a_primary_measure_it_says_so():
         ("train.learning_rate", 0.001, "learning rate 0.001"),
         ("finetune.epochs", 2, "fine-tuning epochs 2"),
         ("input.sop_fallback", False, "sop fallback off"),
+        ("change", "model.bias=false", "no biases"),
+        ("change", "model.window=0", "full attention"),
+        ("change", "objective.token=x", "objective.token=x"),
         ("train.tokens", 3_000_000, "3M tokens"),
     ],
 )

@@ -208,6 +208,14 @@ def test_a_figure_shows_every_gap_with_its_interval_and_verdict(page, full_repor
     pytest.fail("the table has no gap")
 
 
+@pytest.mark.parametrize("size", [DESKTOP, PHONE])
+def test_the_figure_of_gaps_keeps_its_type_size_at_any_width(page, size):
+    page.set_viewport_size(size)
+    go(page, "figure_odd_gaps")
+    figure = page.locator("#figure_odd_gaps svg")
+    assert figure.bounding_box()["width"] > 0.97 * float(figure.get_attribute("width"))
+
+
 def test_a_title_stands_in_a_figure_as_it_was_typed(page, full_report):
     go(page, "figure_packing_forest")
     drawn = page.locator("#figure_packing_forest svg text").evaluate_all(

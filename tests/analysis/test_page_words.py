@@ -71,6 +71,7 @@ def test_the_claims_on_nsp_name_both_arms_and_the_budget_in_one_direction(page):
     roberta.get_by_role("link", name="Dropping NSP").click()
     expect(page.locator("#formats")).to_be_visible()
     assert numbers(page.locator("#table_roberta-steps tbody tr").last)[::3] == [ours, published]
+    assert numbers(page.locator("#table_roberta-steps tbody tr").nth(-3))[::3] == numbers(bert)[::3]
 
 
 def test_every_claim_has_a_line(page):
@@ -96,7 +97,7 @@ def test_a_caution_names_the_odd_seed_wherever_its_number_is_shown(table, page, 
     go(page, f"table_{table}")
     shown = page.locator(f"#table_{table}").inner_text()
     (caution,) = re.findall(
-        r"Seed 7 of full-sentences.*? stayed at [56]\d\.\d on MNLI.*? about [78]\d\.\d", shown
+        r"Seed 7 of full-sentences.*? reached only [56]\d\.\d on MNLI.*? about [78]\d\.\d", shown
     )
     assert caution in " ".join((report / f"tables/{table}.tex").read_text().split())
 

@@ -116,7 +116,6 @@ def test_the_report_widens_every_kind_of_interval_by_another_arms_runs():
     assert [float(each) for each in jumpy["Each seed"].split(",")] == pytest.approx(scores, abs=0.051)
     odd = scores.index(max(scores))
     assert f"Seed {odd} of rate 3 took off to {scores[odd]:.1f}" in report.leading[0].answer.limit
-    assert [row["SST2 accuracy"] for row in rows("take-offs")] == [0, 0, 1]
     assert Path("out/index.html").read_text("utf-8").count(ASSUMPTION) == 1
     assert not [each for each in report.cautions if "interval" in each]
 

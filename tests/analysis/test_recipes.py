@@ -1,11 +1,13 @@
 """The guard and the report where a part of the recipe is the factor."""
 
+import re
 from pathlib import Path
 
 import pytest
 
 from analysis.errors import StudyError
 from analysis.papers.matching import ArmPool
+from analysis.report import drawing
 from analysis.report.build import csv_table
 from analysis.report.sweep_view import sweep_view
 from analysis.results import judge_alone
@@ -40,6 +42,15 @@ def test_single_changes_are_one_table_and_one_family():
     assert shared["verdict"] == permuted["verdict"] == "worse" and "Cloze loss verdict" in csv_table(table)
     rows = judge_alone(parsed(manifest)).differences[:2]
     assert min(row.verdict.p for row in rows) == pytest.approx(2 * min(r.estimate.p_different for r in rows))
+
+
+def test_the_figure_of_single_changes_explains_itself():
+    (figure,) = (block for block in view(one_change_each()).blocks if getattr(block, "name", "") == "s_gaps")
+    for chart in (figure.chart, figure.chart["usermeta"]["narrow"]):
+        drawn = " ".join(re.findall(">([^<]+)<", drawing.svg(chart)))
+        assert re.search(r"Cloze loss: each arm minus the base recipe .*95% interval.* ±0\.02", drawn)
+        assert "sharing all layers instead of no sharing" in drawn
+        assert len(re.findall(r"\+0\.\d+ \[\S+, \S+\], worse", drawn)) == 2
 
 
 def test_a_row_that_also_has_another_rows_change_is_refused():

@@ -384,10 +384,12 @@ def test_the_matrix_names_its_sweep_and_the_arm_that_it_leaves_out():
     space = Workspace(examples=30)
     space.pair_objective()
     before = " ".join(matrix_table(papers().matrix, "refit").notes)
-    assert "those of pair-objective." in before and "other settings" not in before
+    assert "from the sweep pair-objective." in before and "other settings" not in before
     space.sweep("negatives", "input.negatives", list(KINDS), {"input.boundaries": "distant"})
     after = " ".join(matrix_table(papers().matrix, "refit").notes)
-    assert "those of negatives." in after and "without a pair loss ran only under other settings" in after
+    assert (
+        "from the sweep negatives." in after and "without a pair loss ran only under other settings" in after
+    )
 
 
 def test_a_sweeps_scope_names_its_budget_text_and_seeds():

@@ -176,6 +176,15 @@ def test_scroll_choice_and_focus_stay_between_runs_and_after_the_last(server, pa
     assert (place(page, table), seed.input_value()) == (20, "2")
 
 
+def test_on_a_phone_no_runs_row_spills_into_the_next(server, page):
+    Workspace(examples=30).pair_objective()
+    page.set_viewport_size({"width": 390, "height": 740})
+    page.goto(server.url)
+    rows = page.locator("#table_live_pair-objective tbody tr")
+    expect(rows).to_have_count(12)
+    assert not rows.evaluate_all("rows => rows.filter(row => row.scrollHeight > row.offsetHeight + 1).length")
+
+
 def test_a_table_in_a_panel_keeps_its_focus_while_the_report_changes(server, page):
     Workspace(examples=30).pair_objective()
     page.goto(f"{server.url}#sweep_pair-objective")

@@ -1,5 +1,6 @@
 """Scores and differences as rows of intervals."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from analysis.report.charts.style import (
     LETTERS,
     MUTED,
     PALETTE,
+    RULE,
     VERDICT_COLOURS,
     Panel,
     amount,
@@ -25,11 +27,11 @@ from analysis.report.charts.style import (
 )
 from analysis.report.document import Chart, DrillDown
 from analysis.sweeps import Arm
-from analysis.words import bounds, capitalised, interval, number
+from analysis.words import CUT, bounds, capitalised, confidence, difference_in_words, listed, number
 
 _ASKS = {NSP: "is B from another document?", ORDER: "are A and B swapped?"}
 _STROKE, _DIAMOND = "M0,-1L0,1", "M0,-1.2L0.8,0L0,1.2L-0.8,0Z"
-_LINE = 15  # points from one line of text to the next
+_LINE, _ROW = 15, 38  # points from one line of text to the next, and from one row of a wide figure
 _OWN = {"field": "_colour", "type": "nominal", "scale": None}
 
 
@@ -38,29 +40,36 @@ def _layer(mark: Chart, **encoding: Any) -> Chart:
 
 
 def _intervals(
-    title: str | Chart, axis: str, under: Sequence[Chart], rows: Sequence[dict[str, Any]]
+    title: str | Chart, axis: str, under: Sequence[Chart], rows: Sequence[dict[str, Any]], wide: bool = False
 ) -> Panel:
-    """A view with an interval in each row. Its name and figure stand above it, to read at any width."""
+    """An interval in each row. Its name and figure stand above it, or if `wide` on either side."""
     is_tight = any(len(row["arm"]) + len(row["_said"]) > LETTERS for row in rows)
     placed, top = [], 0
     for row in rows:
         name = lines(row["arm"], LETTERS + 2)
-        figure = top + _LINE * len(name) if is_tight else top
-        placed.append(row | {"_name": name, "_top": top, "_figure": figure, "_y": figure + _LINE + 10})
-        top = figure + _LINE + 24
+        if wide:
+            name = [line for part in re.split(" (?=instead of )", row["arm"]) for line in lines(part)]
+            y = top + max(_ROW, _LINE * len(name)) // 2
+            place, top = (y - 2 - _LINE * len(name) // 2, y - 9, y), 2 * y - top
+        else:
+            figure = top + _LINE * len(name) if is_tight else top
+            place, top = (top, figure, figure + _LINE + 10), figure + _LINE + 24
+        placed.append(row | {"_name": name} | dict(zip(("_top", "_figure", "_y"), place, strict=True)))
     words = {"type": "text", "baseline": "top", "lineHeight": _LINE, "dy": 3}
-    beside = {"align": "left", "color": MUTED} if is_tight else {"align": "right"}
-    dot = {"type": "circle", "size": 70, "cursor": "pointer"}
+    dot = {"type": "circle", "size": 36 if wide else 70, "cursor": "pointer"}
     mean = amount("mean", axis, scale={"zero": False, "padding": 6})
 
     def text(mark: Chart, x: float | str, y: str, field: str) -> Chart:
         return _layer(words | mark, x={"value": x}, y=amount(y, scale=None, axis=None), text={"field": field})
 
+    below: tuple[Chart, float | str] = ({"align": "left", "color": MUTED}, 0)
+    at_the_end: Chart = {"align": "left", "dx": 12} if wide else {"align": "right"}
+    figures, x = below if is_tight and not wide else (at_the_end, "width")
     layers = [
         _layer({"type": "rule", "strokeWidth": 2.5}, x=amount("low", axis), x2={"field": "high"}, color=_OWN),
         _layer(dot, x=mean, tooltip=tips("arm", "mean", "low", "high"), color=_OWN),
-        text({"align": "left"}, 0, "_top", "_name"),
-        text(beside | {"cursor": "pointer"}, 0 if is_tight else "width", "_figure", "_said"),
+        text({"align": "right", "dx": -12} if wide else {"align": "left"}, 0, "_top", "_name"),
+        text(figures | {"cursor": "pointer"}, x, "_figure", "_said"),
     ]
     return {"title": title, "height": top, "layer": [*under, *layers]}, placed
 
@@ -88,6 +97,10 @@ def _score(metric: Metric, arm: Arm, at: int, opens: DrillDown) -> dict[str, Any
     return named | seeds_and_mean(arm, metric) | drawn | {"_opens": opens}
 
 
+def _title(metric: Metric) -> str:
+    return capitalised(metric.wording) or metric.title  # an author's title has no other wording
+
+
 def _score_panel(metric: Metric, arms: Sequence[Arm], rows: Sequence[dict[str, Any]]) -> Panel:
     axis = f"{plain(metric.unit)}, {metric.direction}"
     thin = {"type": "point", "color": INK, "strokeWidth": 1, "size": 150}
@@ -103,7 +116,7 @@ def _score_panel(metric: Metric, arms: Sequence[Arm], rows: Sequence[dict[str, A
         if metric.unit == "points":  # a loss lies so far from its floor that the arms would merge
             under.append(_layer(thin | {"shape": _DIAMOND}, x=amount("floor", axis), tooltip=tips("floor")))
             subtitle = f"◊ {subtitle}"
-    title = capitalised(metric.wording) or metric.title  # an author's title has no other wording
+    title = _title(metric)
     heading = [*lines(f"{title}:"), _ASKS[metric.kind]] if metric.kind in _ASKS else lines(title)
     return _intervals({"text": heading, "subtitle": lines(subtitle, LETTERS + 8) or ""}, axis, under, rows)
 
@@ -113,32 +126,44 @@ def forest(contrasts: Sequence[tuple[str, Contrast]]) -> Chart:
     by_measure: dict[Metric, list[tuple[str, Contrast]]] = {}
     for name, row in contrasts:
         by_measure.setdefault(row.metric, []).append((name, row))
-    panels = []
-    for metric, rows in by_measure.items():
-        axis = f"difference in {plain(metric.unit)}, {metric.direction}"
-        under = [
-            _layer(
-                {"type": "rule", "strokeWidth": 16, "color": BAND},
-                x=amount("_from", axis),
-                x2={"field": "margin"},
-            ),
-            _layer(
-                {"type": "tick", "color": MUTED, "size": 16, "orient": "vertical"}, x=amount("_zero", axis)
-            ),
-        ]
-        panels.append(_intervals(metric.title, axis, under, [_difference(name, row) for name, row in rows]))
+    panels = [_gaps(metric.title, rows) for metric, rows in by_measure.items()]
     return chart_of(panels, (row.arm for _, row in contrasts))
 
 
+def forest_of_one_measure(what: str, contrasts: Sequence[tuple[str, Contrast]], scope: str) -> Chart:
+    """A figure that needs no caption. It takes two columns, so it carries a `narrow` form for a phone."""
+    rows = [row for _, row in contrasts]
+    levels = listed({confidence(row.estimate): None for row in rows if row.estimate})
+    key = f"{scope} Lines are {levels} intervals, and a gap inside the grey band, ±{rows[0].margin:g}, would "
+    key += "not matter. Verdicts are corrected for the number of comparisons."
+
+    def drawn(letters: int, wide: bool) -> Chart:
+        title = {"text": lines(f"{_title(rows[0].metric)}: {what}", letters), "frame": "bounds"}
+        panel = _gaps(title | {"subtitle": lines(key, letters + 12)}, contrasts, wide)
+        return chart_of([panel], (row.arm for row in rows))
+
+    return drawn(100, True) | {"usermeta": {"narrow": drawn(LETTERS, False)}}
+
+
+def _gaps(title: str | Chart, rows: Sequence[tuple[str, Contrast]], wide: bool = False) -> Panel:
+    metric, size = rows[0][1].metric, _ROW + 1 if wide else 16
+    axis = f"difference in {plain(metric.unit)}, {metric.direction}"
+    band = {"type": "rule", "strokeWidth": size, "color": BAND}
+    under = [
+        _layer(band, x=amount("_from", axis), x2={"field": "margin"}),
+        _layer({"type": "tick", "color": MUTED, "size": size, "orient": "vertical"}, x=amount("_zero", axis)),
+    ]
+    if wide:  # leads the eye from a name to its figure
+        under.insert(1, _layer({"type": "rule", "color": RULE, "strokeWidth": 0.5, "strokeDash": [1, 3]}))
+    return _intervals(title, axis, under, [_difference(name, row) for name, row in rows], wide)
+
+
 def _difference(name: str, row: Contrast) -> dict[str, Any]:
-    gap = row.estimate
+    gap, verdict = row.estimate, row.outcome.value
     assert gap
-    unit, verdict = row.metric.unit, row.outcome.value
-    low, high = bounds(gap, unit, signed=True) if gap.has_interval else (None, None)
-    size = number(gap.mean, unit, signed=True)
-    if gap.has_interval:
-        size += f" {interval(gap, unit, signed=True)}{' over examples' if gap.over_examples else ''}"
+    low, high = bounds(gap, row.metric.unit, signed=True) if gap.has_interval else (None, None)
     named = {"measure": plain(row.metric.title), "arm": plain(name)}
     found = {"mean": gap.mean, "low": low, "high": high, "verdict": verdict, "margin": row.margin}
-    drawn = {"_colour": VERDICT_COLOURS.get(row.outcome, MUTED), "_said": f"{size}, {verdict}"}
+    said = f"{difference_in_words(gap, row.metric.unit, CUT)}, {verdict}"
+    drawn = {"_colour": VERDICT_COLOURS.get(row.outcome, MUTED), "_said": said}
     return named | found | drawn | {"_zero": 0, "_from": -row.margin, "_opens": drilldown.of_contrast(row)}

@@ -25,7 +25,6 @@ from analysis.report.document import DrillDown, Figure, Prose, Report, Section, 
 from analysis.report.page import explore
 from analysis.report.terms import TERMS, TermsMet
 
-_EMBEDDED = (".csv", ".tex", ".pdf")  # the browser draws the SVG itself
 _SHOWN = ("title", "said", "columns", "rows", "step")
 _REMS_A_LETTER, _REMS_OF_PADDING = 0.48, 0.7  # in a table's cell
 
@@ -131,15 +130,12 @@ class Views:
 def html_page(report: Report, choices: Choices, store: Store, files: Mapping[str, bytes]) -> str:
     views = Views(choices, store)
     body = views.render("views.html", report=report, live=None)
-    unshown = {f"tables/{block.name}" for block in report.unshown if isinstance(block, Table)}
-    unshown |= {f"figures/{b.name}.csv" for b in report.blocks if isinstance(b, Figure) and _is_explored(b)}
+    offered = set(re.findall(r'<a href="([^"]+)" download=', body))
     embedded = {
         name: base64.b64encode(content).decode() if name.endswith(".pdf") else content.decode()
         for name, content in files.items()
-        # The library orders a second font at random, so such a PDF stays beside the page.
-        if name.endswith(_EMBEDDED)
-        and unshown.isdisjoint((name, name[:-4]))
-        and content.count(b"/FontFile") < 2
+        # The browser draws an SVG itself. A PDF's second font comes in a random order, so that one stays out.
+        if name in offered and not name.endswith(".svg") and content.count(b"/FontFile") < 2
     }
     return whole_page(report.title, body, views.data | {"files": embedded}, live=False)
 

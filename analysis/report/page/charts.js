@@ -1,5 +1,5 @@
 // Draws a chart when it comes into sight, with as many panels in a row as its box has room for.
-const LEAST_PANEL = 260, MOST_PANEL = 420, BETWEEN_PANELS = 22;
+const LEAST_PANEL = 260, MOST_PANEL = 420, BETWEEN_PANELS = 22, LEAST_FOR_A_WIDE_CHART = 720;
 const OPTIONS = { mode: "vega-lite", actions: false, renderer: "svg", logLevel: 1 };
 const drawn = new WeakMap();
 
@@ -22,6 +22,7 @@ function laidOut(chart, columns, width) {
 async function drawChart(box, chart) {
   const last = drawn.get(box), room = box.clientWidth;
   if (!room) return;
+  if (room < LEAST_FOR_A_WIDE_CHART) chart = chart?.usermeta?.narrow ?? chart;
   const shape = JSON.stringify([room, { ...chart, datasets: null }]), values = JSON.stringify(chart?.datasets);
   if (last?.shape === shape) {
     if (last.values === values) return;

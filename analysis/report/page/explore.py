@@ -9,12 +9,13 @@ from analysis.comparability import show
 from analysis.contrasts import mean_of
 from analysis.measures import Metric, mean_detail
 from analysis.records import Record
+from analysis.report.cells import TRAINING_FACTS
 from analysis.report.charts.curves import Curve, curve_titles
 from analysis.report.charts.style import plain, rounded
 from analysis.results import Results
 from analysis.words import number
 
-_COSTS = {"parameters": ("Parameters", ",.0f"), "tokens": ("Tokens", ",.0f"), "flops": ("FLOPs", ".2e")}
+_COSTS = {name: TRAINING_FACTS[name] for name in ("parameters", "tokens", "flops")}
 
 
 def arm_entry(results: Results, arm: Arm) -> dict[str, Any]:
