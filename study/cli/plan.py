@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from analysis.caveats import more_changes
 from analysis.checkpoints import compare
 from analysis.comparability import differences, show
 from analysis.results import detectable_differences
@@ -271,7 +272,8 @@ def _arm_lines(plan: Json) -> Iterator[str]:
     yield table(header, rows)
     for arm in plan["arms"]:
         if arm["also_differs"]:
-            yield f"{arm['name']} also differs: {'; '.join(arm['also_differs'])}."
+            own = {key: new for key, (_, new) in arm["differs"].items()}
+            yield more_changes(arm["name"], arm["also_differs"], arm["name"].split(" / "), own)
     yield from plan["checkpoints"]["sentences"] if plan["checkpoints"] else ()
     by_passes = _arms_by_words((arm["name"], _pass_words(arm)) for arm in plan["arms"] if arm["passes"])
     for words, names in by_passes.items():

@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> Output:
     page = str(out / "index.html")
     views = [*report.leading, *(view for view in report.sections if view not in report.leading)]
     answers = {view.label: view.answer for view in views if view.answer}
-    to_run = [each for each in open_questions(report.results) if each.seeds]
+    to_run = [each for each in open_questions(report.results, report.evidence) if each.seeds]
     lists = [(answer.question, answer.lines) for answer in answers.values()]
     lists.append(("What to run next", list({each.command: each.advice for each in to_run}.values())))
     lists.append(("Read with care", texts(report.caveats, Concern.LEFT_OUT, Concern.UNUSED_CHOICE)))

@@ -169,7 +169,8 @@ def _waiting(sweeps: list[PlannedSweep]) -> list[Job]:
     waiting = [job for job in jobs if job.missing()]
     check_jobs(jobs)
     untrained, done = sum(job.is_floor for job in jobs), len(jobs) - len(waiting)
-    log.info("%d runs, counting %d without pretraining; %d already done.", len(jobs), untrained, done)
+    counting = f", counting {untrained} without pretraining" if untrained else ""
+    log.info("%d runs%s; %d already done.", len(jobs), counting, done)
     return waiting
 
 
