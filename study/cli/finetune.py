@@ -129,7 +129,7 @@ def _score(arguments: argparse.Namespace) -> Output:
     answers = read_predictions(predictions, task, split.examples)
     measures = measures_of(task, split, [score_answers(task, split.examples, answers)])
     if arguments.rows:
-        return _rows(*arguments.rows, task, split.examples, measures[task.primary])
+        return _rows(arguments.rows, task, split.examples, measures[task.primary])
     values = {metric: measure.value for metric, measure in measures.items()}
     return Output(
         f"{task.title}\n{_measure_table(measures)}",
@@ -137,9 +137,9 @@ def _score(arguments: argparse.Namespace) -> Output:
     )
 
 
-def _rows(arm: str, seed: str, task: Task, examples: Sequence[Example], measure: Measure) -> Output:
+def _rows(labels: Sequence[str], task: Task, examples: Sequence[Example], measure: Measure) -> Output:
     """JSON Lines, so that the output of many runs can be joined."""
-    run = {"arm": arm, "seed": seed, "task": f"{task.name}/{task.primary}"}
+    run = {"arm": labels[0], "seed": labels[1], "task": f"{task.name}/{task.primary}"}
     sign = "%" if measure.unit == "points" else ""  # since a whole-set metric's values stray beyond 0 to 100
     rows = [
         run | {"example": example.id, "cluster": example.passage, "score": f"{score:.6f}{sign}"}

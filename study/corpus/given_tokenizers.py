@@ -18,7 +18,7 @@ def tokenizer_files(name: str) -> list[Path]:
     """The local files that decide what a tokenizer does."""
     path = Path(name).expanduser()
     if path.is_dir():
-        return sorted(file for file in path.iterdir() if file.suffix in SUFFIXES)
+        return sorted(f for f in path.iterdir() if f.suffix in SUFFIXES and f.name != "trainer_state.json")
     return [file for file in dict.fromkeys([path, _merges(path)]) if file.is_file()]
 
 

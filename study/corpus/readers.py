@@ -132,9 +132,7 @@ class Reader:
     def _shards(self, shards: Sequence[Path]) -> PlacedTexts:
         """The documents of shards, as if they were one file."""
         names = f"{shards[0].name} to {shards[-1].name}"
-        self.assumed.note(
-            f"The {len(shards):,} files {names} are shards, and are read as their concatenation."
-        )
+        self.assumed.note(f"The {len(shards):,} files {names} are shards, and are read as one.")
         whole = str(shards[0].with_name(names))
         if are_cut_by_bytes(shards) or self._tables.share_a_header(shards):
             yield from self._copied_together(shards, whole)
@@ -153,9 +151,7 @@ class Reader:
         if between and documents_run_on(shards, encoding, mark):
             between = []
         if between:
-            self.assumed.note(
-                "The end of a shard also ends a document; joining them into one file changes that."
-            )
+            self.assumed.note("The end of a shard also ends a document; joining them changes that.")
         lines = joined_lines(shards, encoding, between)
         yield from layouts.documents_in(lines, layout, f"{whole}, line", separator)
 
@@ -187,9 +183,7 @@ class Reader:
         elif not layout:
             rule = "" if separator or is_document else recurring_rule(head)
             if rule and layouts.has_gaps(head):
-                self.assumed.note(
-                    f"'{rule}' is read as text. If it ends a document, set corpus.separator to it."
-                )
+                self.assumed.note(f"'{rule}' is text. If it ends a document, set corpus.separator to it.")
             elif rule:
                 separator = separator_for(rule)
             if self._divides(separator, head):

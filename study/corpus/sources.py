@@ -153,13 +153,8 @@ def locate(given: str, setting: str = "corpus.source") -> CorpusSource:
 def looks_like_hub_name(given: str) -> bool:
     """Whether this may be `owner/name`. A mistyped path should fail without a trip to the network."""
     path = Path(given)
-    named_as_file = path.suffix.lower() in (
-        *TEXT_SUFFIXES[1:],
-        *SUFFIX_FORMATS,
-        *COMPRESSED_SUFFIXES,
-        *WORKBOOK_SUFFIXES,
-    )
-    return bool(HUB_NAME.fullmatch(given)) and not named_as_file and not path.parent.is_dir()
+    suffixes = (*TEXT_SUFFIXES[1:], *SUFFIX_FORMATS, *COMPRESSED_SUFFIXES, *WORKBOOK_SUFFIXES)
+    return bool(HUB_NAME.fullmatch(given)) and not (path.suffix.lower() in suffixes or path.parent.is_dir())
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import re
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +17,7 @@ from study.corpus.sources import CorpusSource, loading
 from study.corpus.splits import ALL, SPLIT_COLUMNS, choose_split, split_named
 from study.errors import StudyError
 from study.files.tables import MissingColumn, TableRow, match_columns, numbered_rows, read_rows, table_format
-from study.files.text import plain_suffix, read_lines
+from study.files.text import read_lines
 
 TEXT_COLUMNS = ("text", "content", "document", "body", "article", "review", "sentences", "paragraphs")
 EXTRA_COLUMNS = ("title", "revid")  # WikiExtractor's JSON repeats the title in the text, and escapes it
@@ -44,17 +43,14 @@ class TableReader:
 
     def share_a_header(self, shards: Sequence[Path]) -> bool:
         """Whether one table was cut, so that only its first shard names the columns."""
-        if not self.is_table(shards[0]) or table_format(shards[0], self._settings.encoding) not in (
-            "",
-            "delimited",
-        ):
+        if table_format(shards[0], self._settings.encoding) not in ("", "delimited"):
             return False
-        return bool(self._lacking(shards[1], self._column_of(shards[0])))
+        return self.is_table(shards[0]) and bool(self._lacking(shards[1], self._column_of(shards[0])))
 
     def _lacking(self, path: Path, column: str) -> MissingColumn | None:
         try:
             next(self._read(path, [column]), None)
-        except StudyError as error:  # a bad row is reported when it is read, unless quoting explains it
+        except StudyError as error:  # a bad row is reported when it is read
             return error if isinstance(error, MissingColumn) else None
         return None
 
@@ -64,11 +60,6 @@ class TableReader:
 
     def file(self, path: Path) -> PlacedTexts:
         read, column = self._read, self._column_of(path)
-        # Many TSV files are written with no quoting, so that a cell may merely begin with a quotation.
-        unreadable = plain_suffix(path) in (".tsv", ".tab") and not _is_readable(read(path, [column]))
-        if unreadable and _is_readable(read(path, [column], quoting=False)):
-            read = functools.partial(read, quoting=False)
-            self._assumed.note("Quotation marks in the TSV file are text, as they do not enclose cells.")
         if table_format(path, self._settings.encoding) == "web archive":
             self._assumed.has_marks = True
             self._assumed.note("Each page of the web archive is a document, and its headers are left out.")
@@ -126,11 +117,7 @@ class TableReader:
         """The rows of `corpus.split`, if a column names several splits. `survey` reads one column whole."""
         head, assumed, wanted = list(itertools.islice(rows, HEAD_ROWS)), self._assumed, self._settings.split
         rows = itertools.chain(head, rows)
-        cells = {name: [cell for row in head if (cell := row.values.get(name))] for name in SPLIT_COLUMNS}
-        name = next(
-            (n for n, each in cells.items() if 2 * sum(map(bool, map(split_named, each))) > len(each)), ""
-        )
-        if not name:
+        if not (name := next((name for name in SPLIT_COLUMNS if _names_splits(head, name)), "")):
             return rows
 
         def split_of(row: TableRow) -> str:
@@ -177,12 +164,9 @@ class TableReader:
         return layouts.documents_in(lines, layout or "lines", where, separator)
 
 
-def _is_readable(rows: Iterator[TableRow]) -> bool:
-    try:
-        deque(rows, maxlen=0)
-    except StudyError:
-        return False
-    return True
+def _names_splits(rows: Sequence[TableRow], column: str) -> bool:
+    splits = [split_named(cell) for row in rows if (cell := row.values.get(column))]
+    return 2 * splits.count("") < len(splits)
 
 
 def _text_of(row: TableRow, column: str) -> str:

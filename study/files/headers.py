@@ -21,7 +21,7 @@ _log_once = functools.cache(logging.getLogger(__name__).info)
 class Header(NamedTuple):
     line: int  # 0 in a file without one, whose columns are named by their numbers
     delimiter: str
-    names: list[str]
+    names: tuple[str, ...]
 
 
 def fold(name: str) -> str:
@@ -67,7 +67,7 @@ def _header_of_numbers(head: Sequence[str], required: Sequence[str], delimiters:
     # A row of data may hold the same numbers, but then beside a text of several words.
     if set(required) <= set(first) and all(cell.count(" ") < 2 for cell in first):
         return None
-    return Header(0, delimiter, [str(number) for number in range(1, len(first) + 1)])
+    return Header(0, delimiter, tuple(map(str, range(1, len(first) + 1))))
 
 
 def find_header(
@@ -87,7 +87,7 @@ def find_header(
         if declared := re.match(r'"?sep=(.)"?[,;\t]*$', line, re.IGNORECASE):
             delimiters = declared[1]
             continue
-        readings = [best, *(Header(number, each, _cells(line, each)) for each in delimiters)]
+        readings = [best, *(Header(number, each, tuple(_cells(line, each))) for each in delimiters)]
         best = max((each for each in readings if each and any(each.names)), key=rank, default=None)
         if best and wanted and rank(best)[0] == len(wanted):
             if not _is_title(best, head[number:], wanted):

@@ -4,7 +4,9 @@ Libraries parse them. This module matches columns as people write them, and give
 """
 
 import csv
+import functools
 import itertools
+import logging
 import re
 import shutil
 import tempfile
@@ -27,6 +29,8 @@ SUFFIX_FORMATS = {
     ".parquet": "parquet",
 }
 BINARY_FORMATS = ("parquet", "workbook", "web archive")  # whose encoding is never guessed
+
+log = logging.getLogger(__name__)
 
 
 class TableRow(NamedTuple):
@@ -52,9 +56,9 @@ def read_rows(
 ) -> Iterator[TableRow]:
     """Stream a table. Cells stay text, without outer spaces, but JSON and Parquet keep their types.
 
-    `quoting=False` reads a quotation mark as an ordinary character, as GLUE's TSV files need, unless
-    the header is quoted too. If the required names are all numbers such as "4", and are not a header's
-    names, the file has no header and they count its columns from 1.
+    Spreadsheets quote the cells of a TSV file and data sets do not, so it is read in the way that gives the
+    most rows. `quoting=False`, for GLUE, takes quotes for text unless the header or a whole row is quoted.
+    Required names such as "4" that no header has count the columns from 1.
     """
     path = Path(path)
     kind = table_format(path, encoding)
@@ -177,33 +181,54 @@ def _json_rows(
 def _delimited_rows(
     path: Path, required: Sequence[str], optional: Sequence[str], quoting: bool, encoding: str
 ) -> Iterator[TableRow]:
-    csv.field_size_limit(MAX_RECORD_CHARACTERS)
-    lines = read_lines(path, encoding)
-    head = list(itertools.islice(lines, HEADER_LINES))
+    head = list(itertools.islice(read_lines(path, encoding), HEADER_LINES))
     header = find_header(path, head, required)
-    quoting = quoting or (header.line > 0 and head[header.line - 1].startswith('"'))
+    if not quoting:
+        first = "".join(head[header.line : header.line + 1]).split(header.delimiter)
+        quoting = (header.line > 0 and head[header.line - 1][0] == '"') or all(c[:1] == '"' for c in first)
+    elif header.delimiter == "\t" or plain_suffix(path) in (".tsv", ".tab"):
+        quoting = _quotes_enclose_cells(path, header, encoding, (path.stat().st_ino, path.stat().st_ctime_ns))
+    hint = f" A cell that holds {header.delimiter!r} needs quotes." if quoting else ""
+    cells = _cells(path, header, quoting, encoding)
+    yield from _named_rows(f"{path}, line", header, cells, required, optional, hint)
+
+
+@functools.cache
+def _quotes_enclose_cells(path: Path, header: Header, encoding: str, version: object) -> bool:
+    def reach(quoting: bool) -> tuple[bool, int]:
+        count = 0
+        try:
+            for _ in _named_rows("", header, _cells(path, header, quoting, encoding), (), ()):
+                count += len(header.names) > 1  # in a lone column, every line passes for a row
+        except StudyError:
+            return False, count
+        return True, count
+
+    if are_text := reach(False) > reach(True):
+        log.info(f"{path}: its quotation marks do not enclose cells, so they are read as text.")
+    return not are_text
+
+
+def _cells(path: Path, header: Header, quoting: bool, encoding: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row below the header, with the line on which it begins."""
+    csv.field_size_limit(MAX_RECORD_CHARACTERS)
     reader = csv.reader(
-        itertools.chain(head[header.line :], lines),
+        itertools.islice(read_lines(path, encoding), header.line, None),
         delimiter=header.delimiter,
         quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE,
         skipinitialspace=header.delimiter != " ",
         strict=True,
     )
-
-    def numbered() -> Iterator[tuple[int, list[str]]]:
-        line = header.line + 1  # on which the next row begins
-        try:
-            for row in reader:
-                yield line, [cell.strip() for cell in row]
-                line = header.line + reader.line_num + 1
-        except csv.Error as error:
-            raise StudyError(
-                f"{path}, line {line}: a quotation mark opens a cell and does not close it. "
-                'Inside a quoted cell, write a quotation mark twice ("").'
-            ) from error
-
-    hint = f" A cell that holds {header.delimiter!r} needs quotes." if quoting else ""
-    yield from _named_rows(f"{path}, line", header, numbered(), required, optional, hint)
+    line = header.line + 1
+    try:
+        for row in reader:
+            yield line, [cell.strip() for cell in row]
+            line = header.line + reader.line_num + 1
+    except csv.Error as error:
+        raise StudyError(
+            f"{path}, line {line}: a quotation mark opens a cell and does not close it. "
+            'Inside a quoted cell, write a quotation mark twice ("").'
+        ) from error
 
 
 def _named_rows(
@@ -215,7 +240,7 @@ def _named_rows(
     if_too_wide: str = "",
 ) -> Iterator[TableRow]:
     """The numbered rows below a header, with their cells by name."""
-    names = header.names
+    names = list(header.names)
     columns = match_columns(f"{where} {header.line or 1}", names, required, optional)
     positions = {name: names.index(column) for name, column in columns.items()}
     width = max(index for index, name in enumerate(names) if name) + 1

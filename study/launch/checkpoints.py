@@ -69,7 +69,9 @@ def _tokenizer(name: str) -> dict[str, Any]:
         model = min(Path(place).glob("*.model"), default=None)  # SentencePiece's own file
         return {"vocabulary": f"a file hashed {content_digest(model)[:8]}"} if model else {}
     pieces = sorted(pieces, key=pieces.__getitem__) if isinstance(pieces, dict) else pieces
-    steps = {key: _plain(whole[key]) for key in ("normalizer", "pre_tokenizer") if key in whole}
+    steps: dict[str, Any] = {
+        key: _plain(whole[key]) for key in ("normalizer", "pre_tokenizer") if key in whole
+    }
     return {"vocabulary": f"{len(pieces):,} pieces hashed {digest(pieces)[:8]}"} | dict(_flat(steps))
 
 

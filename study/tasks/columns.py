@@ -11,7 +11,6 @@ from statistics import median
 from analysis.scores.words import quoted, words_of
 from study.config.finetune import TaskSettings
 from study.corpus.splits import SPLIT_COLUMNS, split_named
-from study.errors import StudyError
 from study.files.tables import match_columns, read_header, read_rows
 from study.files.text import visible_files
 from study.tasks.base import UNSPACED, Misleading
@@ -74,15 +73,8 @@ def _cells(
     path: Path, label: str, columns: Sequence[str], encoding: str, limit: int | None
 ) -> dict[str, list[str]]:
     """The first cells of some columns, but for the empty ones."""
-
-    def first_rows(quoting: bool) -> list[Mapping[str, object]]:
-        rows = read_rows(path, [label], columns, quoting=quoting, encoding=encoding)
-        return [row.values for row in itertools.islice(rows, limit)]
-
-    try:
-        rows = first_rows(quoting=True)
-    except StudyError:  # a stray quotation mark, since the task has read this file
-        rows = first_rows(quoting=False)
+    found = read_rows(path, [label], columns, encoding=encoding)
+    rows = [row.values for row in itertools.islice(found, limit)]
     return {name: [str(row[name]) for row in rows if row.get(name) not in (None, "")] for name in columns}
 
 

@@ -20,7 +20,8 @@ from study.files.tables import (
     read_rows,
     table_format,
 )
-from study.files.text import encoding_of, file_digest, plain_suffix, visible_files
+from study.files.text import encoding_of, plain_suffix, visible_files
+from study.reads import content_digest
 
 
 class HubSplit(NamedTuple):
@@ -59,14 +60,7 @@ def parts_of(source: Source) -> Sequence[Source]:
 
 def source_digest(source: Source) -> str:
     """A hash of the content, without its path. A Hub set goes by its name, and its record by its commit."""
-    if isinstance(source, HubSplit):
-        return str(source)
-    return _cached_digest(source.resolve(), source.stat().st_mtime_ns, source.stat().st_size)
-
-
-@functools.cache
-def _cached_digest(path: Path, modified: int, size: int) -> str:
-    return file_digest(path)[:16]
+    return str(source) if isinstance(source, HubSplit) else content_digest(source)[:16]
 
 
 def unusual_encodings(source: Source, given: str) -> frozenset[str]:

@@ -10,8 +10,7 @@ from typing import Any
 from analysis.scores.words import quoted
 from study.config.finetune import TaskSettings
 from study.errors import StudyError
-from study.files.tables import MissingColumn, TableRow, table_format
-from study.files.text import read_start
+from study.files.tables import MissingColumn, TableRow
 from study.tasks.base import Example, Misleading, Task, fingerprint
 from study.tasks.columns import check_columns
 from study.tasks.rows import Item, Layout, Row
@@ -74,7 +73,8 @@ class TableTask(Task):
         return rows
 
     def first_rows(self, source: Source, limit: int | None) -> list[TableRow]:
-        found = (row for part in parts_of(source) for row in self._cells(part, limit))
+        required, encoding = list(self.columns.values()), self.settings.encoding
+        found = records(source, required, self.id_columns, quoting=self.quoted_tsv, encoding=encoding)
         try:
             return [
                 TableRow(place, self.by_role(values, place))
@@ -86,41 +86,6 @@ class TableTask(Task):
                 f"{error} Name the columns with {roles}. In a file without a header, give each of these as a "
                 "number, counted from 1."
             ) from None
-
-    def _cells(self, part: Source, limit: int | None) -> list[TableRow]:
-        """One file's rows, with quotation marks taken in the way that reads the most.
-
-        Spreadsheets quote the cells of a TSV file. Data sets do not, and their stray marks eat rows.
-        """
-        rows, error = self._attempt(part, limit, self.quoted_tsv)
-        if (
-            not self.quoted_tsv
-            and rows
-            and all(str(cell).startswith('"') for cell in rows[0].values.values())
-        ):
-            rows, error = self._attempt(part, limit, True)
-        if self.quoted_tsv and isinstance(part, Path) and _has_tabs(part, self.settings.encoding):
-            plain, plain_error = self._attempt(part, limit, False)
-            if (plain_error is None, len(plain)) > (error is None, len(rows)):
-                rows, error = plain, plain_error
-                if not (error or limit):
-                    log.info(f"{part}: its quotation marks do not enclose cells, so they are read as text.")
-        if error:
-            raise error
-        return rows
-
-    def _attempt(
-        self, part: Source, limit: int | None, quoting: bool
-    ) -> tuple[list[TableRow], StudyError | None]:
-        """The rows up to the first fault, and that fault."""
-        required, rows = list(self.columns.values()), []
-        found = records(part, required, self.id_columns, quoting=quoting, encoding=self.settings.encoding)
-        try:
-            for row in itertools.islice(found, limit):
-                rows.append(row)
-        except StudyError as error:
-            return rows, error
-        return rows, None
 
     def by_role(self, values: Mapping[str, Any], place: str) -> dict[str, str]:
         """One row's cells as text, by role instead of by column."""
@@ -158,10 +123,6 @@ class TableTask(Task):
 
     @abstractmethod
     def item_for(self, index: int, row: Row, answer: str) -> Item: ...
-
-
-def _has_tabs(path: Path, encoding: str) -> bool:
-    return table_format(path, encoding) in ("", "delimited") and "\t" in read_start(path, encoding)
 
 
 class Glue(TableTask):

@@ -72,7 +72,7 @@ def test_the_documents_come_back_without_their_marks(way):
 
 def test_a_separator_can_be_given_and_one_in_doubt_is_pointed_out():
     source = write("a.txt", "\n\n* * *\n\n".join(TEXTS))
-    assert "'* * *' is read as text" in prepared(source).summary["assumed"][0]
+    assert "'* * *' is text" in prepared(source).summary["assumed"][0]
     assert prepared(source, separator="* * *").digest == prepared(json_lines(TEXTS)).digest
     with pytest.raises(StudyError, match="corpus.separator: no line .* '###'"):
         prepared(source, separator="###")

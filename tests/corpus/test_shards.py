@@ -46,7 +46,7 @@ def reference(tmp_path_factory):
 def test_shards_give_the_store_of_the_whole(way, reference):
     corpus = prepared(WAYS[way]())
     assert token_store(corpus) == reference
-    assert "read as their concatenation" in corpus.summary["assumed"][0]
+    assert "are read as one" in corpus.summary["assumed"][0]
 
 
 def test_shards_can_be_taken_as_documents():

@@ -84,6 +84,15 @@ def test_the_header_is_found_below_a_title_and_among_all_json_keys():
     assert read_header(Path("a.parquet")) == ("a.parquet", ["text", "label"])
 
 
+@pytest.mark.parametrize(
+    ("body", "texts"),
+    [('"one\t1\ntwo"\t0\n', ['"one', 'two"']), ('"one\ntwo"\t0\n"say ""a"""\t1\n', ["one\ntwo", 'say "a"'])],
+)
+def test_a_tsv_file_is_read_with_quotes_or_without_as_gives_the_most_rows(body, texts):
+    Path("a.tsv").write_text(f"text\tlabel\n{body}")
+    assert [row.values["text"] for row in read_rows("a.tsv", ["text", "label"])] == texts
+
+
 def test_glue_quotes_are_text():
     rows = read("a.tsv", 'text\tlabel\n"unbalanced\t1\nnext\t0\n', quoting=False)
     assert [row.values["text"] for row in rows] == ['"unbalanced', "next"]
