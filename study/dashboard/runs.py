@@ -1,5 +1,6 @@
 """The view "Runs now": each sweep with its state, its failures, its curves and its runs."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -198,5 +199,5 @@ def _progress_cells(run: RunState, word: str, seconds_left: float | None) -> lis
         Cell(word, "" if word == State.WAITING else run.doing, tone=word.replace(" ", "-")),
         Cell("", f"{step:,} of {steps:,}", share=step / steps) if steps else Cell(""),
         Cell("" if loss is None else f"{loss:.3f}", tone="number"),
-        Cell("" if seconds_left is None else duration(seconds_left), tone="number"),
+        Cell("" if seconds_left is None else duration(math.ceil(seconds_left)), tone="number"),
     ]

@@ -212,7 +212,7 @@ def test_sweeps_keep_their_order_and_show_their_time_left_beside_a_refusal(
         starting(["sharing"])
         amend(ends={"sharing": time.time() + 7200})
         expect(page.locator("#live_sharing summary")).to_contain_text(
-            re.compile(r"Running, about \d.\d h left")
+            re.compile(r"Running, about [\d.]+ h left")
         )
         expect(page.locator("#live-notices")).to_contain_text(f"study sweep same.yaml{why}")
         expect(names).to_have_text(["pair-objective", "sharing"])

@@ -6,6 +6,7 @@ release's runs of a plugin that imports a helper. They open and report, and the 
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,7 @@ from tests.tiny import run_json
 
 HERE = Path(__file__).parent
 PLUGIN_TASK = "fasttext-lines"
+DROPPED_TABLES = {"format-rows", "parameters-published"}  # as the changelog says
 # A sweep keeps these, and `study train` must be told.
 DEFAULTS_THEN = [
     "--set=input.length_tries=8",
@@ -87,7 +89,8 @@ def assert_same_report(report, release, expected):
     for sweep in stale:  # only where something is to be redone
         arms = metrics[sweep]
         assert arms.keys() & release.redone_arms or any(PLUGIN_TASK in str(each) for each in arms.values())
-    assert not [name for name in expected["report files"] if not (report / name).exists()]
+    files = {re.sub(r"(_differences|_floors|_effects)-\w+", r"\1", name) for name in expected["report files"]}
+    assert {Path(name).stem for name in files if not (report / name).exists()} <= DROPPED_TABLES
     keys = ["sweep", "measure", "arm"]
     columns = [*keys, "difference", "low", "high", "verdict"]
     stored = pd.read_csv(HERE / f"{release.commit}.csv").query("kind == 'control' and difference.notna()")
