@@ -51,9 +51,7 @@ class CorpusSettings:
     )
     encoding: str = setting("", "The files' encoding, such as cp1250. Empty guesses it.")
     subset: str = setting("", "The configuration of a Hub data set, or of a copy of one.")
-    split: str = setting(
-        "train", "The split of a data set or a folder that is read. `all` pools those of a folder."
-    )
+    split: str = setting("train", "The split of a data set or a folder that is read. `all` pools them.")
     revision: str = setting("", "The commit, tag or branch of a Hub data set.")
     tokenizer: str = setting(
         "", "A tokenizer's folder, file or Hub name. Empty trains WordPiece on the corpus."

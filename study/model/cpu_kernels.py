@@ -14,7 +14,7 @@ way. None of this is in encoder.py, which ships in exports and keeps to torch's 
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -46,6 +46,7 @@ LEAST_MULTIPLICATIONS = 2**22  # for oneDNN
 ROW_MULTIPLE = 64
 TARGET_MULTIPLE = WIDTH_MULTIPLE = 16
 MOST_KEYS = 128  # for `short_attention`
+Kind = TypeVar("Kind", bound=nn.Module)
 
 
 def use_cpu_kernels(module: nn.Module) -> None:
@@ -60,7 +61,7 @@ def use_cpu_kernels(module: nn.Module) -> None:
                 setattr(parent, name, OneDnnLinear(layer))
 
 
-def _is_plain(module: nn.Module, *kinds: type) -> bool:
+def _is_plain(module: nn.Module, *kinds: type[Kind]) -> TypeGuard[Kind]:
     """Whether it is of one of these very classes, with no hook of a plugin's that a kernel would lose."""
     hooks = (
         module._forward_pre_hooks,
@@ -138,15 +139,14 @@ class _OneDnnProduct(torch.autograd.Function):
 def split_feed_forward(block: FeedForward, inputs: Tensor) -> Tensor:
     """Our gated block when training on a CPU, and otherwise `torch_feed_forward`."""
     up, down, gate = block.up, block.down, block.activation
-    suits = (
+    if not (
         not torch.compiler.is_compiling()
         and inputs.is_cpu
         and block.training
         and all(_is_plain(layer, nn.Linear, OneDnnLinear) for layer in (up, down))
         and _is_plain(gate, Gated)
         and _is_plain(gate.activation, nn.GELU, nn.SiLU)
-    )
-    if not suits:
+    ):
         return torch_feed_forward(block, inputs)
     missing = -down.in_features % WIDTH_MULTIPLE
     weights = functional.pad(up.weight.unflatten(0, (2, -1)), (0, 0, 0, missing))

@@ -39,7 +39,7 @@ _hosts: Any = None  # the one in which they train, which unlike NCCL's does not 
 
 
 class PeerLost(OSError):
-    """The machine's fault and no fact about the run, which resumes from its last checkpoint."""
+    """Another rank has gone. The next launch resumes the run from its last checkpoint."""
 
 
 class Place(NamedTuple):

@@ -172,7 +172,9 @@ def test_a_target_is_judged_against_a_peers_best_and_on_its_own_device_alone():
 def test_a_card_that_fails_ends_the_check_and_is_not_rehearsed_around(monkeypatch, capsys):
     monkeypatch.setattr(command, "_start_the_fork_server", lambda: None)
     monkeypatch.setattr(command.text, "generated_corpus", lambda folder, vocab_size: None)
-    monkeypatch.setattr(command, "try_gpus", lambda names: [Gpu("0", GpuTrial("V100", "no kernels"), False)])
+    monkeypatch.setattr(command, "gpus_to_try", lambda config: ["0"])  # as torch alone finds an AMD card
+    failing = GpuTrial("V100", "no kernels")
+    monkeypatch.setattr(command, "try_gpus", lambda names: [Gpu(name, failing, False) for name in names])
     assert command.main([]) == 2
     assert "V100 cannot be used: no kernels" in capsys.readouterr().err
     written = json.loads(Path("gpu-check.json").read_text())

@@ -24,9 +24,9 @@ from study.config.resolve import resolve
 from study.config.schema import Config
 from study.errors import StudyError
 from study.files.atomic import write_json
-from study.launch.gpus import Gpu, try_gpus
+from study.launch.gpus import Gpu, gpus_to_try, try_gpus
 from study.launch.workers import cores, exiting_on_sigterm
-from study.training.devices import VISIBLE, ask_driver, cannot_use, listed_gpus
+from study.training.devices import VISIBLE, ask_driver, cannot_use, showing
 from study.training.ranks import FORK_SERVER
 
 FORMAT_VERSION = 1
@@ -70,7 +70,7 @@ def check(out: Path, seconds: float, only: Sequence[str]) -> int:
     _start_the_fork_server()
     # A folder without params.yaml or plugins, so that every machine checks the same thing.
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        gpus = try_gpus(listed_gpus())
+        gpus = try_gpus(gpus_to_try(config_at("demo", "auto")))
         usable = [gpu for gpu in gpus if not gpu.trial.fault]
         parts = plan(usable[0] if usable else None, only)
         report = _heading(gpus, usable)
@@ -85,7 +85,7 @@ def check(out: Path, seconds: float, only: Sequence[str]) -> int:
             outcomes |= {part.name: {"status": SKIPPED, "reason": "minutes on a CPU"} for part in slow}
             parts = [part for part in parts if part not in slow]
         write_json(out, report, indent=2)
-        environment = {VISIBLE: ",".join(gpu.name for gpu in usable), "TORCHINDUCTOR_COMPILE_THREADS": "2"}
+        environment = showing(",".join(gpu.name for gpu in usable)) | {"TORCHINDUCTOR_COMPILE_THREADS": "2"}
         for part, outcome in take_turns(
             parts, environment, seconds - SECONDS_TO_END - (time.monotonic() - start)
         ):
