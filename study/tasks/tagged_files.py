@@ -32,8 +32,8 @@ def is_tagged(path: Path, settings: TaskSettings, *, has_classes: bool) -> bool:
             if holds_entities(file, settings.encoding):
                 return True
             words = [settings.text_column] if settings.text_column else WORD_COLUMNS
-            tags = ("label", "labels") if has_classes else TAG_COLUMNS
-            tags = (settings.label_column,) if settings.label_column else tags
+            usual = ("label", "labels") if has_classes else TAG_COLUMNS
+            tags = [settings.label_column] if settings.label_column else usual
             found = read_rows(file, (), [*words, *tags], encoding=settings.encoding)
             rows = [row.values for row in itertools.islice(found, LINES_SEEN)]
             if any(isinstance(row.get(name), list) for row in rows[:1] for name in words):
