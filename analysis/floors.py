@@ -135,8 +135,7 @@ def reference_scores(arms: Sequence[Arm], metrics: Sequence[Metric]) -> dict[str
     """By title and arm: each floor that is no run of the sweep, and on generated text the best possible."""
 
     def value(metric: Metric, arm: Arm, kind: FloorKind, name: str) -> float | None:
-        floors = floors_of(metric, arm) if metric.group != "loss" else []
-        return next((floor.value for floor in floors if (floor.kind, floor.name) == (kind, name)), None)
+        return next((f.value for f in floors_of(metric, arm) if (f.kind, f.name) == (kind, name)), None)
 
     wanted = {f"Shortcut: {name}": (FloorKind.SHORTCUT, name) for name in SHORTCUTS.values()}
     wanted |= {capitalised(name): (FloorKind.TRIVIAL, name) for name in map(trivial_name, metrics)}

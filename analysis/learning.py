@@ -77,9 +77,8 @@ def _unbeaten(rows: Sequence[Contrast], arms: Sequence[Arm]) -> Verdict | None:
         return next((row.verdict for row in rows if row.estimate and row.estimate.seeds > 1), None)
     metric = rows[0].metric
     constant = "chance" if metric.group in HEADS else metric.baseline or "the trivial answer"
-    floor = (
-        start_of(arms[0]) if any(row.sides[-1].arm or row.outcome is BETTER for row in tested) else constant
-    )
+    has_control = any(row.sides[-1].arm or row.outcome is BETTER for row in tested)
+    floor = start_of(arms[0]) if has_control else constant
     return Verdict(UNINFORMATIVE, Cause.FLOOR_UNBEATEN, {"floor": floor})
 
 

@@ -31,7 +31,6 @@ from analysis.results import Results, judge_study
 from analysis.sweeps import Study, Sweep, load_study
 
 ArmName = str | int | float | tuple[str, str]  # an arm, or a sweep and its arm
-LAUNCHES = "runs/.launches"  # never published, so no one else's plugins are run
 MOST_LISTED = 20  # of the names that a mistyped one could have been
 PASS_MARK = 50  # a pair probe's boundary scores this when only one of its two pairs is judged rightly
 _RUN = ["sweep", "arm", "seed"]
@@ -41,11 +40,12 @@ _CONTRAST += ["seeds", "unit"]
 
 
 def _as_of_now(study: Study) -> Study:
-    """Marks the sweeps that are stale. Only the workspace that launched them can tell, so this asks it."""
-    if not (study.store.root / LAUNCHES).is_dir():
+    """Marks the sweeps that are stale. That runs the workspace's plugins, so it is done only from inside."""
+    root = study.store.root.resolve()
+    if not (Path.cwd().is_relative_to(root) and (root / "runs/.launches").is_dir()):
         return study
     command = [sys.executable, "-P", "-m", "study", "status", "--json"]
-    asked = subprocess.run(command, cwd=study.store.root, capture_output=True, text=True, check=False)
+    asked = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
     if asked.returncode:
         warnings.warn(f"The records may be stale, for `study status` fails: {asked.stderr}", stacklevel=4)
         return study

@@ -55,7 +55,7 @@ def write_report(
     report, results = compose(study, read_text, choices, allow_confounded, as_of_now)
     files = _made(report, choices)
     texts = {
-        "index.html": html_page(report, choices, study.store, files),
+        "index.html": html_page(report, choices, files),
         "report.md": markdown_report(report, choices),
         "tables/all.tex": latex_document([block for block in report.blocks if isinstance(block, Table)]),
         **dvc_files(results),

@@ -18,7 +18,7 @@ from analysis.stats.crossed import Estimate, Noise
 from analysis.stats.verdicts import UNINFORMATIVE, Cause, Verdict
 from analysis.words import CUT, bounds, confidence, counted, duration, interval, listed, number
 
-INTERVALS = "Brackets hold 95% intervals over seeds and examples."
+INTERVALS = "Brackets hold 95% intervals over seeds and examples, unless marked otherwise."
 CORRECTED = "Verdicts are corrected for the number of comparisons, by Holm's method; intervals are not."
 _UNINFORMATIVE = "Uninformative: on that measure, no arm of its sweep is shown to gain from pretraining."
 COMPARISON = ["Paired seeds", "Difference", "Verdict"]  # the columns of `comparison`
@@ -181,6 +181,8 @@ def verdict_cell(row: Contrast) -> Cell:
     data = {"": word, "reason": reason, "corrected p": row.verdict.p}
     if row.outcome is UNINFORMATIVE and row.verdict.cause is Cause.FLOOR_UNBEATEN:  # many rows share it
         return Cell(word, "", data, tone=word, notes=[_UNINFORMATIVE])
+    if row.obstacle and row.obstacle.reason is Reason.ONE_CHECKPOINT and row.withheld:
+        return Cell(word, "", data, tone="no-verdict", notes=[f"No verdict: {reason}."])
     return Cell(word, reason, data, tone=word.replace(" ", "-"))
 
 

@@ -75,6 +75,7 @@ def training_table(sweep: Sweep) -> Table:
     rows = [
         [cells.arm_label(a), cells.cost_cell(a, with_flops=False), *cells.fact_cells(a, list(facts))]
         for a in sweep.arms
+        if not a.is_checkpoint
     ]
     note = "Means over seeds, for one pretraining. Tokens leave out padding; parameters are the encoder's."
     columns = ["Arm", "Time", *(title for title, _ in facts.values())]
@@ -175,21 +176,15 @@ def _spread_row(metric: Metric, every_arm: list[Arm]) -> list[Cell]:
         return []
     spread, noise = spread_and_noise(np.array([[each[seed].value for seed in seeds] for each in by_arm]))
     opens = drilldown.of_scores(metric, arms)
+    seconds = cells.mean_seconds([record for arm in arms for record in arm.records(metric.step)])
     return [
         cells.label(metric.title),
         cells.label(metric.unit),
         *(cells.count_cell(len(each), opens) for each in (arms, seeds)),
         *(_two_digits(value, opens) for value in (spread, noise)),
         _two_digits(spread / noise, opens) if noise else cells.blank("the seeds agree"),
-        _cost(metric, arms, opens),
+        _two_digits(seconds, opens) if seconds and metric.step != "pretrain" else cells.blank(),
     ]
-
-
-def _cost(metric: Metric, arms: list[Arm], opens: DrillDown) -> Cell:
-    if metric.step == "pretrain":
-        return cells.blank("part of pretraining")
-    seconds = cells.mean_seconds([record for arm in arms for record in arm.records(metric.step)])
-    return _two_digits(seconds, opens) if seconds else cells.blank()
 
 
 def _two_digits(value: float, opens: DrillDown) -> Cell:

@@ -151,7 +151,7 @@ class Figure:
     @property
     def marked_chart(self) -> Chart:
         """Its chart as a file has it, which travels without the warnings and so is titled with them."""
-        title = self.chart.get("title", {"fontSize": 11, "limit": 0, "offset": 10})
+        title = self.chart.get("title", {"fontSize": 11, "offset": 10, "frame": "bounds"})
         lines = [line for text in self.warnings for line in textwrap.wrap(text, LETTERS_IN_A_TITLE)]
         if not lines:
             return self.chart
@@ -163,7 +163,6 @@ class Prose:
     heading: str = ""
     paragraphs: list[str] = field(default_factory=list)
     bullets: list[str] = field(default_factory=list)
-    tone: str = ""
 
 
 Block = Table | Figure | Prose

@@ -127,10 +127,8 @@ def latex_table(table: Table) -> str:
 def latex_figure(figure: Figure) -> str:
     """A float that includes the figure's PDF from beside it, for which it needs graphicx."""
     caption = " ".join([escape(f"{figure.title}. {figure.caption}"), *_warnings(figure.warnings)])
-    kind = (
-        "figure*" if figure.chart["columns"] > 1 or "narrow" in figure.chart.get("usermeta", ()) else "figure"
-    )
-    return _FIGURE.substitute(kind=kind, name=figure.name, caption=caption)
+    is_wide = figure.chart["columns"] > 1 or "narrow" in figure.chart.get("usermeta", ())
+    return _FIGURE.substitute(kind="figure*" if is_wide else "figure", name=figure.name, caption=caption)
 
 
 def latex_document(tables: Sequence[Table]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from analysis.choices import Choices
-from analysis.report.document import Cell, Report, Section, Table, as_chosen
+from analysis.report.document import Cell, Prose, Report, Section, Table, as_chosen
 from analysis.report.notes import NOTES
 from analysis.report.terms import Term, TermsMet
 
@@ -33,13 +33,11 @@ def markdown_table(table: Table, *, alone: bool = True) -> str:
     body = [list(map(_cell, row)) for row in table.shown_rows()]
     rows = (map(escape, table.columns), rule, *body)
     if not alone:
-        on_cells = dict.fromkeys(note for row in table.rows for cell in row for note in cell.notes)
+        notes = dict.fromkeys([*(n for row in table.rows for c in row for n in c.notes), *table.cautions])
         grid = "\n".join(f"|{'|'.join(row)}|" for row in rows)
-        return "\n\n".join(
-            filter(None, [*_warnings(table.warnings), grid, _bullets([*on_cells, *table.cautions])])
-        )
-    grid, notes = "\n".join(f"| {' | '.join(row)} |" for row in rows), paragraph(" ".join(table.footnotes))
-    parts = [f"**{escape(table.title)}**", *_warnings(table.warnings), grid, notes]
+        return "\n\n".join(filter(None, [*_warnings(table.warnings), grid, _bullets(list(notes))]))
+    grid, under = "\n".join(f"| {' | '.join(row)} |" for row in rows), paragraph(" ".join(table.footnotes))
+    parts = [f"**{escape(table.title)}**", *_warnings(table.warnings), grid, under]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -55,7 +53,7 @@ def _cell(cell: Cell) -> str:
 
 
 def markdown_report(report: Report, choices: Choices) -> str:
-    """The short form: each sweep's answer and its main table. The page has the rest."""
+    """The short form: each sweep's answer, its other measures and its main table. The page has the rest."""
     opening = [f"# {escape(report.title)}", paragraph(report.scope), *_warnings(report.warnings)]
     if figure := report.figure:
         opening += [f"![{escape(figure.title)}](figures/{figure.name}.svg)", paragraph(figure.caption)]
@@ -73,7 +71,8 @@ def _section(section: Section, leads: bool, choices: Choices) -> list[str]:
     shown = [markdown_table(as_chosen(table.as_far_as_run(), choices), alone=False) for table in tables]
     if answer := section.answer:
         said = "" if leads else paragraph(f"{answer.text} {answer.extent}")
-        return [f"## {escape(section.label)}: {escape(section.title)}", said, *shown[:1]]
+        further = [_bullets(block.bullets) for block in section.blocks if isinstance(block, Prose)]
+        return [f"## {escape(section.label)}: {escape(section.title)}", said, *further, *shown[:1]]
     if section.group == NOTES:
         return [f"## {NOTES}: {escape(section.title)}", *map(paragraph, section.paragraphs[:1])]
     if section.name in ("next", "claims"):

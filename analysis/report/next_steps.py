@@ -61,9 +61,8 @@ class OpenQuestion:
     def advice(self) -> str:
         """The command, as a terminal prints it, with what it is for in a comment."""
         time = f" ({duration(self.seconds)})" if self.seconds else ""
-        return (
-            f"{self.command}  # {self.needs}{time} might settle {sentences.subtraction(self.row, 'against')}"
-        )
+        gap = sentences.subtraction(self.row, "against")
+        return f"{self.command}  # {self.needs}{time} might settle {gap}"
 
     @property
     def seconds(self) -> float:

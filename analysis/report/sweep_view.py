@@ -34,7 +34,7 @@ def sweep_view(results: Results, shared: Results | None) -> Section:
         tables.pop("primary" if results.primary else "scores"),
         Prose(paragraphs=stopped) if stopped else None,
         figures.pop("primary", None),
-        tables.pop("training") if not results.primary or (len(sizes) > 1 and not changes) else None,
+        tables.pop("training", None) if not results.primary or (len(sizes) > 1 and not changes) else None,
         Prose("On the other measures", bullets=further) if further else None,
         *(block for block in along if not block.folded),
         figures.pop("curves", None),

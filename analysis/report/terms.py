@@ -65,7 +65,9 @@ TERMS = (
     Term("Settled", "Shown to be better, worse or equivalent, allowing for the number of comparisons."),
     Term("Unresolved", "Shown neither to differ nor to be the same. It does not mean equal."),
     Term("Equivalent", "Shown to lie within the margin."),
-    Term("Uninformative", "No arm is shown to beat no pretraining on the measure, so its gaps say nothing."),
+    Term(
+        "Uninformative", "No arm is shown to gain from pretraining on the measure, so its gaps say nothing."
+    ),
     Term("Unfinished", "Some runs have yet to finish, so there is no verdict."),
     Term(
         "Confounded", "The arms differ in more than their factor, so a difference cannot be put down to it."

@@ -32,13 +32,8 @@ class SetMetric:
 
     def measure(self, gold: ArrayLike, given: ArrayLike, clusters: ArrayLike, **fields: Any) -> Measure:
         """The metric as a probe returns it. `fields` are any others of `Measure`."""
-        fields = {
-            "title": self.title,
-            "unit": self.unit,
-            "higher_is_better": True,
-            "margin": self.margin,
-            **fields,
-        }
+        own: dict[str, Any] = {"title": self.title, "unit": self.unit, "margin": self.margin}
+        fields = own | {"higher_is_better": True} | fields
         return Measure(self.by_example(np.asarray(gold), np.asarray(given)), clusters, **fields)
 
     def jackknife(self, gold: Column, given: Column) -> Column:

@@ -102,7 +102,7 @@ class Editions:
             return replace(last, fault=self._said(error))
 
     def _drawn(self, report: Report, version: str) -> Edition:
-        views = Views(self._choices, self._store)
+        views = Views(self._choices)
         html = views.render("views.html", report=report, live=True)
         shown = {"html": html, "data": views.data | {"version": version}}
         return Edition(report, shown, block_files(report, self._choices))

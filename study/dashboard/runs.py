@@ -10,7 +10,6 @@ from typing import Any
 
 from markupsafe import Markup
 
-from analysis.arms import Store
 from analysis.caveats import if_generated
 from analysis.choices import Choices
 from analysis.report.document import Cell, Report, Table, slug
@@ -100,7 +99,7 @@ class RunsNow:
     def view(self, edition: Edition) -> dict[str, Any]:
         """Its `html`, and the curves that this edition of the report lacks."""
         shown = [self._cached(sweep, edition) for sweep in self.sweeps]
-        html = Views(Choices(), Store(self._root)).render(
+        html = Views(Choices()).render(
             "live.html",
             sweeps=shown,
             warnings=_warnings(edition.report, ""),
@@ -120,13 +119,14 @@ class RunsNow:
 
     def _shown(self, sweep: SweepState, edition: Edition) -> _Shown:
         arms = next((each.arms for each in edition.sweeps if each.name == sweep.name), [])
-        titles = {arm.name: arm.title for arm in arms}
         reported = {run.folder for arm in arms for run in arm.runs if "pretrain" in run.records}
         has_curves = edition.checked or sweep.state != "done"  # or they come with the first edition
         rows, running, failures, curves, longest = [], [], [], list[object](), 0.0
         for run in sweep.runs:
             (listing,), left, word = run.listings, self._speed.seconds_left(run), sweep.word(run)
-            title, longest = titles.get(listing.arm, listing.arm), max(longest, left or 0)
+            arm = next((each for each in arms if each.name == listing.arm), None)
+            title, longest = arm.title if arm else listing.arm, max(longest, left or 0)
+            done, folder = run.progress, f"runs/{run.folder.name}"
             rows.append([Cell(title), Cell(str(listing.seed)), *_progress_cells(run, word, left)])
             if run.state is State.RUNNING:
                 running.append(f"{title}, seed {listing.seed}: {_doing(run)}")
@@ -134,13 +134,14 @@ class RunsNow:
                 log = run.folder / LOG_FILE
                 where = str(log.relative_to(self._root)) if log.exists() else ""
                 failures.append((f"{title}, seed {listing.seed}, {word} in {run.doing}", run.cause, where))
-            if has_curves and run.progress.curve and f"runs/{run.folder.name}" not in reported:
-                curves.append(_curve(run, title))
+            if has_curves and done.curve and folder not in reported:
+                place = sweep.name, listing.arm, listing.seed, folder
+                curves.append(underway(*place, done.curve, done.seconds / (done.step or 1), arm))
         counts = Counter(map(sweep.word, sweep.runs))
         tally = ", ".join(f"{count} {word}" for word, count in sorted(counts.items()))
         is_left = sweep.state != "done" and not (sweep.launcher and sweep.launcher.is_alive)
         time_left = _time_left(sweep, longest) if sweep.state in _UNDER_WAY else ""
-        html = Views(Choices(), Store(self._root)).render(
+        html = Views(Choices()).render(
             "live_sweep.html",
             sweep=sweep,
             left=time_left,
@@ -164,19 +165,6 @@ def _warnings(report: Report, sweep: str) -> list[str]:
     """The report's warnings about one sweep, or about none."""
     own = {caveat.text for caveat in report.caveats if caveat.sweep == sweep}
     return [text for text in report.warnings if text in own]
-
-
-def _curve(run: RunState, title: str) -> object:
-    (listing,), done = run.listings, run.progress
-    return underway(
-        sweep=listing.sweep,
-        arm=listing.arm,
-        title=title,
-        seed=listing.seed,
-        folder=f"runs/{run.folder.name}",
-        points=done.curve,
-        seconds_per_step=done.seconds / done.step if done.step else None,
-    )
 
 
 def _doing(run: RunState) -> str:

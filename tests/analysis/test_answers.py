@@ -15,6 +15,7 @@ from analysis.report.answers import answer_of, further
 from analysis.report.compose import compose
 from analysis.report.document import Table
 from analysis.report.latex import latex_table
+from analysis.report.page import Views
 from analysis.report.sweep_tables import primary_table
 from analysis.report.terms import glossary
 from analysis.results import judge_alone
@@ -113,6 +114,13 @@ def test_what_else_an_arm_changes_is_said_in_words():
         "also_differs": ["input.negatives is swapped, not random-document", "sop has a twist"],
     }
     assert answer(manifest).limit.endswith("with SOP. It has swapped negatives. It has a twist.")
+
+
+def test_a_caveat_of_a_whole_sweep_stands_once_in_its_view_and_under_each_table_for_a_paper():
+    Workspace(examples=30).sweep("s", "masking.unit", ["token", "span"], seeds=[0, 1], **SST2)
+    page = Views(Choices()).render("views.html", report=(found := report()), live=None)
+    assert page.partition('id="sweep_s"')[2].partition("</section>")[0].count("can agree by chance") == 1
+    assert "can agree by chance" in latex_table(next(b for b in found.blocks if b.name == "s_scores"))
 
 
 def test_a_missing_seed_or_a_failed_run_takes_the_verdict():

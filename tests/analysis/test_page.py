@@ -1,7 +1,6 @@
 """The page in a real browser, with no other file beside it."""
 
 import csv
-import gzip
 import json
 import re
 import shutil
@@ -11,13 +10,9 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from analysis.choices import Choices
-from analysis.records import compressed
-from analysis.report.document import DrillDown
-from analysis.report.page import Views
 from analysis.report.page.explore import underway
 from analysis.sweeps import load_study
-from tests.analysis.synthetic import ODD_NAMES, ODD_TITLE, Workspace
+from tests.analysis.synthetic import ODD_NAMES, ODD_TITLE
 from tests.programs import needs
 
 expect.set_options(timeout=60_000)
@@ -104,6 +99,7 @@ def test_a_number_opens_both_arms_their_seeds_settings_and_records_by_keyboard(p
     ]
     paths = page.locator("dialog .records code div").all_inner_texts()
     assert len(set(paths)) == 12 and all((full_report.parent / path).is_file() for path in paths)
+    expect(page.locator("dialog")).to_contain_text("In a published folder, each file's name ends in .json.gz")
     assert page.locator("dialog a[href^='https://wandb.ai/team/study/runs/']").count() == 6
     address = page.url
     page.keyboard.press("Escape")
@@ -179,20 +175,6 @@ def test_users_text_stays_text_in_views_charts_and_what_a_number_opens(page):
     expect(page.locator("dialog h2")).to_contain_text(ODD_NAMES[0])
     assert ODD_TITLE in page.locator("#table_packing_scores thead").text_content()
     assert page.locator("b, i, a[href^=javascript]").count() == 0 and page.evaluate("window.ran") is None
-
-
-def test_a_panel_names_a_record_as_it_is_stored(tmp_path):
-    Workspace(tmp_path, examples=30).pair_objective()
-    study = load_study(tmp_path)
-    arm = study.sweeps[0].arms[0]
-    record = tmp_path / arm.runs[0].pretrain
-    compressed(record).write_bytes(gzip.compress(record.read_bytes()))
-    record.unlink()
-    views = Views(Choices(), study.store)
-    views.opens(DrillDown("", [], arms=[arm]))
-    (runs,) = (each["runs"] for each in views.data["arms"].values())
-    paths = [path for run in runs for path, _ in run["steps"].values()]
-    assert paths[0].endswith(".json.gz") and all((tmp_path / path).is_file() for path in paths)
 
 
 def test_a_figure_shows_every_gap_with_its_interval_and_verdict(page, full_report):
@@ -440,9 +422,7 @@ def test_explore_zooms_reads_out_and_keeps_the_readers_choices_through_an_update
     page.evaluate("drawCharts()")
     assert 10 <= len(zoomed := places()) <= 13
 
-    run = underway(
-        sweep="new", arm="a", title="a", seed=7, folder="runs/a", points=[point | {"gradient_norm": 2.5}]
-    )
+    run = underway("new", "a", 7, "runs/a", [point | {"gradient_norm": 2.5}], 1)
     box = explorer.get_by_label("SOP, seed 1").first
     box.focus()
     top = page.evaluate("scrollY")

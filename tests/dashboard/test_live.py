@@ -176,6 +176,15 @@ def test_scroll_choice_and_focus_stay_between_runs_and_after_the_last(server, pa
     assert (place(page, table), seed.input_value()) == (20, "2")
 
 
+def test_a_run_under_way_is_drawn_against_flops_and_time(server):
+    (folder,) = unfinish(Workspace(examples=30).pair_objective(), 0)
+    with locked(folder):
+        beat(folder, 4)
+        wait_until(lambda: live(server)["report_age"])
+        ((curves,),) = (run["curves"] for run in live(server)["underway"])
+    assert (curves["flops"], curves["seconds"]) == (1.2e12 / 1_500_000, 4 * 60 / 400)
+
+
 def test_on_a_phone_no_runs_row_spills_into_the_next(server, page):
     Workspace(examples=30).pair_objective()
     page.set_viewport_size({"width": 390, "height": 740})

@@ -125,9 +125,10 @@ def test_one_call_gives_the_runs_own_encoder_and_tokenizer(trained, monkeypatch)
     assert load_encoder(folder.name[:6])[1].model_max_length == 48
 
 
-def test_records_of_other_settings_are_stale(trained, workspace):
-    assert not analysis.load(trained).runs.stale.any()
+def test_records_of_other_settings_are_stale(trained, workspace, monkeypatch):
     copy = shutil.copytree(trained, workspace / "copy")
+    monkeypatch.chdir(copy / "runs")
+    assert not analysis.load("..").runs.stale.any()
     settings = json.loads((copy / "params.yaml").read_bytes())
     (copy / "params.yaml").write_text(json.dumps(settings | {"train.warmup": 0.3}))
     results = analysis.load(copy)

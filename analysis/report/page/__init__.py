@@ -8,16 +8,16 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import jinja2
 from markupsafe import Markup, escape
 
-from analysis.arms import Arm, Store
-from analysis.caveats import SplitSeeds
+from analysis.arms import Arm
+from analysis.caveats import MARKS, SplitSeeds
 from analysis.choices import Choices
-from analysis.records import stored
 from analysis.report import drawing
 from analysis.report.cells import runs_link
 from analysis.report.charts.style import ARM_LEGEND, CONFIG, DASHES, PALETTE, SEED_LEGEND
@@ -32,10 +32,9 @@ _REMS_A_LETTER, _REMS_OF_PADDING = 0.48, 0.7  # in a table's cell
 class Views:
     """Writes views, and gathers what their scripts need: the charts, and what each number opens."""
 
-    def __init__(self, choices: Choices, store: Store) -> None:
-        self._choices, self._store = choices, store
+    def __init__(self, choices: Choices) -> None:
+        self._choices, self._splits = choices, SplitSeeds()
         self._reader, self._opens = TermsMet(), dict[str, DrillDown]()
-        self._splits = SplitSeeds()
         self.data: dict[str, dict[str, Any]] = {
             name: {} for name in ("charts", "numbers", "arms", "settings")
         }
@@ -74,6 +73,9 @@ class Views:
 
     def shown(self, table: Table, section: Section) -> Table:
         """The table as the page has it. A sweep's shows what it lacks, and a paper's only what was run."""
+        if section.answer and table is not next(each for each in section.blocks if isinstance(each, Table)):
+            # What holds for the whole sweep was said under its first table.
+            table = replace(table, caveats=[c for c in table.caveats if c.measure or c.concern in MARKS])
         return as_chosen(table if section.answer else table.as_far_as_run(), self._choices)
 
     def chart(self, figure: Figure) -> str:
@@ -106,16 +108,13 @@ class Views:
         name = _digest([arm.key, arm.title])  # a paper's view may give an arm a fuller title
         if name not in self.data["arms"]:
             runs = [
-                {"seed": run.seed, "wandb": self._store.wandb(run.folder)}
-                | {"steps": {step: [self._file(path), run.status(step)] for step, path in run.paths.items()}}
+                {"seed": run.seed, "wandb": run.store.wandb(run.folder)}
+                | {"steps": {step: [path, run.status(step)] for step, path in run.paths.items()}}
                 for run in arm.runs
             ]
             about = {"title": arm.title, "link": runs_link(arm), "settings": self._settings(arm)}
             self.data["arms"][name] = about | {"runs": runs}
         return name
-
-    def _file(self, path: str) -> str:
-        return stored(self._store.root / path).relative_to(self._store.root).as_posix()
 
     def _settings(self, arm: Arm) -> dict[str, str]:
         """By step, the name under which its settings are gathered. Many arms share a step's."""
@@ -127,8 +126,8 @@ class Views:
         return {step: _digest(settings) for step, settings in shown.items()}
 
 
-def html_page(report: Report, choices: Choices, store: Store, files: Mapping[str, bytes]) -> str:
-    views = Views(choices, store)
+def html_page(report: Report, choices: Choices, files: Mapping[str, bytes]) -> str:
+    views = Views(choices)
     body = views.render("views.html", report=report, live=None)
     offered = set(re.findall(r'<a href="([^"]+)" download=', body))
     embedded = {

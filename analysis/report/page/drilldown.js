@@ -57,6 +57,7 @@ function numberParts(name) {
   if (arms.length) {
     const rows = arms.flatMap((arm) => recordRows(arm, number.step));
     parts.push(element("h3", {}, "Records"), grid(["Arm", "Seed", "Files", "W&B"], rows, "records", 9));
+    parts.push(element("p", { className: "note" }, "In a published folder, each file's name ends in .json.gz."));
   }
   return parts;
 }

@@ -75,33 +75,15 @@ def _columns(points: Curve, task: str, flops: float | None, seconds: float | Non
 
 
 def underway(
-    *,
-    sweep: str,
-    arm: str,
-    title: str,
-    seed: int,
-    folder: str,
-    points: Curve,
-    seconds_per_step: float | None = None,
-    flops_per_token: float | None = None,
-    settings: Mapping[str, Any] | None = None,
+    sweep: str, name: str, seed: int, folder: str, points: Curve, pace: float, arm: Arm | None = None
 ) -> dict[str, Any]:
-    """A run that the report may not have yet. The live page lists these in `data.underway`."""
-    last: Mapping[str, float] = points[-1] if points else {}
-    seconds = (
-        seconds_per_step * last["step"] / last["tokens"] if seconds_per_step and last.get("tokens") else None
-    )
-    return {
-        "key": f"{sweep}/{arm}",
-        "arm": {
-            "sweep": sweep,
-            "title": plain(title),
-            "settings": {"pretrain": shown_settings(settings or {})},
-        },
-        "seed": seed,
-        "path": f"{folder}/pretrain.json",
-        "curves": [_columns(points, "", flops_per_token, seconds)],
-    }
+    """A run that the report may not have yet, at `pace` seconds a step. Its `arm` knows a token's FLOPs."""
+    flops, tokens = (arm and mean_detail(arm, each) for each in ("flops", "tokens"))
+    seconds = pace * points[-1]["step"] / (points[-1]["tokens"] or 1)
+    settings = {"pretrain": shown_settings(arm.recorded.get("pretrain", {}) if arm else {})}
+    about = {"sweep": sweep, "title": plain(arm.title if arm else name), "settings": settings}
+    run = {"key": f"{sweep}/{name}", "arm": about, "seed": seed, "path": f"{folder}/pretrain.json"}
+    return run | {"curves": [_columns(points, "", flops / tokens if flops and tokens else None, seconds)]}
 
 
 def shown_settings(settings: Mapping[str, Any]) -> dict[str, str]:
