@@ -190,7 +190,7 @@ def _incomplete(named: Sequence[tuple[str, Arm]]) -> Iterator[Caveat]:
                 (concern, f"{said} in {count} of {counted(len(arm.runs), 'run')}"), []
             ).append(name)
     for (concern, said), names in affected.items():
-        yield Caveat(concern, f"{said} of {listed(names)}.")
+        yield Caveat(concern, f"{said} of {'every arm' if len(names) == len(named) > 2 else listed(names)}.")
 
 
 def _of_starts(arms: Sequence[Arm]) -> Iterator[Caveat]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
 from analysis.arms import Arm, Factor
-from analysis.comparability import Obstacle
+from analysis.comparability import Obstacle, Reason
 from analysis.contrasts import Contrast, ContrastKind
 from analysis.floors import CHANCE, Floor, FloorKind, start_of
 from analysis.measures import SHORTCUTS, Metric
@@ -47,7 +47,7 @@ _TEMPLATES = {
     "no verdict": (
         "{arm} scored {score} on {measure} against {base}{unit} for {other} ({gap}), but there is no "
         "verdict: {reason}.",
-        "the same holds for {arms}.",
+        "nor is there one for {arms}.",
         "no verdict for {arms}: {cause}.",
     ),
 }
@@ -64,6 +64,7 @@ _SHORTCUTS = {
     "openings": "reading the opening words",
     "speakers": "knowing who speaks",
 }
+_UNFINISHED = "some runs have yet to finish"  # without a count, so that all such arms share a sentence
 _NEAR_CHANCE = CHANCE + 3  # which shortcut is the best below this is luck
 
 
@@ -90,9 +91,10 @@ def compared(rows: Sequence[Contrast]) -> Iterator[str]:
 def _fields(row: Contrast, *, is_alone: bool = False) -> dict[str, object]:
     """What the templates may say of a contrast."""
     (arm, control, where), unit = names(row), row.metric.unit
+    why = _UNFINISHED if cause(row) == _UNFINISHED else reason(row)
     found: dict[str, object] = {"arm": subject(arm), "control": subject(control), "other": control}
     found |= {"measure": f"{row.metric.phrase}{where}", "unit": "" if unit == "points" else f" {unit}"}
-    found |= {"reason": reason(row), "unclear": "noisy" if _width(row) > row.margin else "close"}
+    found |= {"reason": why, "unclear": "noisy" if _width(row) > row.margin else "close"}
     found["margin"] = row.margin
     if is_alone and row.verdict.cause is Cause.FLOOR_UNBEATEN:
         found["reason"] = f"neither arm is shown to beat {row.verdict.facts['floor']}"
@@ -174,8 +176,9 @@ def reason(row: Contrast) -> str:
 
 def cause(row: Contrast) -> str:
     """The same, for a sentence that has just named the arm."""
-    obstacle = obstacle_of(row)
-    return obstacle.detail or obstacle.label if obstacle and obstacle.arm == row.arm.title else reason(row)
+    if (obstacle := obstacle_of(row)) is None or obstacle.arm != row.arm.title:
+        return reason(row)
+    return _UNFINISHED if obstacle.reason is Reason.UNFINISHED else obstacle.detail or obstacle.label
 
 
 def floor_scored(floor: Floor, metric: Metric, arm: Arm) -> str:
