@@ -82,9 +82,11 @@ class ControlledPairs:
 
     def _usable_boundaries(self) -> Iterator[np.ndarray]:
         usable = self.settings.usable_in(self._text)
+        # A rearranged B has several sentences. So must A, or length would tell an arm that swaps the two.
+        fewest = 2 if any(entry.declared.rearranges for entry in self.settings.limited_by) else 1
         for piece in pieces(len(self.boundaries)):
-            cuts = self.boundaries[piece]
-            yield cuts[usable(self._fill_back(cuts), cuts)]
+            first = self._fill_back(cuts := self.boundaries[piece])
+            yield cuts[usable(first, cuts) & (cuts - first >= fewest)]
 
     def _false_b(
         self,

@@ -39,7 +39,7 @@ class SegmentPair(Format):
             raise StudyError(
                 f"No document gives a pair at input.max_length={settings.max_length} with input.boundaries="
                 f"{settings.boundaries}: same-document needs documents longer than a row, and a negative "
-                "that rearranges B needs a B of several sentences."
+                "that rearranges B needs several sentences in both A and B."
             )
 
     def __len__(self) -> int:

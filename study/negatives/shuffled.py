@@ -1,6 +1,7 @@
 """The true B with its sentences in another order, so that neither topic, words nor length tell.
 
-The price: a B of one sentence has no other order, so its boundary is left out. How B opens may still tell.
+The price: a B of one sentence has no other order, so its boundary is left out, and in training so is
+that of an A of one sentence. How B opens may still tell.
 """
 
 import numpy as np
@@ -15,6 +16,7 @@ class Shuffled(Negative):
     limits_boundaries = True
     boundaries = "shuffled"
     place = 5
+    version = 2
 
     def usable(self, first: np.ndarray, cut: np.ndarray) -> np.ndarray:
         return self.true_stop(cut) - cut > 1

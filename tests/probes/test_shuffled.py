@@ -40,10 +40,19 @@ def test_a_false_b_is_the_true_one_with_whole_sentences_in_another_order():
 
 
 def test_every_other_order_is_equally_likely():
-    split = split_of([[20, 3, 3, 3]] * 2)
+    split = split_of([[10, 10, 3, 3, 3]] * 2)
     _, sentences = sentences_of_b(split, pairs(split, 2000, **SHUFFLED))
-    counts = Counter(tuple(each[::3] % 4) for each in sentences[1::2] if len(each) == 9)
-    assert len(counts) == 5 and (1, 2, 3) not in counts and min(counts.values()) > 0.14 * counts.total()
+    counts = Counter(tuple(each[::3] % 5) for each in sentences[1::2] if len(each) == 9)
+    assert len(counts) == 5 and (2, 3, 4) not in counts and min(counts.values()) > 0.14 * counts.total()
+
+
+def test_keeping_to_its_boundaries_does_not_tell_a_swap_by_the_number_of_sentences():
+    split = random_split(tokens=(2, 20))
+    rows = pairs(split, 600, negatives="swapped", boundaries="shuffled")
+    first, last = (
+        np.searchsorted(split.sentence_starts, at, "right") for at in (rows.starts, rows.stops - 1)
+    )
+    assert rows.labels.any() and (last > first).all()
 
 
 def test_it_works_as_a_plugin(tiny_config, tiny_corpus):
@@ -82,7 +91,7 @@ def test_the_probe_reads_the_new_order_as_ids_as_text_and_in_its_shortcut(tiny_c
 
 
 def test_it_is_trained_probed_and_audited(tiny_workspace, capsys):
-    chosen = ["--set", "input.negatives=shuffled"]
+    chosen = ["--set", "input.negatives=shuffled", "--set", "input.max_length=128"]
     assert {"own/shuffled", "refit/shuffled"} <= run_json(capsys, "train", *chosen)["metrics"].keys()
     found = {entry["construction"]: entry for entry in run_json(capsys, "audit", *chosen)["results"]}
     assert found.keys() == {"controlled"}

@@ -3,6 +3,7 @@ method: grid
 metric: {name: probe/own/swapped, goal: maximize}
 parameters:
   # The recipe is that of dialogues.yaml. Every arm keeps to the boundaries that all five negatives can use.
+  # The sweep is marked as amended because its first runs are replaced: there, length gave a swap away.
   until_settled: {value: true}
   scale: {value: demo}
   corpus.source: {value: data/dialogues/dialogues.jsonl.gz}
