@@ -198,6 +198,7 @@ class Arm:
     level_titles: Annotated[dict[str, str], _NOT_STORED] = field(default_factory=dict)  # by factor
     given_title: Annotated[str, _NOT_STORED] = ""
     measure_titles: Annotated[Mapping[str, str], _NOT_STORED] = field(default_factory=dict)  # the authors'
+    corpus_titles: Annotated[Mapping[str, str], _NOT_STORED] = field(default_factory=dict)
     # The runs of each arm of its sweep, its own among them. Together they show how much a run can vary.
     peers: Annotated[Sequence[Sequence[Run]], _NOT_STORED] = field(default=(), repr=False)
 
@@ -209,6 +210,11 @@ class Arm:
     def title(self) -> str:
         """What a reader sees. Files for programs keep its name."""
         return self.given_title or " / ".join(self.level_titles.values()) or self.name
+
+    @property
+    def corpus(self) -> str:
+        """The corpus that its records name, if any. That may be its sweep's factor."""
+        return next(filter(None, (record.details.get("corpus") for record in self.records("pretrain"))), "")
 
     @cached_property
     def untrained(self) -> "Arm | None":

@@ -357,7 +357,6 @@ def _span(arms: Sequence[Arm], detail: str) -> str:
 
 def _corpora(sweep: Sweep) -> list[str]:
     """The arms' corpora where that is the factor, and otherwise the one that the manifest names."""
-    named = (record.details.get("corpus") for arm in sweep.arms for record in arm.records("pretrain"))
-    corpora = list(dict.fromkeys(filter(None, named)))
+    corpora = list(dict.fromkeys(sweep.corpus_title(arm) for arm in sweep.arms if arm.corpus))
     several = len(corpora) > 1 and any("corpus.digest" in factor.settings for factor in sweep.factors)
-    return corpora if several else [sweep.corpus]
+    return corpora if several else [sweep.corpus_title()]

@@ -33,6 +33,7 @@ class Choices:
     lead: list[Text] = field(default_factory=list)  # sweeps
     arms: dict[Text, dict[Text, Text]] = field(default_factory=dict)  # by sweep, then by the arm's name
     measures: dict[Text, Text] = field(default_factory=dict)
+    corpora: dict[Text, Text] = field(default_factory=dict)
     columns: dict[Text, list[Text]] = field(default_factory=dict)  # by table
 
     def __post_init__(self) -> None:
@@ -41,7 +42,7 @@ class Choices:
                 f"lead names {len(self.lead)} sweeps, and the first screen holds {MOST_HEADLINES}"
             )
         groups = {f"arms.{sweep}": titles for sweep, titles in self.arms.items()}
-        for place, titles in (groups | {"measures": self.measures}).items():
+        for place, titles in (groups | {"measures": self.measures, "corpora": self.corpora}).items():
             if len(set(titles.values())) < len(titles):
                 raise ValueError(f"{place} gives one title twice")
 
@@ -66,9 +67,8 @@ def with_titles(sweep: Sweep, choices: Choices) -> Sweep:
 
     def titled(arm: Arm) -> Arm:
         levels = {f: chosen(level_name("", arm.levels[f])) or title for f, title in arm.level_titles.items()}
-        return replace(
-            arm, given_title=chosen(arm.name), level_titles=levels, measure_titles=choices.measures
-        )
+        arm = replace(arm, measure_titles=choices.measures, corpus_titles=choices.corpora)
+        return replace(arm, given_title=chosen(arm.name), level_titles=levels)
 
     arms = [titled(arm) for arm in sweep.arms]
     titles = Counter(arm.title for arm in arms)
@@ -97,6 +97,12 @@ def unused_titles(choices: Choices, sweeps: Sequence[Sweep]) -> Iterator[str]:
     for name in choices.measures:
         if name not in measures:
             yield names_nothing(f"the measure {name}", []) + " Their names are in metrics.json."
+    corpora = sorted(
+        {name for sweep in sweeps for arm in sweep.arms for name in (arm.corpus, sweep.corpus) if name}
+    )
+    yield from (
+        names_nothing(f"the corpus {name}", corpora) for name in choices.corpora if name not in corpora
+    )
 
 
 def names_nothing(what: str, known: Sequence[str]) -> str:

@@ -135,6 +135,11 @@ class Sweep:
     def control(self) -> Arm:
         return self.arms[0]
 
+    def corpus_title(self, arm: Arm | None = None) -> str:
+        """What a reader calls its corpus, or that of one arm."""
+        name = (arm and arm.corpus) or self.corpus
+        return self.control.corpus_titles.get(name, name)
+
     @property
     def factorial(self) -> bool:
         return self.design == "factorial"

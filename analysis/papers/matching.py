@@ -51,9 +51,7 @@ class ArmPool:
         return self._results[arm].sweep
 
     def corpus_of(self, arm: Arm) -> str:
-        """The corpus that an arm's records name, since that may be its sweep's factor."""
-        named = (record.details.get("corpus") for record in arm.records("pretrain"))
-        return str(next(named, None) or self.sweep_of(arm).corpus)
+        return self.sweep_of(arm).corpus_title(arm)
 
     def match(
         self, wanted: Sequence[Wanted], places: Sequence[str] = (), among: Sequence[Arm] | None = None

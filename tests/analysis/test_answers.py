@@ -256,6 +256,9 @@ arms:
   later: {a: b}
 measures:
   token_loss: Held-out loss
+corpora:
+  movie-reviews: IMDb
+  books: Books
 columns:
   width_scores: [sst2 accuracy, Held-out loss, Typo]
 """
@@ -280,7 +283,9 @@ def test_the_authors_titles_and_columns_reach_every_form_and_names_stay_for_prog
     assert (row["Arm"], row["Arm title"]) == ("32", "Naïve") and "Seeds" not in row
     assert "Seeds" in json.loads(Path("report/tables/width_scores.json").read_bytes())["rows"][0]
     assert list(json.loads(Path("report/metrics.json").read_bytes())["width"]) == ["0", "32"]
-    later, typo = printed["cautions"][:2]
+    assert "tokens of IMDb" in latex and "movie-reviews" not in latex
+    later, books, typo = printed["cautions"][:3]
+    assert "names the corpus books" in books
     assert "names the sweep later" in later and "names the column Typo of width_scores" in typo
 
 
