@@ -1,4 +1,4 @@
-"""How often an interval from a few of the published ten seeds holds the gap of all ten.
+"""How often an interval from a few of the published ten seeds on generated text holds the gap of all ten.
 
 python -m tests.subsets
 """
@@ -33,7 +33,7 @@ class Rates:
 
 @cache
 def ten_seed_sweeps() -> list[Sweep]:
-    return [sweep for sweep in read_sweeps(STUDY) if len(sweep.seeds) == 10]
+    return [sweep for sweep in read_sweeps(STUDY) if sweep.generated and len(sweep.seeds) == 10]
 
 
 def by_example(sweep: Sweep, metric: Metric, seeds: tuple[int, ...]) -> Iterator[Estimate]:

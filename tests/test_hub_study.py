@@ -72,6 +72,8 @@ def test_they_differ_from_the_published_ones_in_their_data_alone():
         dict(flatten(yaml.safe_load((STUDY / name).read_text())))
         for name in ("params.yaml", "params-hub.yaml")
     )
+    local = {path.stem for path in STUDY.glob("sweeps/*.yaml") if "data/" in path.read_text()}
+    ours["sweeps"] = [name for name in ours["sweeps"] if name not in local]
     differing = {key for key in ours | hub if ours.get(key) != hub.get(key)}
     pinned = {"corpus.language", "corpus.near_duplicates", "input.length_tries"}  # new runs take the defaults
     assert differing - pinned == {"corpus.source", "corpus.subset", "finetune.data"} and not pinned & {*hub}

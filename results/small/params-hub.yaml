@@ -1,4 +1,5 @@
 # The reference study's design on data from the Hub. Use it as params.yaml, beside this folder's sweeps/.
+# It leaves out the sweeps that name their own files.
 # Tried only at a tiny size against a local stand-in for the Hub; no published figure comes from it.
 scale: small # 4 layers of width 64; 12M tokens in steps of 6,000; the segments head at weight 1
 
@@ -25,6 +26,7 @@ runtime: # so that a GPU computes as a CPU does
   compile: "off"
 
 sweeps: # negatives is the shipped file
+  - modern-recipe
   - pair-objective
   - pair-objective-any-boundary
   - pair-objective-by-budget

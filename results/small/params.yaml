@@ -27,6 +27,10 @@ runtime: # so that a GPU computes as a CPU does
   compile: "off"
 
 sweeps: # negatives is the shipped file
+  - dialogues
+  - dialogue-negatives
+  - modern-recipe
+  - late-mixture
   - pair-objective
   - pair-objective-any-boundary
   - pair-objective-by-budget

@@ -1,3 +1,8 @@
-# The sweeps on the first screen: the main question on real and on generated text, its main limit, and one
-# sweep for each of ALBERT's sharing and XLNet's objective.
-lead: [pair-objective, pair-objective-any-boundary, planted-topic, sharing, token-objective]
+# The sweeps on the first screen: the main question on dialogues, its cause on generated text, its limit on
+# Wikipedia, and the modern recipe.
+lead: [dialogues, planted-topic, pair-objective-any-boundary, modern-recipe]
+corpora:
+  dialogues: dialogues whose turns a simulator ordered
+  wikipedia: Wikipedia
+  movie-reviews: movie reviews
+  wikipedia+movie-reviews: Wikipedia and movie reviews
