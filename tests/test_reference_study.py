@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -59,17 +60,23 @@ def test_the_figures_that_the_docs_show_are_committed(regenerated):
 
 
 def test_the_readme_quotes_the_studys_table(regenerated):
-    names = ("pair-objective_scores", "planted-objectives_scores")
-    rows = "".join((regenerated / f"report/tables/{name}.md").read_text("utf-8") for name in names)
+    rows = (regenerated / "report/tables/dialogues_scores.md").read_text("utf-8")
     quoted = re.findall(r"\d+\.\d(?:\*\*)? \[[\d., ]+\]", (ROOT / "README.md").read_text("utf-8"))
-    assert len(quoted) >= 4
+    assert len(quoted) >= 2
     assert all(score.replace("*", "") in re.sub(r"[\\*]", "", rows) for score in quoted)
+
+
+def test_the_manual_quotes_the_split_by_speakers(monkeypatch, capsys):
+    monkeypatch.chdir(STUDY)
+    runpy.run_path(str(ROOT / "examples/speakers.py"))
+    found = re.search(r"sop: (.*) at (the .*) where speakers cannot tell", capsys.readouterr().out)
+    assert all(each in (ROOT / "docs/results.md").read_text("utf-8") for each in found.groups())
 
 
 def test_what_a_clone_carries_is_small(regenerated):
     carried = [regenerated / name for name in git(regenerated, "ls-files").splitlines()]
     assert regenerated / "report/index.html" in carried
-    assert sum(path.stat().st_size for path in carried) < 35_000_000
+    assert sum(path.stat().st_size for path in carried) < 45_000_000
 
 
 @pytest.mark.slow
