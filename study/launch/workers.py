@@ -153,10 +153,23 @@ def log_to_standard_error() -> None:
 @contextlib.contextmanager
 def exiting_on_sigterm() -> Iterator[None]:
     """Turn SIGTERM into SystemExit, so that what was started is also stopped."""
-    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    before, report = (
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number)),
+        sys.unraisablehook,
+    )
+
+    def signal_again(lost: "sys.UnraisableHookArgs") -> None:
+        """Python drops an exception that is raised in a finalizer or a C library's callback."""
+        if isinstance(lost.exc_value, SystemExit):
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        else:
+            report(lost)
+
+    sys.unraisablehook = signal_again
     try:
         yield
     finally:
+        sys.unraisablehook = report
         signal.signal(signal.SIGTERM, before)
 
 

@@ -20,6 +20,16 @@ from tests.launch.processes import has_ended, wait_until
 from tests.tiny import run_json
 
 
+def test_a_sigterm_that_arrives_in_a_finalizer_still_ends_the_launcher():
+    class Interrupted:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(SystemExit, match="143"), workers.exiting_on_sigterm():
+        Interrupted()
+        threading.Event().wait(20)
+
+
 def test_all_that_the_fork_server_imports_exists():
     """It passes over a name that does not, and every worker then pays for the import."""
     assert [name for name in PRELOAD if not importlib.util.find_spec(name)] == []
