@@ -35,7 +35,7 @@ def test_saved_audits_and_searches_become_tables_under_their_note(tiny_workspace
     write_sweep(Path("two.yaml"), objective__pair=["nsp", "sop"])
     space = {"method": "grid", "parameters": {"model.layers": {"values": [1, 2]}}}
     Path("space.yaml").write_text(json.dumps(space))
-    audit = run_json(capsys, "audit")
+    audit = run_json(capsys, "audit", "--set", "input.max_length=128")
     search = run_json(
         capsys, "tune", "two.yaml", "--arm=sop", "--workers=1", "--set=tuning.spaces=space.yaml"
     )

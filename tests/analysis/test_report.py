@@ -114,9 +114,7 @@ def test_a_sweep_that_has_not_run_is_reported_as_such(capsys):
     assert main(["report", "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)
     assert printed["findings"][-1]["sentences"][0] == "No answer yet: nothing can be compared so far."
-    assert printed["cautions"][0].startswith(
-        "Pretraining is missing in 3 of 3 runs of NSP, no pair loss, SOP and the untrained"
-    )
+    assert printed["cautions"][0].startswith("Pretraining is missing in 3 of 3 runs of every arm.")
     assert len(list(Path("report/plots").iterdir())) == 4
 
 

@@ -49,18 +49,21 @@ def test_the_published_sweeps_still_name_their_published_runs(monkeypatch):
     """The corpora are not at hand, so their hashes come from the records."""
     monkeypatch.chdir(PUBLISHED)
     for sweep in on_real_text({"finetune.tasks": ()}):
+        if sweep.control.train.flops:  # its tokens are worked out from the corpus's own rows
+            continue
         manifest = json.loads(Path("manifests", f"{sweep.name}.json").read_bytes())
         listed = [run for arm in manifest["arms"] for run in arm["runs"] + arm["untrained"]]
         steps = [
             path
             for run in listed
             for path in (run["pretrain"], run["probe"], run["shortcuts"], *run.get("probes", {}).values())
+            if path
         ]
         settings = [published(path)["settings"].items() for path in steps]
         hashes = {key[7:]: value for each in settings for key, value in each if "digest" in key and value}
         for arm in sweep.arms:
             arm.corpora[arm.config().corpus] = SimpleNamespace(**hashes)
-        runs = sweep.all_runs()
+        runs = [run for run in sweep.all_runs() if run.config.seed in manifest["seeds"]]  # it may stop early
         assert [step.path.as_posix() for run in runs for step in run.steps()] == steps
         assert all(step.is_done() for run in runs for step in run.steps())
 

@@ -266,7 +266,7 @@ def test_a_pair_objective_may_fix_settings_and_the_plan_lists_them(tiny_workspac
     assert "input.negatives is swapped+random-document, not random-document" in three_way["also_differs"]
     run_json(capsys, "sweep", "pairs.yaml")
     run_json(capsys, "report")
-    assert "changes with contrastive. It has" in Path("report/tables/pairs_scores.md").read_text()
+    assert "changes with a contrastive loss. It has" in Path("report/tables/pairs_scores.md").read_text()
     for words, said in {
         "objective.pair=three-way input.construction=faithful": "one kind of false pair",
         "objective.pair=contrastive input.segments=together": "contradicts",
