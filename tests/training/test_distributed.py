@@ -309,7 +309,9 @@ def test_when_one_node_ends_so_does_the_other(victim, number, statuses, tiny_wor
     os.kill(nodes[victim].pid, number)
     assert list(map(status_of, nodes)) == statuses
     assert not any("Traceback" in path.read_text() for path in Path().glob("rank-*.log"))
-    assert checkpoints() and not list(Path("runs").glob("*/pretrain.json"))
+    records = [json.loads(path.read_text()) for path in Path("runs").glob("*/pretrain.json")]
+    causes = [(each["status"], "was lost" in each["details"]["error"]) for each in records]
+    assert checkpoints() and causes == ([("failed", True)] if statuses[0] == 2 else [])
 
 
 @pytest.mark.slow
