@@ -153,10 +153,8 @@ def log_to_standard_error() -> None:
 @contextlib.contextmanager
 def exiting_on_sigterm() -> Iterator[None]:
     """Turn SIGTERM into SystemExit, so that what was started is also stopped."""
-    before, report = (
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number)),
-        sys.unraisablehook,
-    )
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    report = sys.unraisablehook
 
     def signal_again(lost: "sys.UnraisableHookArgs") -> None:
         """Python drops an exception that is raised in a finalizer or a C library's callback."""
