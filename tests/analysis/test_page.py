@@ -104,6 +104,7 @@ def test_a_number_opens_both_arms_their_seeds_settings_and_records_by_keyboard(p
     address = page.url
     page.keyboard.press("Escape")
     expect(number).to_be_focused()
+    expect(page).to_have_url(re.compile("#sweep_pair-objective$"))  # the step back comes a moment later
     page.goto(address)
     page.reload()
     expect(page.locator("dialog h2")).to_have_text("Order, own head: SOP against NSP")
