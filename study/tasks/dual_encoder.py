@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from study.tasks.base import Guess
 from study.tasks.heads import TaskModel, collate, predict
-from study.tasks.pooling import pooling_for
+from study.tasks.pooling import embedding_for
 from study.tasks.ranking import DEPTH, Hit, best
 from study.tasks.rows import Item, Row
 from study.tasks.training import Finetuner, Finetuning
@@ -70,11 +70,13 @@ class Searcher(Finetuner):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.recipe = replace(self.recipe, pooling=pooling_for(self.pretrained.name))
+        pooling, prompts = embedding_for(self.pretrained.name, self.data.task.name)
+        self.recipe = replace(self.recipe, pooling=pooling)
+        self.layout = replace(self.layout, prompts=prompts)
 
     def _guess(self, model: TaskModel, split: str) -> tuple[list[Guess], list[Any]]:
-        queries = getattr(self.data, split).examples
-        asked = self._vectors(model, [query.texts[0] for query in queries])
+        queries, prompts = getattr(self.data, split).examples, self.layout.prompts
+        asked = self._vectors(model, [prompts.query + query.texts[0] for query in queries])
         hits: list[list[Hit]] = [[] for _ in queries]
         documents, done = queries[0].collection.documents(), 0
         # In the order in which ties are settled, which a stable sort then keeps.
@@ -82,7 +84,7 @@ class Searcher(Finetuner):
             if done.bit_count() == 1:  # at each doubling
                 log.info(f"{self.data.task.name}: searched {done:,} documents so far.")
             done += len(part)
-            cosines = asked @ self._vectors(model, [document.text for document in part]).T
+            cosines = asked @ self._vectors(model, [prompts.document + document.text for document in part]).T
             ranked = cosines.sort(descending=True, stable=True)
             scores, places = (each[:, : DEPTH + 1].tolist() for each in ranked)  # one may be the query
             for query, kept, own_scores, own_places in zip(queries, hits, scores, places, strict=True):

@@ -10,7 +10,7 @@ from study.errors import StudyError
 from study.records import StepResult
 from study.tasks.catalog import hub_commits, recipe_for
 from study.tasks.exposure import exposure
-from study.tasks.pooling import pooling_for
+from study.tasks.pooling import embedding_for
 from study.tasks.retrieval import Retrieval
 from study.tasks.rows import Layout, cut_shares
 from study.tasks.scoring import LOG_LOSS, MetricScores, answers_at, measures_of, score_answers, trivial_scores
@@ -27,7 +27,7 @@ def check_task(config: Config, name: str) -> None:
     if isinstance(data.task, Retrieval):
         data.task.check_recipe(recipe_for(config, data.task.name), data.train.examples, data.dev.examples)
         if config.model.init:
-            pooling_for(config.model.init)
+            embedding_for(config.model.init, data.task.name)
     if data.task.set_metrics:
         trivial_scores(data.task, data.dev.examples)  # a metric may fail on a constant answer
 
@@ -73,7 +73,7 @@ def finetune(
         if isinstance(data.task, Retrieval):
             trained = data.train.examples if details["train_size"] else []
             details |= exposure(data.task, data.dev.examples, trained, model.name)
-            details["pooling"] = finetuner.recipe.pooling
+            details |= {"pooling": finetuner.recipe.pooling, "prompts": finetuner.layout.prompts._asdict()}
         if on_predictions:
             ids = [example.id for example in data.dev.examples]
             on_predictions(dict(zip(ids, map(data.task.written, _dev_answers(repeats[0])), strict=True)))

@@ -118,7 +118,7 @@ class Retrieval(Task):
 
     def encode(self, examples: Sequence[Example], layout: Layout) -> list[Item]:
         pairs = [
-            (index, (query.texts[0], document.text))
+            (index, (layout.prompts.query + query.texts[0], layout.prompts.document + document.text))
             for index, query in enumerate(examples)
             for document in self.relevant(query)
         ]

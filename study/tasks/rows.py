@@ -46,6 +46,13 @@ def cut_shares(items: Sequence[Item]) -> dict[str, float]:
     return {"cut_share": round(examples, 4), "cut_token_share": round(lost / (lost + kept), 4)}
 
 
+class Prompts(NamedTuple):
+    """What a retriever expects before each text."""
+
+    query: str = ""
+    document: str = ""
+
+
 @dataclass(frozen=True)
 class Layout:
     """Turns texts into rows for one model and recipe."""
@@ -55,6 +62,7 @@ class Layout:
     sep: int
     max_length: int
     stride: int
+    prompts: Prompts = Prompts()
 
     def tokens(self, texts: Iterable[str]) -> dict[str, list[int]]:
         """The ids of each distinct text, so that a shared passage is tokenized once."""

@@ -19,6 +19,7 @@ from analysis.stats.verdicts import UNINFORMATIVE, WORSE
 from study.errors import StudyError
 from study.tasks import dual_encoder
 from study.tasks.finetune import check_task, finetune
+from study.tasks.pooling import embedding_for
 from study.tasks.splits import load_data, task_identity
 from tests.analysis.synthetic import Workspace, edit, parsed
 from tests.synthetic import documents as pretraining_documents
@@ -105,13 +106,14 @@ def test_the_score_is_scikit_learns_without_ties():
     assert scored(beir(corpus, asked, dev=judged), rankings) == pytest.approx(expected)
 
 
-def declaring(pooling, *modules):
+def declaring(pooling, *modules, **declared):
     """A tiny model with the files that sentence-transformers saves beside one."""
     Path("model/1_Pooling").mkdir(parents=True)
     kinds = {"Transformer": "", "Pooling": "1_Pooling"} | {kind: f"2_{kind}" for kind in modules}
     listed = [{"type": f"sentence_transformers.models.{kind}", "path": path} for kind, path in kinds.items()]
     write_json("model/modules.json", listed)
     write_json("model/1_Pooling/config.json", pooling)
+    write_json("model/config_sentence_transformers.json", declared)
     return dataclasses.replace(tiny_model(), name="model")
 
 
@@ -143,16 +145,67 @@ def test_a_streamed_search_ranks_as_a_whole_one_with_the_declared_pooling(
     assert (result.details["train_size"], result.curves) == (0, [])
 
 
-def test_what_a_checkpoint_declares_and_retrieval_lacks_is_named(caplog):
+@pytest.mark.parametrize(
+    ("pooling", "modules", "declared", "words"),
+    [
+        ({}, ["Dense"], {"similarity_fn_name": "dot"}, "a Dense module and dot similarity"),
+        ({}, ["Normalize"], {"similarity_fn_name": "manhattan"}, "manhattan similarity"),
+        ({"pooling_mode_lasttoken": True}, [], {}, "lasttoken pooling"),
+        ({"include_prompt": False}, [], {"prompts": {"query": "w1 "}}, "a prompt with include_prompt false"),
+        ({}, [], {"truncate_dim": 4}, "truncate_dim"),
+    ],
+)
+def test_what_a_checkpoint_declares_and_retrieval_lacks_is_refused(pooling, modules, declared, words):
     settings = beir({"x": "w1"}, {"q": "w1"}, dev=[("q", "x", 1)])
-    model = declaring({"pooling_mode_mean_tokens": True}, "Dense")
-    declared = {"prompts": {"query": "query: "}, "similarity_fn_name": "dot"}
-    write_json("model/config_sentence_transformers.json", declared)
-    run(settings, model)
-    assert "without its Dense module, prompts or dot similarity" in caplog.text
-    write_json("model/1_Pooling/config.json", {"pooling_mode_lasttoken": True})
-    with pytest.raises(StudyError, match="declares the pooling 'lasttoken'"):
+    model = declaring({"pooling_mode": "mean"} | pooling, *modules, **declared)
+    with pytest.raises(StudyError, match=f"model declares {words}, which .*study score find"):
         run(settings, model)
+    write_json("model/config.json", {"hidden_size": 16})
+    model.tokenizer.save("model/tokenizer.json")
+    with pytest.raises(StudyError, match=words):  # before a sweep pretrains
+        check_task(make_config(settings | {"model.init": "model"}), "find")
+    for file in ("modules.json", "config_sentence_transformers.json"):
+        Path("model", file).unlink()
+    assert run(settings, model).measures == run(settings).measures
+
+
+def test_another_module_in_place_of_pooling_is_refused():
+    write_json("modules.json", [{"type": "sentence_transformers.SpladePooling", "path": "1"}])
+    with pytest.raises(StudyError, match="a SpladePooling module"):
+        embedding_for(".", "find")
+
+
+@pytest.mark.parametrize(
+    ("prompts", "expected"),
+    [
+        ({"query": "q", "corpus": "c", "passage": "p"}, ("q", "p")),
+        ({"query": None, "passage": "p", "document": ""}, ("", "")),
+        ({"query": "q", "document": "d", "Retrieval": "r", "Retrieval-document": "rd"}, ("r", "rd")),
+        ({"Retrieval-query": "rq", "SciFact": "s", "SciFact-document": "sd"}, ("s", "sd")),
+        ({}, ("", "")),
+    ],
+)
+def test_prompts_are_chosen_in_mtebs_order_and_never_by_default(prompts, expected):
+    declared = {"prompts": prompts | {"STS": "x"}, "default_prompt_name": "STS", "similarity_fn_name": "dot"}
+    declaring({"pooling_mode": "cls", "include_prompt": any(expected)}, "Normalize", **declared)
+    assert embedding_for("model", "scifact") == ("cls", expected)
+
+
+@pytest.mark.parametrize("epochs", [0, 1])
+def test_declared_prompts_score_and_train_as_texts_that_begin_with_them(epochs):
+    corpus, asked, judged = jumbled(30, 40)
+    train, dev = ([row for row in judged if (int(row[0][1:]) < 30) == side] for side in (True, False))
+    prompts = {"query": "w1 ", "document": "w2 w3 "}
+    prefixed = [
+        {id: prompt + text for id, text in texts.items()}
+        for prompt, texts in ((prompts["document"], corpus), (prompts["query"], asked))
+    ]
+    recipe = {"finetune.epochs": epochs, "finetune.validations": 1}
+    settings = beir(corpus, asked, train=train, dev=dev) | recipe
+    bare, declared = run(settings), run(settings, declaring({"pooling_mode": "mean"}, prompts=prompts))
+    by_hand = run(beir(*prefixed, "prefixed", train=train, dev=dev) | recipe)
+    assert declared.details["predictions"] == by_hand.details["predictions"] != bare.details["predictions"]
+    assert declared.curves == by_hand.curves and declared.details["prompts"] == prompts
 
 
 @pytest.mark.parametrize(
