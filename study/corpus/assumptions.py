@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from study.config.corpus import CorpusSettings
-from study.corpus.layouts import DESCRIPTIONS
+from study.corpus.layouts import DESCRIPTIONS, marked_layout
 from study.corpus.separators import Separator
 from study.corpus.sources import CorpusSource
 from study.corpus.splits import ALL
@@ -28,6 +28,7 @@ class Assumptions:
         self.note(f"{description[0].upper()}{description[1:]} ({layout}); corpus.layout changes that.")
 
     def note_separator(self, separator: Separator | None, head: Sequence[str]) -> None:
+        self.has_marks |= marked_layout(head) in ("wiki40b", "conllu") or "_NEWLINE_" in "".join(head)
         if separator and any(map(separator.pattern.search, head)):
             self.has_marks = True
             if not self._settings.separator:

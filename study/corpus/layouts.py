@@ -14,6 +14,10 @@ WIKITEXT_TITLE = re.compile(r"\s*= ?[^=\s].*(?<![=\s]) ?=\s*$")
 WIKITEXT_HEADING = re.compile(r"\s*=.*=\s*$")
 WIKITEXT_JOINER = re.compile(r" @([-.,])@ ")
 DOC_OPENING = re.compile(r'\s*<doc\b(?=[^>]*\bid=)(?:.*?\btitle="(.*?)")?.*>\s*$')
+WIKI40B_MARK = re.compile(r"_START_(ARTICLE|SECTION|PARAGRAPH)_")
+WIKI40B_BYTES = re.compile(r"""b['"](?:\\n)?(_START_ARTICLE_.*)['"]\s*$""")  # TensorFlow's, saved by `str`
+CONLLU_OPENING = re.compile(r"\s*#\s*(newdoc\b|(newdoc_id|sent_id|global\.columns)\s*=)")
+CONLLU_COMMENT = re.compile(r"\s*#\s*(newdoc|newpar|[\w.:-]+(?=\s*=))\s*=?(.*)")
 
 DESCRIPTIONS = {
     "blank-lines": "a blank line ends a document",
@@ -22,6 +26,8 @@ DESCRIPTIONS = {
     "files": "each file is a document, and a blank line ends a paragraph",
     "wikitext": "the text is WikiText: ` = Title = ` begins a document, and titles and headings are dropped",
     "wikiextractor": "the text is WikiExtractor's: <doc> begins a document, and titles are dropped",
+    "wiki40b": "the text is Wiki-40B: _START_ARTICLE_ begins a document, and titles and headings are dropped",
+    "conllu": "the text has CoNLL-U's comments: `# newdoc` begins a document, and annotations are dropped",
     "running-text": "nothing separates documents, so the text is cut into stretches of about equal length. "
     "These suit the packed formats, but not pair losses",
 }
@@ -77,6 +83,10 @@ def marked_layout(head: Sequence[str]) -> str:
     filled = [line for line in head if line.strip()]
     if any(DOC_OPENING.match(line[:2000]) for line in filled[:3]):
         return "wikiextractor"
+    if any(WIKI40B_MARK.match(line.lstrip()) or WIKI40B_BYTES.match(line) for line in filled[:3]):
+        return "wiki40b"
+    if any(map(CONLLU_OPENING.match, filled[:3])):
+        return "conllu"
     if any(WIKITEXT_TITLE.match(line) for line in filled[:2] if len(line) < 500 and line.count("\n") <= 1):
         return "wikitext"
     return ""
@@ -182,6 +192,36 @@ def _wikiextractor(lines: Iterable[str]) -> Marked:
             title = None
 
 
+def _wiki40b(lines: Iterable[str]) -> Marked:
+    """The marks may stand on lines of their own, or within a row that holds a whole article."""
+    in_title = False
+    for number, line in enumerate(lines, 1):
+        if escaped := WIKI40B_BYTES.match(line):
+            raw = escaped[1].encode().decode("unicode_escape", "replace").encode("latin-1", "replace")
+            line = raw.decode(errors="replace")
+        parts = ["", *WIKI40B_MARK.split(line)]
+        for mark, text in zip(parts[::2], parts[1::2], strict=True):
+            if mark:
+                in_title = mark != "PARAGRAPH"
+                yield number, BOUNDARY if mark == "ARTICLE" else "\n\n"
+            if in_title and text.strip():
+                in_title, text = False, text.lstrip().partition("\n")[2]
+            yield number, text.replace("_NEWLINE_", "\n\n")
+
+
+def _conllu(lines: Iterable[str]) -> Marked:
+    """A treebank has its sentences in `# text`. Without that, the lines between comments are the text."""
+    is_treebank = False
+    for number, row in enumerate(lines, 1):
+        for line in row.splitlines(keepends=True):
+            key, value = comment.groups() if (comment := CONLLU_COMMENT.match(line)) else ("", "")
+            is_treebank |= key == "text" or line.count("\t") == 9  # a word's ten columns
+            if key in ("newdoc", "newpar", "text"):
+                yield number, {"newdoc": BOUNDARY, "newpar": "\n\n", "text": f"{value.strip()} "}[key]
+            elif not (key or is_treebank):
+                yield number, line
+
+
 def unescape_markup(text: str) -> str:
     """Undo the three escapes that WikiExtractor makes."""
     return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
@@ -194,5 +234,7 @@ _LAYOUTS: dict[str, Callable[[Iterable[str]], Marked]] = {
     "files": lambda lines: enumerate(lines, 1),
     "wikitext": _wikitext,
     "wikiextractor": _wikiextractor,
+    "wiki40b": _wiki40b,
+    "conllu": _conllu,
     "running-text": _running_text,
 }

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import sentencex
 
-LINE_BREAK_TAG = re.compile(r"<br\s?/?>", re.IGNORECASE)
+LINE_BREAK_TAG = re.compile(r"(?i:<br\s?/?>)|_NEWLINE_(?<![A-Z_\s]_NEWLINE_)")  # Wiki-40B's, not code's
 BLANK_LINE = re.compile(r"\n\s*\n")
 COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 STRAY = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\xad\u200b\u2028\u2029\ufeff\ud800-\udfff]")

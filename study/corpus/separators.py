@@ -9,7 +9,8 @@ from study.config.corpus import CorpusSettings
 
 # `</s>` and `<eos>` also end sentences, so they count only on a line of their own.
 _ANYWHERE = r"<\|?(?:(?:end|start|begin)_?of_?(?:text|doc|document)|eod)\|?>"
-_TOKEN = re.compile(rf"{_ANYWHERE}|^\s*(?:</?s>|<\|?(?:eo[st]|bos)\|?>|\[eo[dst]\])\s*$", re.IGNORECASE)
+_ALONE = r"</?s>|<\|?(?:eo[st]|bos)\|?>|\[eo[dst]\]|#\s*newdoc(?: id\b.*)?"
+_TOKEN = re.compile(rf"{_ANYWHERE}|^\s*(?:{_ALONE})\s*$", re.IGNORECASE)
 _BETWEEN_SENTENCES = re.compile(rf"""{_ANYWHERE}\s*$|(?:^|[.!?。"”]\s?){_ANYWHERE}""", re.IGNORECASE)
 _HEADING = re.compile(r"^\s*= = = [^=].* = = =\s*$")  # BabyLM's
 _HIGHER_HEADING = re.compile(r"\s*(= ){1,2}[^=].* =\s*$")  # among which that is a section of WikiText
@@ -37,7 +38,7 @@ def separator_in(head: Sequence[str], settings: CorpusSettings) -> Separator | N
 
 def find_separator(head: Sequence[str]) -> Separator | None:
     """The well-known mark that a text's first lines have, if any. Prose about a token is no sign of one."""
-    tokens = [line for line in head if ("<" in line or "[" in line) and _TOKEN.search(line)]
+    tokens = [line for line in head if ("<" in line or "[" in line or "#" in line) and _TOKEN.search(line)]
     is_alone = any(_TOKEN.fullmatch(line.strip()) for line in tokens)
     if is_alone or sum(len(_BETWEEN_SENTENCES.findall(line)) for line in tokens) > 1:
         return Separator(_TOKEN.findall(tokens[0])[0].strip(), _TOKEN)

@@ -19,6 +19,7 @@ from study.files.text import file_digest, visible_files
 MANIFEST = "corpus.json"
 CONFIRMATION = ".confirmed.json"  # the manifest of a second preparation that gave the same bytes
 INDEXES = "indexes"
+MARKS = 2  # raise it when the reader learns new marks, so that the stores' sources are searched again
 SPLITS = ("train", "validation", "test")
 
 
@@ -76,7 +77,7 @@ class Corpus:
             # Of a mixture, each source's documents in each split.
             self.sources: dict[str, dict[str, int]] = self.summary.get("sources", {})
             self.confirmed: bool = manifest["confirmed"]  # whether its source is known to give these bytes
-            self.marks_sought: bool = manifest["marks_sought"]  # so it holds no separator or header
+            self.marks_sought: bool = manifest["marks_sought"] >= MARKS  # so it holds no separator or header
             self.checksums: dict[str, str] = manifest["checksums"]
         except NewerFormat:
             raise
@@ -127,7 +128,9 @@ class Corpus:
 
     def note_no_marks(self) -> None:
         """Record that the source has nothing which this store could hold by mistake."""
-        write_json(self.folder / CONFIRMATION, _read_manifest(self.folder) | {"marks_sought": True}, indent=2)
+        write_json(
+            self.folder / CONFIRMATION, _read_manifest(self.folder) | {"marks_sought": MARKS}, indent=2
+        )
 
     def decode(self, ids: Iterable[int]) -> str:
         text = self.tokenizer.decode([int(each) for each in ids], skip_special_tokens=False)
@@ -186,7 +189,7 @@ def write_manifest(
         "cut_from_running_text": cut_from_running_text,
         "topic_strength": topic_strength,
         "confirmed": True,
-        "marks_sought": True,
+        "marks_sought": MARKS,
         "files": {name: file.stat().st_size for name, file in files.items()},
         "checksums": {name: file_digest(file) for name, file in files.items()},
     }

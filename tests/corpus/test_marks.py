@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -11,9 +12,10 @@ from warcio.warcwriter import WARCWriter
 from study.config.corpus import CorpusSettings
 from study.corpus.prepare import find_prepared
 from study.corpus.readers import Reader
+from study.corpus.sentences import clean
 from study.corpus.sources import source_of
 from study.errors import StudyError
-from tests.corpus.builders import as_released, json_lines, prepared, sentences_of, write
+from tests.corpus.builders import as_released, json_lines, prepared, sentences_of, token_store, write
 from tests.synthetic import documents
 
 TEXTS = [f"Żółw {number} opens it. {text}" for number, text in enumerate(documents(12))]
@@ -70,6 +72,57 @@ def test_the_documents_come_back_without_their_marks(way):
     assert read(WAYS[way]()) == [text.split() for text in TEXTS]
 
 
+def article(text):
+    first, *others = text.split("\n\n")
+    section = f"\n_START_SECTION_\nHistory\n_START_PARAGRAPH_\n{'_NEWLINE_'.join(others)}"
+    return f"\n_START_ARTICLE_\nA title\n_START_PARAGRAPH_\n{first}{section}"
+
+
+def treebank(text):
+    lines = ["# newdoc id = a", "# a remark" * (text != TEXTS[0])]
+    for paragraph in text.split("\n\n"):
+        lines.append("# newpar")
+        for each in sentences_of(paragraph):
+            words = [f"{n}\t{word}" + "\t_" * 8 for n, word in enumerate(each.split(), 1)]
+            lines += ["# sent_id = 1", f"# text = {each}", "# text_en = Other words.", *words, ""]
+    return "\n".join(lines) + "\n"
+
+
+ANNOTATED = {
+    "Wiki-40B": lambda: write("a.txt", "".join(map(article, TEXTS)).replace("\n", "\r\n")),
+    "its rows": lambda: json_lines(map(article, TEXTS)),
+    "its lines as rows": lambda: json_lines("".join(map(article, TEXTS)).split("\n")),
+    "its bytes": lambda: json_lines(str(article(text).encode()) for text in TEXTS),
+    "on one line": lambda: write("a.txt", "\n".join(article(text).replace("\n", " ") for text in TEXTS)),
+    "only _NEWLINE_": lambda: json_lines(text.replace("\n\n", "_NEWLINE_") for text in TEXTS),
+    "newdoc": lambda: write("a.txt", "".join(f"# newdoc id = a\n# url = b\n{text}\n" for text in TEXTS)),
+    "newdoc between": lambda: write("a.txt", "\n# newdoc\n".join(TEXTS)),
+    "treebank": lambda: write("a.conllu", "".join(map(treebank, TEXTS))),
+    "treebank's rows": lambda: json_lines(map(treebank, TEXTS)),
+}
+
+
+@pytest.mark.parametrize("way", ANNOTATED)
+def test_annotated_text_gives_the_documents_and_paragraphs_of_clean_text(way):
+    found, expected = prepared(ANNOTATED[way]()), prepared(json_lines(TEXTS, "clean.jsonl"))
+    assert token_store(found) == token_store(expected) and found.paragraph_digest == expected.paragraph_digest
+
+
+@pytest.mark.parametrize("way", ["its rows", "only _NEWLINE_", "newdoc"])
+@pytest.mark.parametrize("released", [True, False])
+def test_a_store_that_took_annotations_for_text_is_not_used_again(way, released):
+    source = ANNOTATED[way]()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("study.corpus.layouts.marked_layout", lambda head: "")
+        patch.setattr("study.corpus.separators.find_separator", lambda head: None)
+        patch.setattr("study.corpus.sentences.LINE_BREAK_TAG", re.compile("<br>"))
+        patch.setattr("study.corpus.store.MARKS", True)
+        old = prepared(source)
+    if released:
+        as_released(old, first=False)
+    assert prepared(source).digest == prepared(json_lines(TEXTS, "clean.jsonl")).digest != old.digest
+
+
 def test_a_separator_can_be_given_and_one_in_doubt_is_pointed_out():
     source = write("a.txt", "\n\n* * *\n\n".join(TEXTS))
     assert "'* * *' is text" in prepared(source).summary["assumed"][0]
@@ -79,11 +132,21 @@ def test_a_separator_can_be_given_and_one_in_doubt_is_pointed_out():
 
 
 @pytest.mark.parametrize(
-    "prose", ["GPT ends with <|endoftext|> or <|endoftext|> again.", "<s> It is . </s>", "<unk>"]
+    "prose",
+    [
+        "GPT ends with <|endoftext|> or <|endoftext|> again.",
+        "<s> It is . </s>",
+        "<unk>",
+        "# newdoc is a comment, _START_ARTICLE_ a mark.",
+    ],
 )
 def test_prose_about_a_token_stays(prose):
     texts = [f"{text}\n{prose}" for text in FLAT]
     assert read(write("a.txt", "\n\n".join(texts))) == [text.split() for text in texts]
+
+
+def test_a_name_that_holds_wiki40bs_line_break_stays():
+    assert clean("TOKEN_NEWLINE_ID is _NEWLINE_ here.") == "TOKEN_NEWLINE_ID is _NEWLINE_ here."
 
 
 def test_a_rare_rule_among_documents_on_lines_is_no_separator():
