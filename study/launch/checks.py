@@ -79,7 +79,8 @@ def check_jobs(jobs: Sequence[Job], *, tasks: bool = True) -> None:
     for job in jobs:
         for run, step in job.work_left():
             config = run.config
-            if tasks and step.kind == "task" and is_new((step.name, str({**step.settings, "seed": None}))):
+            task = (step.name, str({**step.settings, "seed": None}), config.model.init)
+            if tasks and step.kind == "task" and is_new(task):
                 check_task(config, step.name)
             further = step.kind == "probe" and step.name in config.probe.also
             if tasks and further and is_new((step.name, step.identity)):

@@ -24,6 +24,7 @@ from study.cli.main import main
 from study.launch.checkpoints import describe
 from study.launch.workspace import write_inputs
 from tests.synthetic import documents
+from tests.tasks.test_retrieval import beir, flags
 from tests.tiny import refusal, run_json, write_sweep
 
 RATES = {"slow": 1e-5, "fast": 1e-2}
@@ -97,6 +98,13 @@ def test_only_what_the_recipes_changed_is_listed_and_no_credential_or_path_is_ke
     )
     assert one.get(Saved.STATE, "global_step") == 4
     assert "hf_fast" not in repr(one) and str(trained) not in repr(one)
+
+
+def test_a_later_arms_checkpoint_that_retrieval_cannot_follow_is_refused_before_any_run(capsys):
+    Path("ckpt/fast-s0/modules.json").write_text('[{"type": "sentence_transformers.Dense", "path": "2"}]')
+    task = beir({"x": "w1"}, {"q": "w1"}, dev=[("q", "x", 1)]) | {"finetune.tasks": "[find]"}
+    assert "a Dense module" in refusal(capsys, "sweep", str(sweep(seeds=[0])), *flags(task))
+    assert not Path("runs").exists()
 
 
 def test_configs_tokenizers_steps_and_missing_files_are_compared_seed_by_seed():
