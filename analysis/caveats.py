@@ -18,7 +18,16 @@ from analysis.measures import COMMON_CLOZE, Metric, mean_detail, metrics_of, tas
 from analysis.questions import amendments
 from analysis.records import GENERATED, Record
 from analysis.sweeps import Sweep
-from analysis.words import capitalised, counted, level_title, listed, number, percent, rounded_count
+from analysis.words import (
+    capitalised,
+    counted,
+    level_title,
+    listed,
+    number,
+    percent,
+    rounded_count,
+    scientific,
+)
 
 ONE_SEED = "One seed gives no interval and no verdict."
 TWO_SEEDS = "Two seeds can agree by chance, so an interval from two may be too narrow."
@@ -89,7 +98,7 @@ def of_changes(sweep: Sweep, rows: Iterable[Contrast]) -> Iterator[Caveat]:
         yield Caveat(Concern.STALE, f"Stale: {said}.")
     # A contrast also carries those of the sweep from which it takes its verdict.
     if clauses := dict.fromkeys([*amendments(sweep), *(each for row in rows for each in row.amendments)]):
-        said = f"in {sweep.name}, after scores had been seen, {listed(clauses)}"
+        said = f"after scores of {sweep.name} had been seen, {listed(clauses)}"
         yield Caveat(Concern.AMENDED, f"Amended: {said}.")
 
 
@@ -331,7 +340,7 @@ def _shared_training(arms: Sequence[Arm]) -> Iterator[str]:
         {arm.settings.get(f"train.{key}") for arm in arms if arm.settings} for key in ("flops", "branch_at")
     )
     if len(flops) == 1 and (budget := flops.pop()):
-        yield f"equal compute of {budget:.3g} FLOPs"
+        yield f"equal compute of {scientific(budget)} FLOPs"
     if len(shares) == 1 and (share := shares.pop()):
         yield f"the first {percent(share)} of each seed's training in common"
 

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, ConfigDict, StringConstraints, with_config
 from analysis.arms import Arm
 from analysis.errors import StudyError
 from analysis.records import parse
-from analysis.sweeps import Sweep
+from analysis.sweeps import Study, Sweep
 from analysis.words import level_name, listed
 
 FILE = Path("notes/report.yaml")
@@ -83,9 +83,9 @@ def _is_named(name: str, typed: str) -> bool:
     return name in (typed, f"{typed}.0")
 
 
-def unused_titles(choices: Choices, sweeps: Sequence[Sweep]) -> Iterator[str]:
+def unused_titles(choices: Choices, study: Study) -> Iterator[str]:
     """Names the titles that nothing takes. They are no error, since what they name may have yet to run."""
-    known = {sweep.name: sweep for sweep in sweeps}
+    sweeps, known = study.sweeps, {sweep.name: sweep for sweep in study.sweeps}
     if lacking := [name for name in dict.fromkeys([*choices.lead, *choices.arms]) if name not in known]:
         yield names_nothing(f"the sweep{'s' if lacking[1:] else ''} {listed(lacking)}", list(known))
     for name in (name for name in choices.arms if name in known):
@@ -97,9 +97,9 @@ def unused_titles(choices: Choices, sweeps: Sequence[Sweep]) -> Iterator[str]:
     for name in choices.measures:
         if name not in measures:
             yield names_nothing(f"the measure {name}", []) + " Their names are in metrics.json."
-    corpora = sorted(
-        {name for sweep in sweeps for arm in sweep.arms for name in (arm.corpus, sweep.corpus) if name}
-    )
+    used = {name for sweep in sweeps for arm in sweep.arms for name in (arm.corpus, sweep.corpus) if name}
+    used |= {each.corpus for each in study.released}
+    corpora = sorted(used.union(*(name.split("+") for name in used)))  # a mixture's sources too
     yield from (
         names_nothing(f"the corpus {name}", corpora) for name in choices.corpora if name not in corpora
     )

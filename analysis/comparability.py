@@ -157,7 +157,7 @@ def obstacle(sides: Sequence[Facts]) -> Obstacle | None:
         return Obstacle(Reason.ONE_RUN)
     bases = {basis: side.title for side in sides for basis in side.bases}
     if len(bases) > 1:
-        named = (f"in {title} {basis}" for basis, title in bases.items() if basis)
+        named = (f"{title} is scored otherwise, since {basis}" for basis, title in bases.items() if basis)
         return Obstacle(Reason.DIFFERENT_BASES, "; ".join(named))
     if examples := [side.examples for side in sides if side.examples is not None]:
         seeds = set.intersection(*map(set, examples))

@@ -128,7 +128,8 @@ def _losses_by_source(arms: Sequence[Arm]) -> list[Metric]:
     names = (
         name for name in measure_names(arms) if name.startswith(f"{TOKEN_LOSS.name}/") and "@" not in name
     )
-    on = {name: f"on {name.partition('/')[2]}" for name in names}
+    titles = {source: title for arm in arms for source, title in arm.corpus_titles.items()}
+    on = {name: f"on {titles.get(source, source)}" for name in names for source in [name.partition("/")[2]]}
     return [
         replace(
             TOKEN_LOSS, name=name, title=f"{TOKEN_LOSS.title} {said}", wording=f"{TOKEN_LOSS.phrase} {said}"

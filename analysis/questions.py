@@ -71,7 +71,7 @@ def amendments(sweep: Sweep) -> list[str]:
     found = list(_edits(binding, question_of(sweep))) if binding else []
     found += _those("seed", sweep.late_seeds, "added") + _those("seed", sweep.dropped_seeds, "left out")
     if any(each.scored_seeds and each not in own for each in sweep.history):
-        found.append("it replaces a comparison of this name on other data or settings")
+        found.append("the sweep was run anew on other data or settings")
     return found
 
 

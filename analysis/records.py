@@ -26,7 +26,7 @@ from analysis.errors import NewerFormat, StudyError
 from analysis.migrations import migrate
 
 FORMAT_VERSION = 1
-GENERATED = "This text is generated. It shows a mechanism, and is no evidence about language."
+GENERATED = "The corpus is generated. It shows a mechanism, and is no evidence about language."
 BEST_POSSIBLE = "best-possible"  # on generated text, recorded beside the shortcuts
 
 Status = Literal["complete", "diverged", "failed"]

@@ -119,7 +119,7 @@ def _state(sweep: Sweep, stage: Stage, rows: Sequence[Contrast], is_last: bool) 
     if sweep.primary is None:
         return StageState.UNDECIDABLE, "the sweep no longer names a primary measure"
     if is_settled(row.outcome for row in rows):
-        which = " that can be" if any(row.outcome is NO_VERDICT for row in rows) else ""
+        which = " that can have a verdict" if any(row.outcome is NO_VERDICT for row in rows) else ""
         return StageState.SETTLED, f"every comparison on the primary measure{which} is settled"
     if not (left := [row for row in rows if row.outcome not in (*SETTLED, NO_VERDICT)]):
         why = "; ".join(dict.fromkeys(row.verdict.reason for row in rows)) or "no run has a score on it"

@@ -114,6 +114,11 @@ def in_multiples(amount: float) -> str:
     return f"{amount / size:.10g}{letter}"
 
 
+def scientific(amount: float, digits: int = 3) -> str:
+    """Writes a count of FLOPs, such as 1.5e12."""
+    return f"{amount:.{digits}g}".replace("e+", "e")
+
+
 def number(value: float, unit: str, *, signed: bool = False) -> str:
     digits = 1 if SCALES.get(unit, (0, 0))[1] == 100 else 3
     rounded = round(value, digits) + 0.0  # adding zero removes the sign of -0.0
@@ -182,7 +187,7 @@ def level_title(factor: "Factor", level: Any) -> str:
     if factor.name == "train.tokens" and isinstance(level, int):
         return f"{in_multiples(level)} tokens"
     if factor.name == "train.flops":
-        return f"{level:g} FLOPs"
+        return f"{scientific(level, 6)} FLOPs"
     title = factor.titles.get(name) or name
     if title.replace(" ", "-") == name:
         title = name  # "random-document negatives"

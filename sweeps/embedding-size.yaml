@@ -1,5 +1,5 @@
 name: embedding-size
-description: What does a factorized embedding cost, against the full width (size 0)?
+description: What does a factorized embedding cost, against the full width?
 method: grid
 metric: {name: test/token_loss, goal: minimize}
 parameters:

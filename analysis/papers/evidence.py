@@ -55,7 +55,7 @@ FORMAT_CHANGES = {
     "2. Pack full sentences": (3, 2),
     "Both, as RoBERTa did": (3, 0),
 }
-OBJECTIVE_CHANGES = {"No pair loss": (1, 0), "With NSP": (3, 2)}
+OBJECTIVE_CHANGES = {"With no pair loss": (1, 0), "With NSP": (3, 2)}
 SHARING = ("none", "attention", "ffn", "all")
 
 

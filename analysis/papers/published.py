@@ -162,6 +162,6 @@ CLAIMS = (
           unlike="BERT's causal arm attends only to the left in fine-tuning too, and ours both ways"),
     Claim(PaperTable("ELECTRA", 1), "Replaced-token detection beats masked LM.", (BETTER,),
           (DETECTING, MASKED), ("electra-base", "bert-base"), ("replaced-token detection", "masked LM"),
-          unlike="ELECTRA's arms have equal FLOPs, and ours equal tokens unless train.flops is set"),
+          unlike="ELECTRA's arms have equal FLOPs, while ours have equal tokens by default"),
 )
 # fmt: on

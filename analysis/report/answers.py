@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from analysis import caveats
 from analysis.comparability import Reason
-from analysis.contrasts import Contrast, mean_of
+from analysis.contrasts import Contrast, mean_of, score_of
 from analysis.floors import FloorKind, floors_of, none_beats_its_floor
 from analysis.ladders import END, Agreement
 from analysis.measures import Metric
@@ -118,9 +118,14 @@ def _floor(results: Results, metric: Metric) -> str:
     """Sets a measure's scores beside the best that needs no pretraining, and the best possible."""
     arms = [arm for arm in results.sweep.arms if arm.scores(metric.name)]
     floors = [floor for arm in arms for floor in floors_of(metric, arm)]
-    if not floors or metric.group == "loss":  # a run is far from that floor, or else is uninformative
+    if not floors:
         return ""
     best = (max if metric.higher_is_better else min)(floors, key=lambda floor: floor.value)
+    if metric.group == "loss":  # that floor is news only where an arm has barely left it
+        scores = {subject(arm.title): score_of(arm, metric) for arm in arms}
+        near = [name for name, s in scores.items() if s and s.has_interval and s.interval[1] >= best.value]
+        scored = sentences.floor_scored(best, metric, arms[0])
+        return prose([f"{scored}, which is within the interval of {some(near)}."]) if near else ""
     references = {floor.name: floor for floor in floors if floor.kind is FloorKind.REFERENCE}
     named = [best, *(floor for name, floor in references.items() if name != best.name)]
     said = [sentences.floor_scored(floor, metric, arms[0]) for floor in named]
@@ -143,7 +148,9 @@ def further(results: Results, shared: Results | None) -> Iterator[str]:
             yield prose([*compared(told), *along, floor], results.sweep.arms)
         is_open = any(row.outcome is UNRESOLVED for row in rows)
         if is_open and not told:
-            left.setdefault(("Still open: {}.", ""), []).append(metric.phrase)
+            is_lost = any(row.verdict.lost_in_correction for row in rows)  # such a gap may be wide
+            why = " once corrected for the number of comparisons" if is_lost else ""
+            left.setdefault(("Still open{1}: {0}.", why), []).append(metric.phrase)
         for row in (row for row in results.against_controls(metric) if reason(row) not in said):
             if row.outcome is NO_VERDICT and not stopped_by(row, Reason.NO_PAIR_HEAD):
                 is_its_own = cause(row) != reason(row)

@@ -16,11 +16,13 @@ from analysis.report.document import Cell, DrillDown, slug
 from analysis.results import Results
 from analysis.stats.crossed import Estimate, Noise
 from analysis.stats.verdicts import UNINFORMATIVE, Cause, Verdict
-from analysis.words import CUT, bounds, confidence, counted, duration, interval, listed, number
+from analysis.words import CUT, bounds, confidence, counted, duration, interval, listed, number, scientific
 
 INTERVALS = "Brackets hold 95% intervals over seeds and examples, unless marked otherwise."
 CORRECTED = "Verdicts are corrected for the number of comparisons, by Holm's method; intervals are not."
-_UNINFORMATIVE = "Uninformative: on that measure, no arm of its sweep is shown to gain from pretraining."
+_UNINFORMATIVE = (
+    "Uninformative: in the sweep that gave the verdict, no arm is shown to gain from pretraining."
+)
 COMPARISON = ["Paired seeds", "Difference", "Verdict"]  # the columns of `comparison`
 TRAINING_FACTS = {  # by a pretraining's detail: its title and format
     "tokens": ("Tokens", ",.0f"),
@@ -141,7 +143,7 @@ def time_cell(seconds: float, detail: str = "") -> Cell:
 def cost_cell(arm: Arm, *, with_flops: bool = True) -> Cell:
     """What one of an arm's pretrainings took."""
     flops, seconds = with_flops and mean_detail(arm, "flops"), mean_seconds(arm.records("pretrain"))
-    detail = f"{flops:.2g} FLOPs".replace("e+", "e") if flops else ""
+    detail = f"{scientific(flops, 2)} FLOPs" if flops else ""
     return time_cell(seconds, detail) if arm.is_pretrained else blank()
 
 
@@ -172,7 +174,9 @@ def _interval_cell(found: Estimate, unit: str, opens: DrillDown, *, signed: bool
     data = {"": found.mean, "low": low, "high": high}
     notes = [f"{CUT} The interval is cut at the end of its scale."] if ends != found.interval else []
     if found.error_share < 1:
-        notes.append(f"Gaps that a sweep looked at after each stage have {confidence(found)} intervals.")
+        notes.append(
+            f"Where a sweep may stop early, gaps on its primary measure have {confidence(found)} intervals."
+        )
     return Cell(text, detail, data, tone="number", drill_down=opens, notes=notes)
 
 

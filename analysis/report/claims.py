@@ -39,7 +39,7 @@ def verdicts_table(evidence: Sequence[Evidence], links: Sequence[str] = ()) -> T
     notes = [
         _GAPS,
         "A claim is borne out if some comparison settles it and none goes against it. Each line shows the "
-        "most telling of its comparisons.",
+        "most telling of its comparisons, which for a mixed claim is one that goes against it.",
     ]
     shown = {most_telling(items): items for items in by_claim(evidence)}
     rows = []
@@ -55,7 +55,13 @@ def verdicts_table(evidence: Sequence[Evidence], links: Sequence[str] = ()) -> T
 
 
 def most_telling(items: Sequence[Evidence]) -> Evidence:
-    return min(items, key=lambda i: (not i.is_settled, not (i.contrast and i.contrast.outcome is UNRESOLVED)))
+    """One that goes against the claim, or else one that bears it out, or else one that seeds may settle."""
+
+    def rank(item: Evidence) -> tuple[bool, ...]:
+        is_unresolved = bool(item.contrast and item.contrast.outcome is UNRESOLVED)
+        return item.support is Support.DISAGREES, item.is_settled, is_unresolved
+
+    return max(items, key=rank)
 
 
 def _why(shown: Evidence, items: Sequence[Evidence]) -> str:
@@ -85,7 +91,7 @@ def claims_table(evidence: Sequence[Evidence]) -> Table:
     notes = [
         _GAPS,
         "The claims are paraphrased. One is tested only on a measure that its paper printed, or on the tasks "
-        "of a printed average. No comparison goes against it while its interval reaches the published gap.",
+        "of a printed average. A comparison goes against it only if its interval excludes the published gap.",
     ]
     return Table(
         "claims",

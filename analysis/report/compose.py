@@ -20,7 +20,7 @@ from analysis.report.papers import formats_view, objectives_view, parameters_vie
 from analysis.report.sweep_view import sweep_view
 from analysis.results import Results, judge_study
 from analysis.stats.crossed import ASSUMPTION
-from analysis.sweeps import Released, Study, Sweep
+from analysis.sweeps import Study, Sweep
 from analysis.words import counted
 
 QUESTION = "What does a pretraining objective really teach?"
@@ -55,8 +55,9 @@ def compose(
     if study.refused and not (results or study.released):
         raise StudyError("\n".join(study.refused.values()))
     papers = judge_papers(results, allow_confounded)
-    report = _draw(study, results, papers, note_sections(study.store.root, read_text), choices)
-    unused = [*unused_titles(choices, study.sweeps), *_unused_columns(choices, report)]
+    notes = note_sections(study.store.root, read_text, choices.corpora)
+    report = _draw(study, results, papers, notes, choices)
+    unused = [*unused_titles(choices, study), *_unused_columns(choices, report)]
     return replace(report, caveats=list(_caveats(study, results, unused))), results
 
 
@@ -65,8 +66,14 @@ def _draw(
 ) -> Report:
     by_name = {found.sweep.name: found for found in results}
     sweeps = [sweep_view(found, by_name.get(found.sweep.variant_of or "")) for found in results]
-    changes = [each for found in results for each in of_changes(found.sweep, found.contrasts)]
-    paper_views, unshown = _paper_views(papers, study.released, changes)
+    changes = {
+        arm.key: list(of_changes(found.sweep, found.contrasts))
+        for found in results
+        for arm in found.sweep.arms
+    }
+    paper_views, unshown = _paper_views(
+        papers, probes.released_view(study.released, choices.corpora), changes
+    )
     splits = SplitSeeds(found.sweep for found in results)
     drawn = [replace(v, blocks=[_with_splits(b, splits) for b in v.blocks]) for v in (*sweeps, *paper_views)]
     views, paper_views = dict(zip(by_name, drawn, strict=False)), drawn[len(sweeps) :]
@@ -80,7 +87,7 @@ def _draw(
         split_seeds=splits,
         findings=[*paper_views, *views.values(), *(note for note in notes if note.paragraphs)],
         sections=[
-            *([next_view(open_questions(results, papers.evidence), changes)] if results else []),
+            *([_marked(next_view(open_questions(results, papers.evidence)), changes)] if results else []),
             *views.values(),
             *paper_views,
             *notes,
@@ -96,23 +103,31 @@ def _draw(
 def _with_splits(block: Block, splits: SplitSeeds) -> Block:
     if not isinstance(block, Table):
         return block
-    opened = (cell.drill_down for row in block.rows for cell in row if cell.drill_down)
-    found = (caveat for each in opened for caveat in splits.of(each.arms, each.measure))
-    return replace(block, caveats=list(dict.fromkeys([*block.caveats, *found])))
+    shown = {(arm.key, each.measure): arm for each in reversed(block.drill_downs) for arm in each.arms}
+    sweeps, found = {key: key.partition("/")[0] for key, _ in shown}, list(block.caveats)
+    for (key, measure), arm in reversed(shown.items()):
+        # Several sweeps may each have an arm of this title.
+        where = f" (In {sweeps[key]}.)" if len({*sweeps.values()}) > 1 else ""
+        found += [replace(each, text=each.text + where) for each in splits.of([arm], measure)]
+    return replace(block, caveats=list(dict.fromkeys(found)))
+
+
+def _marked(view: Section, changes: Mapping[str, Sequence[Caveat]]) -> Section:
+    """Marks a table with the `changes` of the arms whose numbers it holds, and a figure with its view's."""
+
+    def marked(block: Table | Figure) -> Block:
+        tables = [block] if isinstance(block, Table) else [b for b in view.blocks if isinstance(b, Table)]
+        arms = (arm for table in tables for each in table.drill_downs for arm in each.arms)
+        found = dict.fromkeys(caveat for arm in arms for caveat in changes.get(arm.key, ()))
+        return replace(block, caveats=[*found, *block.caveats])
+
+    return replace(view, blocks=[b if isinstance(b, Prose) else marked(b) for b in view.blocks])
 
 
 def _paper_views(
-    papers: Papers, released: Sequence[Released], changes: Sequence[Caveat]
+    papers: Papers, released: Section, changes: Mapping[str, Sequence[Caveat]]
 ) -> tuple[list[Section], list[Block]]:
-    """The views that some arms match, and the blocks of the others, whose files are written all the same.
-
-    Any sweep's arms may stand in them, so each carries the `changes` of all.
-    """
-
-    def marked(view: Section) -> list[Block]:
-        return [
-            b if isinstance(b, Prose) else replace(b, caveats=[*changes, *b.caveats]) for b in view.blocks
-        ]
+    """The views that some arms match, and the blocks of the others, whose files are written all the same."""
 
     def varies(ablation: Ablation, setting: str) -> bool:
         return len({arm.settings.get(setting) for arm in ablation.matched.found}) > 1
@@ -120,7 +135,7 @@ def _paper_views(
     probed = [arm for arm in papers.matrix.matched.found if arm.records("probe")]
     is_matched = {
         probes.cues_view(papers.matrix): len(probed) > 1,
-        probes.released_view(released): bool(released),
+        released: bool(released.blocks),
         formats_view(papers.formats): varies(papers.formats, "input.format"),
         objectives_view(papers.objectives): varies(papers.objectives, "objective.token"),
         parameters_view(papers.parameters): any(len(each.found) > 1 for each in papers.parameters.values()),
@@ -128,12 +143,9 @@ def _paper_views(
     links = [view.name for view, matched in is_matched.items() if matched]
     is_tested = any(item.contrast for item in papers.evidence)
     is_matched = {claims.claims_view(papers.evidence, links): is_tested} | is_matched
-    shown = [
-        replace(view, group="The papers", blocks=marked(view))
-        for view, matched in is_matched.items()
-        if matched
-    ]
-    return shown, [block for view, matched in is_matched.items() if not matched for block in marked(view)]
+    is_matched = {_marked(view, changes): matched for view, matched in is_matched.items()}
+    shown = [replace(view, group="The papers") for view, matched in is_matched.items() if matched]
+    return shown, [block for view, matched in is_matched.items() if not matched for block in view.blocks]
 
 
 def _leading(results: Sequence[Results], views: Mapping[str, Section]) -> list[Section]:

@@ -88,9 +88,13 @@ class Table:
         return texts(self.caveats, *MARKS)
 
     @property
+    def drill_downs(self) -> list[DrillDown]:
+        return [cell.drill_down for row in self.rows for cell in row if cell.drill_down]
+
+    @property
     def cautions(self) -> list[str]:
         """The other caveats of the numbers that it holds, which stand under it in every form."""
-        held = {"", *(cell.drill_down.measure for row in self.rows for cell in row if cell.drill_down)}
+        held = {"", *(each.measure for each in self.drill_downs)}
         return list(
             dict.fromkeys(c.text for c in self.caveats if c.concern not in MARKS and c.measure in held)
         )
@@ -185,8 +189,9 @@ class Answer:
 
     @property
     def limit(self) -> str:
-        """Its extent and its gravest caveat. That the text is generated is always said."""
-        said = [*(caveat.text for caveat in self.caveats[:1]), *texts(self.caveats, Concern.GENERATED)]
+        """Its extent, its gravest caveat, and those that are always said."""
+        always = texts(self.caveats, Concern.NAMED_LATE, Concern.GENERATED)
+        said = [*(caveat.text for caveat in self.caveats[:1]), *always]
         return " ".join([self.extent, *dict.fromkeys(said)])
 
     @property

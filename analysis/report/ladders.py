@@ -38,7 +38,7 @@ def _along(name: str, axis: str, panels: Mapping[Metric, Lines], sweep: Sweep) -
 
     if shown := dict([(metric, lines) for metric, lines in panels.items() if examples(lines)][:MOST_PANELS]):
         caption = (
-            f"From {scope_of(sweep)}. A cross is one seed, and a dot their mean with its 95% interval. The "
+            f"From {scope_of(sweep)}. A cross is one seed, and a dot their mean with its 95% interval. A "
             "dashed line is the floor."
         )
         if any(len(examples(lines)) > 1 for lines in shown.values()):

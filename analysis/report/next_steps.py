@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from analysis.caveats import Caveat
 from analysis.comparability import Reason
 from analysis.contrasts import Contrast
 from analysis.papers.evidence import ClaimOutcome, Evidence, claim_outcome
@@ -124,7 +123,7 @@ def _seeds_for(row: Contrast, listed: int) -> tuple[int, str]:
     return (seeds, f"--seeds {seeds}") if isinstance(seeds, int) else (0, "")
 
 
-def next_view(questions: Sequence[OpenQuestion], changes: list[Caveat]) -> Section:
+def next_view(questions: Sequence[OpenQuestion]) -> Section:
     rows = []
     for each in questions:
         row, obstacle = each.row, sentences.obstacle_of(each.row)
@@ -137,7 +136,7 @@ def next_view(questions: Sequence[OpenQuestion], changes: list[Caveat]) -> Secti
         rows.append([Cell(each.title, link=each.link), compared, cells.difference_cell(row), *needs])
     columns = ["Question", "Compared", "Gap so far", "Needs", "Time", "Command"]
     table = Table(
-        "next", "Open questions, the cheapest first", columns, rows, [_HOW_TO_READ], [], changes, grouped=1
+        "next", "Open questions, by their cheapest comparison", columns, rows, [_HOW_TO_READ], grouped=1
     )
     said = [] if rows else ["No sweep has a comparison left open."]
     return Section("next", "What to run next", said, [table] if rows else [])

@@ -23,7 +23,7 @@ _METRICS = {
 }
 
 
-def note_sections(root: Path, read_text: Callable[[Path], str]) -> list[Section]:
+def note_sections(root: Path, read_text: Callable[[Path], str], corpora: Mapping[str, str]) -> list[Section]:
     """A section for each text in notes/, in the order of their names. A table joins the text before it."""
     sections: list[Section] = []
     for path in sorted((root / "notes").glob("[!.]*"), key=lambda path: (path.stem, path.suffix != ".txt")):
@@ -31,7 +31,7 @@ def note_sections(root: Path, read_text: Callable[[Path], str]) -> list[Section]
             sections.append(_section(path, read_text(path)))
         elif path.suffix.lower() == ".json":
             sections = sections or [Section("notes", "Audits and searches", [], group=NOTES)]
-            sections[-1].blocks.extend(_tables(path))
+            sections[-1].blocks.extend(_tables(path, corpora))
     return sections
 
 
@@ -43,7 +43,7 @@ def _section(path: Path, text: str) -> Section:
     return Section(f"note_{slug(path.stem)}", title.strip(), paragraphs, group=NOTES)
 
 
-def _tables(path: Path) -> Iterator[Table]:
+def _tables(path: Path, corpora: Mapping[str, str]) -> Iterator[Table]:
     """A table for each audit and search in a file. Searches of one arm on one metric share a table."""
     content = parse_json(path)
     entries: dict[str, dict[str, Any]] = {}
@@ -51,6 +51,8 @@ def _tables(path: Path) -> Iterator[Table]:
         if not isinstance(entry, dict) or entry.get("kind") not in ("audit", "search"):
             raise StudyError(f"{path}: not the output of `study audit --json` or `study tune --json`.")
         check_version(path, entry)
+        if title := corpora.get(str(entry.get("corpus"))):
+            entry["corpus"] = title
         shared = repr([entry.get(name) for name in ("corpus", "arm", "metric", "seeds")])
         first = entries.setdefault(shared if entry["kind"] == "search" else str(number), entry)
         if first is not entry:
@@ -111,7 +113,7 @@ def _search(name: str, search: Mapping[str, Any]) -> Table:
     scored = dict.fromkeys([search["metric"], *(key for trial in trials for key in trial.get("scores", ()))])
     metrics = {key: _METRICS.get(key, (key.partition("/")[2], "points")) for key in scored}
     rows = [
-        [cells.label(guard.show(trial["settings"].get(key, ""))) for key in varied]
+        [cells.label(guard.show(trial["settings"].get(key, "not searched"))) for key in varied]
         + [
             cells.value_cell(trial["scores"][key], unit)
             if trial.get("scores")
@@ -126,6 +128,6 @@ def _search(name: str, search: Mapping[str, Any]) -> Table:
         "The best of several noisy trials is optimistic.",
         *([f"In every trial: {listed(fixed)}."] if fixed else []),
     ]
-    title = f"Every trial of the search, for the arm {search['arm']}"
+    title = f"Every trial of the search, for the arm “{search['arm']}”"
     columns = [*varied, *(title for title, _ in metrics.values())]
     return Table(name, title, columns, rows, notes, folded=len(rows) > 16)

@@ -134,7 +134,8 @@ def _changes_table(name: str, title: str, ablation: Ablation) -> Table:
         places = tuple(ablation.matched.places[at] for at in change.places)
         gaps = ((c.published().get(change.metric.name), str(c.source)) for c in CLAIMS if c.titles == places)
         published = next((cells.published_gap(gap, of) for gap, of in gaps if gap is not None), cells.blank())
-        steps.append(f"“{change.title}” is {' minus '.join(places)}.")
+        if change.contrast or change.is_refused:
+            steps.append(f"“{change.title}” is {' minus '.join(places)}.")
         rows.append([cells.label(change.metric.title), cells.label(change.title), *compared, published])
     columns = ["Measure", "Step", *COMPARISON, "Published gap"]
     return Table(name, title, columns, rows, steps, [INTERVALS, CORRECTED], grouped=1)
@@ -158,5 +159,5 @@ def parameters_view(by_setting: Mapping[str, MatchedArms]) -> Section:
             folded=name not in varied,
         )
         blocks.append(of_matched(table, matched))
-    text = "ALBERT shares layers, factorizes embeddings and trains on SOP. Here each is varied alone."
+    text = "ALBERT shares layers, factorizes embeddings and trains on SOP. Here the first two vary alone."
     return Section("parameters", "Parameters", [text], blocks)

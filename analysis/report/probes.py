@@ -1,6 +1,6 @@
 """Draws which cue each encoder found: the trained-on by tested-on matrix, and the released checkpoints."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from analysis import caveats
@@ -83,9 +83,9 @@ def _albert_rows(kinds: list[str]) -> list[list[Cell]]:
     ]
 
 
-def released_view(released: Sequence[Released]) -> Section:
+def released_view(released: Sequence[Released], corpora: Mapping[str, str]) -> Section:
     numbered = [(each, f"-{number}" if number > 1 else "") for number, each in enumerate(released, 1)]
-    blocks: list[Block] = [_released_table(each, f"released{n}") for each, n in numbered]
+    blocks: list[Block] = [_released_table(each, f"released{n}", corpora) for each, n in numbered]
     blocks += [
         _minimal_pairs_table(each, f"released-minimal-pairs{n}") for each, n in numbered if each.minimal_pairs
     ]
@@ -93,7 +93,7 @@ def released_view(released: Sequence[Released]) -> Section:
     return Section("released", "Released checkpoints", [text], blocks)
 
 
-def _released_table(released: Released, name: str) -> Table:
+def _released_table(released: Released, name: str, corpora: Mapping[str, str]) -> Table:
     metrics, rows = [pair_metric(head, kind) for head in HEADS for kind in (NSP, ORDER)], []
     for model, record in released.models.items():
         head = (
@@ -113,7 +113,8 @@ def _released_table(released: Released, name: str) -> Table:
     rows += [[*row, cells.blank(), cells.blank()] for row in _albert_rows([NSP, ORDER])]
     recorded = {model: record for model, record in released.models.items() if record}
     sizes = sorted({found.size for record in recorded.values() for found in record.measures.values()})
-    text = f"{released.corpus}, {listed(sizes)} sentence boundaries" if sizes else released.corpus
+    text = corpora.get(released.corpus, released.corpus)
+    text += f", {listed(sizes)} sentence boundaries" if sizes else ""
     cuts = {record.settings.get("probe.paragraphs") or "ignored" for record in recorded.values()}
     notes = [
         "These checkpoints differ in more than their objective: in architecture, tokenizer, masking, "

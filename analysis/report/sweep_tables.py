@@ -33,7 +33,7 @@ def primary_table(results: Results, metric: Metric) -> Table:
     notes = [
         f"In {metric.unit}; {metric.direction}. A difference is the arm minus the control"
         f"{' of its rung' if results.ladder else ''}, and one within ±{metric.margin(sweep.margins):g} would "
-        "not matter."
+        "not matter. An interval allows for the noise of every arm's seeds, not only for that of its own."
     ]
     context = [INTERVALS, CORRECTED, *task_notes([metric], sweep.arms)]
     if none_beats_its_floor(results.floors, metric):
@@ -69,8 +69,8 @@ def changes_table(results: Results) -> Table:
         row.verdict.reason: row.outcome for row in compared.values() if row.withheld and row.metric in scored
     }
     notes = [
-        "The first row has the control's scores. Each other makes one change to it, and has the difference "
-        "and its verdict. On a measure, all the rows are corrected together.",
+        "The first row has the control's scores. Every other row makes one change to the control, and has "
+        "the difference and its verdict. Verdicts on one measure are corrected together.",
         *(f"{said}." for said in _units(metrics)),
         *(f"{capitalised(outcome)}: {reason}." for reason, outcome in reasons.items()),
     ]
@@ -126,9 +126,9 @@ def _units(metrics: Sequence[Metric]) -> Iterator[str]:
     alike: dict[tuple[str, str], list[str]] = {}
     for metric in metrics:
         if metric.unit != "points" or not metric.higher_is_better:
-            alike.setdefault((metric.unit, metric.direction), []).append(metric.title)
-    for (unit, direction), titles in alike.items():
-        yield f"{listed(titles)} {'are' if titles[1:] else 'is'} in {unit}, and {direction}"
+            alike.setdefault((metric.unit, metric.direction), []).append(metric.phrase)
+    for (unit, direction), names in alike.items():
+        yield f"{capitalised(listed(names))} {'are' if names[1:] else 'is'} in {unit}, and {direction}"
 
 
 def unlike_measures(results: Results) -> Iterator[str]:

@@ -8,7 +8,7 @@ from analysis.caveats import scope_of
 from analysis.contrasts import Contrast, ContrastKind
 from analysis.measures import NSP, ORDER, Metric, foremost, mean_detail
 from analysis.report import answers, detail_tables, ladders, sentences, sweep_tables
-from analysis.report.cells import CORRECTED, opened
+from analysis.report.cells import CORRECTED, comparison, opened
 from analysis.report.charts.curves import training_curves
 from analysis.report.charts.intervals import arm_scores, forest, forest_of_one_measure
 from analysis.report.document import Block, Figure, Prose, Section, Table, slug
@@ -16,7 +16,10 @@ from analysis.results import Results
 from analysis.words import CHANGE, capitalised, joined
 
 SWEEPS = "Sweeps"
-CURVES = "One line for each seed. Training losses are not comparable between formats or objectives."
+CURVES = (
+    "One line for each seed; lines that coincide show the last arm's colour. Training losses are not "
+    "comparable between formats or objectives."
+)
 
 
 def sweep_view(results: Results, shared: Results | None) -> Section:
@@ -100,7 +103,10 @@ def _figures(results: Results) -> Iterator[Figure]:
         yield Figure("gaps", f"Each gap on {gaps[0].metric.phrase}", "", chart)
     if every := [row for m in results.metrics for row in results.against_controls(m) if row.estimate]:
         (what, named), name = _named(every, sweep.control), "rungs" if results.ladder else "forest"
-        caption = f"{scope} The grey band is the margin. {CORRECTED}"
+        notes = dict.fromkeys(note for row in every for cell in comparison(row) for note in cell.notes)
+        caption = " ".join(
+            [scope, "Lines are 95% intervals, and the grey band is the margin.", CORRECTED, *notes]
+        )
         yield Figure(name, f"{capitalised(what)}, on every measure", caption, forest(named))
     if curves := training_curves(sweep):
         yield Figure("curves", "Learning curves", f"{scope} {CURVES}", curves)

@@ -72,6 +72,7 @@ TERMS = (
     Term(
         "Confounded", "The arms differ in more than their factor, so a difference cannot be put down to it."
     ),
+    Term("Amended", "The sweep's question or runs were changed after some of its scores had been seen."),
     Term("Took off", "The run learned the cue and scores far above those that did not."),
     Term(
         "Holm's method",

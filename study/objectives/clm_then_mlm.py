@@ -12,7 +12,7 @@ from study.objectives.base import Objective
 
 
 class CausalThenMasked(Objective):
-    title = "causal, then masked LM"
+    title = "causal-then-masked LM"
     place = 4
     needs = ("causal",)
     dense_share = "causal_share"

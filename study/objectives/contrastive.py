@@ -34,7 +34,7 @@ class Contrastive(PairObjective):
     has_own_head = True
     apart = True
     across_rows = True
-    also_changes = ("takes its negatives from the other rows, so a larger step makes it harder",)
+    also_changes = ("takes its negatives from the other rows, so a larger batch makes it harder",)
     head: Maps
 
     class Settings:

@@ -314,3 +314,40 @@ def test_bad_choices_are_named(name, content, cause, capsys):
 
 def test_the_glossary_is_the_reports_own():
     assert (Path(__file__).parents[2] / "docs/glossary.md").read_text("utf-8") == glossary() + "\n"
+
+
+def test_only_tables_with_an_amended_sweeps_numbers_are_marked_and_a_view_explains_that_once():
+    space = Workspace(examples=30, tasks=())
+    space.sweep("formats", "input.format", ["segment-pair", "sentence-pair"], {"corpus.digest": "other"})
+    space.sweep("sharing", "model.sharing", ["none", "all"], late_seeds=[2])
+    space.released()
+    drawn = report()
+    marked = {block.name for block in drawn.blocks if block.warnings}
+    assert {"sharing_scores", "parameters-sharing", "parameters"} <= marked
+    assert not marked & {"formats_scores", "roberta", "released", "permutation-masks"}
+    page = Views(Choices()).render("views.html", report=drawn, live=None)
+    view = page.split('id="sweep_sharing"')[1].split("</section>")[0]
+    assert view.count('class="warning"') == 1 and view.count("Amended: see the warning above.") > 3
+
+
+def test_a_loss_that_has_barely_left_its_floor_is_said_to_be_there():
+    manifest = Workspace(tasks=()).sweep(
+        "s", "model.sharing", ["none", "all"], primary={"measure": "token_loss"}
+    )
+    assert answer(manifest).floor == ""
+    for run, untrained in zip(*(manifest["arms"][1][key] for key in ("runs", "untrained")), strict=True):
+        measures = json.loads(Path(untrained["pretrain"]).read_text())["measures"]
+        edit(Path(run["pretrain"]), lambda record, measures=measures: record["measures"].update(measures))
+    assert re.fullmatch(
+        r"An untrained encoder scored 8\.\d+, which is within the interval of sharing all layers\.",
+        answer(manifest).floor,
+    )
+
+
+def test_a_corpus_has_its_title_in_the_released_checkpoints_table_too():
+    space = Workspace(examples=30, tasks=())
+    space.pair_objective()
+    space.released()
+    drawn = report(corpora={"wikipedia": "Simple Wikipedia"})
+    (table,) = (block for block in drawn.blocks if block.name == "released")
+    assert "Text: Simple Wikipedia," in " ".join(table.notes) and not drawn.warnings

@@ -26,7 +26,7 @@ def notes(workspace):
 )
 def test_a_note_as_people_save_it(encoding, newline):
     Path("notes/a.txt").write_bytes(NOTE.replace("\n", newline).encode(encoding))
-    (section,) = note_sections(Path(), read_text)
+    (section,) = note_sections(Path(), read_text, {})
     assert (section.title, section.paragraphs) == ("Café <b>notes</b>", ["One line wrapped.", "Two."])
 
 
@@ -43,7 +43,7 @@ def test_saved_audits_and_searches_become_tables_under_their_note(tiny_workspace
     Path("notes/a-audit.json").write_text(json.dumps(audit), "utf-16")
     Path("notes/a-search.json").write_text(json.dumps(search * 2))
     assert run_json(capsys, "report")["findings"][-1]["sentences"] == ["One line wrapped.", "Two."]
-    assert [len(section.blocks) for section in note_sections(Path(), read_text)] == [2]
+    assert [len(section.blocks) for section in note_sections(Path(), read_text, {})] == [2]
     audited, searched = (
         json.loads(Path(f"report/tables/note_a-{name}.json").read_text())["rows"]
         for name in ("audit", "search")

@@ -248,7 +248,8 @@ def test_a_claim_is_weighed_under_each_way_of_cutting_pairs():
     between, anywhere = claims_table(evidence).rows[:2]
     assert anywhere[5].text == "agrees" and "pairs cut at any boundary" in anywhere[6].detail
     assert between[5].text == "disagrees" and "pairs cut between paragraphs" in between[6].detail
-    assert verdicts_table(evidence).rows[0][1].text == "mixed"
+    claim = verdicts_table(evidence[::-1]).rows[0]
+    assert claim[1].text == "mixed" and "pairs cut between paragraphs" in claim[2].detail
     assert [item.support for item in evidence if item.claim.says == "SOP teaches order."] == ["not tested"]
 
 

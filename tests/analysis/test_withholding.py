@@ -228,6 +228,7 @@ def test_every_output_says_that_a_sweep_is_stale_and_amended_and_why_a_verdict_i
     write_report(Path(), Path("out"))
     files = {path: path.read_text().lower() for path in Path("out").rglob("[!.]*.*") if path.suffix != ".pdf"}
     del files[Path("out/tables/all.tex")]  # it only includes the others
+    files = {path: text for path, text in files.items() if not path.stem.endswith("-steps")}  # of no run
     assert [path for path, text in files.items() if "stale" not in text] == []
     assert [
         path for path, text in files.items() if "amended" not in text and path.parent.name != "plots"

@@ -73,7 +73,7 @@ def row(name="rate", measure="token_loss"):
         ({"masking__rate": [0.3, 0.2, 0.15]}, "control went from 0.15 to 0.3"),
         ({"seed": [0, 1, 2, 3, 4]}, "seed 4 was added"),
         ({"probe__boundaries": 30}, "step probe was run again"),
-        ({"train__warmup": 0.3}, "replaces a comparison"),
+        ({"train__warmup": 0.3}, "run anew on other data or settings"),
     ],
 )
 def test_an_edit_is_an_amendment_only_once_there_are_scores(edit, words, capsys, monkeypatch):

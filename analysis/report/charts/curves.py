@@ -113,9 +113,10 @@ def _layers_along(metric: Metric, x: Chart, colour: Chart) -> list[Chart]:
 
     dashed = {"type": "line", "color": MUTED, "strokeDash": [4, 2], "strokeWidth": 1}
     line = {"type": "line", "point": True, "strokeWidth": 1.4}
-    cross = {"type": "point", "shape": "M-1,-1L1,1M-1,1L1,-1", "size": 24, "strokeWidth": 0.8}
+    cross = {"type": "point", "shape": "M-1,-1L1,1M-1,1L1,-1", "size": 45, "strokeWidth": 1.1}
+    floor = layer(dashed, "floor", x=x | {"field": "_place"}, detail={"field": "line"})
     return [
-        layer(dashed, "floor", x=x | {"field": "_place"}, detail={"field": "line"}),
+        *([floor] if metric.unit == "points" else []),  # a loss's would flatten the lines
         layer({"type": "rule", "strokeWidth": 1.6}, "low", y2={"field": "high"}, color=colour),
         layer(line, "mean", tooltip=tips("at", "mean", "low", "high"), color=colour),
         layer(cross, "score", tooltip=tips("at", "seed", "score"), color=colour) | {"transform": EACH_SEED},
@@ -148,4 +149,6 @@ def loss_against_parameters(by_setting: Mapping[str, MatchedArms]) -> Chart:
         layer = {"transform": EACH_SEED, "mark": {"type": "circle", "size": 45}, "encoding": seeds}
         panels.append(({"title": name.replace("-", " ").capitalize(), "layer": [layer]}, rows))
     arms = (arm for matched in by_setting.values() for arm in matched.found)
-    return chart_of(panels, arms) | {"resolve": {"scale": {"color": "independent"}}}
+    return chart_of(panels, arms) | {
+        "resolve": {"scale": {"color": "independent", "x": "shared", "y": "shared"}}
+    }

@@ -19,7 +19,7 @@ def _grid(title: str, across: str, down: str | None, step: int) -> Chart:
         "labelLimit": 0,
     }
     shades = {"domain": [0, 1], "range": ["#eef4fb", "#0b4a8f"], "clamp": True}
-    letters = {"condition": {"test": "datum._shade > 0.5", "value": "#ffffff"}, "value": "#111111"}
+    letters = {"condition": {"test": "datum._shade > 0.7", "value": "#ffffff"}, "value": "#111111"}
     return {
         "title": title,
         "height": {"step": step},

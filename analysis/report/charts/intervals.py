@@ -165,5 +165,6 @@ def _difference(name: str, row: Contrast) -> dict[str, Any]:
     named = {"measure": plain(row.metric.title), "arm": plain(name)}
     found = {"mean": gap.mean, "low": low, "high": high, "verdict": verdict, "margin": row.margin}
     said = f"{difference_in_words(gap, row.metric.unit, CUT)}, {verdict}"
+    said += " once corrected" if row.verdict.lost_in_correction else ""
     drawn = {"_colour": VERDICT_COLOURS.get(row.outcome, MUTED), "_said": said}
     return named | found | drawn | {"_zero": 0, "_from": -row.margin, "_opens": drilldown.of_contrast(row)}

@@ -35,6 +35,7 @@ class Views:
     def __init__(self, choices: Choices) -> None:
         self._choices, self._splits = choices, SplitSeeds()
         self._reader, self._opens = TermsMet(), dict[str, DrillDown]()
+        self._warned = set[str]()
         self.data: dict[str, dict[str, Any]] = {
             name: {} for name in ("charts", "numbers", "arms", "settings")
         }
@@ -46,7 +47,7 @@ class Views:
 
     def begin(self, *sections: Section) -> str:
         """Starts a view, which explains its terms anew, since a reader may enter at any."""
-        self._reader = TermsMet()
+        self._reader, self._warned = TermsMet(), set()
         return self.within(*sections)
 
     def within(self, *sections: Section) -> str:
@@ -64,6 +65,12 @@ class Views:
             for at, part in enumerate(parts)
         )
 
+    def is_new(self, warning: str) -> bool:
+        """Whether this view has yet to give a warning in full."""
+        is_new = warning not in self._warned
+        self._warned.add(warning)
+        return is_new
+
     def explained(self, text: str) -> Markup:
         link = Markup('<a class="term" href="#{}" title="{}">{}</a>')
         return Markup().join(
@@ -76,7 +83,8 @@ class Views:
         if section.answer and table is not next(each for each in section.blocks if isinstance(each, Table)):
             # What holds for the whole sweep was said under its first table.
             table = replace(table, caveats=[c for c in table.caveats if c.measure or c.concern in MARKS])
-        return as_chosen(table if section.answer else table.as_far_as_run(), self._choices)
+        table = as_chosen(table if section.answer else table.as_far_as_run(), self._choices)
+        return table.only([at for at in range(len(table.columns)) if any(row[at].text for row in table.rows)])
 
     def chart(self, figure: Figure) -> str:
         self.data["charts"][figure.name] = json.loads(json.dumps(figure.chart, default=self.opens))
@@ -202,6 +210,7 @@ def _environment() -> jinja2.Environment:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters["anchor"] = lambda heading: slug(heading.lower().replace(" ", "-"))
     environment.filters.update(unbroken=_unbroken, prose_columns=_prose_columns, least_width=_least_width)
+    environment.filters["options"] = re.compile(r" (?!\d)").split  # an option keeps its number
     environment.tests["figure"] = lambda block: isinstance(block, Figure)
     environment.tests["explored"] = _is_explored
     environment.tests["prose"] = lambda block: isinstance(block, Prose)

@@ -13,6 +13,7 @@ function laidOut(chart, columns, width) {
     if (spec.usermeta?.grows) panel.height = Math.min(380, Math.round(0.6 * width));
     for (const { legend, scale } of panel.layer.map((layer) => layer.encoding.color).filter((color) => color?.legend)) {
       const longest = Math.max(...scale.domain.map((name) => name.length));
+      if (columns === 1) legend.orient = "top";  // or it would be screens away
       legend.columns = Math.min(legend.columns, Math.max(1, Math.floor(columns * width / (45 + 6 * longest))));
     }
   }

@@ -178,6 +178,7 @@ function drawExplorer(box) {
   const paths = runs.map(({ arm, seed }) => arm.runs[seed][0]).filter(Boolean);
   box.querySelector(".note").textContent = [
     !runs.length ? "Pick some runs." : !kinds.length ? "These runs have no such curves yet." : !panels.length && "Pick a curve.",
+    !box.dataset.sweep && panels.length && `From ${distinct(runs.map(({ arm }) => arm.sweep)).join(", ")}.`,
     distinct(paths).length < paths.length && "A run that several sweeps share is drawn once.",
     ["flops", "seconds"].includes(state.axis) && "FLOPs and time are a pretraining's total, spread evenly over its tokens.",
     lacking && `Lines with no point on these axes: ${lacking}.`,

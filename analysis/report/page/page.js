@@ -2,9 +2,12 @@
 const shownView = () => document.querySelector(".view.shown");
 
 function show(view) {
+  const isNew = view !== shownView();
   for (const each of document.querySelectorAll(".view")) each.classList.toggle("shown", each === view);
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${view.id}` ? "page" : null;
-  byId("menu").textContent = document.querySelector("nav [aria-current]").textContent;
+  const current = document.querySelector("nav [aria-current]");
+  byId("menu").textContent = current.textContent;
+  if (isNew) current.scrollIntoView({ block: "nearest" });
   document.title = [view.querySelector("h2:not([id])"), document.querySelector("h1")].filter(Boolean).map((each) => each.textContent).join(" · ");
 }
 
