@@ -159,5 +159,5 @@ def parameters_view(by_setting: Mapping[str, MatchedArms]) -> Section:
             folded=name not in varied,
         )
         blocks.append(of_matched(table, matched))
-    text = "ALBERT shares layers, factorizes embeddings and trains on SOP. Here the first two vary alone."
+    text = "ALBERT both shares layers and factorizes embeddings. Here each is varied alone."
     return Section("parameters", "Parameters", [text], blocks)
