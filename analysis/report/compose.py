@@ -149,11 +149,11 @@ def _paper_views(
 
 
 def _leading(results: Sequence[Results], views: Mapping[str, Section]) -> list[Section]:
-    """Picks the first screen: each factor once, the settled first, and real text before generated."""
+    """Picks the first screen: each factor once, the settled first, real text first, and then as launched."""
 
-    def rank(found: Results) -> tuple[bool, bool]:
+    def rank(found: Results) -> tuple[bool, bool, int]:
         answer = views[found.sweep.name].answer
-        return not (answer and answer.is_settled), found.sweep.generated
+        return not (answer and answer.is_settled), found.sweep.generated, found.sweep.registration
 
     ranked = [found.sweep for found in sorted(results, key=rank)]
     factors = [[factor.name for factor in sweep.factors] for sweep in ranked]

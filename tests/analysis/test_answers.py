@@ -351,3 +351,10 @@ def test_a_corpus_has_its_title_in_the_released_checkpoints_table_too():
     drawn = report(corpora={"wikipedia": "Simple Wikipedia"})
     (table,) = (block for block in drawn.blocks if block.name == "released")
     assert "Text: Simple Wikipedia," in " ".join(table.notes) and not drawn.warnings
+
+
+def test_of_two_settled_sweeps_the_one_launched_first_leads():
+    space, loss = Workspace(tasks=()), {"primary": {"measure": "token_loss"}}
+    space.sweep("a", "model.sharing", ["none", "all"], registration=2, **loss)
+    space.sweep("b", "objective.pair", ["nsp", "none"], registration=1, **loss)
+    assert [(view.label, view.answer.is_settled) for view in report().leading] == [("b", True), ("a", True)]
