@@ -66,7 +66,8 @@ def most_telling(items: Sequence[Evidence]) -> Evidence:
 
 def _why(shown: Evidence, items: Sequence[Evidence]) -> str:
     if shown.contrast is None:
-        return "its arms are not comparable" if any(shown.matched.refusals) else ""
+        lacking = "its arms ran, but not on the paper's measures" if all(shown.matched.arms) else ""
+        return "its arms are not comparable" if any(shown.matched.refusals) else lacking
     settled = sum(item.is_settled for item in items)
     count = f"{settled} of {counted(len(items), 'comparison')} settled" if settled and items[1:] else ""
     return joined(count, "" if settled else shown.contrast.verdict.reason, *remarks(shown))
@@ -118,7 +119,8 @@ def _ours(item: Evidence) -> list[Cell]:
     row, support = item.contrast, item.support.value
     if row is None:
         refusal = joined(*item.matched.refusals)
-        verdict = cells.label("refused", refusal) if refusal else cells.blank("not run")
+        lacking = cells.blank("not scored" if all(item.matched.arms) else "not run")
+        verdict = cells.label("refused", refusal) if refusal else lacking
         return [cells.blank(), cells.blank(), verdict, cells.blank(support)]
     return [
         cells.label(row.metric.title),

@@ -78,7 +78,12 @@ def _draw(
     drawn = [replace(v, blocks=[_with_splits(b, splits) for b in v.blocks]) for v in (*sweeps, *paper_views)]
     views, paper_views = dict(zip(by_name, drawn, strict=False)), drawn[len(sweeps) :]
     leading = [views[name] for name in choices.lead if name in views] or _leading(results, views)
-    figures = (block for view in leading for block in view.blocks if isinstance(block, Figure))
+    figures = (
+        replace(block, title=f"{block.title}, in the sweep {view.label}")
+        for view in leading
+        for block in view.blocks
+        if isinstance(block, Figure) and block.name.endswith("_primary")
+    )
     return Report(
         title=choices.question or QUESTION,
         scope=_scope(results),
@@ -95,7 +100,7 @@ def _draw(
         ],
         refused=study.refused,
         leading=leading,
-        figure=next((figure for figure in figures if figure.name.endswith("_primary")), None),
+        figure=next(figures, None),
         unshown=unshown,
     )
 
@@ -151,9 +156,9 @@ def _paper_views(
 def _leading(results: Sequence[Results], views: Mapping[str, Section]) -> list[Section]:
     """Picks the first screen: each factor once, the settled first, real text first, and then as launched."""
 
-    def rank(found: Results) -> tuple[bool, bool, int]:
+    def rank(found: Results) -> tuple[object, ...]:
         answer = views[found.sweep.name].answer
-        return not (answer and answer.is_settled), found.sweep.generated, found.sweep.registration
+        return not (answer and answer.is_settled), found.sweep.generated, found.sweep.registered
 
     ranked = [found.sweep for found in sorted(results, key=rank)]
     factors = [[factor.name for factor in sweep.factors] for sweep in ranked]

@@ -102,8 +102,12 @@ def _beside_paper(
     for place, arm in theirs.items():
         figures = (cells.published_cell(source.figure(arm, metric.name)) for metric in metrics)
         rows.append([cells.label(f"Published: {place}", str(source)), *figures])
-    notes = [INTERVALS, "SQuAD is scored by F1, the papers' other tasks by accuracy."]
-    notes.append("Published figures come from other models and other data: compare gaps, not levels.")
+    notes = [INTERVALS, "None of the paper's tasks was run, so its figures are only in this table's files."]
+    if ours.keys() & TASKS.keys():
+        notes[1:] = [
+            "SQuAD is scored by F1, the papers' other tasks by accuracy.",
+            "Published figures come from other models and other data: compare gaps, not levels.",
+        ]
     if any(metric.step == "task squad2-resplit" for metric in metrics):
         notes.append("The SQuAD 2.0 resplit is unofficial, and not comparable with published figures.")
     notes += cells.uninformative_notes(metrics, matched.uninformative)

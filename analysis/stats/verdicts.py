@@ -49,12 +49,14 @@ class Verdict:
     cause: Cause = Cause.NONE
     facts: Mapping[str, object] = field(default_factory=dict)  # those that its cause names
     p: float | None = None  # of no difference, corrected
-    lost_in_correction: bool = False  # it would have been settled as a family of its own
+    lost_in_correction: Outcome | None = None  # what it would have been as a family of its own
 
     @property
     def reason(self) -> str:
         said = self.cause.value.format_map(self.facts)
-        return f"settled only before correction; {said}" if self.lost_in_correction else said
+        return (
+            f"{self.lost_in_correction} only before correction; {said}" if self.lost_in_correction else said
+        )
 
     def below_the_floor(self) -> "Verdict":
         """The same verdict where no arm beats the floor, so that more seeds are not what it needs."""
@@ -84,14 +86,21 @@ def judge(family: Sequence[Question | Verdict], dropped: int = 0) -> list[Verdic
     )
     verdicts = [row if isinstance(row, Verdict) else Verdict(NO_VERDICT, Cause.ONE_SEED) for row in family]
     for (index, question), p, p_equivalent in zip(asked.items(), different, equivalent, strict=True):
-        if p_equivalent < ALPHA:
-            verdicts[index] = Verdict(EQUIVALENT, Cause.WITHIN_MARGIN, {"margin": question.margin}, p)
-        elif p < ALPHA:
-            improves = (question.estimate.mean > 0) == question.higher_is_better
-            verdicts[index] = Verdict(BETTER if improves else WORSE, p=p)
+        outcome = _settled(question, p, p_equivalent)
+        if outcome is EQUIVALENT:
+            verdicts[index] = Verdict(outcome, Cause.WITHIN_MARGIN, {"margin": question.margin}, p)
+        elif outcome:
+            verdicts[index] = Verdict(outcome, p=p)
         else:
             verdicts[index] = _unresolved(question, p, ALPHA / (len(asked) + dropped))
     return verdicts
+
+
+def _settled(question: Question, p_different: float, p_equivalent: float) -> Outcome | None:
+    if p_equivalent < ALPHA:
+        return EQUIVALENT
+    direction = BETTER if (question.estimate.mean > 0) == question.higher_is_better else WORSE
+    return direction if p_different < ALPHA else None
 
 
 def holm(p_values: Sequence[float], dropped: int = 0) -> list[float]:
@@ -119,5 +128,5 @@ def _unresolved(question: Question, p: float, alpha: float) -> Verdict:
         cause = Cause.NEEDS_EXAMPLES
     else:
         cause = Cause.NEEDS_TOO_MANY_SEEDS
-    lost = min(found.p_different, found.p_equivalent(question.margin)) < ALPHA
+    lost = _settled(question, found.p_different, found.p_equivalent(question.margin))
     return Verdict(UNRESOLVED, cause, {"seeds": seeds}, p, lost)

@@ -358,3 +358,12 @@ def test_of_two_settled_sweeps_the_one_launched_first_leads():
     space.sweep("a", "model.sharing", ["none", "all"], registration=2, **loss)
     space.sweep("b", "objective.pair", ["nsp", "none"], registration=1, **loss)
     assert [(view.label, view.answer.is_settled) for view in report().leading] == [("b", True), ("a", True)]
+
+
+def test_arms_that_ran_on_none_of_a_papers_tasks_are_not_called_unrun():
+    Workspace(examples=30, tasks=("mine",)).sweep("s", "input.format", ["segment-pair", "sentence-pair"])
+    blocks = {block.name: block for block in report().blocks}
+    why = {row[0].text: row[1].detail for row in blocks["claim-verdicts"].rows}
+    assert why["Pairs of single sentences hurt."] == "its arms ran, but not on the paper's measures"
+    assert why["Permutation LM beats masked LM."] == ""
+    assert "None of the paper's tasks was run" in " ".join(blocks["roberta"].notes)

@@ -109,7 +109,7 @@ def test_a_table_corrects_for_its_questions_and_not_for_its_withheld_rows():
     assert judge([marginal, Verdict(NO_VERDICT)])[0].outcome == "better"
     corrected = judge([marginal, null])[0]
     assert corrected.outcome == "unresolved"
-    assert corrected.reason.startswith("settled only before correction")
+    assert corrected.reason.startswith("better only before correction")
 
 
 def test_the_seeds_that_would_settle_it_are_the_fewest_that_do():
