@@ -125,7 +125,7 @@ def _floor(results: Results, metric: Metric) -> str:
         scores = {subject(arm.title): score_of(arm, metric) for arm in arms}
         near = [name for name, s in scores.items() if s and s.has_interval and s.interval[1] >= best.value]
         scored = sentences.floor_scored(best, metric, arms[0])
-        return prose([f"{scored}, which is within the interval of {some(near)}."]) if near else ""
+        return prose([f"{scored}, which {some(near)} did not clearly beat."]) if near else ""
     references = {floor.name: floor for floor in floors if floor.kind is FloorKind.REFERENCE}
     named = [best, *(floor for name, floor in references.items() if name != best.name)]
     said = [sentences.floor_scored(floor, metric, arms[0]) for floor in named]

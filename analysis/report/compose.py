@@ -71,9 +71,8 @@ def _draw(
         for found in results
         for arm in found.sweep.arms
     }
-    paper_views, unshown = _paper_views(
-        papers, probes.released_view(study.released, choices.corpora), changes
-    )
+    released = probes.released_view(study.released, choices.corpora)
+    paper_views, unshown = _paper_views(papers, released, changes)
     splits = SplitSeeds(found.sweep for found in results)
     drawn = [replace(v, blocks=[_with_splits(b, splits) for b in v.blocks]) for v in (*sweeps, *paper_views)]
     views, paper_views = dict(zip(by_name, drawn, strict=False)), drawn[len(sweeps) :]
@@ -108,13 +107,15 @@ def _draw(
 def _with_splits(block: Block, splits: SplitSeeds) -> Block:
     if not isinstance(block, Table):
         return block
-    shown = {(arm.key, each.measure): arm for each in reversed(block.drill_downs) for arm in each.arms}
-    sweeps, found = {key: key.partition("/")[0] for key, _ in shown}, list(block.caveats)
-    for (key, measure), arm in reversed(shown.items()):
-        # Several sweeps may each have an arm of this title.
-        where = f" (In {sweeps[key]}.)" if len({*sweeps.values()}) > 1 else ""
-        found += [replace(each, text=each.text + where) for each in splits.of([arm], measure)]
-    return replace(block, caveats=list(dict.fromkeys(found)))
+    shown = [(arm, each.measure) for each in block.drill_downs for arm in each.arms]
+    sweeps = {arm: arm.key.partition("/")[0] for arm, _ in shown}
+    is_mixed = len({*sweeps.values()}) > 1  # several sweeps may each have an arm of one title
+    found: dict[tuple[str, str], Caveat] = {}
+    for arm, measure in shown:
+        for caveat in splits.of([arm], measure):
+            text = f"{caveat.text} (In {sweeps[arm]}.)" if is_mixed else caveat.text
+            found.setdefault((arm.key, measure), replace(caveat, text=text))
+    return replace(block, caveats=list(dict.fromkeys([*block.caveats, *found.values()])))
 
 
 def _marked(view: Section, changes: Mapping[str, Sequence[Caveat]]) -> Section:

@@ -104,7 +104,7 @@ def test_a_title_that_starts_a_sentence_stays_as_typed(title):
     with_gain(12).sweep("s", "objective.token", ["mlm", "plm"], **SST2)
     found = report(arms={"s": {"plm": title}}, measures={"sst2/accuracy": "mAP"})
     assert found.leading[0].answer.sentence.startswith(f"{title} beat masked LM on mAP")
-    assert found.figure.title == "mAP by token objective"
+    assert found.figure.title == "mAP by token objective, in the sweep s"
 
 
 def test_what_else_an_arm_changes_is_said_in_words():
@@ -339,7 +339,7 @@ def test_a_loss_that_has_barely_left_its_floor_is_said_to_be_there():
         measures = json.loads(Path(untrained["pretrain"]).read_text())["measures"]
         edit(Path(run["pretrain"]), lambda record, measures=measures: record["measures"].update(measures))
     assert re.fullmatch(
-        r"An untrained encoder scored 8\.\d+, which is within the interval of sharing all layers\.",
+        r"An untrained encoder scored 8\.\d+, which sharing all layers did not clearly beat\.",
         answer(manifest).floor,
     )
 

@@ -22,18 +22,7 @@ INK, MUTED, RULE, BAND = "#1d2430", "#5b6573", "#c3cad4", "#e6eaef"
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 PALETTE = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", INK]
 PALETTE += ["#8c6d31", "#7b5fc7", "#8a9a00"]  # three more, for large sweeps
-DASHES = [
-    (1, 0),
-    (6, 2),
-    (1.5, 1.5),
-    (7, 2, 1.5, 2),
-    (12, 3),
-    (3, 3),
-    (1.5, 4),
-    (9, 2, 3, 2),
-    (5, 6),
-    (16, 6),
-]
+DASHES = [(1, 0), (6, 2), (1.5, 1.5), (7, 2, 1.5, 2), (12, 3), (3, 3), (1.5, 4), (9, 2, 3, 2), (5, 6), (9, 6)]
 # The labels of an axis or a legend, in lines of at most so many letters.
 WRAPPED = r"split(trim(replace(datum.label, regexp('(.{{1,{}}})( +|$)', 'g'), '$1\n')), '\n')"
 ARM_LEGEND = {"title": None, "columns": 5, "symbolLimit": 0, "labelExpr": WRAPPED.format(LETTERS)}
