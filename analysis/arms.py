@@ -212,6 +212,10 @@ class Arm:
         return self.given_title or " / ".join(self.level_titles.values()) or self.name
 
     @property
+    def sweep_name(self) -> str:
+        return self.key.partition("/")[0]
+
+    @property
     def corpus(self) -> str:
         """The corpus that its records name, if any. That may be its sweep's factor."""
         return next(filter(None, (record.details.get("corpus") for record in self.records("pretrain"))), "")

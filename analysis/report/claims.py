@@ -1,5 +1,6 @@
 """Draws the papers' claims: one line for each, and every comparison behind those."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -26,8 +27,8 @@ _GAPS = "Each gap is the first arm minus the second. The papers' are at base sca
 
 def claims_view(evidence: Sequence[Evidence], links: Sequence[str] = ()) -> Section:
     """`links` names the report's views, of which a claim may have one with the paper's whole table."""
-    counts = {each: [*map(claim_outcome, by_claim(evidence))].count(each) for each in ClaimOutcome}
-    tally = listed(f"{n} {'is' if n == 1 else 'are'} {each}" for each, n in counts.items() if n)
+    counts = Counter(map(claim_outcome, by_claim(evidence)))
+    tally = listed(f"{n} {'is' if n == 1 else 'are'} {each}" for each in ClaimOutcome if (n := counts[each]))
     papers = listed(dict.fromkeys(claim.source.paper for claim in CLAIMS))
     lead = f"Of {len(CLAIMS)} claims in {papers}, {tally}. "
     lead += "A verdict at this size refutes no paper."

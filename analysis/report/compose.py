@@ -66,11 +66,7 @@ def _draw(
 ) -> Report:
     by_name = {found.sweep.name: found for found in results}
     sweeps = [sweep_view(found, by_name.get(found.sweep.variant_of or "")) for found in results]
-    changes = {
-        arm.key: list(of_changes(found.sweep, found.contrasts))
-        for found in results
-        for arm in found.sweep.arms
-    }
+    changes = {name: list(of_changes(found.sweep, found.contrasts)) for name, found in by_name.items()}
     released = probes.released_view(study.released, choices.corpora)
     paper_views, unshown = _paper_views(papers, released, changes)
     splits = SplitSeeds(found.sweep for found in results)
@@ -108,23 +104,22 @@ def _with_splits(block: Block, splits: SplitSeeds) -> Block:
     if not isinstance(block, Table):
         return block
     shown = [(arm, each.measure) for each in block.drill_downs for arm in each.arms]
-    sweeps = {arm: arm.key.partition("/")[0] for arm, _ in shown}
-    is_mixed = len({*sweeps.values()}) > 1  # several sweeps may each have an arm of one title
+    is_mixed = len({arm.sweep_name for arm, _ in shown}) > 1  # each may have an arm of one title
     found: dict[tuple[str, str], Caveat] = {}
     for arm, measure in shown:
         for caveat in splits.of([arm], measure):
-            text = f"{caveat.text} (In {sweeps[arm]}.)" if is_mixed else caveat.text
+            text = f"{caveat.text} (In {arm.sweep_name}.)" if is_mixed else caveat.text
             found.setdefault((arm.key, measure), replace(caveat, text=text))
     return replace(block, caveats=list(dict.fromkeys([*block.caveats, *found.values()])))
 
 
 def _marked(view: Section, changes: Mapping[str, Sequence[Caveat]]) -> Section:
-    """Marks a table with the `changes` of the arms whose numbers it holds, and a figure with its view's."""
+    """Marks a table with the `changes` of the sweeps whose numbers it holds, and a figure with its view's."""
 
     def marked(block: Table | Figure) -> Block:
         tables = [block] if isinstance(block, Table) else [b for b in view.blocks if isinstance(b, Table)]
         arms = (arm for table in tables for each in table.drill_downs for arm in each.arms)
-        found = dict.fromkeys(caveat for arm in arms for caveat in changes.get(arm.key, ()))
+        found = dict.fromkeys(caveat for arm in arms for caveat in changes.get(arm.sweep_name, ()))
         return replace(block, caveats=[*found, *block.caveats])
 
     return replace(view, blocks=[b if isinstance(b, Prose) else marked(b) for b in view.blocks])

@@ -32,7 +32,7 @@ def cues_view(matrix: Matrix) -> Section:
     if any(arm.records("probe") for arm in matrix.matched.found):
         caption = "Rows are the negatives trained on, and columns those tested on. Chance is 50."
         found, chart = caveats.of_confounds(matrix.matched.confounds), probe_heat_map(matrix)
-        caption += f" The runs are from the sweep {' and the sweep '.join(matrix.sources)}."
+        caption += f" {_sources(matrix)}"
         blocks.insert(0, Figure("probe-matrix", "Pair accuracy by kind of negative", caption, chart, found))
     return Section("cues", "Topic or order", [text], blocks)
 
@@ -60,7 +60,7 @@ def matrix_table(matrix: Matrix, head: str) -> Table:
                 rows.append([cells.label(f"Shortcut: {title}"), *means])
     notes = [cells.INTERVALS, "* beats the best shortcut on the same pairs, after Holm's correction."]
     if matrix.sources:
-        notes.append(f"The runs are from the sweep {' and the sweep '.join(matrix.sources)}.")
+        notes.append(_sources(matrix))
     if matrix.unpaired_elsewhere:
         notes.append("The arm without a pair loss ran only under other settings; see its own sweep.")
     if head == "own":
@@ -69,6 +69,10 @@ def matrix_table(matrix: Matrix, head: str) -> Table:
     columns = ["Trained on", *(f"Tested on {title}" for title in matrix.kinds.values())]
     title = f"Pair accuracy by kind of negative: {HEADS[head]}"
     return of_matched(Table(f"probe-matrix-{head}", title, columns, rows, notes), matched)
+
+
+def _sources(matrix: Matrix) -> str:
+    return f"The runs are from the sweep {' and the sweep '.join(matrix.sources)}."
 
 
 def _starred(cell: Cell) -> Cell:

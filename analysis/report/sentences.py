@@ -72,7 +72,7 @@ def compared(rows: Sequence[Contrast]) -> Iterator[str]:
     """Tells comparisons on one measure: the first verdict's widest gap in full, and the rest in short."""
     interactions = [row for row in rows if row.kind is ContrastKind.INTERACTION]
     ranked = [row for row in rows if row not in interactions]
-    ranked.sort(key=lambda row: (not row.arm.key.startswith(row.owner + "/"), -_width(row)))  # its own first
+    ranked.sort(key=lambda row: (row.arm.sweep_name != row.owner, -_width(row)))  # its own first
     ranked.sort(key=lambda row: (not row.estimate, list(_TEMPLATES).index(row.outcome)))
     alike: dict[tuple[Outcome, str], list[Contrast]] = {}
     for row in ranked[1:]:
